@@ -1,0 +1,100 @@
+//! The crate's one error type, and its warnings.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. Each message names the cause and, where there is one, the cure.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// A setting or argument has a value that cannot be used.
+    #[error("{name} cannot be `{value}`: it takes {allowed}")]
+    Setting { name: &'static str, value: String, allowed: String },
+
+    /// A rank is outside the segment.
+    #[error("there is no rank {rank}: this segment has ranks 0 to {}", ranks - 1)]
+    NoSuchRank { rank: usize, ranks: usize },
+
+    /// A rank can be attached once in a segment's life.
+    #[error("rank {rank} was already attached by process {pid}: give each process its own rank")]
+    RankTaken { rank: usize, pid: u32 },
+
+    /// The bytes do not fit a fragment, or a reservation.
+    #[error("{len} bytes do not fit: the length must be 0 to {max}")]
+    TooLong { len: usize, max: usize },
+
+    /// Back-pressure, not a failure: there is no room now, and nothing was sent.
+    #[error("no room to send to rank {rank} now: poll and try again, or use a send that waits")]
+    Full { rank: usize },
+
+    /// The pending queues are at their bound, and nothing was sent.
+    #[error(
+        "cannot queue a send to rank {rank}, as {limit} are pending: \
+         poll or flush first, or raise SHMFIFO_PENDING_LIMIT"
+    )]
+    PendingFull { rank: usize, limit: usize },
+
+    /// The time allowed ran out.
+    #[error("timed out after {after:?} waiting for {what}")]
+    Timeout { what: String, after: Duration },
+
+    /// The operation needs a rank that has closed its endpoint.
+    #[error("rank {rank} has closed its endpoint: it will not send or receive any more")]
+    PeerClosed { rank: usize },
+
+    /// The operation needs a rank whose process ended without closing.
+    #[error("rank {rank} (process {pid}) died without closing its endpoint")]
+    PeerDied { rank: usize, pid: u32 },
+
+    /// The file is not a segment that this library can use.
+    #[error("cannot use {} as a segment: {why}", path.display())]
+    BadSegment { path: PathBuf, why: String },
+
+    /// The file system cannot hold the segment.
+    #[error(
+        "the segment needs {needed} bytes but {} has {free} free: lower SHMFIFO_POOL_SIZE or \
+         SHMFIFO_FREE_LIST_LIMIT, or set SHMFIFO_DIR to a larger file system", dir.display()
+    )]
+    NoSpace { dir: PathBuf, needed: u64, free: u64 },
+
+    /// Shared memory holds something that no rank could have written.
+    #[error("the lane shared with rank {rank} holds {what}: some process wrote over the segment")]
+    Corrupt { rank: usize, what: &'static str },
+
+    /// Private memory could not be allocated. Nothing was lost, and the call can be repeated.
+    #[error("out of memory for {what}: free some, or complete requests, and try again")]
+    OutOfMemory { what: &'static str },
+
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    Os { action: String, cause: io::Error },
+}
+
+impl Error {
+    pub(crate) fn os(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
+        Self::Os { action: action.into(), cause: cause.into() }
+    }
+
+    pub(crate) fn setting(
+        name: &'static str,
+        value: impl fmt::Display,
+        allowed: impl Into<String>,
+    ) -> Self {
+        Self::Setting { name, value: value.to_string(), allowed: allowed.into() }
+    }
+}
+
+/// Prints one line to standard error, in one write so that ranks do not interleave.
+#[cold]
+pub(crate) fn warn(text: fmt::Arguments<'_>) {
+    // A fixed buffer, because warnings matter most when memory is short.
+    let mut line = io::Cursor::new([0; 1024]);
+    let _ = writeln!(line, "shmfifo: warning: {text}");
+    let _ = io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
+}

@@ -1,0 +1,88 @@
+//! How long an idle rank keeps its CPU: it spins, backs off exponentially, then sleeps.
+//!
+//! The number of ranks says little about whether spinning is harmful, as most may be asleep. So we
+//! measure: a yield that takes long means that something else wanted this CPU, and shortens the
+//! spin; one that returns at once lengthens it.
+
+use std::time::{Duration, Instant};
+
+use crate::config::Wait;
+
+/// The range of polls before the first yield.
+const SPINS: (u32, u32) = (4, 4096);
+/// A yield that finds nothing else to run returns well within this.
+const QUICK_YIELD: Duration = Duration::from_nanos(1500);
+/// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
+const BACK_OFF: Duration = Duration::from_micros(200);
+/// How often a waiting rank checks that its peers live.
+pub(crate) const PULSE: Duration = Duration::from_millis(200);
+
+/// What a rank has learnt about waiting.
+pub(crate) struct Pace {
+    wait: Wait,
+    spins: u32,
+}
+
+impl Pace {
+    pub(super) fn new(wait: Wait) -> Self {
+        Self { wait, spins: if wait == Wait::Sleep { 0 } else { SPINS.1 } }
+    }
+
+    /// The polls worth making before anything else.
+    #[inline(always)]
+    pub(crate) fn spins(&self) -> u32 {
+        self.spins
+    }
+
+    /// Whether the rank may ever give up its CPU.
+    pub(crate) fn sleeps(&self) -> bool {
+        self.wait != Wait::Spin
+    }
+
+    fn yield_cpu(&mut self, before: Instant) {
+        std::thread::yield_now();
+        let spins = if before.elapsed() < QUICK_YIELD { self.spins * 2 } else { self.spins / 4 };
+        self.spins = spins.clamp(SPINS.0, SPINS.1);
+    }
+}
+
+/// One stretch of idleness.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    polls: u32,
+    pauses: Option<(crossbeam_utils::Backoff, Instant)>,
+}
+
+impl Backoff {
+    /// A backoff for a caller who has done the spinning.
+    pub(crate) fn spun() -> Self {
+        Self { polls: u32::MAX, pauses: None }
+    }
+
+    /// Counts a poll that found nothing. True while the next should follow at once.
+    #[inline(always)]
+    pub(crate) fn is_spinning(&mut self, pace: &Pace) -> bool {
+        self.polls = self.polls.saturating_add(1);
+        self.polls <= pace.spins
+    }
+
+    /// Passes a little time when spinning has failed. False once it is time to sleep.
+    #[cold]
+    pub(crate) fn snooze(&mut self, pace: &mut Pace) -> bool {
+        if pace.wait != Wait::Adaptive {
+            self.polls = 0;
+            return false;
+        }
+        self.polls = u32::MAX;
+        let now = Instant::now();
+        let (pauses, since) = self.pauses.get_or_insert((crossbeam_utils::Backoff::new(), now));
+        if now - *since >= BACK_OFF {
+            return false;
+        }
+        pace.yield_cpu(now);
+        if pace.spins == SPINS.1 {
+            pauses.spin();
+        }
+        true
+    }
+}

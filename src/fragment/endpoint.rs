@@ -1,0 +1,294 @@
+//! One rank's handle: polling, and every call that waits.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backoff::{Backoff, PULSE, Pace};
+use super::inbox::Inbox;
+use super::inlet::Flow;
+use super::wake::{Alarm, Sleeper};
+use super::{Delivery, Outbox, Rejected, Reservation, Sent, Usage};
+use crate::config::Config;
+use crate::copy::copy;
+use crate::error::{Error, Result, warn};
+use crate::segment::{Member, Segment, sys};
+
+/// One rank of a segment, sending and receiving fragments.
+///
+/// `B` is the kind of buffer that [`send`](Self::send) keeps while it is pending.
+///
+/// Every call that receives takes a *handler*, which is lent each [`Delivery`] in place, and an
+/// [`Outbox`] to reply with. A delivery whose handler panics is made again by the next poll.
+/// A timeout of `None` waits for ever.
+pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
+    pub(crate) outbox: Outbox<B>,
+    inbox: Inbox,
+    sleeper: Sleeper,
+    pub(crate) pace: Pace,
+    last_pulse: Instant,
+    pub(crate) member: Arc<Member>,
+}
+
+impl Endpoint {
+    /// Becomes `rank` of the segment, with `Vec<u8>` buffers. It does not wait for other ranks:
+    /// what is sent to them is there when they attach.
+    pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        Self::attach_with_buffers(segment, rank, config)
+    }
+}
+
+impl<B: AsRef<[u8]>> Endpoint<B> {
+    /// Like [`attach`](Endpoint::attach), for any kind of buffer, such as `Arc<[u8]>` or `&[u8]`.
+    pub fn attach_with_buffers(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        let endpoint = Self::unannounced(segment, rank, config)?;
+        endpoint.member.announce();
+        Ok(endpoint)
+    }
+
+    pub(crate) fn unannounced(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        config.check()?;
+        let member = Arc::new(Member::claim(segment, rank)?);
+        let light_fences = sys::enable_light_fences();
+        Ok(Self {
+            outbox: Outbox::new(&member, config, light_fences)?,
+            inbox: Inbox::new(&member, light_fences),
+            sleeper: Sleeper::new(&member, light_fences),
+            pace: Pace::new(config.wait),
+            last_pulse: Instant::now(),
+            member,
+        })
+    }
+
+    /// This endpoint's rank.
+    pub fn rank(&self) -> usize {
+        self.member.rank()
+    }
+
+    /// How many ranks the segment has.
+    pub fn ranks(&self) -> usize {
+        self.member.layout().ranks
+    }
+
+    /// The most bytes that one send can carry.
+    pub fn fragment_size(&self) -> usize {
+        self.member.layout().fragment_size()
+    }
+
+    /// How much of the pool and the pending queues is in use.
+    pub fn usage(&mut self) -> Usage {
+        self.outbox.usage()
+    }
+
+    /// See [`Outbox::try_send`].
+    #[inline]
+    pub fn try_send(&mut self, dest: usize, tag: u8, bytes: &[u8]) -> Result<()> {
+        self.outbox.try_send(dest, tag, bytes)
+    }
+
+    /// See [`Outbox::try_send_parts`].
+    #[inline]
+    pub fn try_send_parts(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<()> {
+        self.outbox.try_send_parts(dest, tag, header, payload)
+    }
+
+    /// See [`Outbox::send`].
+    pub fn send(&mut self, dest: usize, tag: u8, buffer: B) -> Result<Sent, Rejected<B>> {
+        self.outbox.send(dest, tag, buffer)
+    }
+
+    /// See [`Outbox::reserve`].
+    pub fn reserve(&mut self, dest: usize, len: usize) -> Result<Reservation<'_, B>> {
+        self.outbox.reserve(dest, len)
+    }
+
+    /// Sends `bytes` to rank `dest`, waiting for room and receiving meanwhile.
+    ///
+    /// If it times out, nothing was sent.
+    #[inline]
+    pub fn send_blocking(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        bytes: &[u8],
+        timeout: Option<Duration>,
+        handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<()> {
+        let accepted = self.outbox.write(dest, tag, bytes.len(), |to| copy(to, bytes))?;
+        if accepted && !self.outbox.has_pending(dest) {
+            return Ok(());
+        }
+        self.finish_send(accepted, (dest, tag, bytes), timeout, handler)
+    }
+
+    #[cold]
+    fn finish_send(
+        &mut self,
+        mut accepted: bool,
+        (dest, tag, bytes): (usize, u8, &[u8]),
+        timeout: Option<Duration>,
+        handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<()> {
+        self.block(timeout, true, handler, |outbox, _| {
+            accepted = accepted || outbox.write(dest, tag, bytes.len(), |to| copy(to, bytes))?;
+            Ok(accepted && !outbox.has_pending(dest))
+        })?;
+        // A send that has begun to go in pieces cannot be called back, and later polls finish it.
+        if accepted { Ok(()) } else { Err(timed_out(timeout, format!("room at rank {dest}"))) }
+    }
+
+    /// Retries pending sends and delivers what has arrived, without waiting.
+    ///
+    /// It returns how many entries it moved in either direction, and zero only if it did nothing.
+    /// One poll takes a bounded batch from each sender, so more may be ready.
+    #[inline]
+    pub fn poll(&mut self, mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
+        self.poll_with(|outbox, delivery| {
+            handler(outbox, delivery);
+            Flow::Continue
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn poll_with(
+        &mut self,
+        mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
+    ) -> Result<usize> {
+        let published = self.outbox.retry()?;
+        let read = self.inbox.poll(&mut |delivery| handler(&mut self.outbox, delivery))?;
+        if read > 0 {
+            self.sleeper.received(read);
+        }
+        Ok(published + read)
+    }
+
+    /// Polls until a poll does something, and returns its count, or zero if time runs out.
+    #[inline]
+    pub fn wait(
+        &mut self,
+        timeout: Option<Duration>,
+        handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<usize> {
+        let mut moved = 0;
+        self.block(timeout, false, handler, |_, count| {
+            moved = count;
+            Ok(count > 0)
+        })?;
+        Ok(moved)
+    }
+
+    /// Waits, receiving meanwhile, until every send accepted so far has been received.
+    ///
+    /// Then nothing is pending and every fragment is back in the pool.
+    pub fn flush(
+        &mut self,
+        timeout: Option<Duration>,
+        handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<()> {
+        let mut behind = None;
+        self.block(timeout, true, handler, |outbox, _| {
+            behind = outbox.first_unflushed()?;
+            Ok(behind.is_none())
+        })?;
+        behind.map_or(Ok(()), |rank| Err(timed_out(timeout, format!("rank {rank} to receive"))))
+    }
+
+    /// [Flushes](Self::flush), then tells the other ranks that this one is gone.
+    ///
+    /// To keep the endpoint in case of a timeout, flush first. Merely dropping an endpoint leaves
+    /// what is in the lanes to be received, and warns of pending sends that it must discard.
+    pub fn close(
+        mut self,
+        timeout: Option<Duration>,
+        handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<()> {
+        self.flush(timeout, handler)
+    }
+
+    /// Polls until `done`, which is told what each poll moved, or until time runs out.
+    #[inline(always)]
+    fn block(
+        &mut self,
+        timeout: Option<Duration>,
+        for_room: bool,
+        mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+        mut done: impl FnMut(&mut Outbox<B>, usize) -> Result<bool>,
+    ) -> Result<()> {
+        let (mut backoff, mut alarm) = (Backoff::default(), None::<Alarm>);
+        // The clock is first read when spinning has failed.
+        let mut start = None;
+        loop {
+            let moved = self.poll(&mut handler)?;
+            if done(&mut self.outbox, moved)? {
+                return Ok(());
+            }
+            if moved == 0 && alarm.is_none() && backoff.is_spinning(&self.pace) {
+                continue;
+            }
+            let left = timeout.map_or(PULSE, |timeout| {
+                timeout.saturating_sub(start.get_or_insert_with(Instant::now).elapsed())
+            });
+            if left.is_zero() {
+                return Ok(());
+            }
+            if moved > 0 {
+                (backoff, alarm) = (Backoff::default(), None);
+            } else if let Some(alarm) = alarm.take() {
+                alarm.sleep(left.min(PULSE));
+            } else if !backoff.snooze(&mut self.pace) {
+                if self.pulse_is_due() {
+                    self.outbox.check_pulses();
+                }
+                alarm = self.pace.sleeps().then(|| self.arm(for_room));
+            }
+        }
+    }
+
+    pub(crate) fn pulse_is_due(&mut self) -> bool {
+        let due = self.last_pulse.elapsed() >= PULSE;
+        if due {
+            self.last_pulse = Instant::now();
+        }
+        due
+    }
+
+    /// Announces a sleep. If the next poll does nothing, it is safe to take it.
+    pub(crate) fn arm(&mut self, for_room: bool) -> Alarm {
+        self.inbox.look_everywhere();
+        self.sleeper.arm(for_room || self.outbox.pending.len > 0)
+    }
+}
+
+fn timed_out(timeout: Option<Duration>, what: String) -> Error {
+    Error::Timeout { what, after: timeout.unwrap_or_default() }
+}
+
+impl<B: AsRef<[u8]>> Drop for Endpoint<B> {
+    fn drop(&mut self) {
+        // Whatever cannot go now is counted below.
+        let _ = self.outbox.retry();
+        let (rank, lost) = (self.rank(), self.outbox.pending.len);
+        if lost > 0 {
+            warn(format_args!("rank {rank} discards {lost} pending sends: flush before leaving"));
+        }
+        self.member.leave();
+        for link in &self.outbox.links {
+            link.waker.sent();
+        }
+    }
+}
+
+impl<B: AsRef<[u8]>> fmt::Debug for Endpoint<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("rank", &self.rank())
+            .field("outbox", &self.outbox)
+            .finish()
+    }
+}

@@ -1,0 +1,127 @@
+//! The receiving half of an endpoint: which lanes a poll looks at.
+//!
+//! A poll reads the watched lanes and the doorbell, and now and then sweeps one more lane. Its cost
+//! does not depend on the number of ranks.
+
+use super::Delivery;
+use super::doorbell::{Doorbell, GROUPS, group_bit};
+use super::inlet::{Common, Flow, Inlet};
+use super::pool::Catalogue;
+use crate::error::Result;
+use crate::segment::Member;
+
+/// The most lanes that are watched.
+const WATCHED: usize = 8;
+/// Polls between steps of the sweep.
+const SWEEP_EVERY: u32 = 64;
+/// Steps of the sweep between reviews of the watched lanes.
+const REVIEW_EVERY: u32 = 256;
+
+pub(super) struct Inbox {
+    inlets: Box<[Inlet]>,
+    watched: Vec<usize>,
+    doorbell: Doorbell,
+    /// Groups to look at in the next poll.
+    due: u64,
+    polls: u32,
+    swept: usize,
+    common: Common,
+}
+
+impl Inbox {
+    pub(super) fn new(member: &Member, light_fences: bool) -> Self {
+        let layout = member.layout();
+        Self {
+            inlets: (0..layout.ranks).map(|rank| Inlet::new(member, rank, light_fences)).collect(),
+            watched: Vec::with_capacity(WATCHED),
+            doorbell: Doorbell::new(member),
+            due: 0,
+            polls: 0,
+            swept: 0,
+            common: Common {
+                catalogue: Catalogue::new(layout),
+                max_len: layout.fragment_size(),
+                spare: Vec::new(),
+            },
+        }
+    }
+
+    /// Delivers a batch from each lane known to have one, and returns the number of entries read.
+    #[inline(always)]
+    pub(super) fn poll(&mut self, handler: &mut impl FnMut(Delivery<'_>) -> Flow) -> Result<usize> {
+        let mut read = 0;
+        self.polls = self.polls.wrapping_add(1);
+        if self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY) {
+            read = self.poll_unwatched(handler)?;
+        }
+        for &source in &self.watched {
+            read += self.inlets[source].drain(&mut self.common, handler)?;
+        }
+        Ok(read)
+    }
+
+    /// Makes the next poll look at every lane.
+    pub(super) fn look_everywhere(&mut self) {
+        self.due = u64::MAX >> GROUPS.saturating_sub(self.inlets.len());
+    }
+
+    #[inline(never)]
+    fn poll_unwatched(&mut self, handler: &mut impl FnMut(Delivery<'_>) -> Flow) -> Result<usize> {
+        if self.polls.is_multiple_of(SWEEP_EVERY) {
+            self.sweep();
+        }
+        if self.doorbell.has_rung() {
+            self.due |= self.doorbell.answer();
+        }
+        let (mut groups, mut read) = (self.due, 0);
+        while groups != 0 {
+            let group = groups.trailing_zeros() as usize;
+            groups &= groups - 1;
+            let mut more = false;
+            for source in (group..self.inlets.len()).step_by(GROUPS) {
+                if !self.inlets[source].is_empty() && !self.watch(source) {
+                    read += self.inlets[source].drain(&mut self.common, handler)?;
+                    more = true;
+                }
+            }
+            if !more {
+                self.due &= !group_bit(group);
+            }
+        }
+        Ok(read)
+    }
+
+    /// Watches `source` if there is a place for it, and says whether it is watched.
+    fn watch(&mut self, source: usize) -> bool {
+        if self.watched.contains(&source) {
+            return true;
+        }
+        if self.watched.len() == WATCHED {
+            return false;
+        }
+        self.watched.push(source);
+        self.doorbell.set_watched(source, true);
+        true
+    }
+
+    fn sweep(&mut self) {
+        self.swept = if self.swept + 1 < self.inlets.len() { self.swept + 1 } else { 0 };
+        if !self.inlets[self.swept].is_empty() {
+            self.due |= group_bit(self.swept);
+        }
+        if self.polls.is_multiple_of(SWEEP_EVERY * REVIEW_EVERY) {
+            self.unwatch_idle_lanes();
+        }
+    }
+
+    fn unwatch_idle_lanes(&mut self) {
+        self.watched.retain(|&source| {
+            let active = std::mem::take(&mut self.inlets[source].active);
+            if !active {
+                self.doorbell.set_watched(source, false);
+                self.due |= group_bit(source);
+            }
+            active
+        });
+    }
+}

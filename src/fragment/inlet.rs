@@ -1,0 +1,196 @@
+//! Everything that a receiver keeps for one sender, and the reading of its lane.
+
+use super::Delivery;
+use super::lane::Reader;
+use super::pool::Catalogue;
+use super::slot::{Header, Kind};
+use super::wake::Waker;
+use crate::error::{Error, Result};
+use crate::segment::Member;
+use crate::segment::memory::Region;
+
+/// The most entries taken from one lane before the others have their turn.
+const BATCH: usize = 32;
+
+/// What a handler wants done after a delivery.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Flow {
+    Continue,
+    /// Read no more from this lane for now.
+    Stop,
+    /// Leave this entry in the lane, to be delivered again.
+    Refuse,
+}
+
+/// What all of a receiver's lanes share.
+pub(super) struct Common {
+    pub(super) catalogue: Catalogue,
+    pub(super) max_len: usize,
+    /// The buffer for the next send that comes in pieces.
+    pub(super) spare: Vec<u8>,
+}
+
+pub(super) struct Inlet {
+    lane: Reader,
+    /// Whether the last look found nothing.
+    was_empty: bool,
+    /// Whether anything has come since the sweep last passed.
+    pub(super) active: bool,
+    source: usize,
+    waker: Waker,
+    pool: Region,
+    pieces: Vec<u8>,
+}
+
+impl Inlet {
+    pub(super) fn new(member: &Member, source: usize, light_fences: bool) -> Self {
+        Self {
+            lane: Reader::new(member, source),
+            was_empty: false,
+            active: false,
+            source,
+            waker: Waker::new(member, source, light_fences),
+            pool: member.memory().part(member.layout().pool(source)),
+            pieces: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.lane.peek().is_none()
+    }
+
+    /// Delivers a batch, publishes the cursor, and returns the number of entries read.
+    #[inline(always)]
+    pub(super) fn drain(
+        &mut self,
+        common: &mut Common,
+        handler: &mut impl FnMut(Delivery<'_>) -> Flow,
+    ) -> Result<usize> {
+        let Some(mut header) = self.lane.peek() else {
+            self.was_empty = true;
+            return Ok(0);
+        };
+        // An entry that finds us waiting is probably alone and urgent. Looking behind it would
+        // cost a cache miss before the caller could answer.
+        let batch = if std::mem::take(&mut self.was_empty) { 1 } else { BATCH };
+        self.active = true;
+        let mut read = 0;
+        let result = loop {
+            let flow = if header.is_single() {
+                self.deliver_inline(header, handler)
+            } else {
+                self.deliver(header, common, handler)
+            };
+            match flow {
+                Ok(Flow::Refuse) => break Ok(read),
+                Err(error) => break Err(error),
+                Ok(flow) => {
+                    read += 1;
+                    if flow == Flow::Stop || read == batch {
+                        break Ok(read);
+                    }
+                }
+            }
+            let Some(next) = self.lane.peek() else { break Ok(read) };
+            header = next;
+        };
+        self.release();
+        result
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        self.lane.release();
+        self.waker.made_room();
+    }
+
+    #[inline(always)]
+    fn deliver_inline(
+        &mut self,
+        header: Header,
+        handler: &mut impl FnMut(Delivery<'_>) -> Flow,
+    ) -> Result<Flow> {
+        let flow = {
+            let Some(bytes) = self.lane.inline(header) else { return Err(self.corrupt()) };
+            handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+        };
+        if flow != Flow::Refuse {
+            self.lane.advance(header.len());
+        }
+        Ok(flow)
+    }
+
+    #[inline(never)]
+    fn deliver(
+        &mut self,
+        header: Header,
+        common: &mut Common,
+        handler: &mut impl FnMut(Delivery<'_>) -> Flow,
+    ) -> Result<Flow> {
+        let number = match header.kind() {
+            Kind::Inline => return self.deliver_inline(header, handler),
+            Kind::Fragment(number) => number,
+            Kind::Piece | Kind::LastPiece => return self.take_piece(header, common, handler),
+        };
+        let flow = {
+            // SAFETY: the header is from the pool's owner, and the loan ends with this block.
+            let bytes = unsafe { common.catalogue.bytes(&self.pool, number, header) };
+            let Some(bytes) = bytes else { return Err(self.corrupt()) };
+            handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+        };
+        if flow != Flow::Refuse {
+            self.lane.advance(0);
+            // Fragments are scarcer than slots, so each goes back at once.
+            self.release();
+        }
+        Ok(flow)
+    }
+
+    /// Gathers a piece in private memory, and delivers the whole with the last.
+    #[cold]
+    fn take_piece(
+        &mut self,
+        header: Header,
+        common: &mut Common,
+        handler: &mut dyn FnMut(Delivery<'_>) -> Flow,
+    ) -> Result<Flow> {
+        let before = self.pieces.len();
+        if before == 0 {
+            let no_memory = |_| Error::OutOfMemory { what: "the pieces of a fragment" };
+            common.spare.try_reserve_exact(common.max_len).map_err(no_memory)?;
+            self.pieces = std::mem::take(&mut common.spare);
+        }
+        match self.lane.inline(header) {
+            Some(piece) if before + piece.len() <= common.max_len => self.pieces.extend(&*piece),
+            _ => return Err(self.corrupt()),
+        }
+        let mut flow = Flow::Continue;
+        if header.kind() == Kind::LastPiece {
+            // Until the handler accepts it, the last piece is still in the lane.
+            let whole = Truncate(&mut self.pieces, before);
+            flow = handler(Delivery { source: self.source, tag: header.tag(), bytes: whole.0 });
+            drop(whole);
+            if flow == Flow::Refuse {
+                return Ok(flow);
+            }
+            common.spare = std::mem::take(&mut self.pieces);
+            common.spare.clear();
+        }
+        self.lane.advance(header.len());
+        Ok(flow)
+    }
+
+    #[cold]
+    fn corrupt(&self) -> Error {
+        Error::Corrupt { rank: self.source, what: "an impossible length or fragment" }
+    }
+}
+
+/// Cuts a vector back to a length when dropped, which a panic also does.
+struct Truncate<'a>(&'a mut Vec<u8>, usize);
+
+impl Drop for Truncate<'_> {
+    fn drop(&mut self) {
+        self.0.truncate(self.1);
+    }
+}

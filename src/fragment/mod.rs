@@ -1,0 +1,107 @@
+//! Ordered, exactly-once delivery of bounded fragments: the level of an Open MPI BTL.
+//!
+//! A rank's FIFO is one *lane* of *slots* for each sender. A small send travels in the slots; a
+//! larger one in a *fragment* from the sender's *pool*. When either is short, a send is refused,
+//! waits, or joins a *pending* queue that is retried whenever there is room.
+//!
+//! ```
+//! use shmfifo::fragment::Endpoint;
+//! use shmfifo::{Config, Segment};
+//!
+//! let config = Config::new();
+//! let segment = Segment::create_unnamed(2, &config)?;
+//! // Ranks are usually processes, but they need not be.
+//! let mut zero = Endpoint::attach(&segment, 0, &config)?;
+//! let mut one = Endpoint::attach(&segment, 1, &config)?;
+//!
+//! zero.try_send(1, 7, b"ping")?;
+//! one.wait(None, |outbox, got| {
+//!     assert_eq!((got.source, got.tag, got.bytes), (0, 7, &b"ping"[..]));
+//!     outbox.send(got.source, 8, b"pong".to_vec()).unwrap();
+//! })?;
+//! zero.wait(None, |_, got| assert_eq!(got.bytes, b"pong"))?;
+//! # Ok::<(), shmfifo::Error>(())
+//! ```
+
+mod backoff;
+mod doorbell;
+mod endpoint;
+mod inbox;
+mod inlet;
+mod lane;
+mod link;
+mod outbox;
+mod pending;
+mod pool;
+mod ranks;
+mod reservation;
+mod slot;
+mod wake;
+
+use std::fmt;
+
+pub use self::endpoint::Endpoint;
+pub use self::outbox::Outbox;
+pub use self::reservation::Reservation;
+pub(crate) use self::slot::INLINE_MAX;
+use crate::error::Error;
+
+/// One send, as its receiver sees it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Delivery<'a> {
+    /// The rank that sent it.
+    pub source: usize,
+    /// The sender's tag.
+    pub tag: u8,
+    /// The bytes, lent until the handler returns.
+    pub bytes: &'a [u8],
+}
+
+/// What became of a [`send`](Outbox::send) that was accepted.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Sent {
+    /// It is in the lane.
+    Now,
+    /// It is in the pending queue.
+    Pending,
+}
+
+/// A [`send`](Outbox::send) that was not accepted.
+#[derive(thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Rejected<B> {
+    /// Why not.
+    pub error: Error,
+    /// The caller's buffer.
+    pub buffer: B,
+}
+
+impl<B> fmt::Debug for Rejected<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rejected").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<B> From<Rejected<B>> for Error {
+    fn from(rejected: Rejected<B>) -> Self {
+        rejected.error
+    }
+}
+
+/// How much of a rank's pool and pending queues is in use.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The fragments that the pool has in all.
+    pub fragments: usize,
+    /// Those that receivers have not returned.
+    pub fragments_held: usize,
+    /// The most that were ever out of the pool.
+    pub most_fragments_held: usize,
+    /// The sends in the pending queues.
+    pub pending: usize,
+    /// The most that were ever there.
+    pub most_pending: usize,
+}

@@ -1,0 +1,373 @@
+//! The sending half of an endpoint: every send that does not wait, and the retrying of the rest.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::link::{Link, Route};
+use super::pending::{Pending, Source};
+use super::pool::Pool;
+use super::ranks::RankSet;
+use super::slot::Kind;
+use super::{Rejected, Sent, Usage};
+use crate::config::Config;
+use crate::copy::copy;
+use crate::error::{Error, Result};
+use crate::segment::Member;
+
+/// The sends that never wait. A handler is lent one, so that it can reply.
+///
+/// A handler cannot make a blocking send, which could deadlock, because there is none here:
+///
+/// ```compile_fail,E0599
+/// # fn f(endpoint: &mut shmfifo::fragment::Endpoint) {
+/// endpoint.poll(|outbox, got| {
+///     outbox.send_blocking(got.source, 0, b"reply", None, |_, _| {});
+/// });
+/// # }
+/// ```
+pub struct Outbox<B = Vec<u8>> {
+    pub(super) links: Box<[Link]>,
+    pub(super) pool: Pool,
+    pub(super) pending: Pending<B>,
+    /// Destinations that may have pending sends.
+    backlogged: RankSet,
+    /// Destinations that may hold fragments.
+    holders: RankSet,
+    /// The buffer for the next staged copy.
+    pub(super) stage: Vec<u8>,
+    max_len: usize,
+    pub(super) member: Arc<Member>,
+}
+
+impl<B: AsRef<[u8]>> Outbox<B> {
+    pub(super) fn new(member: &Arc<Member>, config: &Config, light_fences: bool) -> Result<Self> {
+        let ranks = member.layout().ranks;
+        Ok(Self {
+            links: (0..ranks).map(|rank| Link::new(member, rank, light_fences)).collect(),
+            pool: Pool::new(member),
+            pending: Pending::new(config.pending_limit, ranks)?,
+            backlogged: RankSet::new(ranks),
+            holders: RankSet::new(ranks),
+            stage: Vec::new(),
+            max_len: member.layout().fragment_size(),
+            member: Arc::clone(member),
+        })
+    }
+
+    /// Sends `bytes` to rank `dest` if there is room now, and otherwise reports [`Error::Full`].
+    ///
+    /// Earlier pending sends to `dest` are retried first, and are never overtaken.
+    ///
+    /// If other ranks hold every fragment that would do, the bytes are copied and become the one
+    /// pending send to `dest`, which later polls pass through the lane in pieces. So whether there
+    /// is room depends on `dest` alone.
+    #[inline]
+    pub fn try_send(&mut self, dest: usize, tag: u8, bytes: &[u8]) -> Result<()> {
+        self.try_send_parts(dest, tag, &[], bytes)
+    }
+
+    /// Like [`try_send`](Self::try_send), for `header` followed by `payload`.
+    #[inline]
+    pub fn try_send_parts(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<()> {
+        let sent = self.write(dest, tag, header.len() + payload.len(), |to| {
+            let (first, second) = to.split_at_mut(header.len());
+            copy(first, header);
+            copy(second, payload);
+        })?;
+        if sent { Ok(()) } else { Err(Error::Full { rank: dest }) }
+    }
+
+    /// Sends `buffer` now if there is room, and otherwise keeps it, uncopied, in the pending queue.
+    ///
+    /// Any poll, wait or flush retries it, as does any send to `dest`. The buffer is dropped once
+    /// its bytes are in the lane. At the [pending limit](Config::pending_limit), or on any other
+    /// error, it comes back.
+    pub fn send(&mut self, dest: usize, tag: u8, buffer: B) -> Result<Sent, Rejected<B>> {
+        let bytes = buffer.as_ref();
+        let error = match self.make_room(dest, bytes.len()) {
+            Ok(Some(route @ (Route::Inline | Route::Fragment(_)))) => {
+                self.put(dest, tag, bytes.len(), route, |to| copy(to, bytes));
+                return Ok(Sent::Now);
+            }
+            Ok(_) if self.pending.has_room(&self.links[dest].queue) => {
+                self.enqueue(dest, tag, Source::Caller(buffer));
+                return Ok(Sent::Pending);
+            }
+            Ok(_) => Error::PendingFull { rank: dest, limit: self.pending.limit },
+            Err(error) => error,
+        };
+        Err(Rejected { error, buffer })
+    }
+
+    /// Sends the `len` bytes that `fill` writes. False if there is no room.
+    #[inline(always)]
+    pub(crate) fn write(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool> {
+        if let Some(link) = self.links.get_mut(dest)
+            && link.queue.is_empty()
+            && link.lane.has_room(len)
+        {
+            fill(&mut link.lane.inline(len));
+            link.publish(tag, len, Kind::Inline);
+            return Ok(true);
+        }
+        self.write_any(dest, tag, len, fill)
+    }
+
+    #[inline(never)]
+    fn write_any(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool> {
+        let Some(route) = self.make_room(dest, len)? else { return Ok(false) };
+        if let Route::Pieces = route {
+            self.prepare_stage(len)?;
+        }
+        self.put(dest, tag, len, route, fill);
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn put(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        len: usize,
+        route: Route,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        match route {
+            Route::Inline => fill(&mut self.links[dest].lane.inline(len)),
+            Route::Fragment(class) => fill(&mut self.pool.next_free(class, len)),
+            Route::Pieces => fill(&mut self.stage),
+        }
+        self.publish(dest, tag, len, route);
+    }
+
+    /// Sends the first `len` bytes of the place that `route` leads to.
+    #[inline(always)]
+    pub(super) fn publish(&mut self, dest: usize, tag: u8, len: usize, route: Route) {
+        match route {
+            Route::Inline => self.links[dest].publish(tag, len, Kind::Inline),
+            Route::Fragment(class) => {
+                self.links[dest].publish_fragment(&mut self.pool, class, tag, len);
+                self.holders.insert(dest);
+            }
+            Route::Pieces => self.enqueue_stage(dest, tag, len),
+        }
+    }
+
+    #[cold]
+    pub(super) fn prepare_stage(&mut self, len: usize) -> Result<()> {
+        self.stage.clear();
+        let no_memory = |_| Error::OutOfMemory { what: "a copy of a fragment" };
+        self.stage.try_reserve_exact(self.max_len).map_err(no_memory)?;
+        self.stage.resize(len, 0);
+        Ok(())
+    }
+
+    #[cold]
+    fn enqueue_stage(&mut self, dest: usize, tag: u8, len: usize) {
+        self.stage.truncate(len);
+        let copy = std::mem::take(&mut self.stage);
+        self.enqueue(dest, tag, Source::Staged(copy));
+        // The send is accepted. The next poll meets any error again, and reports it.
+        let _ = self.retry_one(dest);
+    }
+
+    fn enqueue(&mut self, dest: usize, tag: u8, source: Source<B>) {
+        self.pending.push(&mut self.links[dest].queue, tag, source);
+        self.backlogged.insert(dest);
+    }
+
+    /// Checks a new send, lets pending ones go first, and finds it a route if there is one now.
+    #[inline]
+    pub(super) fn make_room(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        if dest >= self.links.len() {
+            return Err(Error::NoSuchRank { rank: dest, ranks: self.links.len() });
+        }
+        if len > self.max_len {
+            return Err(Error::TooLong { len, max: self.max_len });
+        }
+        if !self.links[dest].queue.is_empty() {
+            self.retry_one(dest)?;
+            if !self.links[dest].queue.is_empty() {
+                return Ok(None);
+            }
+        }
+        self.route(dest, len)
+    }
+
+    #[inline]
+    fn route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        match self.links[dest].route(&self.pool, len) {
+            None => self.reclaim_and_route(dest, len),
+            known => Ok(known),
+        }
+    }
+
+    /// Cursors are read only here, when what is known does not suffice.
+    fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        self.member.require(dest)?;
+        let link = &mut self.links[dest];
+        link.refresh(&mut self.pool)?;
+        let route = link.route(&self.pool, len);
+        if route.is_some() || len <= super::INLINE_MAX || !link.lane.has_room(0) {
+            return Ok(route);
+        }
+        self.reclaim_from_others(dest)?;
+        let link = &self.links[dest];
+        // A destination that holds a fragment will return it; one that holds none cannot help.
+        Ok(link.route(&self.pool, len).or(link.holding.is_empty().then_some(Route::Pieces)))
+    }
+
+    fn reclaim_from_others(&mut self, dest: usize) -> Result<()> {
+        for at in (0..self.holders.len()).rev() {
+            let rank = self.holders[at];
+            let link = &mut self.links[rank];
+            if self.member.require(rank).is_err() {
+                self.pool.reclaim_all(&mut link.holding);
+            } else if rank != dest {
+                link.refresh(&mut self.pool)?;
+            }
+            if link.holding.is_empty() {
+                self.holders.remove_at(at);
+            }
+        }
+        Ok(())
+    }
+
+    /// Retries every pending queue, and returns the number of entries published.
+    #[inline(always)]
+    pub(crate) fn retry(&mut self) -> Result<usize> {
+        if self.backlogged.is_empty() { Ok(0) } else { self.retry_all() }
+    }
+
+    fn retry_all(&mut self) -> Result<usize> {
+        let mut published = 0;
+        for at in (0..self.backlogged.len()).rev() {
+            let dest = self.backlogged[at];
+            published += self.retry_one(dest).inspect_err(|_| self.discard_pending(dest))?;
+            if self.links[dest].queue.is_empty() {
+                self.backlogged.remove_at(at);
+            }
+        }
+        Ok(published)
+    }
+
+    fn retry_one(&mut self, dest: usize) -> Result<usize> {
+        let mut published = 0;
+        while let Some(send) = self.pending.front(&self.links[dest].queue) {
+            let (len, begun) = (send.bytes().len(), send.sent > 0);
+            let route = if begun {
+                self.route(dest, 0)?.map(|_| Route::Pieces)
+            } else {
+                self.route(dest, len)?
+            };
+            let Some(route) = route else { break };
+            published += 1;
+            if self.advance_front(dest, len, route)
+                && let Some(send) = self.pending.pop(&mut self.links[dest].queue)
+                && let Source::Staged(copy) = send.source
+            {
+                self.stage = copy;
+            }
+        }
+        Ok(published)
+    }
+
+    /// Publishes one entry of the oldest pending send. True if that was its last.
+    fn advance_front(&mut self, dest: usize, len: usize, route: Route) -> bool {
+        let link = &mut self.links[dest];
+        let send = self.pending.front(&link.queue).expect("the caller saw it");
+        let (tag, bytes) = (send.tag, &send.bytes()[..len]);
+        match route {
+            Route::Inline => copy(&mut link.lane.inline(len), bytes),
+            Route::Fragment(class) => copy(&mut self.pool.next_free(class, len), bytes),
+            Route::Pieces => {
+                send.sent += link.publish_piece(tag, &bytes[send.sent..]);
+                return send.sent == len;
+            }
+        }
+        self.publish(dest, tag, len, route);
+        true
+    }
+
+    /// Gives up on a destination that is gone, so that its error is reported once.
+    #[cold]
+    fn discard_pending(&mut self, dest: usize) {
+        if self.member.require(dest).is_err() {
+            while self.pending.pop(&mut self.links[dest].queue).is_some() {}
+        }
+    }
+
+    /// The first destination that has not received all that was sent to it.
+    pub(super) fn first_unflushed(&mut self) -> Result<Option<usize>> {
+        for (rank, link) in self.links.iter_mut().enumerate() {
+            if link.queue.is_empty() && link.lane.is_drained() {
+                continue;
+            }
+            // In this order: a rank that has gone had published its last cursor.
+            let gone = self.member.require(rank);
+            link.refresh(&mut self.pool)?;
+            if !link.queue.is_empty() || !link.lane.is_drained() {
+                return gone.map(|()| Some(rank));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a send to `dest` is accepted but not yet wholly in the lane.
+    #[inline(always)]
+    pub(crate) fn has_pending(&self, dest: usize) -> bool {
+        !self.links[dest].queue.is_empty()
+    }
+
+    /// Asks the kernel about each destination that we may be waiting for.
+    pub(super) fn check_pulses(&self) {
+        for (rank, link) in self.links.iter().enumerate() {
+            if !link.lane.is_drained() {
+                self.member.check_pulse(rank);
+            }
+        }
+    }
+
+    pub(super) fn usage(&mut self) -> Usage {
+        for link in self.links.iter_mut().filter(|link| !link.holding.is_empty()) {
+            // Behind a damaged cursor the fragments stay held, which is the truth.
+            let _ = link.refresh(&mut self.pool);
+        }
+        let (fragments, fragments_held, most_fragments_held) = self.pool.usage();
+        Usage {
+            fragments,
+            fragments_held,
+            most_fragments_held,
+            pending: self.pending.len,
+            most_pending: self.pending.most,
+        }
+    }
+}
+
+impl<B> fmt::Debug for Outbox<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let behind = self.links.iter().enumerate().filter(|(_, link)| !link.lane.is_drained());
+        let state = behind.map(|(rank, link)| {
+            (rank, format!("{} fragments held, {} pending", link.holding.count(), link.queue.len()))
+        });
+        f.debug_map().entries(state).finish()
+    }
+}

@@ -1,0 +1,168 @@
+//! A rank's fragments: which are free, who holds the rest, and their bytes.
+//!
+//! The books are private to the owner. A fragment comes back when the cursor of the lane that
+//! carried it has passed its slot, so returning one takes no room anywhere.
+
+use super::lane::Writer;
+use super::slot::Header;
+use crate::segment::Member;
+use crate::segment::layout::{CLASSES, Layout};
+use crate::segment::memory::{Bytes, BytesMut, Region};
+
+const NONE: u16 = u16::MAX;
+
+/// Where each fragment lies in any rank's pool.
+pub(super) struct Catalogue(Box<[(usize, usize)]>);
+
+impl Catalogue {
+    pub(super) fn new(layout: &Layout) -> Self {
+        let size = |class: usize| layout.classes[class].size as usize;
+        Self(layout.fragment_offsets().map(|(offset, class)| (offset, size(class))).collect())
+    }
+
+    /// The bytes of a peer's fragment, unless the header that names it is impossible.
+    ///
+    /// # Safety
+    /// The header must come from the lane of `pool`'s owner, and the loan must end before that
+    /// entry is released.
+    #[inline]
+    pub(super) unsafe fn bytes<'a>(
+        &self,
+        pool: &'a Region,
+        number: u16,
+        header: Header,
+    ) -> Option<Bytes<'a>> {
+        let &(offset, size) = self.0.get(usize::from(number))?;
+        // SAFETY: the owner leaves a fragment alone until the cursor passes its entry.
+        (header.len() <= size).then(|| unsafe { pool.bytes(offset, header.len()) })
+    }
+}
+
+struct Fragment {
+    offset: usize,
+    class: u8,
+    /// The next fragment that the same destination holds.
+    next: u16,
+    /// The entry that carried it.
+    mark: u32,
+}
+
+/// The fragments that one destination holds, oldest first.
+pub(super) struct Holding {
+    oldest: u16,
+    newest: u16,
+    counts: [u16; CLASSES],
+}
+
+impl Holding {
+    pub(super) const EMPTY: Self = Self { oldest: NONE, newest: NONE, counts: [0; CLASSES] };
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.oldest == NONE
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.counts.iter().map(|&count| usize::from(count)).sum()
+    }
+}
+
+pub(super) struct Pool {
+    memory: Region,
+    fragments: Box<[Fragment]>,
+    sizes: [usize; CLASSES],
+    /// A stack for each class, so that the fragment freed last is used first.
+    free: [Vec<u16>; CLASSES],
+    held: usize,
+    most_held: usize,
+}
+
+impl Pool {
+    pub(super) fn new(member: &Member) -> Self {
+        let layout = member.layout();
+        let fragments: Box<[_]> = layout
+            .fragment_offsets()
+            .map(|(offset, class)| Fragment { offset, class: class as u8, next: NONE, mark: 0 })
+            .collect();
+        let free = std::array::from_fn(|class| {
+            let mut numbers = Vec::with_capacity(layout.classes[class].count as usize);
+            let all = (0..fragments.len() as u16).rev();
+            numbers.extend(all.filter(|&n| usize::from(fragments[usize::from(n)].class) == class));
+            numbers
+        });
+        Self {
+            memory: member.memory().part(layout.pool(member.rank())),
+            sizes: layout.classes.map(|class| class.size as usize),
+            fragments,
+            free,
+            held: 0,
+            most_held: 0,
+        }
+    }
+
+    /// The smallest class that fits `len` and from which this destination may take a fragment.
+    ///
+    /// It may while it holds fewer than are free. So one destination gets at most half of a class,
+    /// the next half of the rest, and so on.
+    #[inline]
+    pub(super) fn class_for(&self, len: usize, holding: &Holding) -> Option<usize> {
+        (0..CLASSES).find(|&class| {
+            len <= self.sizes[class] && usize::from(holding.counts[class]) < self.free[class].len()
+        })
+    }
+
+    /// The bytes of the fragment that [`take`](Self::take) would take.
+    #[inline]
+    pub(super) fn next_free(&mut self, class: usize, len: usize) -> BytesMut<'_> {
+        assert!(len <= self.sizes[class]);
+        let number = *self.free[class].last().expect("`class_for` found one");
+        // SAFETY: no lane refers to a free fragment, so no other rank touches it.
+        unsafe { self.memory.bytes_mut(self.fragments[usize::from(number)].offset, len) }
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, class: usize) -> u16 {
+        self.free[class].pop().expect("`class_for` found one")
+    }
+
+    /// Records that a taken fragment went out in the entry that `mark` identifies.
+    #[inline]
+    pub(super) fn record(&mut self, number: u16, mark: u32, holding: &mut Holding) {
+        let fragment = &mut self.fragments[usize::from(number)];
+        (fragment.mark, fragment.next) = (mark, NONE);
+        holding.counts[usize::from(fragment.class)] += 1;
+        if holding.is_empty() {
+            holding.oldest = number;
+        } else {
+            self.fragments[usize::from(holding.newest)].next = number;
+        }
+        holding.newest = number;
+        self.held += 1;
+        self.most_held = self.most_held.max(self.held);
+    }
+
+    /// Frees the fragments whose entries `lane` knows to have been read.
+    pub(super) fn reclaim(&mut self, holding: &mut Holding, lane: &Writer) {
+        self.free_while(holding, |mark| lane.has_returned(mark));
+    }
+
+    /// Frees every fragment of a destination that will never read again.
+    pub(super) fn reclaim_all(&mut self, holding: &mut Holding) {
+        self.free_while(holding, |_| true);
+    }
+
+    fn free_while(&mut self, holding: &mut Holding, returned: impl Fn(u32) -> bool) {
+        while let Some(fragment) = self.fragments.get(usize::from(holding.oldest))
+            && returned(fragment.mark)
+        {
+            self.free[usize::from(fragment.class)].push(holding.oldest);
+            holding.counts[usize::from(fragment.class)] -= 1;
+            holding.oldest = fragment.next;
+            self.held -= 1;
+        }
+    }
+
+    /// The fragments in the pool, those out of it, and the most that have been out.
+    pub(super) fn usage(&self) -> (usize, usize, usize) {
+        (self.fragments.len(), self.held, self.most_held)
+    }
+}

@@ -1,0 +1,141 @@
+//! Sleeping with no lost wake-up, and with no fence on the busy path.
+//!
+//! A sleeper stores to its wake word, fences, and looks once more for work. A waker publishes work,
+//! fences, and loads the wake word. One of them must see the other's store.
+//!
+//! A fence for every send would halve the message rate. So a busy rank sets its word to [`BUSY`],
+//! which lets its peers use a light fence, and pays with a heavy one when it next sleeps. A rank
+//! that sleeps often stays at [`AWAKE`], where both sides use ordinary fences.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use crate::segment::layout::board;
+use crate::segment::memory::{AtomicU32, Word, fence};
+use crate::segment::{Member, sys};
+
+const AWAKE: u32 = 0;
+const BUSY: u32 = 1;
+/// Asleep until something arrives.
+const ASLEEP: u32 = 2;
+/// Asleep until something arrives or a receiver makes room.
+const ASLEEP_FOR_ROOM: u32 = 3;
+
+fn wake_word(member: &Member, rank: usize) -> Word<AtomicU32> {
+    member.memory().word32(member.layout().board(rank).start + board::WAKE)
+}
+
+/// Wakes one peer.
+pub(super) struct Waker {
+    word: Word<AtomicU32>,
+    /// The state in which a light fence is enough: `BUSY`, or none if heavy fences miss us.
+    light_in: u32,
+}
+
+impl Waker {
+    pub(super) fn new(member: &Member, peer: usize, light_fences: bool) -> Self {
+        Self { word: wake_word(member, peer), light_in: if light_fences { BUSY } else { u32::MAX } }
+    }
+
+    /// Call after publishing an entry.
+    #[inline(always)]
+    pub(super) fn sent(&self) {
+        self.notify(ASLEEP);
+    }
+
+    /// Call after publishing a cursor.
+    #[inline(always)]
+    pub(super) fn made_room(&self) {
+        self.notify(ASLEEP_FOR_ROOM);
+    }
+
+    #[inline(always)]
+    fn notify(&self, lightest_sleep: u32) {
+        // Pairs with the heavy fence in `Sleeper::arm`.
+        sys::light_fence();
+        if self.word.load(Relaxed) != self.light_in {
+            self.fence_and_wake(lightest_sleep);
+        }
+    }
+
+    #[cold]
+    fn fence_and_wake(&self, lightest_sleep: u32) {
+        // Pairs with the fence in `Sleeper::arm`.
+        fence(SeqCst);
+        if self.word.load(Relaxed) >= lightest_sleep && rouse(&self.word) {
+            sys::futex_wake(&self.word);
+        }
+    }
+}
+
+/// Moves a word from either sleep to `AWAKE`. True for the one caller who did so.
+fn rouse(word: &AtomicU32) -> bool {
+    word.fetch_update(Relaxed, Relaxed, |state| (state >= ASLEEP).then_some(AWAKE)).is_ok()
+}
+
+/// A rank's own wake word.
+pub(super) struct Sleeper {
+    word: Word<AtomicU32>,
+    heavy_fences: bool,
+    /// Whether a peer may have seen `BUSY` since the last heavy fence.
+    was_busy: bool,
+    /// Entries to receive before going `BUSY`.
+    countdown: usize,
+}
+
+impl Sleeper {
+    pub(super) fn new(member: &Member, heavy_fences: bool) -> Self {
+        let word = wake_word(member, member.rank());
+        Self { word, heavy_fences, was_busy: false, countdown: sys::FENCES_PER_HEAVY_FENCE }
+    }
+
+    /// Counts entries received, and goes `BUSY` once their fences have cost a heavy one.
+    #[inline(always)]
+    pub(super) fn received(&mut self, entries: usize) {
+        if !self.was_busy {
+            self.count_down(entries);
+        }
+    }
+
+    #[cold]
+    fn count_down(&mut self, entries: usize) {
+        self.countdown = self.countdown.saturating_sub(entries);
+        self.was_busy = self.countdown == 0
+            && self.heavy_fences
+            && self.word.compare_exchange(AWAKE, BUSY, Relaxed, Relaxed).is_ok();
+    }
+
+    /// Announces a sleep. Work published before this returns is visible; later work wakes us.
+    pub(super) fn arm(&mut self, for_room: bool) -> Alarm {
+        let state = if for_room { ASLEEP_FOR_ROOM } else { ASLEEP };
+        self.word.swap(state, Relaxed);
+        // Pairs with the fence in `Waker::fence_and_wake`.
+        fence(SeqCst);
+        if std::mem::take(&mut self.was_busy) {
+            // Pairs with the light fence in `Waker::notify`. Should a filter installed since the
+            // attach refuse it, only this one sleep relies on its timeout.
+            self.heavy_fences = sys::heavy_fence();
+        }
+        self.countdown = sys::FENCES_PER_HEAVY_FENCE;
+        Alarm { word: self.word.clone(), state }
+    }
+}
+
+/// An announced sleep. Dropping it calls the sleep off.
+pub(crate) struct Alarm {
+    word: Word<AtomicU32>,
+    state: u32,
+}
+
+impl Alarm {
+    /// Sleeps until woken, for at most `timeout`. Look for work between arming and this.
+    pub(crate) fn sleep(self, timeout: Duration) {
+        sys::futex_wait(&self.word, self.state, timeout);
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        rouse(&self.word);
+    }
+}

@@ -1,0 +1,22 @@
+//! Messages between processes on one machine, through a mapped file.
+//!
+//! Each layer uses only those above it in this list:
+//!
+//! - [`Segment`]: the file. One process creates it for a fixed number of *ranks*; others open it.
+//! - [`fragment`]: ordered, exactly-once delivery of bounded fragments between ranks, with bounded
+//!   memory and no congestion deadlock.
+//!
+//! [`Config`] holds the settings of every layer, and [`Error`] their failures.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("shmfifo needs Linux");
+
+mod config;
+mod copy;
+mod error;
+pub mod fragment;
+mod segment;
+
+pub use config::{Config, Wait, parse_size};
+pub use error::{Error, Result};
+pub use segment::Segment;

@@ -1,0 +1,149 @@
+//! Where everything lies in the file. Nothing else computes an offset.
+//!
+//! ```text
+//! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
+//! board   | wake word, watched bits | doorbell | presence, pid | message layer | reserved |
+//! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
+//! lane    | cursor, credit | slot 0 .. slot limit-1 | overhang |
+//! pool    | small fragments | medium fragments | large fragments |
+//! ```
+//!
+//! Every field has a fixed width and a fixed offset, so that targets agree, and a file of zeros is
+//! a segment in which nothing has happened. Fields with different writers are [`APART`].
+
+use std::ops::Range;
+
+pub(crate) const PAGE: usize = 4096;
+/// A slot is one cache line.
+pub(crate) const SLOT: usize = 64;
+/// Two lines, because CPUs fetch lines in pairs.
+const APART: usize = 128;
+/// The most slots that one entry may span: enough for 512 bytes and the headers of two layers.
+pub(crate) const MAX_SPAN: usize = 9;
+pub(crate) const CLASSES: usize = 3;
+
+/// Offsets in a rank's board.
+pub(crate) mod board {
+    pub(crate) const WAKE: usize = 0;
+    /// One bit for each sender, in 32-bit words.
+    pub(crate) const WATCHED: usize = 8;
+    pub(crate) const DOORBELL: usize = 256;
+    pub(crate) const PRESENCE: usize = 384;
+    pub(crate) const PID: usize = 388;
+    pub(crate) const LEN: usize = 4 * super::PAGE;
+}
+
+/// Offsets in a lane.
+pub(crate) mod lane {
+    pub(crate) const CURSOR: usize = 0;
+    pub(crate) const SLOTS: usize = super::APART;
+}
+
+/// Fragments of one size.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Class {
+    pub(crate) size: u32,
+    pub(crate) count: u32,
+}
+
+impl Class {
+    pub(crate) fn stride(self) -> usize {
+        (self.size as usize).next_multiple_of(SLOT)
+    }
+
+    fn len(self) -> u64 {
+        self.stride() as u64 * u64::from(self.count)
+    }
+}
+
+/// The numbers from which every offset follows.
+///
+/// Offsets are `usize`: a segment is mapped only if [`file_len`](Self::file_len) fits one.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Layout {
+    pub(crate) ranks: usize,
+    pub(crate) limit: usize,
+    /// In ascending size.
+    pub(crate) classes: [Class; CLASSES],
+}
+
+impl Layout {
+    /// Divides a pool of at most `limit` fragments and `pool_size` bytes among the size classes.
+    pub(crate) fn new(ranks: usize, limit: usize, fragment_size: usize, pool_size: usize) -> Self {
+        let sizes = [1024 + 64, 4096 + 64, fragment_size].map(|size| size.min(fragment_size));
+        let mut classes = sizes.map(|size| Class { size: size as u32, count: 0 });
+        let (mut fragments, mut bytes) = (limit, pool_size);
+        // The largest class chooses first, because it can carry anything. Each takes this many
+        // twentieths of the bytes that are left.
+        for (class, share) in classes.iter_mut().zip([20, 15, 12]).rev() {
+            let at_least = usize::from(fragments == limit);
+            let count = (bytes / 20 * share / class.stride()).clamp(at_least, fragments);
+            class.count = count as u32;
+            fragments -= count;
+            bytes = bytes.saturating_sub(count * class.stride());
+        }
+        Self { ranks, limit, classes }
+    }
+
+    /// Slots grow as the square of the ranks, so the limit falls to keep a FIFO near 1 MiB.
+    pub(crate) fn default_limit(ranks: usize) -> usize {
+        (16384 / ranks.next_power_of_two()).clamp(64, 1024)
+    }
+
+    pub(crate) fn fragment_size(&self) -> usize {
+        self.classes[CLASSES - 1].size as usize
+    }
+
+    pub(crate) fn fragments(&self) -> usize {
+        self.classes.iter().map(|class| class.count as usize).sum()
+    }
+
+    /// An odd multiple of [`APART`], so that lanes start in different cache sets.
+    fn lane_len(&self) -> usize {
+        (lane::SLOTS + (self.limit + MAX_SPAN - 1) * SLOT).next_multiple_of(APART) | APART
+    }
+
+    fn fifo_len(&self) -> u64 {
+        (self.ranks as u64 * self.lane_len() as u64).next_multiple_of(PAGE as u64)
+    }
+
+    fn pool_len(&self) -> u64 {
+        self.classes.iter().map(|class| class.len()).sum::<u64>().next_multiple_of(PAGE as u64)
+    }
+
+    fn fifo_start(&self, rank: usize) -> u64 {
+        (PAGE + self.ranks * board::LEN) as u64 + rank as u64 * (self.fifo_len() + self.pool_len())
+    }
+
+    pub(crate) fn file_len(&self) -> u64 {
+        self.fifo_start(self.ranks)
+    }
+
+    pub(crate) fn board(&self, rank: usize) -> Range<usize> {
+        PAGE + rank * board::LEN..PAGE + (rank + 1) * board::LEN
+    }
+
+    pub(crate) fn lane(&self, sender: usize, receiver: usize) -> Range<usize> {
+        let start = self.fifo_start(receiver) as usize + sender * self.lane_len();
+        start..start + self.lane_len()
+    }
+
+    pub(crate) fn pool(&self, rank: usize) -> Range<usize> {
+        (self.fifo_start(rank) + self.fifo_len()) as usize..self.fifo_start(rank + 1) as usize
+    }
+
+    /// A rank's FIFO and pool.
+    pub(crate) fn home(&self, rank: usize) -> Range<usize> {
+        self.fifo_start(rank) as usize..self.fifo_start(rank + 1) as usize
+    }
+
+    /// The offset in a pool, and the class, of each fragment in the order of their numbers.
+    pub(crate) fn fragment_offsets(&self) -> impl Iterator<Item = (usize, usize)> {
+        let classes = self.classes;
+        (0..CLASSES).flat_map(move |class| {
+            let start: u64 = classes[..class].iter().map(|smaller| smaller.len()).sum();
+            let stride = classes[class].stride();
+            (0..classes[class].count as usize).map(move |n| (start as usize + n * stride, class))
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! The storage interface: all that the layers above know of shared memory.
+//!
+//! The models in `loom-tests` supply these same items over loom's atomics and cells, and so run
+//! the protocols' real source.
+
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
+use std::sync::Arc;
+pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+use memmap2::MmapRaw;
+
+/// Shared bytes on loan for reading.
+pub(crate) type Bytes<'a> = &'a [u8];
+/// Shared bytes on loan for writing.
+pub(crate) type BytesMut<'a> = &'a mut [u8];
+
+/// A stretch of the mapping that starts on a cache line, and keeps the mapping alive.
+#[derive(Clone)]
+pub(crate) struct Region {
+    start: NonNull<u8>,
+    len: usize,
+    mapping: Arc<MmapRaw>,
+}
+
+// SAFETY: the mapping belongs to no thread. Safe methods reach it only through atomics, and
+// callers of the unsafe ones answer for exclusion.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub(super) fn whole(mapping: Arc<MmapRaw>) -> Self {
+        let start = NonNull::new(mapping.as_mut_ptr()).expect("a mapping has an address");
+        Self { start, len: mapping.len(), mapping }
+    }
+
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        assert!(range.start.is_multiple_of(64));
+        let start = self.at(range.start, range.len());
+        Self { start, len: range.len(), mapping: Arc::clone(&self.mapping) }
+    }
+
+    #[inline(always)]
+    fn at(&self, offset: usize, len: usize) -> NonNull<u8> {
+        assert!(offset <= self.len && len <= self.len - offset);
+        // SAFETY: the offset is within the region, which is within the mapping.
+        unsafe { self.start.add(offset) }
+    }
+
+    #[inline(always)]
+    fn atomic<T>(&self, offset: usize) -> NonNull<T> {
+        assert!(offset.is_multiple_of(size_of::<T>()));
+        self.at(offset, size_of::<T>()).cast()
+    }
+
+    pub(crate) fn word32(&self, offset: usize) -> Word<AtomicU32> {
+        Word { at: self.atomic(offset), _mapping: Arc::clone(&self.mapping) }
+    }
+
+    pub(crate) fn word64(&self, offset: usize) -> Word<AtomicU64> {
+        Word { at: self.atomic(offset), _mapping: Arc::clone(&self.mapping) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn u32_at(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: in bounds, aligned, mapped while `self` lives, and valid for any bits.
+        unsafe { self.atomic(offset).as_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn u64_at(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: as in `u32_at`.
+        unsafe { self.atomic(offset).as_ref() }
+    }
+
+    /// # Safety
+    /// The protocol must keep every rank from writing these bytes while the loan lasts.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes(&self, offset: usize, len: usize) -> Bytes<'_> {
+        // SAFETY: in bounds, mapped while `self` lives, and unchanging by the caller's promise.
+        unsafe { NonNull::slice_from_raw_parts(self.at(offset, len), len).as_ref() }
+    }
+
+    /// # Safety
+    /// The protocol must keep every rank from touching these bytes while the loan lasts.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes_mut(&mut self, offset: usize, len: usize) -> BytesMut<'_> {
+        // SAFETY: in bounds, mapped while `self` lives, and exclusive by the caller's promise.
+        unsafe { NonNull::slice_from_raw_parts(self.at(offset, len), len).as_mut() }
+    }
+
+    /// Asks for a line that will soon be written. Any offset will do: a prefetch cannot fault.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_write(&self, offset: usize) {
+        let line = self.start.as_ptr().wrapping_add(offset);
+        // SAFETY: a prefetch changes nothing that a program can see.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        let _ = line;
+    }
+
+    /// Asks for a line that will soon be read.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, offset: usize) {
+        let line = self.start.as_ptr().wrapping_add(offset);
+        // SAFETY: a prefetch changes nothing that a program can see.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        }
+        let _ = line;
+    }
+}
+
+/// One atomic in the mapping, checked once and reached with no arithmetic.
+pub(crate) struct Word<T> {
+    at: NonNull<T>,
+    _mapping: Arc<MmapRaw>,
+}
+
+// SAFETY: a `Word` is a shared reference that keeps its target alive.
+unsafe impl<T: Sync> Send for Word<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Sync> Sync for Word<T> {}
+
+impl<T> Clone for Word<T> {
+    fn clone(&self) -> Self {
+        Self { at: self.at, _mapping: Arc::clone(&self._mapping) }
+    }
+}
+
+impl<T> Deref for Word<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: `Region` checked bounds and alignment, and makes words only of atomic integers.
+        unsafe { self.at.as_ref() }
+    }
+}

@@ -1,0 +1,54 @@
+//! The system calls that waiting needs, which `nix` does not wrap.
+
+use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+use std::time::Duration;
+
+use nix::libc;
+
+/// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early for no reason.
+pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
+    let timeout = libc::timespec {
+        tv_sec: timeout.as_secs().min(3600) as _,
+        tv_nsec: timeout.subsec_nanos() as _,
+    };
+    // SAFETY: the kernel only reads the word and the timeout, which both outlive the call.
+    unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            word.as_ptr(),
+            libc::FUTEX_WAIT,
+            expected,
+            &raw const timeout,
+        )
+    };
+}
+
+/// Wakes all who sleep on `word`, in any process.
+pub(crate) fn futex_wake(word: &AtomicU32) {
+    // SAFETY: the kernel uses the address only as a key.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Lets other processes' heavy fences reach this one. False if the kernel refuses.
+pub(crate) fn enable_light_fences() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+}
+
+/// Costs nothing, yet acts as a `SeqCst` fence against a [`heavy_fence`] in any process.
+#[inline(always)]
+pub(crate) fn light_fence() {
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Runs a full fence on every CPU that is running a rank. False if the kernel refuses.
+pub(crate) fn heavy_fence() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
+}
+
+/// About how many ordinary fences cost as much as one heavy fence.
+pub(crate) const FENCES_PER_HEAVY_FENCE: usize = 128;
