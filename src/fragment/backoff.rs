@@ -15,7 +15,7 @@ const QUICK_YIELD: Duration = Duration::from_nanos(1500);
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
 const BACK_OFF: Duration = Duration::from_micros(200);
 /// How often a waiting rank checks that its peers live.
-pub(crate) const PULSE: Duration = Duration::from_millis(200);
+pub(crate) const PULSE: Duration = Duration::from_millis(400);
 
 /// What a rank has learnt about waiting.
 pub(crate) struct Pace {

@@ -58,6 +58,18 @@ pub struct Delivery<'a> {
     pub bytes: &'a [u8],
 }
 
+impl Delivery<'_> {
+    /// Copies the bytes to `buffer` with the library's own routine, which has none of `memcpy`'s
+    /// slow alignments.
+    ///
+    /// # Panics
+    /// If the lengths differ.
+    #[inline(always)]
+    pub fn copy_to(&self, buffer: &mut [u8]) {
+        crate::copy::copy(buffer, self.bytes);
+    }
+}
+
 /// What became of a [`send`](Outbox::send) that was accepted.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Sent {

@@ -1,0 +1,74 @@
+//! The things that are measured, each doing the same work: from one rank's buffer to the other's.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use anyhow::Result;
+use shmfifo::fragment;
+
+pub trait Transport {
+    fn max_len(&self) -> usize {
+        usize::MAX
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> Result<()>;
+
+    fn recv(&mut self, buffer: &mut [u8]) -> Result<()>;
+
+    /// Sends every `size` bytes of `window` as a message, once `fill` has written them.
+    fn send_window(
+        &mut self,
+        window: &mut [u8],
+        size: usize,
+        fill: impl Fn(usize, &mut [u8]),
+    ) -> Result<()> {
+        window.chunks_exact_mut(size).enumerate().try_for_each(|(n, message)| {
+            fill(n, message);
+            self.send(message)
+        })
+    }
+
+    fn recv_window(&mut self, window: &mut [u8], size: usize) -> Result<()> {
+        window.chunks_exact_mut(size).try_for_each(|buffer| self.recv(buffer))
+    }
+}
+
+/// An endpoint, and the rank at the other end.
+pub struct Pair<E>(pub E, pub usize);
+
+impl Transport for Pair<fragment::Endpoint> {
+    fn max_len(&self) -> usize {
+        self.0.fragment_size()
+    }
+
+    #[inline(always)]
+    fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.0.send_blocking(self.1, 0, bytes, None, |_, _| panic!("a message came out of turn"))?)
+    }
+
+    #[inline(always)]
+    fn recv(&mut self, buffer: &mut [u8]) -> Result<()> {
+        self.recv_window(buffer, buffer.len())
+    }
+
+    #[inline(always)]
+    fn recv_window(&mut self, mut window: &mut [u8], size: usize) -> Result<()> {
+        while !window.is_empty() {
+            self.0.wait(None, |_, got| {
+                let buffer = window.split_off_mut(..size).expect("a message came out of turn");
+                got.copy_to(buffer);
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Transport for &UnixStream {
+    fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.write_all(bytes)?)
+    }
+
+    fn recv(&mut self, buffer: &mut [u8]) -> Result<()> {
+        Ok(self.read_exact(buffer)?)
+    }
+}

@@ -1,0 +1,127 @@
+//! Starting a job's processes, and seeing them all to their end.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, alarm, fork, getpid, getppid};
+
+const FORWARDED: [Signal; 6] = {
+    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]
+};
+
+/// After a rank fails, the others have this long to report and leave; then as long after SIGTERM.
+const GRACE_SECONDS: u32 = 1;
+
+/// The CPUs that this process may use.
+pub fn allowed_cpus() -> Result<Vec<usize>> {
+    let set = sched_getaffinity(Pid::from_raw(0)).context("cannot list the CPUs")?;
+    Ok((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect())
+}
+
+/// Binds this process to the allowed CPU whose turn it is for `rank`.
+pub fn bind(rank: usize) -> Result<()> {
+    let (cpus, mut set) = (allowed_cpus()?, CpuSet::new());
+    set.set(cpus[rank % cpus.len()])?;
+    sched_setaffinity(Pid::from_raw(0), &set).context("cannot bind to a CPU")
+}
+
+/// Runs `body` in a process for each rank, and returns the status of the first to fail.
+///
+/// The caller must have no other threads. No rank outlives this process, however it ends.
+pub fn run(ranks: usize, body: impl Fn(usize) -> Result<()>) -> Result<ExitCode> {
+    let signals: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD, Signal::SIGALRM]).collect();
+    signals.thread_block()?;
+    let launcher = getpid();
+    let mut pids = Vec::new();
+    for rank in 0..ranks {
+        // SAFETY: there is one thread, so the child inherits no lock that is held.
+        match unsafe { fork() }.with_context(|| format!("cannot start rank {rank}"))? {
+            ForkResult::Parent { child } => pids.push(Some(child)),
+            ForkResult::Child => be_rank(rank, || {
+                prctl::set_pdeathsig(Signal::SIGKILL)?;
+                anyhow::ensure!(getppid() == launcher, "the launcher has gone");
+                signals.thread_unblock()?;
+                body(rank)
+            }),
+        }
+    }
+    let status = supervise(&mut pids, &signals);
+    signals.thread_unblock()?;
+    status
+}
+
+fn be_rank(rank: usize, body: impl FnOnce() -> Result<()>) -> ! {
+    let status = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) => {
+            let _ = std::io::stderr().write_all(format!("shmfifo: rank {rank}: {error:#}\n").as_bytes());
+            error.downcast_ref::<Status>().map_or(1, |status| status.code)
+        }
+        Err(_) => 101,
+    };
+    std::process::exit(status)
+}
+
+/// An error that asks for a particular exit status.
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Status {
+    pub text: String,
+    pub code: i32,
+}
+
+fn supervise(pids: &mut [Option<Pid>], signals: &SigSet) -> Result<ExitCode> {
+    let (mut failure, mut next_signal) = (None, Signal::SIGTERM);
+    while pids.iter().any(Option::is_some) {
+        let signal = match signals.wait()? {
+            Signal::SIGCHLD => {
+                if let Some((status, how)) = reap(pids).filter(|_| failure.is_none()) {
+                    eprintln!("shmfifo: {how}");
+                    failure = Some(status);
+                    alarm::set(GRACE_SECONDS);
+                }
+                continue;
+            }
+            Signal::SIGALRM => {
+                alarm::set(GRACE_SECONDS);
+                std::mem::replace(&mut next_signal, Signal::SIGKILL)
+            }
+            forwarded => forwarded,
+        };
+        for &pid in pids.iter().flatten() {
+            // A rank that has just ended is reaped on the next turn.
+            let _ = kill(pid, signal);
+        }
+    }
+    alarm::cancel();
+    Ok(ExitCode::from(failure.unwrap_or(0)))
+}
+
+/// Reaps the ranks that have ended, and returns the status and story of one that failed.
+fn reap(pids: &mut [Option<Pid>]) -> Option<(u8, String)> {
+    let mut failure = None;
+    while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
+        && let Some(pid) = status.pid()
+    {
+        let Some(rank) = pids.iter().position(|&known| known == Some(pid)) else { continue };
+        pids[rank] = None;
+        match status {
+            // A death by signal is a cause, where an exit may be only its effect.
+            WaitStatus::Signaled(_, signal, _) => {
+                failure = Some((128 + signal as u8, format!("rank {rank} was killed by {signal}")));
+            }
+            WaitStatus::Exited(_, code) if code != 0 && failure.is_none() => {
+                failure = Some((code as u8, format!("rank {rank} exited with status {code}")));
+            }
+            _ => {}
+        }
+    }
+    failure
+}
