@@ -22,6 +22,31 @@ pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
     }
 }
 
+/// Like [`copy`], for bytes that the caller may only just have stored, field by field.
+///
+/// A load that spans several recent stores must wait until they reach the cache, behind every
+/// earlier store, and among those is our last send, which is waiting for its line. Single bytes can
+/// always be forwarded, so for the smallest sends they are cheaper.
+#[inline(always)]
+pub(crate) fn copy_fresh(to: &mut [u8], from: &[u8]) {
+    assert!(to.len() == from.len());
+    if !(8..=16).contains(&from.len()) {
+        return copy(to, from);
+    }
+    bytewise(&mut to[..8], &from[..8]);
+    if let last @ 1.. = from.len() - 8 {
+        bytewise(&mut to[last..], &from[last..]);
+    }
+}
+
+/// Copies eight bytes with eight loads and one store.
+#[inline(always)]
+fn bytewise(to: &mut [u8], from: &[u8]) {
+    // SAFETY: the pointer comes from a reference. Volatile only keeps the loads apart.
+    let byte = |n: usize| u64::from(unsafe { std::ptr::read_volatile(&from[n]) }) << (8 * n);
+    to.copy_from_slice(&(0..8).map(byte).fold(0, |word, byte| word | byte).to_le_bytes());
+}
+
 /// Copies the first and the last `N` bytes.
 #[inline(always)]
 fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {

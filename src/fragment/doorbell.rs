@@ -64,6 +64,13 @@ impl Doorbell {
         self.bell.load(Relaxed) != 0
     }
 
+    /// `has_rung`, with its address worked out once.
+    #[inline(always)]
+    pub(super) fn lookout(&self) -> impl Fn() -> bool {
+        let bell = &*self.bell;
+        move || bell.load(Relaxed) != 0
+    }
+
     /// The groups that have rung. What they published before ringing is visible.
     pub(super) fn answer(&self) -> u64 {
         // Pairs with the Release in `Button::ring_unless_watched`.

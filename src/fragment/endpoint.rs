@@ -111,7 +111,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Sends `bytes` to rank `dest`, waiting for room and receiving meanwhile.
     ///
     /// If it times out, nothing was sent.
-    #[inline]
+    #[inline(always)]
     pub fn send_blocking(
         &mut self,
         dest: usize,
@@ -120,23 +120,27 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         timeout: Option<Duration>,
         handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
     ) -> Result<()> {
-        let accepted = self.outbox.write(dest, tag, bytes.len(), |to| copy(to, bytes))?;
-        if accepted && !self.outbox.has_pending(dest) {
+        if self.outbox.write_single(dest, tag, &[], bytes) {
             return Ok(());
         }
-        self.finish_send(accepted, (dest, tag, bytes), timeout, handler)
+        self.send_any(dest, tag, bytes, timeout, handler)
     }
 
-    #[cold]
-    fn finish_send(
+    #[inline(never)]
+    fn send_any(
         &mut self,
-        mut accepted: bool,
-        (dest, tag, bytes): (usize, u8, &[u8]),
+        dest: usize,
+        tag: u8,
+        bytes: &[u8],
         timeout: Option<Duration>,
         handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
     ) -> Result<()> {
+        let mut accepted = self.outbox.write_with(dest, tag, bytes.len(), |to| copy(to, bytes))?;
+        if accepted && !self.outbox.has_pending(dest) {
+            return Ok(());
+        }
         self.block(timeout, true, handler, |outbox, _| {
-            accepted = accepted || outbox.write(dest, tag, bytes.len(), |to| copy(to, bytes))?;
+            accepted = accepted || outbox.write(dest, tag, &[], bytes)?;
             Ok(accepted && !outbox.has_pending(dest))
         })?;
         // A send that has begun to go in pieces cannot be called back, and later polls finish it.
@@ -149,28 +153,67 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// One poll takes a bounded batch from each sender, so more may be ready.
     #[inline]
     pub fn poll(&mut self, mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
-        self.poll_with(|outbox, delivery| {
-            handler(outbox, delivery);
-            Flow::Continue
-        })
+        self.poll_with(
+            #[inline(always)]
+            |outbox, delivery| {
+                handler(outbox, delivery);
+                Flow::Continue
+            },
+        )
     }
 
+    /// A poll whose handler can refuse a delivery.
     #[inline(always)]
     pub(crate) fn poll_with(
         &mut self,
         mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
-        let published = self.outbox.retry()?;
-        let read = self.inbox.poll(&mut |delivery| handler(&mut self.outbox, delivery))?;
+        let published = if self.outbox.pending.len > 0 { self.outbox.retry()? } else { 0 };
+        let read = self.inbox.poll(&mut self.outbox, &mut handler)?;
         if read > 0 {
             self.sleeper.received(read);
         }
         Ok(published + read)
     }
 
+    /// The short way to wait for a small delivery. If it returns `None`, a poll must follow.
+    #[inline(always)]
+    pub(crate) fn catch<T>(
+        &mut self,
+        take: impl FnOnce(&mut Outbox<B>, Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        if self.outbox.pending.len > 0 || !self.sleeper.is_busy() {
+            return None;
+        }
+        self.inbox.catch(
+            self.pace.spins(),
+            #[inline(always)]
+            |delivery| take(&mut self.outbox, delivery),
+        )
+    }
+
     /// Polls until a poll does something, and returns its count, or zero if time runs out.
-    #[inline]
+    #[inline(always)]
     pub fn wait(
+        &mut self,
+        timeout: Option<Duration>,
+        mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<usize> {
+        let caught = timeout != Some(Duration::ZERO)
+            && self
+                .catch(
+                    #[inline(always)]
+                    |outbox, delivery| {
+                        handler(outbox, delivery);
+                        Some(())
+                    },
+                )
+                .is_some();
+        if caught { Ok(1) } else { self.keep_waiting(timeout, handler) }
+    }
+
+    #[inline(never)]
+    fn keep_waiting(
         &mut self,
         timeout: Option<Duration>,
         handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),

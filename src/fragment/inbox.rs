@@ -48,16 +48,41 @@ impl Inbox {
 
     /// Delivers a batch from each lane known to have one, and returns the number of entries read.
     #[inline(always)]
-    pub(super) fn poll(&mut self, handler: &mut impl FnMut(Delivery<'_>) -> Flow) -> Result<usize> {
+    pub(super) fn poll<O>(
+        &mut self,
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+    ) -> Result<usize> {
         let mut read = 0;
         self.polls = self.polls.wrapping_add(1);
         if self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY) {
-            read = self.poll_unwatched(handler)?;
+            read = self.poll_unwatched(outbox, handler)?;
         }
         for &source in &self.watched {
-            read += self.inlets[source].drain(&mut self.common, handler)?;
+            let inlet = &mut self.inlets[source];
+            if let Some(header) = inlet.look() {
+                read += inlet.drain(header, &mut self.common, outbox, handler)?;
+            }
         }
         Ok(read)
+    }
+
+    /// The short way for an idle rank with one watched lane: see [`Inlet::catch`].
+    ///
+    /// If it returns `None`, a poll must follow, so that nothing else is neglected.
+    #[inline(always)]
+    pub(super) fn catch<T>(
+        &mut self,
+        spins: u32,
+        take: impl FnOnce(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let &[source] = &self.watched[..] else { return None };
+        let polls = self.polls.wrapping_add(1);
+        if self.due != 0 || polls.is_multiple_of(SWEEP_EVERY) {
+            return None;
+        }
+        self.polls = polls;
+        self.inlets[source].catch(spins, &self.doorbell, take)
     }
 
     /// Makes the next poll look at every lane.
@@ -66,7 +91,11 @@ impl Inbox {
     }
 
     #[inline(never)]
-    fn poll_unwatched(&mut self, handler: &mut impl FnMut(Delivery<'_>) -> Flow) -> Result<usize> {
+    fn poll_unwatched<O>(
+        &mut self,
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+    ) -> Result<usize> {
         if self.polls.is_multiple_of(SWEEP_EVERY) {
             self.sweep();
         }
@@ -79,8 +108,10 @@ impl Inbox {
             groups &= groups - 1;
             let mut more = false;
             for source in (group..self.inlets.len()).step_by(GROUPS) {
-                if !self.inlets[source].is_empty() && !self.watch(source) {
-                    read += self.inlets[source].drain(&mut self.common, handler)?;
+                if let Some(header) = self.inlets[source].lane.peek()
+                    && !self.watch(source)
+                {
+                    read += self.inlets[source].drain(header, &mut self.common, outbox, handler)?;
                     more = true;
                 }
             }
@@ -106,7 +137,7 @@ impl Inbox {
 
     fn sweep(&mut self) {
         self.swept = if self.swept + 1 < self.inlets.len() { self.swept + 1 } else { 0 };
-        if !self.inlets[self.swept].is_empty() {
+        if self.inlets[self.swept].lane.peek().is_some() {
             self.due |= group_bit(self.swept);
         }
         if self.polls.is_multiple_of(SWEEP_EVERY * REVIEW_EVERY) {

@@ -1,9 +1,10 @@
 //! Everything that a receiver keeps for one sender, and the reading of its lane.
 
 use super::Delivery;
+use super::doorbell::Doorbell;
 use super::lane::Reader;
 use super::pool::Catalogue;
-use super::slot::{Header, Kind};
+use super::slot::{Header, INLINE_MAX, Kind};
 use super::wake::Waker;
 use crate::error::{Error, Result};
 use crate::segment::Member;
@@ -31,7 +32,7 @@ pub(super) struct Common {
 }
 
 pub(super) struct Inlet {
-    lane: Reader,
+    pub(super) lane: Reader,
     /// Whether the last look found nothing.
     was_empty: bool,
     /// Whether anything has come since the sweep last passed.
@@ -55,21 +56,54 @@ impl Inlet {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.lane.peek().is_none()
+    /// The next header, if there is one.
+    #[inline(always)]
+    pub(super) fn look(&mut self) -> Option<Header> {
+        let header = self.lane.peek();
+        if header.is_none() {
+            self.was_empty = true;
+        }
+        header
+    }
+
+    /// If the lane is empty, waits up to `spins` looks for an entry of one slot, and offers it to
+    /// `take`. Anything else, or the doorbell, ends the wait and is left for a poll.
+    ///
+    /// All the bookkeeping comes before the wait, because what follows it adds to latency.
+    #[inline(always)]
+    pub(super) fn catch<T>(
+        &mut self,
+        spins: u32,
+        doorbell: &Doorbell,
+        take: impl FnOnce(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        if self.lane.peek().is_some() {
+            return None;
+        }
+        (self.was_empty, self.active) = (true, true);
+        let (source, has_rung, mut spins) = (self.source, doorbell.lookout(), spins);
+        let give_up = || {
+            spins = spins.saturating_sub(1);
+            spins == 0 || has_rung()
+        };
+        let taken = self.lane.catch(
+            give_up,
+            #[inline(always)]
+            |tag, bytes| take(Delivery { source, tag, bytes }),
+        )?;
+        self.waker.made_room();
+        Some(taken)
     }
 
     /// Delivers a batch, publishes the cursor, and returns the number of entries read.
     #[inline(always)]
-    pub(super) fn drain(
+    pub(super) fn drain<O>(
         &mut self,
+        mut header: Header,
         common: &mut Common,
-        handler: &mut impl FnMut(Delivery<'_>) -> Flow,
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
-        let Some(mut header) = self.lane.peek() else {
-            self.was_empty = true;
-            return Ok(0);
-        };
         // An entry that finds us waiting is probably alone and urgent. Looking behind it would
         // cost a cache miss before the caller could answer.
         let batch = if std::mem::take(&mut self.was_empty) { 1 } else { BATCH };
@@ -77,9 +111,9 @@ impl Inlet {
         let mut read = 0;
         let result = loop {
             let flow = if header.is_single() {
-                self.deliver_inline(header, handler)
+                Ok(self.deliver_single(header, outbox, handler))
             } else {
-                self.deliver(header, common, handler)
+                self.deliver(header, common, outbox, handler)
             };
             match flow {
                 Ok(Flow::Refuse) => break Ok(read),
@@ -105,40 +139,47 @@ impl Inlet {
     }
 
     #[inline(always)]
-    fn deliver_inline(
+    fn deliver_single<O>(
         &mut self,
         header: Header,
-        handler: &mut impl FnMut(Delivery<'_>) -> Flow,
-    ) -> Result<Flow> {
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+    ) -> Flow {
         let flow = {
-            let Some(bytes) = self.lane.inline(header) else { return Err(self.corrupt()) };
-            handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+            let bytes = self.lane.inline(header.single_len());
+            handler(outbox, Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
         };
         if flow != Flow::Refuse {
-            self.lane.advance(header.len());
+            self.lane.advance(0);
         }
-        Ok(flow)
+        flow
     }
 
     #[inline(never)]
-    fn deliver(
+    fn deliver<O>(
         &mut self,
         header: Header,
         common: &mut Common,
-        handler: &mut impl FnMut(Delivery<'_>) -> Flow,
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
     ) -> Result<Flow> {
-        let number = match header.kind() {
-            Kind::Inline => return self.deliver_inline(header, handler),
-            Kind::Fragment(number) => number,
-            Kind::Piece | Kind::LastPiece => return self.take_piece(header, common, handler),
-        };
+        let kind = header.kind();
         let flow = {
-            // SAFETY: the header is from the pool's owner, and the loan ends with this block.
-            let bytes = unsafe { common.catalogue.bytes(&self.pool, number, header) };
+            let bytes = match kind {
+                Kind::Fragment(number) => {
+                    // SAFETY: the header is the pool owner's, and the loan ends before `release`.
+                    unsafe { common.catalogue.bytes(&self.pool, number, header) }
+                }
+                _ if header.len() > INLINE_MAX => None,
+                Kind::Inline => Some(self.lane.inline(header.len())),
+                _ => return self.take_piece(header, common, outbox, handler),
+            };
             let Some(bytes) = bytes else { return Err(self.corrupt()) };
-            handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+            handler(outbox, Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
         };
-        if flow != Flow::Refuse {
+        if flow != Flow::Refuse && kind == Kind::Inline {
+            self.lane.advance(header.len());
+        } else if flow != Flow::Refuse {
             self.lane.advance(0);
             // Fragments are scarcer than slots, so each goes back at once.
             self.release();
@@ -148,11 +189,12 @@ impl Inlet {
 
     /// Gathers a piece in private memory, and delivers the whole with the last.
     #[cold]
-    fn take_piece(
+    fn take_piece<O>(
         &mut self,
         header: Header,
         common: &mut Common,
-        handler: &mut dyn FnMut(Delivery<'_>) -> Flow,
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
     ) -> Result<Flow> {
         let before = self.pieces.len();
         if before == 0 {
@@ -160,15 +202,18 @@ impl Inlet {
             common.spare.try_reserve_exact(common.max_len).map_err(no_memory)?;
             self.pieces = std::mem::take(&mut common.spare);
         }
-        match self.lane.inline(header) {
-            Some(piece) if before + piece.len() <= common.max_len => self.pieces.extend(&*piece),
-            _ => return Err(self.corrupt()),
+        if before + header.len() > common.max_len {
+            return Err(self.corrupt());
         }
+        self.pieces.extend(&*self.lane.inline(header.len()));
         let mut flow = Flow::Continue;
         if header.kind() == Kind::LastPiece {
             // Until the handler accepts it, the last piece is still in the lane.
             let whole = Truncate(&mut self.pieces, before);
-            flow = handler(Delivery { source: self.source, tag: header.tag(), bytes: whole.0 });
+            flow = handler(
+                outbox,
+                Delivery { source: self.source, tag: header.tag(), bytes: whole.0 },
+            );
             drop(whole);
             if flow == Flow::Refuse {
                 return Ok(flow);

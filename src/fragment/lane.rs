@@ -11,13 +11,13 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::slot::{HEADER, Header, INLINE_MAX, Kind, Position, span};
+use super::slot::{HEADER, Header, INLINE_MAX, Kind, Position, SINGLE_MAX, span};
 use crate::segment::Member;
 use crate::segment::layout::{SLOT, lane};
 use crate::segment::memory::{AtomicU32, AtomicU64, Bytes, BytesMut, Region, Word};
 
 /// How many slots ahead the writer asks for ownership of a line.
-const WRITE_AHEAD: u32 = 8;
+const WRITE_AHEAD: u32 = 16;
 
 /// What the two ends of a lane have in common.
 struct Ring {
@@ -38,6 +38,13 @@ impl Ring {
         }
     }
 
+    /// The header word at the position.
+    #[inline(always)]
+    fn head(&self) -> &AtomicU64 {
+        // SAFETY: a position's index is always below the limit, and slots are aligned.
+        unsafe { self.slots.u64_unchecked(self.position.offset()) }
+    }
+
     /// The header word that lies `ahead` slots past the position.
     #[inline(always)]
     fn word(&self, ahead: u32) -> &AtomicU64 {
@@ -47,17 +54,21 @@ impl Ring {
     /// The slots that `len` inline bytes take at the position.
     #[inline(always)]
     fn slots_for(&self, len: usize) -> u32 {
-        if len <= SLOT - HEADER { 1 } else { self.position.slots(span(len), self.limit) }
+        if len <= SINGLE_MAX { 1 } else { self.position.slots(span(len), self.limit) }
     }
 }
 
 /// The sending end.
+///
+/// A send stores nothing here but the position. Stores queue behind one that waits for its line,
+/// so the fewer a send makes, the more sends overlap.
 pub(super) struct Writer {
     ring: Ring,
-    /// Slots known to be free. Zero while `lent` is not, so that the next send refreshes.
-    room: u32,
-    /// Slots written, ever, wrapping.
-    written: u32,
+    /// The cursor, as last read.
+    seen: Position,
+    /// Slots of this lap below this index are known to be free. Zero while slots are lent, so that
+    /// the next send refreshes.
+    end: u32,
     /// Slots lent out by a reservation that was not committed.
     lent: u32,
 }
@@ -68,61 +79,68 @@ pub(super) struct BadCursor;
 impl Writer {
     pub(super) fn new(member: &Member, receiver: usize) -> Self {
         let ring = Ring::new(member, member.rank(), receiver);
-        Self { room: ring.limit, ring, written: u32::MAX - 1, lent: 0 }
+        Self { end: ring.limit, ring, seen: Position::START, lent: 0 }
     }
 
     /// Whether an entry with `len` inline bytes is known to fit.
     #[inline(always)]
     pub(super) fn has_room(&self, len: usize) -> bool {
-        len <= INLINE_MAX && self.ring.slots_for(len) <= self.room
+        len <= INLINE_MAX && self.ring.position.index() + self.ring.slots_for(len) <= self.end
     }
 
-    /// The most inline bytes that are known to fit.
+    /// The most inline bytes that are known to fit. There must be room for some.
     pub(super) fn capacity(&self) -> usize {
         if self.has_room(INLINE_MAX) {
             INLINE_MAX
         } else {
-            (self.room as usize * SLOT).saturating_sub(HEADER)
+            (self.end - self.ring.position.index()) as usize * SLOT - HEADER
         }
     }
 
-    /// Reads the cursor, and returns how many slots the reader has yet to hand back.
-    pub(super) fn refresh(&mut self) -> Result<u32, BadCursor> {
+    /// Reads the cursor.
+    pub(super) fn refresh(&mut self) -> Result<(), BadCursor> {
         self.blank_lent(1);
         // Pairs with the Release in `Reader::release`.
         let cursor = Position::from_cursor(self.ring.cursor.load(Acquire));
-        let unread = self.ring.position.ahead_of(cursor, self.ring.limit).ok_or(BadCursor)?;
-        self.room = self.ring.limit - unread;
-        Ok(unread)
+        self.ring.position.ahead_of(cursor, self.ring.limit).ok_or(BadCursor)?;
+        self.seen = cursor;
+        self.find_end();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn find_end(&mut self) {
+        let same_lap = self.seen.lap() == self.ring.position.lap();
+        self.end = if same_lap { self.ring.limit } else { self.seen.index() };
     }
 
     /// Whether the reader was known, at the last refresh, to have read everything.
     pub(super) fn is_drained(&self) -> bool {
-        self.room == self.ring.limit
+        self.seen == self.ring.position
     }
 
     /// Identifies the entry published last, for [`has_returned`](Self::has_returned).
-    pub(super) fn mark(&self) -> u32 {
-        self.written
+    pub(super) fn mark(&self) -> Position {
+        self.ring.position
     }
 
-    pub(super) fn has_returned(&self, mark: u32) -> bool {
-        self.written.wrapping_sub(mark) >= self.ring.limit - self.room
+    pub(super) fn has_returned(&self, mark: Position) -> bool {
+        self.seen.has_reached(mark)
     }
 
-    /// The bytes of the next entry, which must be published with this length or more.
+    /// The bytes of the next entry, which must be published with this length.
     #[inline(always)]
     pub(super) fn inline(&mut self, len: usize) -> BytesMut<'_> {
         assert!(self.has_room(len));
-        // SAFETY: the slots are free, so the reader touches only the first one's header word.
+        // SAFETY: the overhang leaves room for the longest entry after any slot. These slots are
+        // free, so the reader touches only the first one's header word.
         unsafe { self.ring.slots.bytes_mut(self.ring.position.offset() + HEADER, len) }
     }
 
-    /// Like `inline`, for a caller who may [commit](Self::take_back) fewer bytes, or none.
-    pub(super) fn lend(&mut self, len: usize) -> u32 {
+    /// Sets aside `len` bytes for a caller who may [commit](Self::take_back) fewer, or none.
+    pub(super) fn lend(&mut self, len: usize) {
         assert!(self.has_room(len));
-        self.lent = self.ring.slots_for(len);
-        std::mem::take(&mut self.room)
+        (self.lent, self.end) = (self.ring.slots_for(len), 0);
     }
 
     /// The bytes that are lent.
@@ -132,10 +150,10 @@ impl Writer {
         unsafe { self.ring.slots.bytes_mut(self.ring.position.offset() + HEADER, len) }
     }
 
-    /// Ends a loan of which `len` bytes will be published. `room` is what `lend` returned.
-    pub(super) fn take_back(&mut self, len: usize, room: u32) {
+    /// Ends a loan of which `len` bytes will be published.
+    pub(super) fn take_back(&mut self, len: usize) {
         self.blank_lent(self.ring.slots_for(len));
-        self.room = room;
+        self.find_end();
     }
 
     /// The borrower may have left something like a header in slots that no entry covers.
@@ -145,21 +163,20 @@ impl Writer {
         }
     }
 
-    /// Hands the next entry to the reader. There must be room for it.
+    /// Hands the reader the next entry, which covers `inline` bytes of the lane and must fit.
     #[inline(always)]
-    pub(super) fn publish(&mut self, tag: u8, len: usize, kind: Kind) {
+    pub(super) fn publish(&mut self, tag: u8, len: usize, kind: Kind, inline: usize) {
         let ring = &mut self.ring;
-        let slots = if let Kind::Fragment(_) = kind { 1 } else { ring.slots_for(len) };
-        let position = ring.position;
-        // Pairs with the Acquire in `Reader::peek`.
-        ring.word(0).store(Header::new(position.lap(), tag, len, kind).0, Release);
+        let (position, slots) = (ring.position, ring.slots_for(inline));
+        // Pairs with the Acquire in `Reader::published`.
+        ring.head().store(Header::new(position.lap(), tag, len, kind).0, Release);
         ring.position = position.after(slots, ring.limit);
-        self.room -= slots;
-        self.written = self.written.wrapping_add(slots);
-        if self.room > WRITE_AHEAD + slots {
-            for slot in 0..slots {
-                ring.slots
-                    .prefetch_for_write(position.offset() + (WRITE_AHEAD + slot) as usize * SLOT);
+        if ring.position.index() == 0 {
+            std::hint::cold_path();
+            self.find_end();
+        } else if position.index() + WRITE_AHEAD + slots <= self.end {
+            for ahead in WRITE_AHEAD..WRITE_AHEAD + slots {
+                ring.slots.prefetch_for_write(position.offset() + ahead as usize * SLOT);
             }
         }
     }
@@ -178,17 +195,48 @@ impl Reader {
     /// The header of the next entry, if it has been published.
     #[inline(always)]
     pub(super) fn peek(&self) -> Option<Header> {
-        // Pairs with the Release in `Writer::publish`.
-        let header = Header(self.ring.word(0).load(Acquire));
-        (header.lap() == self.ring.position.lap()).then_some(header)
+        Self::published(self.ring.head(), self.ring.position)
     }
 
-    /// The bytes after a header that `peek` returned, unless there cannot be that many.
     #[inline(always)]
-    pub(super) fn inline(&self, header: Header) -> Option<Bytes<'_>> {
-        let (offset, len) = (self.ring.position.offset() + HEADER, header.len());
-        // SAFETY: the entry is ours until `release`, which this loan of `self` rules out.
-        (len <= INLINE_MAX).then(|| unsafe { self.ring.slots.bytes(offset, len) })
+    fn published(head: &AtomicU64, position: Position) -> Option<Header> {
+        // Pairs with the Release in `Writer::publish`.
+        let header = Header(head.load(Acquire));
+        (header.lap() == position.lap()).then_some(header)
+    }
+
+    /// Spins for an entry of one slot and, if `take` accepts it, steps over it and releases it.
+    #[inline(always)]
+    pub(super) fn catch<T>(
+        &mut self,
+        mut give_up: impl FnMut() -> bool,
+        take: impl FnOnce(u8, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let (head, position) = (self.ring.head(), self.ring.position);
+        let next = position.after(1, self.ring.limit);
+        let header = loop {
+            match Self::published(head, position) {
+                Some(header) => break header,
+                None if give_up() => return None,
+                None => {}
+            }
+        };
+        if !header.is_single() {
+            return None;
+        }
+        let taken = take(header.tag(), &self.inline(header.single_len()))?;
+        self.ring.position = next;
+        self.release();
+        Some(taken)
+    }
+
+    /// The `len` bytes after a header that `peek` returned.
+    #[inline(always)]
+    pub(super) fn inline(&self, len: usize) -> Bytes<'_> {
+        assert!(len <= INLINE_MAX);
+        // SAFETY: the overhang leaves room for the longest entry after any slot. The entry is
+        // ours until `release`, which this loan of `self` rules out.
+        unsafe { self.ring.slots.bytes(self.ring.position.offset() + HEADER, len) }
     }
 
     /// Steps over an entry with `len` inline bytes.
@@ -202,12 +250,6 @@ impl Reader {
             }
         }
         ring.position = ring.position.after(slots, ring.limit);
-    }
-
-    /// Asks for the line `ahead` slots on.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, ahead: usize) {
-        self.ring.slots.prefetch(self.ring.position.offset() + ahead * SLOT);
     }
 
     /// Hands back every slot and fragment that has been stepped over. It cannot fail.

@@ -63,7 +63,20 @@ impl Link {
 
     #[inline(always)]
     pub(super) fn publish(&mut self, tag: u8, len: usize, kind: Kind) {
-        self.lane.publish(tag, len, kind);
+        let inline = if let Kind::Fragment(_) = kind { 0 } else { len };
+        self.lane.publish(tag, len, kind, inline);
+        self.announce();
+    }
+
+    /// Publishes an inline entry of one slot.
+    #[inline(always)]
+    pub(super) fn publish_single(&mut self, tag: u8, len: usize) {
+        self.lane.publish(tag, len, Kind::Inline, 0);
+        self.announce();
+    }
+
+    #[inline(always)]
+    fn announce(&self) {
         self.button.ring_unless_watched();
         self.waker.sent();
     }

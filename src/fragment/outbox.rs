@@ -7,10 +7,10 @@ use super::link::{Link, Route};
 use super::pending::{Pending, Source};
 use super::pool::Pool;
 use super::ranks::RankSet;
-use super::slot::Kind;
+use super::slot::{Kind, SINGLE_MAX};
 use super::{Rejected, Sent, Usage};
 use crate::config::Config;
-use crate::copy::copy;
+use crate::copy::{copy, copy_fresh};
 use crate::error::{Error, Result};
 use crate::segment::Member;
 
@@ -75,11 +75,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         header: &[u8],
         payload: &[u8],
     ) -> Result<()> {
-        let sent = self.write(dest, tag, header.len() + payload.len(), |to| {
-            let (first, second) = to.split_at_mut(header.len());
-            copy(first, header);
-            copy(second, payload);
-        })?;
+        let sent = self.write(dest, tag, header, payload)?;
         if sent { Ok(()) } else { Err(Error::Full { rank: dest }) }
     }
 
@@ -105,28 +101,46 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         Err(Rejected { error, buffer })
     }
 
-    /// Sends the `len` bytes that `fill` writes. False if there is no room.
+    /// Sends `header` followed by `payload`. False if there is no room.
     #[inline(always)]
     pub(crate) fn write(
         &mut self,
         dest: usize,
         tag: u8,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
+        header: &[u8],
+        payload: &[u8],
     ) -> Result<bool> {
-        if let Some(link) = self.links.get_mut(dest)
-            && link.queue.is_empty()
-            && link.lane.has_room(len)
-        {
-            fill(&mut link.lane.inline(len));
-            link.publish(tag, len, Kind::Inline);
-            return Ok(true);
+        Ok(self.write_single(dest, tag, header, payload)
+            || self.write_any(dest, tag, header, payload)?)
+    }
+
+    /// The short way, for what fits one slot that is known to be free.
+    #[inline(always)]
+    pub(crate) fn write_single(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> bool {
+        let len = header.len() + payload.len();
+        let Some(link) = self.links.get_mut(dest) else { return false };
+        if len > SINGLE_MAX || !link.queue.is_empty() || !link.lane.has_room(len) {
+            return false;
         }
-        self.write_any(dest, tag, len, fill)
+        gather(&mut link.lane.inline(len), header, payload);
+        link.publish_single(tag, len);
+        true
     }
 
     #[inline(never)]
-    fn write_any(
+    fn write_any(&mut self, dest: usize, tag: u8, header: &[u8], payload: &[u8]) -> Result<bool> {
+        self.write_with(dest, tag, header.len() + payload.len(), |to| gather(to, header, payload))
+    }
+
+    /// Sends the `len` bytes that `fill` writes. False if there is no room.
+    #[inline(always)]
+    pub(crate) fn write_with(
         &mut self,
         dest: usize,
         tag: u8,
@@ -195,7 +209,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     }
 
     /// Checks a new send, lets pending ones go first, and finds it a route if there is one now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         if dest >= self.links.len() {
             return Err(Error::NoSuchRank { rank: dest, ranks: self.links.len() });
@@ -212,7 +226,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         self.route(dest, len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         match self.links[dest].route(&self.pool, len) {
             None => self.reclaim_and_route(dest, len),
@@ -221,6 +235,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     }
 
     /// Cursors are read only here, when what is known does not suffice.
+    #[inline(never)]
     fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         self.member.require(dest)?;
         let link = &mut self.links[dest];
@@ -252,12 +267,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     }
 
     /// Retries every pending queue, and returns the number of entries published.
-    #[inline(always)]
-    pub(crate) fn retry(&mut self) -> Result<usize> {
-        if self.backlogged.is_empty() { Ok(0) } else { self.retry_all() }
-    }
-
-    fn retry_all(&mut self) -> Result<usize> {
+    #[inline(never)]
+    pub(super) fn retry(&mut self) -> Result<usize> {
         let mut published = 0;
         for at in (0..self.backlogged.len()).rev() {
             let dest = self.backlogged[at];
@@ -360,6 +371,13 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             most_pending: self.pending.most,
         }
     }
+}
+
+#[inline(always)]
+fn gather(to: &mut [u8], header: &[u8], payload: &[u8]) {
+    let (first, second) = to.split_at_mut(header.len());
+    copy(first, header);
+    copy_fresh(second, payload);
 }
 
 impl<B> fmt::Debug for Outbox<B> {

@@ -4,7 +4,7 @@
 //! carried it has passed its slot, so returning one takes no room anywhere.
 
 use super::lane::Writer;
-use super::slot::Header;
+use super::slot::{Header, Position};
 use crate::segment::Member;
 use crate::segment::layout::{CLASSES, Layout};
 use crate::segment::memory::{Bytes, BytesMut, Region};
@@ -33,7 +33,8 @@ impl Catalogue {
         header: Header,
     ) -> Option<Bytes<'a>> {
         let &(offset, size) = self.0.get(usize::from(number))?;
-        // SAFETY: the owner leaves a fragment alone until the cursor passes its entry.
+        // SAFETY: the layout puts `size` bytes at `offset` in every pool, and the owner leaves a
+        // fragment alone until the cursor passes its entry.
         (header.len() <= size).then(|| unsafe { pool.bytes(offset, header.len()) })
     }
 }
@@ -44,7 +45,7 @@ struct Fragment {
     /// The next fragment that the same destination holds.
     next: u16,
     /// The entry that carried it.
-    mark: u32,
+    mark: Position,
 }
 
 /// The fragments that one destination holds, oldest first.
@@ -81,7 +82,12 @@ impl Pool {
         let layout = member.layout();
         let fragments: Box<[_]> = layout
             .fragment_offsets()
-            .map(|(offset, class)| Fragment { offset, class: class as u8, next: NONE, mark: 0 })
+            .map(|(offset, class)| Fragment {
+                offset,
+                class: class as u8,
+                next: NONE,
+                mark: Position::START,
+            })
             .collect();
         let free = std::array::from_fn(|class| {
             let mut numbers = Vec::with_capacity(layout.classes[class].count as usize);
@@ -115,7 +121,8 @@ impl Pool {
     pub(super) fn next_free(&mut self, class: usize, len: usize) -> BytesMut<'_> {
         assert!(len <= self.sizes[class]);
         let number = *self.free[class].last().expect("`class_for` found one");
-        // SAFETY: no lane refers to a free fragment, so no other rank touches it.
+        // SAFETY: the bytes are within a fragment of this class. No lane refers to a free
+        // fragment, so no other rank touches it.
         unsafe { self.memory.bytes_mut(self.fragments[usize::from(number)].offset, len) }
     }
 
@@ -126,7 +133,7 @@ impl Pool {
 
     /// Records that a taken fragment went out in the entry that `mark` identifies.
     #[inline]
-    pub(super) fn record(&mut self, number: u16, mark: u32, holding: &mut Holding) {
+    pub(super) fn record(&mut self, number: u16, mark: Position, holding: &mut Holding) {
         let fragment = &mut self.fragments[usize::from(number)];
         (fragment.mark, fragment.next) = (mark, NONE);
         holding.counts[usize::from(fragment.class)] += 1;
@@ -150,7 +157,7 @@ impl Pool {
         self.free_while(holding, |_| true);
     }
 
-    fn free_while(&mut self, holding: &mut Holding, returned: impl Fn(u32) -> bool) {
+    fn free_while(&mut self, holding: &mut Holding, returned: impl Fn(Position) -> bool) {
         while let Some(fragment) = self.fragments.get(usize::from(holding.oldest))
             && returned(fragment.mark)
         {

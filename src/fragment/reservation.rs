@@ -24,8 +24,6 @@ pub struct Reservation<'a, B = Vec<u8>> {
     dest: usize,
     len: usize,
     route: Route,
-    /// What the lane handed over with the loan of its slots.
-    room: u32,
 }
 
 impl<B: AsRef<[u8]>> Outbox<B> {
@@ -34,13 +32,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let Some(route) = self.make_room(dest, len)? else {
             return Err(Error::Full { rank: dest });
         };
-        let mut room = 0;
         match route {
-            Route::Inline => room = self.links[dest].lane.lend(len),
+            Route::Inline => self.links[dest].lane.lend(len),
             Route::Fragment(_) => {}
             Route::Pieces => self.prepare_stage(len)?,
         }
-        Ok(Reservation { outbox: self, dest, len, route, room })
+        Ok(Reservation { outbox: self, dest, len, route })
     }
 }
 
@@ -60,7 +57,7 @@ impl<B: AsRef<[u8]>> Reservation<'_, B> {
             return Err(Error::TooLong { len, max: self.len });
         }
         if let Route::Inline = self.route {
-            self.outbox.links[self.dest].lane.take_back(len, self.room);
+            self.outbox.links[self.dest].lane.take_back(len);
         }
         self.outbox.publish(self.dest, tag, len, self.route);
         Ok(())

@@ -4,6 +4,8 @@ use crate::segment::layout::{MAX_SPAN, SLOT};
 
 /// The bytes of a slot that its header takes.
 pub(super) const HEADER: usize = 8;
+/// The most bytes that fit one slot.
+pub(super) const SINGLE_MAX: usize = SLOT - HEADER;
 /// The most bytes that travel in the lane itself.
 pub(crate) const INLINE_MAX: usize = MAX_SPAN * SLOT - HEADER;
 
@@ -48,6 +50,7 @@ impl Position {
         if self.index() + slots < limit {
             Self(self.0 + slots)
         } else {
+            std::hint::cold_path();
             Self((self.0 | 0xffff).wrapping_add(1))
         }
     }
@@ -57,6 +60,11 @@ impl Position {
         let laps = u32::from(self.lap().wrapping_sub(cursor.lap()));
         let slots = (laps * limit + self.index()).checked_sub(cursor.index())?;
         (cursor.index() < limit && slots <= limit).then_some(slots)
+    }
+
+    /// Whether `self` is at or past `other`, which must be within a few laps.
+    pub(super) fn has_reached(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0).cast_signed() >= 0
     }
 
     /// The position as it is stored, where zero is the start.
@@ -122,7 +130,13 @@ impl Header {
     /// Whether the entry is inline and within one slot, in one comparison.
     #[inline(always)]
     pub(super) fn is_single(self) -> bool {
-        self.0 >> 24 <= (SLOT - HEADER) as u64
+        self.0 >> 24 <= SINGLE_MAX as u64
+    }
+
+    /// The length of an entry that `is_single`.
+    #[inline(always)]
+    pub(super) fn single_len(self) -> usize {
+        (self.0 >> 24) as usize
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
-//! board   | wake word, watched bits | doorbell | presence, pid | message layer | reserved |
+//! board   | presence, pid | wake word, watched bits | doorbell | message layer | reserved |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
 //! lane    | cursor, credit | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
@@ -24,12 +24,14 @@ pub(crate) const CLASSES: usize = 3;
 
 /// Offsets in a rank's board.
 pub(crate) mod board {
-    pub(crate) const WAKE: usize = 0;
+    pub(crate) const PRESENCE: usize = 0;
+    pub(crate) const PID: usize = 4;
+    /// Far from the start of a page: a load waits for an earlier store to the same offset in
+    /// another page, and that is where buffers and cursors tend to be.
+    pub(crate) const WAKE: usize = 2432;
     /// One bit for each sender, in 32-bit words.
-    pub(crate) const WATCHED: usize = 8;
-    pub(crate) const DOORBELL: usize = 256;
-    pub(crate) const PRESENCE: usize = 384;
-    pub(crate) const PID: usize = 388;
+    pub(crate) const WATCHED: usize = WAKE + 8;
+    pub(crate) const DOORBELL: usize = WAKE + 256;
     pub(crate) const LEN: usize = 4 * super::PAGE;
 }
 
@@ -94,6 +96,7 @@ impl Layout {
         self.classes[CLASSES - 1].size as usize
     }
 
+    #[cfg(test)]
     pub(crate) fn fragments(&self) -> usize {
         self.classes.iter().map(|class| class.count as usize).sum()
     }

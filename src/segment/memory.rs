@@ -75,19 +75,30 @@ impl Region {
     }
 
     /// # Safety
-    /// The protocol must keep every rank from writing these bytes while the loan lasts.
+    /// The word must be aligned and lie in the region.
     #[inline(always)]
-    pub(crate) unsafe fn bytes(&self, offset: usize, len: usize) -> Bytes<'_> {
-        // SAFETY: in bounds, mapped while `self` lives, and unchanging by the caller's promise.
-        unsafe { NonNull::slice_from_raw_parts(self.at(offset, len), len).as_ref() }
+    pub(crate) unsafe fn u64_unchecked(&self, offset: usize) -> &AtomicU64 {
+        debug_assert!(offset.is_multiple_of(8) && offset + 8 <= self.len);
+        // SAFETY: as in `u32_at`, by the caller's promise.
+        unsafe { self.start.add(offset).cast().as_ref() }
     }
 
     /// # Safety
-    /// The protocol must keep every rank from touching these bytes while the loan lasts.
+    /// The bytes must lie in the region, and no rank may write them while the loan lasts.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes(&self, offset: usize, len: usize) -> Bytes<'_> {
+        debug_assert!(offset + len <= self.len);
+        // SAFETY: mapped while `self` lives; in bounds and unchanging by the caller's promise.
+        unsafe { NonNull::slice_from_raw_parts(self.start.add(offset), len).as_ref() }
+    }
+
+    /// # Safety
+    /// The bytes must lie in the region, and no other rank may touch them while the loan lasts.
     #[inline(always)]
     pub(crate) unsafe fn bytes_mut(&mut self, offset: usize, len: usize) -> BytesMut<'_> {
-        // SAFETY: in bounds, mapped while `self` lives, and exclusive by the caller's promise.
-        unsafe { NonNull::slice_from_raw_parts(self.at(offset, len), len).as_mut() }
+        debug_assert!(offset + len <= self.len);
+        // SAFETY: mapped while `self` lives; in bounds and exclusive by the caller's promise.
+        unsafe { NonNull::slice_from_raw_parts(self.start.add(offset), len).as_mut() }
     }
 
     /// Asks for a line that will soon be written. Any offset will do: a prefetch cannot fault.
@@ -98,18 +109,6 @@ impl Region {
         #[cfg(target_arch = "x86_64")]
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        let _ = line;
-    }
-
-    /// Asks for a line that will soon be read.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, offset: usize) {
-        let line = self.start.as_ptr().wrapping_add(offset);
-        // SAFETY: a prefetch changes nothing that a program can see.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
         }
         let _ = line;
     }

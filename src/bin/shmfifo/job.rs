@@ -61,7 +61,8 @@ fn be_rank(rank: usize, body: impl FnOnce() -> Result<()>) -> ! {
     let status = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) => {
-            let _ = std::io::stderr().write_all(format!("shmfifo: rank {rank}: {error:#}\n").as_bytes());
+            let _ = std::io::stderr()
+                .write_all(format!("shmfifo: rank {rank}: {error:#}\n").as_bytes());
             error.downcast_ref::<Status>().map_or(1, |status| status.code)
         }
         Err(_) => 101,

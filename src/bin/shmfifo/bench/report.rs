@@ -24,7 +24,12 @@ pub struct Row {
 pub fn print_rows(out: &mut impl Write, rows: &[Row]) -> Result<()> {
     for Row { test, size, samples } in rows {
         for Sample { value, floors: [before, after], .. } in samples {
-            writeln!(out, "{} {size} {value:.2} {} {before:.0} {after:.0}", test.name(), test.unit())?;
+            writeln!(
+                out,
+                "{} {size} {value:.2} {} {before:.0} {after:.0}",
+                test.name(),
+                test.unit()
+            )?;
         }
     }
     Ok(())

@@ -43,21 +43,28 @@ impl Transport for Pair<fragment::Endpoint> {
 
     #[inline(always)]
     fn send(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.0.send_blocking(self.1, 0, bytes, None, |_, _| panic!("a message came out of turn"))?)
+        Ok(self
+            .0
+            .send_blocking(self.1, 0, bytes, None, |_, _| panic!("a message came out of turn"))?)
     }
 
     #[inline(always)]
     fn recv(&mut self, buffer: &mut [u8]) -> Result<()> {
-        self.recv_window(buffer, buffer.len())
+        self.0.wait(None, |_, got| got.copy_to(buffer))?;
+        Ok(())
     }
 
     #[inline(always)]
     fn recv_window(&mut self, mut window: &mut [u8], size: usize) -> Result<()> {
         while !window.is_empty() {
-            self.0.wait(None, |_, got| {
-                let buffer = window.split_off_mut(..size).expect("a message came out of turn");
-                got.copy_to(buffer);
-            })?;
+            self.0.wait(
+                None,
+                #[inline(always)]
+                |_, got| {
+                    let buffer = window.split_off_mut(..size).expect("a message came out of turn");
+                    got.copy_to(buffer);
+                },
+            )?;
         }
         Ok(())
     }
