@@ -55,42 +55,71 @@ fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     to[last..].copy_from_slice(&from[last..]);
 }
 
+/// Like [`copy`], with stores that bypass the caches where the CPU has them.
+///
+/// Between CPUs that share no cache, a line comes sooner from memory than from the other's cache.
+pub(crate) fn copy_streaming(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if to.len() == from.len() && from.len() > 64 && is_x86_feature_detected!("avx2") {
+        // SAFETY: the CPU has AVX2, and the lengths are equal and above 64.
+        return unsafe { avx2::copy::<true>(to, from) };
+    }
+    copy(to, from);
+}
+
 fn long(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2, and `copy` passes equal lengths above 64.
-        return unsafe { avx2::copy(to, from) };
+        return unsafe { avx2::copy::<false>(to, from) };
     }
     to.copy_from_slice(from);
 }
 
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
-    use std::arch::x86_64::{__m256i, _mm256_loadu_si256, _mm256_storeu_si256};
+    use std::arch::x86_64::{
+        __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256,
+    };
 
-    /// Copies whole cache lines of the destination, and an overlapping line at each end.
+    /// Copies whole cache lines of the destination, and an overlapping line at each ragged end.
     ///
     /// # Safety
     /// The slices must have the same length, of at least 64.
     #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn copy(to: &mut [u8], from: &[u8]) {
+    pub(super) unsafe fn copy<const STREAM: bool>(to: &mut [u8], from: &[u8]) {
         let (last, to, from) = (from.len() - 64, to.as_mut_ptr(), from.as_ptr());
-        // SAFETY: every `at` below is at most `last`, so 64 bytes from it lie in both slices.
-        let line = |at: usize| unsafe {
+        // SAFETY: every `at` below is at most `last`, so 64 bytes from it lie in both slices, and
+        // only aligned lines are streamed.
+        let line = |at: usize, stream: bool| unsafe {
             let (to, from) = (to.add(at).cast::<__m256i>(), from.add(at).cast::<__m256i>());
             let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
-            _mm256_storeu_si256(to, low);
-            _mm256_storeu_si256(to.add(1), high);
+            if stream {
+                _mm256_stream_si256(to, low);
+                _mm256_stream_si256(to.add(1), high);
+            } else {
+                _mm256_storeu_si256(to, low);
+                _mm256_storeu_si256(to.add(1), high);
+            }
             // Keeps the optimiser from turning the loop back into `memcpy`.
             std::arch::asm!("", options(nostack, preserves_flags));
         };
-        line(0);
-        let mut at = 64 - to.addr() % 64;
-        while at < last {
-            line(at);
+        let first = to.addr().wrapping_neg() % 64;
+        if first > 0 {
+            line(0, false);
+        }
+        let mut at = first;
+        while at <= last {
+            line(at, STREAM);
             at += 64;
         }
-        line(last);
+        if STREAM {
+            // Streaming stores are not ordered by a Release, nor with the stores below.
+            _mm_sfence();
+        }
+        if at < last + 64 {
+            line(last, false);
+        }
     }
 }
 
@@ -100,9 +129,12 @@ mod tests {
     fn every_length_and_alignment_is_copied_exactly() {
         let from: Vec<u8> = (0..400).map(|i| (i % 251 + 1) as u8).collect();
         for len in 0..300 {
-            for shift in 0..65 {
+            for shift in 0..66 {
                 let mut to = [0; 400];
-                super::copy(&mut to[shift..][..len], &from[3..][..len]);
+                [super::copy, super::copy_fresh, super::copy_streaming][(len + shift) % 3](
+                    &mut to[shift..][..len],
+                    &from[3..][..len],
+                );
                 assert_eq!(to[shift..][..len], from[3..][..len]);
                 assert!(to[..shift].iter().chain(&to[shift + len..]).all(|&byte| byte == 0));
             }

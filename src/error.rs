@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::deadlock::Deadlock;
+
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -51,6 +53,21 @@ pub enum Error {
     /// The operation needs a rank whose process ended without closing.
     #[error("rank {rank} (process {pid}) died without closing its endpoint")]
     PeerDied { rank: usize, pid: u32 },
+
+    /// A message was longer than the buffer, which holds its start.
+    #[error(
+        "the message from rank {rank} with tag {tag} has {len} bytes but the buffer has room for \
+         {room}: probe for its length first"
+    )]
+    Truncated { rank: usize, tag: u32, len: u64, room: usize },
+
+    /// The request was cancelled in time: nothing was sent or received.
+    #[error("the request was cancelled")]
+    Cancelled,
+
+    /// Ranks are proved to wait for each other for ever.
+    #[error("{0}")]
+    Deadlock(Deadlock),
 
     /// The file is not a segment that this library can use.
     #[error("cannot use {} as a segment: {why}", path.display())]

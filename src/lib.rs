@@ -5,6 +5,7 @@
 //! - [`Segment`]: the file. One process creates it for a fixed number of *ranks*; others open it.
 //! - [`fragment`]: ordered, exactly-once delivery of bounded fragments between ranks, with bounded
 //!   memory and no congestion deadlock.
+//! - [`message`]: tagged messages of any size with MPI's semantics, within a memory budget.
 //!
 //! [`Config`] holds the settings of every layer, and [`Error`] their failures.
 
@@ -13,10 +14,12 @@ compile_error!("shmfifo needs Linux");
 
 mod config;
 mod copy;
+mod deadlock;
 mod error;
 pub mod fragment;
+pub mod message;
 mod segment;
 
-pub use config::{Config, Wait, parse_size};
+pub use config::{BudgetPolicy, Config, Wait, parse_size};
 pub use error::{Error, Result};
 pub use segment::Segment;

@@ -2,10 +2,13 @@
 
 use std::sync::Once;
 
-use super::{Bounds, Config, Wait, parse};
+use super::{Bounds, BudgetPolicy, Config, Wait, parse};
 use crate::error::{Error, Result, warn};
 
 const PREFIX: &str = "SHMFIFO_";
+/// Not settings: a launcher sets these for each rank.
+pub(crate) const RANK_VARIABLE: &str = "SHMFIFO_RANK";
+pub(crate) const DESCRIPTOR_VARIABLE: &str = "SHMFIFO_FD";
 
 type Setter = fn(Config, &'static str, &str) -> Result<Config>;
 
@@ -26,6 +29,20 @@ const SETTINGS: &[(&str, Setter)] = &[
         Ok(c.wait(parse::choice(name, text, &choices)?))
     }),
     ("SHMFIFO_ATTACH_TIMEOUT", |c, name, text| Ok(c.attach_timeout(parse::duration(name, text)?))),
+    ("SHMFIFO_EAGER_LIMIT", |c, _, text| {
+        Ok(c.eager_limit(parse::bounded(&Bounds::EAGER_LIMIT, text)?))
+    }),
+    ("SHMFIFO_BUDGET", |c, _, text| Ok(c.budget(parse::bounded(&Bounds::BUDGET, text)?))),
+    ("SHMFIFO_BUDGET_POLICY", |c, name, text| {
+        use BudgetPolicy::{Error, Grow, GrowOnStall};
+        let choices = [("grow", Grow), ("grow-on-stall", GrowOnStall), ("error", Error)];
+        Ok(c.budget_policy(parse::choice(name, text, &choices)?))
+    }),
+    ("SHMFIFO_LOAN_CEILING", |c, _, text| {
+        Ok(c.loan_ceiling(parse::bounded(&Bounds::LOAN_CEILING, text)?))
+    }),
+    ("SHMFIFO_STALL_TIMEOUT", |c, name, text| Ok(c.stall_timeout(parse::duration(name, text)?))),
+    ("SHMFIFO_KERNEL_COPY", |c, name, text| Ok(c.kernel_copy(parse::switch(name, text)?))),
 ];
 
 impl Config {
@@ -78,7 +95,7 @@ fn warn_of_unknown_variables() {
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();
         let upper = name.to_ascii_uppercase();
-        if upper.starts_with(PREFIX) {
+        if upper.starts_with(PREFIX) && ![RANK_VARIABLE, DESCRIPTOR_VARIABLE].contains(&&*name) {
             let known = nearest(&upper).0;
             if known != name {
                 warn(format_args!("{name} is not a setting and is ignored: did you mean {known}?"));

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use env::{DESCRIPTOR_VARIABLE, RANK_VARIABLE};
 pub use parse::parse_size;
 
 use crate::error::{Error, Result};
@@ -22,6 +23,19 @@ pub enum Wait {
     Spin,
     /// Sleep at once.
     Sleep,
+}
+
+/// What a receiver does when only more memory than its budget would let the job go on.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum BudgetPolicy {
+    /// Lend memory to break a proved wait cycle, up to the ceiling.
+    #[default]
+    Grow,
+    /// Also lend to a sender that has stalled, which proves nothing.
+    GrowOnStall,
+    /// Never lend: report the cycle.
+    Error,
 }
 
 /// Settings for a segment and its endpoints.
@@ -43,6 +57,12 @@ pub struct Config {
     pub(crate) pending_limit: usize,
     pub(crate) wait: Wait,
     pub(crate) attach_timeout: Duration,
+    pub(crate) eager_limit: usize,
+    pub(crate) budget: usize,
+    pub(crate) budget_policy: BudgetPolicy,
+    pub(crate) loan_ceiling: usize,
+    pub(crate) stall_timeout: Duration,
+    pub(crate) kernel_copy: bool,
 }
 
 /// A numeric setting's name in errors, and the values that it takes.
@@ -59,6 +79,9 @@ impl Bounds {
         Self { name: "SHMFIFO_FRAGMENT_SIZE", range: 1024..=1 << 20 };
     const POOL_SIZE: Self = Self { name: "SHMFIFO_POOL_SIZE", range: 1024..=1 << 30 };
     const PENDING_LIMIT: Self = Self { name: "SHMFIFO_PENDING_LIMIT", range: 1..=1 << 24 };
+    const EAGER_LIMIT: Self = Self { name: "SHMFIFO_EAGER_LIMIT", range: 0..=1 << 30 };
+    const BUDGET: Self = Self { name: "SHMFIFO_BUDGET", range: 0..=usize::MAX / 4 + 1 };
+    const LOAN_CEILING: Self = Self { name: "SHMFIFO_LOAN_CEILING", ..Self::BUDGET };
 
     pub(crate) fn check(&self, value: usize) -> Result<usize> {
         if self.range.contains(&value) { Ok(value) } else { Err(self.refuse(value, "")) }
@@ -80,6 +103,12 @@ impl Default for Config {
             pending_limit: 4096,
             wait: Wait::Adaptive,
             attach_timeout: Duration::from_secs(60),
+            eager_limit: 32 << 10,
+            budget: 8 << 20,
+            budget_policy: BudgetPolicy::Grow,
+            loan_ceiling: 1 << 30,
+            stall_timeout: Duration::from_secs(10),
+            kernel_copy: true,
         }
     }
 }
@@ -135,6 +164,42 @@ impl Config {
         Self { attach_timeout: timeout, ..self }
     }
 
+    /// The longest message that this rank sends without waiting for its receive: 0 to 1 GiB.
+    ///
+    /// The default is 32 KiB. A message that could never fit its share of the receiver's budget,
+    /// which is at least a quarter, waits whatever this is.
+    pub fn eager_limit(self, bytes: usize) -> Self {
+        Self { eager_limit: bytes, ..self }
+    }
+
+    /// The most that this rank keeps for messages that it has not asked for yet, from all senders.
+    ///
+    /// Each is charged its payload, if that came with it, and 256 bytes. The default is 8 MiB.
+    pub fn budget(self, bytes: usize) -> Self {
+        Self { budget: bytes, ..self }
+    }
+
+    /// Whether this rank may lend beyond its budget. The default is [`BudgetPolicy::Grow`].
+    pub fn budget_policy(self, policy: BudgetPolicy) -> Self {
+        Self { budget_policy: policy, ..self }
+    }
+
+    /// The most that this rank lends beyond its budget. The default is 1 GiB.
+    pub fn loan_ceiling(self, bytes: usize) -> Self {
+        Self { loan_ceiling: bytes, ..self }
+    }
+
+    /// How long this rank's sends may be parked before it warns. The default is 10 s.
+    pub fn stall_timeout(self, timeout: Duration) -> Self {
+        Self { stall_timeout: timeout, ..self }
+    }
+
+    /// Whether large messages to and from this rank may be copied by the kernel, where that is
+    /// allowed and faster. The default is `true`.
+    pub fn kernel_copy(self, allowed: bool) -> Self {
+        Self { kernel_copy: allowed, ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.free_list_limit.map(|limit| Bounds::FREE_LIST_LIMIT.check(limit)).transpose()?;
         Bounds::FRAGMENT_SIZE.check(self.fragment_size)?;
@@ -144,6 +209,9 @@ impl Config {
         };
         pool.check(self.pool_size)?;
         Bounds::PENDING_LIMIT.check(self.pending_limit)?;
+        Bounds::EAGER_LIMIT.check(self.eager_limit)?;
+        Bounds::BUDGET.check(self.budget)?;
+        Bounds::LOAN_CEILING.check(self.loan_ceiling)?;
         Ok(())
     }
 }

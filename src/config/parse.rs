@@ -50,6 +50,11 @@ pub(super) fn choice<T: Copy>(name: &'static str, text: &str, choices: &[(&str, 
     })
 }
 
+pub(super) fn switch(name: &'static str, text: &str) -> Result<bool> {
+    let words = ["on", "off", "true", "false", "yes", "no", "1", "0"];
+    choice(name, text, &std::array::from_fn::<_, 8, _>(|n| (words[n], n % 2 == 0)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,11 +14,14 @@ const SPINS: (u32, u32) = (4, 4096);
 const QUICK_YIELD: Duration = Duration::from_nanos(1500);
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
 const BACK_OFF: Duration = Duration::from_micros(200);
+/// How long a rank that only spins does so before it looks for deaths and deadlocks.
+const SPIN_CHECK: Duration = Duration::from_millis(10);
 /// How often a waiting rank checks that its peers live.
 pub(crate) const PULSE: Duration = Duration::from_millis(400);
 
 /// What a rank has learnt about waiting.
-pub(crate) struct Pace {
+#[derive(Clone, Copy)]
+pub struct Pace {
     wait: Wait,
     spins: u32,
 }
@@ -54,11 +57,6 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// A backoff for a caller who has done the spinning.
-    pub(crate) fn spun() -> Self {
-        Self { polls: u32::MAX, pauses: None }
-    }
-
     /// Counts a poll that found nothing. True while the next should follow at once.
     #[inline(always)]
     pub(crate) fn is_spinning(&mut self, pace: &Pace) -> bool {
@@ -69,16 +67,21 @@ impl Backoff {
     /// Passes a little time when spinning has failed. False once it is time to sleep.
     #[cold]
     pub(crate) fn snooze(&mut self, pace: &mut Pace) -> bool {
-        if pace.wait != Wait::Adaptive {
-            self.polls = 0;
-            return false;
-        }
-        self.polls = u32::MAX;
+        let patience = match pace.wait {
+            Wait::Adaptive => BACK_OFF,
+            Wait::Spin => SPIN_CHECK,
+            Wait::Sleep => return false,
+        };
         let now = Instant::now();
         let (pauses, since) = self.pauses.get_or_insert((crossbeam_utils::Backoff::new(), now));
-        if now - *since >= BACK_OFF {
+        if now - *since >= patience {
             return false;
         }
+        if pace.wait == Wait::Spin {
+            self.polls = 0;
+            return true;
+        }
+        self.polls = u32::MAX;
         pace.yield_cpu(now);
         if pace.spins == SPINS.1 {
             pauses.spin();

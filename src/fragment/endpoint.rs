@@ -26,7 +26,6 @@ pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
     inbox: Inbox,
     sleeper: Sleeper,
     pub(crate) pace: Pace,
-    last_pulse: Instant,
     pub(crate) member: Arc<Member>,
 }
 
@@ -55,7 +54,6 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             inbox: Inbox::new(&member, light_fences),
             sleeper: Sleeper::new(&member, light_fences),
             pace: Pace::new(config.wait),
-            last_pulse: Instant::now(),
             member,
         })
     }
@@ -110,7 +108,8 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
 
     /// Sends `bytes` to rank `dest`, waiting for room and receiving meanwhile.
     ///
-    /// If it times out, nothing was sent.
+    /// If it fails, nothing was sent. A send that has begun to go [in pieces](Outbox::try_send)
+    /// when time runs out counts as sent, and later polls finish it.
     #[inline(always)]
     pub fn send_blocking(
         &mut self,
@@ -151,8 +150,17 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     ///
     /// It returns how many entries it moved in either direction, and zero only if it did nothing.
     /// One poll takes a bounded batch from each sender, so more may be ready.
+    ///
+    /// If a rank has gone with sends to it pending, they are discarded, and one poll, wait or flush
+    /// fails to say so.
     #[inline]
-    pub fn poll(&mut self, mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
+    pub fn poll(&mut self, handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
+        self.outbox.report_loss()?;
+        self.poll_all(handler)
+    }
+
+    #[inline(always)]
+    fn poll_all(&mut self, mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
         self.poll_with(
             #[inline(always)]
             |outbox, delivery| {
@@ -219,9 +227,9 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
     ) -> Result<usize> {
         let mut moved = 0;
-        self.block(timeout, false, handler, |_, count| {
+        self.block(timeout, false, handler, |outbox, count| {
             moved = count;
-            Ok(count > 0)
+            if count == 0 { outbox.report_loss().map(|()| false) } else { Ok(true) }
         })?;
         Ok(moved)
     }
@@ -267,7 +275,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         // The clock is first read when spinning has failed.
         let mut start = None;
         loop {
-            let moved = self.poll(&mut handler)?;
+            let moved = self.poll_all(&mut handler)?;
             if done(&mut self.outbox, moved)? {
                 return Ok(());
             }
@@ -283,22 +291,15 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             if moved > 0 {
                 (backoff, alarm) = (Backoff::default(), None);
             } else if let Some(alarm) = alarm.take() {
-                alarm.sleep(left.min(PULSE));
+                alarm.wait(left.min(PULSE), self.pace.sleeps());
             } else if !backoff.snooze(&mut self.pace) {
-                if self.pulse_is_due() {
-                    self.outbox.check_pulses();
-                }
-                alarm = self.pace.sleeps().then(|| self.arm(for_room));
+                alarm = Some(self.arm(for_room));
             }
         }
     }
 
-    pub(crate) fn pulse_is_due(&mut self) -> bool {
-        let due = self.last_pulse.elapsed() >= PULSE;
-        if due {
-            self.last_pulse = Instant::now();
-        }
-        due
+    pub(crate) fn has_arrival_from(&self, source: usize) -> bool {
+        self.inbox.has_arrival_from(source)
     }
 
     /// Announces a sleep. If the next poll does nothing, it is safe to take it.

@@ -85,6 +85,10 @@ impl Inbox {
         self.inlets[source].catch(spins, &self.doorbell, take)
     }
 
+    pub(super) fn has_arrival_from(&self, source: usize) -> bool {
+        self.inlets[source].lane.peek().is_some()
+    }
+
     /// Makes the next poll look at every lane.
     pub(super) fn look_everywhere(&mut self) {
         self.due = u64::MAX >> GROUPS.saturating_sub(self.inlets.len());

@@ -35,7 +35,7 @@ pub(super) struct Inlet {
     pub(super) lane: Reader,
     /// Whether the last look found nothing.
     was_empty: bool,
-    /// Whether anything has come since the sweep last passed.
+    /// Whether anything has come since the watched lanes were last reviewed.
     pub(super) active: bool,
     source: usize,
     waker: Waker,

@@ -182,6 +182,16 @@ impl Writer {
     }
 }
 
+/// Whether another pair's lane has nothing unread. The answer holds only if both stood still.
+pub(crate) fn lane_is_empty(member: &Member, sender: usize, receiver: usize) -> bool {
+    let mut ring = Ring::new(member, sender, receiver);
+    let cursor = Position::from_cursor(ring.cursor.load(Relaxed));
+    cursor.index() < ring.limit && {
+        ring.position = cursor;
+        Header(ring.head().load(Relaxed)).lap() != cursor.lap()
+    }
+}
+
 /// The receiving end.
 pub(super) struct Reader {
     ring: Ring,

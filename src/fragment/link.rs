@@ -1,5 +1,8 @@
 //! Everything that a sender keeps for one destination, and the three ways to put bytes in its lane.
 
+use std::time::Instant;
+
+use super::backoff::PULSE;
 use super::doorbell::Button;
 use super::lane::{BadCursor, Writer};
 use super::pending::Queue;
@@ -27,6 +30,7 @@ pub(super) struct Link {
     pub(super) waker: Waker,
     button: Button,
     rank: usize,
+    last_pulse: Instant,
 }
 
 impl Link {
@@ -38,6 +42,7 @@ impl Link {
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
             rank,
+            last_pulse: Instant::now(),
         }
     }
 
@@ -47,6 +52,20 @@ impl Link {
         self.lane.refresh().map_err(corrupt)?;
         pool.reclaim(&mut self.holding, &self.lane);
         Ok(())
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.queue.is_empty() && self.lane.is_drained()
+    }
+
+    /// Whether it is time to ask the kernel if a destination that keeps us waiting is alive.
+    pub(super) fn pulse_is_due(&mut self) -> bool {
+        let now = Instant::now();
+        let due = now - self.last_pulse >= PULSE / 2;
+        if due {
+            self.last_pulse = now;
+        }
+        due
     }
 
     /// The route that is known to have room for `len` bytes whole.

@@ -23,6 +23,12 @@
 //! # Ok::<(), shmfifo::Error>(())
 //! ```
 
+#![allow(
+    clippy::needless_borrow,
+    clippy::borrow_deref_ref,
+    reason = "under loom, lent bytes are guards that must be borrowed"
+)]
+
 mod backoff;
 mod doorbell;
 mod endpoint;
@@ -40,10 +46,14 @@ mod wake;
 
 use std::fmt;
 
+pub(crate) use self::backoff::{Backoff, PULSE, Pace};
 pub use self::endpoint::Endpoint;
+pub(crate) use self::inlet::Flow;
+pub(crate) use self::lane::lane_is_empty;
 pub use self::outbox::Outbox;
+pub(crate) use self::ranks::RankSet;
 pub use self::reservation::Reservation;
-pub(crate) use self::slot::INLINE_MAX;
+pub(crate) use self::wake::Alarm;
 use crate::error::Error;
 
 /// One send, as its receiver sees it.

@@ -7,7 +7,7 @@ use super::link::{Link, Route};
 use super::pending::{Pending, Source};
 use super::pool::Pool;
 use super::ranks::RankSet;
-use super::slot::{Kind, SINGLE_MAX};
+use super::slot::{INLINE_MAX, Kind, SINGLE_MAX};
 use super::{Rejected, Sent, Usage};
 use crate::config::Config;
 use crate::copy::{copy, copy_fresh};
@@ -35,8 +35,18 @@ pub struct Outbox<B = Vec<u8>> {
     holders: RankSet,
     /// The buffer for the next staged copy.
     pub(super) stage: Vec<u8>,
+    /// Why pending sends were discarded, until the user has been told.
+    pub(super) loss: Option<Error>,
     max_len: usize,
     pub(super) member: Arc<Member>,
+}
+
+/// A place for `len` bytes, good until the next send.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    dest: usize,
+    pub(crate) len: usize,
+    route: Route,
 }
 
 impl<B: AsRef<[u8]>> Outbox<B> {
@@ -49,6 +59,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             backlogged: RankSet::new(ranks),
             holders: RankSet::new(ranks),
             stage: Vec::new(),
+            loss: None,
             max_len: member.layout().fragment_size(),
             member: Arc::clone(member),
         })
@@ -155,6 +166,25 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         Ok(true)
     }
 
+    /// Finds room for `len` bytes or, for a caller who can cut them up, for as many as depend on
+    /// `dest` alone. That is never less than the most that is inline.
+    #[inline(always)]
+    pub(crate) fn find_room(&mut self, dest: usize, len: usize) -> Result<Option<Room>> {
+        let len = len.min(self.max_len);
+        Ok(match self.route(dest, len)? {
+            Some(Route::Pieces) => {
+                self.route(dest, INLINE_MAX)?.map(|route| Room { dest, len: INLINE_MAX, route })
+            }
+            route => route.map(|route| Room { dest, len, route }),
+        })
+    }
+
+    /// Sends what `fill` writes to the room that was just found.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, room: Room, tag: u8, fill: impl FnOnce(&mut [u8])) {
+        self.put(room.dest, tag, room.len, room.route, fill);
+    }
+
     #[inline(always)]
     fn put(
         &mut self,
@@ -241,7 +271,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let link = &mut self.links[dest];
         link.refresh(&mut self.pool)?;
         let route = link.route(&self.pool, len);
-        if route.is_some() || len <= super::INLINE_MAX || !link.lane.has_room(0) {
+        if route.is_none() && link.pulse_is_due() {
+            self.member.check_pulse(dest);
+            self.member.require(dest)?;
+        }
+        if route.is_some() || len <= INLINE_MAX || !link.lane.has_room(0) {
             return Ok(route);
         }
         self.reclaim_from_others(dest)?;
@@ -272,7 +306,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let mut published = 0;
         for at in (0..self.backlogged.len()).rev() {
             let dest = self.backlogged[at];
-            published += self.retry_one(dest).inspect_err(|_| self.discard_pending(dest))?;
+            published += self.retry_one(dest).or_else(|error| self.give_up(dest, error))?;
             if self.links[dest].queue.is_empty() {
                 self.backlogged.remove_at(at);
             }
@@ -318,28 +352,43 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         true
     }
 
-    /// Gives up on a destination that is gone, so that its error is reported once.
+    /// Discards the pending sends of a destination that is gone, so that the others can go on.
     #[cold]
-    fn discard_pending(&mut self, dest: usize) {
-        if self.member.require(dest).is_err() {
-            while self.pending.pop(&mut self.links[dest].queue).is_some() {}
+    fn give_up(&mut self, dest: usize, error: Error) -> Result<usize> {
+        if self.member.require(dest).is_ok() {
+            return Err(error);
         }
+        while self.pending.pop(&mut self.links[dest].queue).is_some() {}
+        self.loss.get_or_insert(error);
+        Ok(0)
     }
 
-    /// The first destination that has not received all that was sent to it.
+    #[inline(always)]
+    pub(super) fn report_loss(&mut self) -> Result<()> {
+        if self.loss.is_none() { Ok(()) } else { self.loss.take().map_or(Ok(()), Err) }
+    }
+
+    /// The first destination that has yet to receive something. When only ranks that have gone are
+    /// left, it fails for one of them.
     pub(super) fn first_unflushed(&mut self) -> Result<Option<usize>> {
+        let mut lost = None;
         for (rank, link) in self.links.iter_mut().enumerate() {
-            if link.queue.is_empty() && link.lane.is_drained() {
+            if link.is_flushed() {
                 continue;
             }
+            if link.pulse_is_due() {
+                self.member.check_pulse(rank);
+            }
             // In this order: a rank that has gone had published its last cursor.
-            let gone = self.member.require(rank);
+            let gone = self.member.require(rank).err();
             link.refresh(&mut self.pool)?;
-            if !link.queue.is_empty() || !link.lane.is_drained() {
-                return gone.map(|()| Some(rank));
+            match gone {
+                _ if link.is_flushed() => {}
+                None => return Ok(Some(rank)),
+                gone => lost = lost.or(gone),
             }
         }
-        Ok(None)
+        self.loss.take().or(lost).map_or(Ok(None), Err)
     }
 
     /// Whether a send to `dest` is accepted but not yet wholly in the lane.
@@ -348,13 +397,13 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         !self.links[dest].queue.is_empty()
     }
 
-    /// Asks the kernel about each destination that we may be waiting for.
-    pub(super) fn check_pulses(&self) {
-        for (rank, link) in self.links.iter().enumerate() {
-            if !link.lane.is_drained() {
-                self.member.check_pulse(rank);
-            }
-        }
+    pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {
+        self.links[rank].holding.count()
+    }
+
+    /// Wakes `rank` if it sleeps.
+    pub(crate) fn wake(&self, rank: usize) {
+        self.links[rank].waker.sent();
     }
 
     pub(super) fn usage(&mut self) -> Usage {

@@ -19,6 +19,13 @@ impl RankSet {
         }
     }
 
+    #[inline]
+    pub(crate) fn remove(&mut self, rank: usize) {
+        if self.contains[rank] {
+            self.remove_at(self.members.iter().rposition(|&member| member == rank).unwrap_or(0));
+        }
+    }
+
     /// Removes the member at index `at`, and moves the last member there.
     pub(crate) fn remove_at(&mut self, at: usize) {
         self.contains[self.members.swap_remove(at)] = false;

@@ -12,7 +12,7 @@ pub(crate) const INLINE_MAX: usize = MAX_SPAN * SLOT - HEADER;
 /// The slots that a header and `len` bytes cover.
 #[inline(always)]
 pub(super) fn span(len: usize) -> u32 {
-    ((HEADER + len + SLOT - 1) / SLOT) as u32
+    (HEADER + len).div_ceil(SLOT) as u32
 }
 
 /// A lap in the high half and a slot's index in the low half.

@@ -8,7 +8,7 @@
 //! that sleeps often stays at [`AWAKE`], where both sides use ordinary fences.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::segment::layout::board;
 use crate::segment::memory::{AtomicU32, Word, fence};
@@ -102,7 +102,7 @@ impl Sleeper {
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn count_down(&mut self, entries: usize) {
         self.countdown = self.countdown.saturating_sub(entries);
         self.was_busy = self.countdown == 0
@@ -133,9 +133,21 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    /// Sleeps until woken, for at most `timeout`. Look for work between arming and this.
-    pub(crate) fn sleep(self, timeout: Duration) {
-        sys::futex_wait(&self.word, self.state, timeout);
+    /// Sleeps, or else spins, until woken or for `timeout`. Look for work between arming and this.
+    ///
+    /// The timeout also covers a waker that is stopped or killed half way through waking us.
+    pub(crate) fn wait(self, timeout: Duration, sleep: bool) {
+        if sleep {
+            return sys::futex_wait(&self.word, self.state, timeout);
+        }
+        let start = Instant::now();
+        while self.word.load(Relaxed) == self.state && start.elapsed() < timeout {
+            std::hint::spin_loop();
+        }
+    }
+
+    pub(crate) fn wants_room(&self) -> bool {
+        self.state == ASLEEP_FOR_ROOM
     }
 }
 

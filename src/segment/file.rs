@@ -137,10 +137,14 @@ pub(super) fn refuse(path: &Path, why: impl Into<String>) -> Error {
 
 /// Opens the same file again, as a description that no other process shares.
 pub(super) fn reopen(file: &File) -> Result<File> {
-    let link = format!("/proc/self/fd/{}", file.as_raw_fd());
-    options(0)
-        .open(&link)
-        .map_err(|cause| Error::os(format!("open {link} (is /proc mounted?)"), cause))
+    open_descriptor(file.as_raw_fd() as usize)
+}
+
+pub(super) fn open_descriptor(number: usize) -> Result<File> {
+    let link = format!("/proc/self/fd/{number}");
+    options(0).open(&link).map_err(|cause| {
+        Error::os(format!("open {link} (was it inherited, and is /proc mounted?)"), cause)
+    })
 }
 
 /// Removes `path`, unless it has come to name another file.

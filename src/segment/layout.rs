@@ -1,4 +1,4 @@
-//! Where everything lies in the file. Nothing else computes an offset.
+//! Where everything lies in the file. Other modules know only the insides of a part.
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
@@ -32,12 +32,14 @@ pub(crate) mod board {
     /// One bit for each sender, in 32-bit words.
     pub(crate) const WATCHED: usize = WAKE + 8;
     pub(crate) const DOORBELL: usize = WAKE + 256;
+    pub(crate) const MESSAGE: usize = super::PAGE;
     pub(crate) const LEN: usize = 4 * super::PAGE;
 }
 
 /// Offsets in a lane.
 pub(crate) mod lane {
     pub(crate) const CURSOR: usize = 0;
+    pub(crate) const CREDIT: usize = 8;
     pub(crate) const SLOTS: usize = super::APART;
 }
 

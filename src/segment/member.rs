@@ -89,7 +89,8 @@ impl Member {
             && fcntl(&self.lock, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
             && i32::from(lock.l_type) == libc::F_UNLCK
         {
-            // A rank that closed in the meantime stays closed.
+            // A rank that closed in the meantime stays closed. What a dead one wrote needs no
+            // Release from us: the kernel drained its CPU before it dropped the lock.
             let _ = presence.compare_exchange(ATTACHED, DEAD, Relaxed, Relaxed);
         }
     }

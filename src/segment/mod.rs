@@ -2,6 +2,7 @@
 
 mod file;
 mod header;
+mod launch;
 pub(crate) mod layout;
 mod member;
 pub(crate) mod memory;

@@ -2,6 +2,8 @@
 
 mod bench;
 mod job;
+mod run;
+mod stress;
 
 use std::process::ExitCode;
 
@@ -19,11 +21,17 @@ struct Cli {
 enum Command {
     /// Measure latency, rate and bandwidth between two processes, beside the machine's floor
     Bench(bench::Args),
+    /// Start a program's ranks, which join with `Endpoint::join`
+    Run(run::Args),
+    /// Run a checked pattern that congests the transport, and print its time and memory
+    Stress(stress::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Bench(args) => bench::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Stress(args) => stress::run(&args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("shmfifo: {error:#}");

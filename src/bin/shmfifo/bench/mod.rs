@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
-use shmfifo::{Config, Segment, fragment};
+use shmfifo::{Config, Segment, fragment, message};
 
 use self::floor::{Floor, Page};
 use self::pattern::{Player, Test};
@@ -38,7 +38,8 @@ pub struct Args {
     /// Write and read every byte, not only the first and the last
     #[arg(long)]
     touch: bool,
-    /// Print only samples, as "test bytes value unit floor-before floor-after"
+    /// Print only samples, as "test bytes value unit floor-before floor-after", of one layer
+    /// (message, unless another is chosen)
     #[arg(long)]
     rows: bool,
     /// Ranks in the job; all but two attach and sleep
@@ -50,13 +51,15 @@ pub struct Args {
 enum Layer {
     /// Bounded fragments, in the sizes that fit one
     Fragment,
+    /// Tagged messages of any size
+    Message,
     /// A Unix stream socket, as an everyday baseline
     Socket,
 }
 
 impl Layer {
     fn title(self) -> &'static str {
-        ["fragment layer", "Unix socket"][self as usize]
+        ["fragment layer", "message layer", "Unix socket"][self as usize]
     }
 }
 
@@ -72,7 +75,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let layers = match &args.layer {
         Some(layer) => std::slice::from_ref(layer),
         // Rows do not name their layer, so they are of one.
-        None if args.rows => &[Layer::Fragment],
+        None if args.rows => &[Layer::Message],
         None => Layer::value_variants(),
     };
     for &layer in layers {
@@ -82,6 +85,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let bench = || Bench::new(args, layer, rank, page.probe(rank, shares_cpu));
             match layer {
                 Layer::Fragment => fragment_rank(&segment, rank, &config, bench),
+                Layer::Message => message_rank(&segment, rank, &config, bench),
                 Layer::Socket if rank < 2 => bench()?.run(&mut [&sockets.0, &sockets.1][rank]),
                 Layer::Socket => Ok(()),
             }
@@ -114,6 +118,24 @@ fn fragment_rank<'a>(
         pair.0.try_send(sleeper, 0, &[])?;
     }
     Ok(pair.0.close(None, |_, _| {})?)
+}
+
+fn message_rank<'a>(
+    segment: &Segment,
+    rank: usize,
+    config: &Config,
+    bench: impl Fn() -> Result<Bench<'a>>,
+) -> Result<()> {
+    let mut pair = Pair(message::Endpoint::attach(segment, rank, config)?, rank ^ 1);
+    if rank >= 2 {
+        pair.0.recv((0, 0), &mut [])?;
+        return Ok(());
+    }
+    bench()?.run(&mut pair)?;
+    for sleeper in (2..segment.ranks()).filter(|_| rank == 0) {
+        pair.0.send((sleeper, 0), &[])?;
+    }
+    Ok(pair.0.close()?)
 }
 
 /// One active rank's part in measuring one layer.

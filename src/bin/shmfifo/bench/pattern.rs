@@ -7,7 +7,7 @@ use memmap2::MmapMut;
 
 use super::transport::Transport;
 
-const WINDOW: usize = 64;
+pub const WINDOW: usize = 64;
 const ARENA: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -4,7 +4,10 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
-use shmfifo::fragment;
+use shmfifo::message::Request;
+use shmfifo::{fragment, message};
+
+use super::pattern::WINDOW;
 
 pub trait Transport {
     fn max_len(&self) -> usize {
@@ -67,6 +70,45 @@ impl Transport for Pair<fragment::Endpoint> {
             )?;
         }
         Ok(())
+    }
+}
+
+impl Transport for Pair<message::Endpoint> {
+    #[inline(always)]
+    fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.0.send((self.1, 1), bytes)?)
+    }
+
+    #[inline(always)]
+    fn recv(&mut self, buffer: &mut [u8]) -> Result<()> {
+        self.0.recv((self.1, 1), buffer)?;
+        Ok(())
+    }
+
+    fn send_window(
+        &mut self,
+        window: &mut [u8],
+        size: usize,
+        fill: impl Fn(usize, &mut [u8]),
+    ) -> Result<()> {
+        Ok(self.0.scope(|scope| {
+            let mut requests = Vec::with_capacity(WINDOW);
+            for (n, message) in window.chunks_exact_mut(size).enumerate() {
+                fill(n, message);
+                requests.push(scope.isend((self.1, 2), &*message)?);
+            }
+            Request::wait_all(&mut requests)
+        })?)
+    }
+
+    fn recv_window(&mut self, window: &mut [u8], size: usize) -> Result<()> {
+        Ok(self.0.scope(|scope| {
+            let mut requests = Vec::with_capacity(WINDOW);
+            for buffer in window.chunks_exact_mut(size) {
+                requests.push(scope.irecv((self.1, 2), buffer)?);
+            }
+            Request::wait_all(&mut requests)
+        })?)
     }
 }
 

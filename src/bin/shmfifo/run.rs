@@ -1,0 +1,47 @@
+//! `shmfifo run`: the launcher.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::Result;
+use shmfifo::{Config, Segment};
+
+use crate::job;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many ranks to start
+    #[arg(short = 'n', long)]
+    ranks: usize,
+    /// Bind each rank to one of the allowed CPUs, in turn
+    #[arg(long)]
+    bind: bool,
+    /// The program and its arguments. Only rank 0 reads standard input
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    // The file never has a name, so nothing can be left behind.
+    let segment = Segment::create_unnamed(args.ranks, &Config::from_env()?)?;
+    job::run(args.ranks, |rank| {
+        if args.bind {
+            job::bind(rank)?;
+        }
+        let mut command = Command::new(&args.command[0]);
+        command.args(&args.command[1..]);
+        if rank > 0 {
+            command.stdin(Stdio::null());
+        }
+        let error = segment.launch(rank, &mut command, Command::exec)?;
+        // As a shell would.
+        let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+        Err(job::Status {
+            text: format!("cannot run {}: {error}", args.command[0].display()),
+            code,
+        }
+        .into())
+    })
+}

@@ -1,0 +1,66 @@
+//! Where a rank's memory is.
+
+use crate::fragment::Usage;
+
+/// A number of bytes, and its high-water mark.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Level {
+    /// What it is now.
+    pub now: u64,
+    /// The most that it has been.
+    pub most: u64,
+}
+
+/// A rank's memory, over all its peers.
+///
+/// `payload_bytes + queue_bytes` is all that the endpoint has allocated, beyond the fixed tables
+/// that it makes when it attaches.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Accounts {
+    /// The fragments, which are in the segment.
+    pub pool: Usage,
+    /// The cap on `unexpected`, apart from loans.
+    pub budget: u64,
+    /// What unexpected messages are charged: their buffered payloads, and 256 bytes each.
+    pub unexpected: Level,
+    /// How many messages have arrived and not been matched.
+    pub unexpected_messages: usize,
+    /// How many receives have been posted and not been matched.
+    pub posted_receives: usize,
+    /// Credit lent beyond the budget.
+    pub loaned: Level,
+    /// How many loans have been made.
+    pub loans: u64,
+    /// How many receivers this rank has warned about.
+    pub stall_warnings: u64,
+    /// Heap bytes that hold unexpected payloads.
+    pub payload_bytes: u64,
+    /// Heap bytes that hold requests, queues and their indexes.
+    pub queue_bytes: u64,
+    /// User bytes held by receives from any source that have not matched.
+    pub any_source_buffers: Level,
+}
+
+/// The part of a rank's memory that concerns one peer.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct PeerAccounts {
+    /// Our fragments that the peer has not returned.
+    pub fragments_held: usize,
+    /// What the peer's unexpected messages are charged here.
+    pub unexpected: Level,
+    /// The peer's share of our budget at the moment.
+    pub window: u64,
+    /// Our sends to the peer that are not yet in its lane.
+    pub queued_sends: usize,
+    /// Whether they wait for credit.
+    pub parked: bool,
+    /// User bytes held by unfinished sends to the peer.
+    pub send_buffers: Level,
+    /// User bytes held by unfinished receives from the peer.
+    pub receive_buffers: Level,
+    /// How many of the peer's messages the kernel has copied.
+    pub kernel_copies: u64,
+}

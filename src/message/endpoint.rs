@@ -1,0 +1,250 @@
+//! One rank's handle: attaching, the blocking calls, and leaving.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::accounts::{Accounts, PeerAccounts};
+use super::address::{ANY, Address, Key, Pattern, Status};
+use super::buffer::{Held, Span};
+use super::engine::{Engine, Goal, NO_SCOPE, Settled, Started};
+use super::threading::{ManyThreads, OneThread, Threading};
+use crate::config::Config;
+use crate::error::{Error, Result, warn};
+use crate::segment::Segment;
+
+/// One rank of a job, sending and receiving tagged messages of any size.
+///
+/// Messages from one sender that match the same receive arrive in the order sent. Nothing moves
+/// except inside a call on the endpoint or one of its requests.
+pub struct Endpoint<T: Threading = OneThread> {
+    pub(super) access: T,
+    rank: usize,
+    ranks: usize,
+    is_closed: bool,
+}
+
+/// An [`Endpoint`] that threads can share.
+pub type SharedEndpoint = Endpoint<ManyThreads>;
+
+impl Endpoint {
+    /// Joins the job that `shmfifo run` started, with settings from the environment.
+    pub fn join() -> Result<Self> {
+        Self::join_with(&Config::from_env()?)
+    }
+
+    /// Becomes `rank` of the segment, and waits for all other ranks to attach too.
+    pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        Self::new(segment, rank, config)
+    }
+}
+
+impl SharedEndpoint {
+    /// Like [`Endpoint::attach`], for an endpoint that threads can share.
+    pub fn attach_shared(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        Self::new(segment, rank, config)
+    }
+}
+
+impl<T: Threading> Endpoint<T> {
+    /// Like [`join`](Endpoint::join), with the given settings and for either kind of endpoint.
+    pub fn join_with(config: &Config) -> Result<Self> {
+        let (segment, rank) = Segment::from_launcher()?;
+        Self::new(&segment, rank, config)
+    }
+
+    fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        let access = T::new(Engine::attach(segment, rank, config)?);
+        Ok(Self { access, rank, ranks: segment.ranks(), is_closed: false })
+    }
+
+    /// This endpoint's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks the job has.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// Sends `bytes`, and returns when they have been buffered or received.
+    ///
+    /// If it fails with [`Error::Deadlock`], nothing was sent.
+    #[inline(always)]
+    pub fn send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
+        let key = to.into().key(self.ranks)?;
+        if self.access.with(
+            #[inline(always)]
+            |engine| engine.send_now(key, bytes),
+        ) {
+            return Ok(());
+        }
+        self.send_and_wait(key, bytes, false)
+    }
+
+    /// Sends `bytes`, and returns only once a receive has matched them.
+    pub fn ssend(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
+        self.send_and_wait(to.into().key(self.ranks)?, bytes, true)
+    }
+
+    #[inline(never)]
+    fn send_and_wait(&self, key: Key, bytes: &[u8], synchronous: bool) -> Result<()> {
+        // SAFETY: `complete` does not return until the send is done.
+        let held = unsafe { Held::new(Span::reading(bytes)) };
+        let started =
+            self.access.with(|engine| engine.start_send(key, held, synchronous, NO_SCOPE))?;
+        self.complete(started, bytes.len()).map(drop)
+    }
+
+    /// Receives the oldest message that `from` matches.
+    ///
+    /// A longer message fills the buffer, and gives [`Error::Truncated`].
+    #[inline(always)]
+    pub fn recv(&self, from: impl Into<Pattern>, buffer: &mut [u8]) -> Result<Status> {
+        let pattern = from.into().key(self.ranks)?;
+        if T::MAY_LINGER
+            && let Some(status) = self.access.with(
+                #[inline(always)]
+                |engine| engine.recv_now(pattern, buffer),
+            )
+        {
+            return Ok(status);
+        }
+        self.recv_and_wait(pattern, buffer)
+    }
+
+    #[inline(never)]
+    fn recv_and_wait(&self, pattern: Key, buffer: &mut [u8]) -> Result<Status> {
+        let room = buffer.len();
+        // SAFETY: `complete` does not return until the receive is done.
+        let held = unsafe { Held::new(Span::writing(buffer)) };
+        self.complete(self.access.with(|engine| engine.start_recv(pattern, held, NO_SCOPE))?, room)
+    }
+
+    /// Waits for an operation on a borrowed buffer. Whatever happens, it is done on return.
+    #[inline(always)]
+    pub(super) fn complete(&self, started: Started, room: usize) -> Result<Status> {
+        let mut id = match started {
+            Started::Done(outcome) => return outcome.result(room),
+            Started::Pending(id) => id,
+        };
+        let guard = AbortOnUnwind;
+        let waited = self.access.block(&mut id);
+        if waited.is_err() {
+            self.abandon(id);
+        }
+        std::mem::forget(guard);
+        let outcome = self.access.with(|engine| engine.state.collect(id)).expect("it is done");
+        // If it was too late to cancel, the message moved, and that is what the caller must hear.
+        if outcome.is_cancelled() {
+            waited?;
+        }
+        outcome.result(room)
+    }
+
+    #[cold]
+    fn abandon(&self, mut id: u32) {
+        self.access.with(|engine| engine.cancel(id));
+        while self.settle(&mut id, true).is_err() {}
+    }
+
+    /// Waits for operations to end. Those that were `cancelled` need only an answer from their
+    /// peers, so a failure to get it must be waited out, or the peer given up.
+    pub(super) fn settle(&self, goal: &mut impl Goal, cancelled: bool) -> Result<()> {
+        let settled = self.access.block(goal);
+        match &settled {
+            Err(Error::Corrupt { rank, .. }) if cancelled => {
+                self.access.with(|engine| engine.shun(*rank))
+            }
+            Err(_) if cancelled => std::thread::sleep(Duration::from_millis(1)),
+            _ => {}
+        }
+        settled
+    }
+
+    #[inline(never)]
+    pub(super) fn detach(&self, id: u32, vector: Option<Vec<u8>>) {
+        self.access.with(|engine| engine.state.detach(id, vector));
+    }
+
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        // In each round every rank hears from one twice as far away, and so of twice as many.
+        for round in 0..self.ranks.next_power_of_two().ilog2() {
+            let key =
+                |peer: usize| Key { context: ANY, tag: round, peer: (peer % self.ranks) as u32 };
+            let (to, from) =
+                (key(self.rank + (1 << round)), key(self.rank + self.ranks - (1 << round)));
+            // The receive goes first, so that the barrier needs no budget.
+            let heard =
+                self.access.with(|engine| engine.start_recv(from, Held::empty(), NO_SCOPE))?;
+            let told = self.send_and_wait(to, &[], false);
+            if let (Err(_), Started::Pending(id)) = (&told, &heard) {
+                self.detach(*id, None);
+                return told;
+            }
+            told.and(self.complete(heard, 0))?;
+        }
+        Ok(())
+    }
+
+    /// Moves what can be moved without waiting, and says whether anything was.
+    #[inline]
+    pub fn progress(&self) -> Result<bool> {
+        Ok(self.access.with(|engine| engine.poll(&NO_SCOPE))? > 0)
+    }
+
+    /// Where this rank's memory is.
+    pub fn accounts(&self) -> Accounts {
+        self.access.with(Engine::accounts)
+    }
+
+    /// The part of this rank's memory that concerns `rank`.
+    pub fn peer_accounts(&self, rank: usize) -> Result<PeerAccounts> {
+        let key = Address::new(rank, 0).key(self.ranks)?;
+        Ok(self.access.with(|engine| engine.peer_accounts(key.rank())))
+    }
+
+    /// Finishes the sends whose requests were dropped, and leaves the job.
+    ///
+    /// Messages already buffered can still be received. Dropping the endpoint does the same, but
+    /// can only warn of an error, and does not wait while a panic unwinds.
+    pub fn close(mut self) -> Result<()> {
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.is_closed = true;
+        self.access.with(|engine| engine.cancel_all(None, false));
+        self.access.block(&mut Settled::new(None))?;
+        self.access.with(Engine::lost_send)
+    }
+}
+
+impl<T: Threading> Drop for Endpoint<T> {
+    fn drop(&mut self) {
+        if !self.is_closed
+            && !std::thread::panicking()
+            && let Err(error) = self.finish()
+        {
+            warn(format_args!("rank {} could not finish its sends: {error}", self.rank));
+        }
+    }
+}
+
+impl<T: Threading> fmt::Debug for Endpoint<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("rank", &self.rank).field("ranks", &self.ranks).finish()
+    }
+}
+
+/// Unwinding out of a wait would free a buffer that the engine, or a peer, may still write.
+pub(super) struct AbortOnUnwind;
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        std::process::abort();
+    }
+}

@@ -1,0 +1,198 @@
+//! A receiver's budget, and how it is shared out as credit.
+//!
+//! Each sender has a *window*: the most that it may have unmatched here. Half of the budget is
+//! dealt out equally at the start, as the *base*. The rest is *spare*, and doubles the window of
+//! a sender that runs out. While spare is short, windows shrink back as their messages match. The
+//! windows and the spare always add up to the budget plus any loans.
+
+/// What a message is charged beyond its payload. It covers the queue entry, its share of the
+/// index, and the allocator's overhead.
+pub(crate) const ENVELOPE: u64 = 256;
+
+/// A base too small for a few envelopes would only waste the budget.
+const LEAST_BASE: u64 = 4 * ENVELOPE;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Account {
+    pub(super) window: u64,
+    /// What the sender's unexpected messages are charged.
+    pub(super) held: u64,
+    pub(super) most_held: u64,
+    /// The part of the window that is on loan.
+    pub(super) loan: u64,
+    /// Whether unspent credit has been recalled since the window last grew.
+    recalled: bool,
+}
+
+impl Account {
+    pub(super) fn new(window: u64) -> Self {
+        Self { window, ..Self::default() }
+    }
+
+    /// The credit that the sender has, counting messages that are on their way as unspent.
+    pub(super) fn available(&self) -> u64 {
+        self.window.saturating_sub(self.held)
+    }
+
+    fn grow(&mut self, credit: u64) -> u64 {
+        self.window += credit;
+        self.recalled &= credit == 0;
+        credit
+    }
+}
+
+pub(super) struct Ledger {
+    pub(super) budget: u64,
+    pub(super) base: u64,
+    spare: u64,
+    ceiling: u64,
+    pub(super) held: u64,
+    pub(super) most_held: u64,
+    pub(super) loaned: u64,
+    pub(super) most_loaned: u64,
+    /// Whether a refund may be anything but returned whole.
+    pub(super) is_tight: bool,
+}
+
+impl Ledger {
+    pub(super) fn new(budget: u64, ceiling: u64, ranks: usize) -> Self {
+        let base =
+            Some(budget / (2 * ranks as u64)).filter(|&base| base >= LEAST_BASE).unwrap_or(0);
+        let spare = budget - base * ranks as u64;
+        Self {
+            budget,
+            base,
+            spare,
+            ceiling,
+            held: 0,
+            most_held: 0,
+            loaned: 0,
+            most_loaned: 0,
+            is_tight: false,
+        }
+    }
+
+    /// The largest charge for which a sender can hope to get credit.
+    pub(super) fn possible_credit(&self) -> u64 {
+        if self.base == 0 { self.budget } else { self.base + self.budget / 4 }
+    }
+
+    pub(super) fn hold(&mut self, account: &mut Account, charge: u64) {
+        account.held += charge;
+        account.most_held = account.most_held.max(account.held);
+        self.held += charge;
+        self.most_held = self.most_held.max(self.held);
+    }
+
+    pub(super) fn unhold(&mut self, account: &mut Account, charge: u64) {
+        account.held -= charge;
+        self.held -= charge;
+    }
+
+    /// Takes back spent credit, and returns how much of it the sender gets again.
+    pub(super) fn refund(&mut self, account: &mut Account, credit: u64) -> u64 {
+        let repaid = credit.min(account.loan);
+        account.loan -= repaid;
+        account.window -= repaid;
+        self.loaned -= repaid;
+        let surplus = account.window.saturating_sub(self.base + account.loan);
+        let kept = if self.is_short() { surplus.min(credit - repaid) } else { 0 };
+        account.window -= kept;
+        self.spare += kept;
+        self.update();
+        credit - repaid - kept
+    }
+
+    /// Grows a window that ran out, and returns the new credit.
+    pub(super) fn widen(&mut self, account: &mut Account) -> u64 {
+        let credit = if self.is_short() { 0 } else { account.window.min(self.spare / 2) };
+        self.spend(account, credit)
+    }
+
+    /// Grows a window just enough for `need`, if the spare allows, and returns the new credit.
+    pub(super) fn cover(&mut self, account: &mut Account, need: u64) -> u64 {
+        let short = need.saturating_sub(account.available());
+        self.spend(account, if short <= self.spare { short } else { 0 })
+    }
+
+    pub(super) fn grant_half_of_spare(&mut self, account: &mut Account) -> u64 {
+        self.spend(account, self.spare / 2)
+    }
+
+    fn spend(&mut self, account: &mut Account, credit: u64) -> u64 {
+        self.spare -= credit;
+        self.update();
+        account.grow(credit)
+    }
+
+    pub(super) fn can_lend(&self) -> bool {
+        self.loaned < self.ceiling
+    }
+
+    /// Doubles a window beyond the budget, as far as the ceiling allows, and returns the credit.
+    pub(super) fn lend(&mut self, account: &mut Account, need: u64) -> u64 {
+        let credit = account.window.max(need).max(ENVELOPE).min(self.ceiling - self.loaned);
+        account.loan += credit;
+        self.loaned += credit;
+        self.most_loaned = self.most_loaned.max(self.loaned);
+        self.update();
+        account.grow(credit)
+    }
+
+    /// Whether to ask this sender, now, for credit that it is not using and we would keep.
+    pub(super) fn should_recall(&self, account: &mut Account) -> bool {
+        let unspent_loan = account.loan > 0 && account.held <= account.window - account.loan;
+        let idle_surplus = self.is_short() && account.available() > self.base;
+        (unspent_loan || idle_surplus) && !std::mem::replace(&mut account.recalled, true)
+    }
+
+    /// Takes back all the credit of a sender that is gone.
+    pub(super) fn close(&mut self, account: &mut Account) {
+        let base = std::mem::take(&mut self.base);
+        let credit = self.refund(account, account.available());
+        account.window -= credit;
+        (self.base, self.spare) = (base, self.spare + credit);
+        self.update();
+    }
+
+    fn is_short(&self) -> bool {
+        self.spare <= self.budget / 8 || self.base == 0 && self.spare <= self.budget / 2
+    }
+
+    fn update(&mut self) {
+        self.is_tight = self.loaned > 0 || self.is_short();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_and_spare_always_add_up_to_the_budget_and_loans() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for budget in [0, 300, 5000, 1 << 20] {
+            let mut ledger = Ledger::new(budget, 50_000, 5);
+            let mut accounts = [Account::new(ledger.base); 5];
+            for _ in 0..20_000 {
+                let account = &mut accounts[random.usize(..5)];
+                let charge = random.u64(ENVELOPE..3000);
+                match random.u8(..20) {
+                    0 => drop(ledger.widen(account)),
+                    1 => drop(ledger.cover(account, charge)),
+                    2 => drop(ledger.lend(account, charge)),
+                    3..12 if charge <= account.available() => ledger.hold(account, charge),
+                    _ => {
+                        let charge = charge.min(account.held);
+                        ledger.unhold(account, charge);
+                        ledger.refund(account, charge);
+                    }
+                }
+                let windows: u64 = accounts.iter().map(|account| account.window).sum();
+                assert_eq!(windows + ledger.spare, budget + ledger.loaned);
+                assert!(accounts.iter().all(|account| account.held <= account.window));
+                assert!(ledger.loaned <= 50_000);
+            }
+        }
+    }
+}

@@ -1,0 +1,396 @@
+//! The message layer's protocols, for one thread at a time.
+//!
+//! [`Engine::progress`] reads what has arrived, which only changes the [`State`], and then *pumps*
+//! each peer for which there is something to write.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sending`, `receiving` | eager messages, announcements and matching |
+//! | `rendezvous`, `chooser`, `kernel` | moving large messages |
+//! | `ledger`, `credit` | the budget |
+//! | `parking`, `asking` | matching sends that the budget holds back |
+//! | `waiting`, `board`, `proof` | sleeping, and proving deadlocks |
+
+mod asking;
+mod board;
+mod chooser;
+mod credit;
+mod kernel;
+mod ledger;
+mod memory;
+mod op;
+mod parking;
+mod peer;
+mod proof;
+mod queue;
+mod receiving;
+mod rendezvous;
+mod sending;
+mod slab;
+mod waiting;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+
+use self::asking::{Offer, Seats};
+use self::board::Board;
+use self::kernel::Cookie;
+use self::ledger::Ledger;
+use self::memory::Gauge;
+pub(super) use self::op::Outcome;
+use self::op::{Op, Transfer};
+use self::peer::Peer;
+use self::queue::Queue;
+pub(super) use self::receiving::Claim;
+use self::receiving::Unexpected;
+use self::slab::{NONE, Slab};
+pub(super) use self::waiting::{Goal, Search, Settled};
+use self::wire::{Control, Remote};
+use crate::config::{BudgetPolicy, Config};
+use crate::error::{Error, Result};
+use crate::fragment::{self, Delivery, Flow, Pace, RankSet};
+use crate::segment::Segment;
+
+/// The scope of an operation that is in none.
+pub(super) const NO_SCOPE: u32 = NONE;
+
+type Outbox = fragment::Outbox;
+
+/// What became of a new send or receive.
+pub enum Started {
+    Done(Outcome),
+    Pending(u32),
+}
+
+pub struct Engine {
+    net: fragment::Endpoint,
+    pub(super) state: State,
+    polls: u32,
+    board: Board,
+    /// Whether the board says that this rank is blocked.
+    is_blocked: bool,
+    _cookie: Cookie,
+}
+
+pub struct State {
+    rank: usize,
+    peers: Box<[Peer]>,
+    /// Peers for which there may be something to write.
+    busy: RankSet,
+    replies: Slab<Control>,
+
+    ops: Slab<Op>,
+    transfers: Slab<Transfer>,
+    /// How many unfinished operations each open scope has.
+    scopes: Slab<u32>,
+    /// The vectors of operations whose requests were dropped.
+    orphans: HashMap<u32, Vec<u8>>,
+    /// The first send that failed after its request was dropped.
+    lost_send: Option<Outcome>,
+
+    posted: Queue<u32, 1>,
+    unexpected: Queue<Unexpected, 4>,
+
+    ledger: Ledger,
+    policy: BudgetPolicy,
+    stall_timeout: Duration,
+    /// Senders that are parked on our budget.
+    parked_here: RankSet,
+    /// Those of them that we have more to ask.
+    asking: RankSet,
+    seats: Seats,
+    /// Receivers on whose budget we may be parked.
+    parked_at: RankSet,
+
+    /// Unexpected payloads on the heap. The high-water mark is since the last trim.
+    payload_bytes: Gauge,
+    any_source_bytes: Gauge,
+    last_trim: Option<Instant>,
+    loans: u64,
+    stall_warnings: u64,
+}
+
+#[cold]
+fn garbled(rank: usize) -> Error {
+    Error::Corrupt { rank, what: "a message that makes no sense" }
+}
+
+impl Engine {
+    /// Attaches, and waits for all other ranks to.
+    pub(super) fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        // The fragment layer's pending queues stay empty, because backlogs take their place.
+        let net = fragment::Endpoint::unannounced(segment, rank, &config.clone().pending_limit(1))?;
+        let (member, ranks) = (&net.member, net.ranks());
+        let ledger = Ledger::new(config.budget as u64, config.loan_ceiling as u64, ranks);
+        let mut peers: Box<[_]> =
+            (0..ranks).map(|peer| Peer::new(member, peer, ledger.base)).collect();
+        let (board, cookie) = (Board::of(member, rank), Cookie::new());
+        board.introduce(ledger.possible_credit(), config.kernel_copy.then(|| cookie.identity()));
+        member.announce();
+        segment.wait_for_ranks(config.attach_timeout)?;
+        for (rank, peer) in peers.iter_mut().enumerate() {
+            peer.meet(&Board::of(member, rank), config);
+        }
+        let mut state = State {
+            rank,
+            peers,
+            busy: RankSet::new(ranks),
+            replies: Slab::new(),
+            ops: Slab::new(),
+            transfers: Slab::new(),
+            scopes: Slab::new(),
+            orphans: HashMap::new(),
+            lost_send: None,
+            posted: Queue::new(),
+            unexpected: Queue::new(),
+            ledger,
+            policy: config.budget_policy,
+            stall_timeout: config.stall_timeout,
+            parked_here: RankSet::new(ranks),
+            asking: RankSet::new(ranks),
+            seats: Seats::new(),
+            parked_at: RankSet::new(ranks),
+            payload_bytes: Gauge::default(),
+            any_source_bytes: Gauge::default(),
+            last_trim: None,
+            loans: 0,
+            stall_warnings: 0,
+        };
+        state.reserve_replies()?;
+        Ok(Self { net, state, polls: 0, board, is_blocked: false, _cookie: cookie })
+    }
+
+    /// Reads what has arrived, writes what can go, and returns how much work that was.
+    #[inline(always)]
+    pub(super) fn progress(&mut self) -> Result<usize> {
+        let (state, mut failure) = (&mut self.state, None);
+        let read = self.net.poll_with(
+            #[inline(always)]
+            |_, delivery| match state.on_delivery(delivery) {
+                Ok(()) => Flow::Continue,
+                Err(error) => {
+                    failure = Some(error);
+                    Flow::Refuse
+                }
+            },
+        )?;
+        let written = if self.state.busy.is_empty() { 0 } else { self.pump_all()? };
+        failure.map_or(Ok(read + written), Err)
+    }
+
+    /// Writes what a call has just queued. The next progress meets any error again.
+    #[inline(always)]
+    fn send_replies(&mut self) {
+        if !self.state.busy.is_empty() {
+            let _ = self.pump_all();
+        }
+    }
+
+    #[inline(never)]
+    fn pump_all(&mut self) -> Result<usize> {
+        let mut written = 0;
+        for at in (0..self.state.busy.len()).rev() {
+            written += self.pump(self.state.busy[at])?;
+        }
+        Ok(written)
+    }
+
+    fn pump(&mut self, rank: usize) -> Result<usize> {
+        let written = match self.state.pump(&mut self.net.outbox, rank) {
+            Err(error @ (Error::PeerClosed { .. } | Error::PeerDied { .. })) => {
+                usize::from(self.bury_if_silent(rank, &error))
+            }
+            written => written?,
+        };
+        if !self.state.has_output(rank) {
+            let peer = &mut self.state.peers[rank];
+            peer.clear_to =
+                if peer.parked.is_none() && peer.gone.is_none() { peer.granted } else { 0 };
+            self.state.busy.remove(rank);
+        }
+        Ok(written)
+    }
+
+    pub(super) fn cancel(&mut self, id: u32) {
+        // If this fails, the reply takes its chance with the allocator.
+        let _ = self.state.reserving(State::reserve_replies);
+        self.state.cancel(id);
+        self.send_replies();
+    }
+
+    /// Cancels the receives, and if `sends` the sends, of one scope or of all.
+    pub(super) fn cancel_all(&mut self, scope: Option<u32>, sends: bool) {
+        let mut next = 0;
+        while let Some(id) = self.state.next_unfinished(next, scope) {
+            if sends || self.state.ops[id].kind == op::Kind::Receive {
+                self.cancel(id);
+            }
+            next = id + 1;
+        }
+    }
+
+    /// Gives up on a rank whose lane is damaged, so that borrowed buffers can be handed back.
+    pub(super) fn shun(&mut self, rank: usize) {
+        self.state.bury(rank, op::End::Corrupt);
+    }
+
+    pub(super) fn open_scope(&mut self) -> Result<u32> {
+        self.state.reserving(|state| state.scopes.reserve(1))?;
+        Ok(self.state.scopes.insert(0))
+    }
+
+    /// Closes a scope if its operations are all done.
+    pub(super) fn close_scope(&mut self, scope: u32) -> bool {
+        let done = self.state.scopes[scope] == 0;
+        if done {
+            self.state.scopes.remove(scope);
+        }
+        done
+    }
+
+    /// Reports, once, a send that failed with no request to tell.
+    pub(super) fn lost_send(&mut self) -> Result<()> {
+        self.state.lost_send.take().map_or(Ok(()), |outcome| outcome.result(usize::MAX).map(drop))
+    }
+
+    pub(super) fn pace(&mut self) -> &mut Pace {
+        &mut self.net.pace
+    }
+
+    /// Wakes a thread of this rank that is napping.
+    pub(super) fn wake_self(&self) {
+        self.net.outbox.wake(self.state.rank);
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // A peer may still be copying to or from the vector of an operation that is not done.
+        self.state.orphans.drain().for_each(std::mem::forget);
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn on_delivery(&mut self, Delivery { source, tag, bytes }: Delivery<'_>) -> Result<()> {
+        match wire::split(bytes) {
+            // Unless credit is tight, an eager message calls for no reply that needs room.
+            Some(([label], payload)) if tag == wire::EAGER && !self.ledger.is_tight => {
+                self.on_eager(wire::key(label, source), payload)
+            }
+            _ => self.on_other(source, tag, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn on_other(&mut self, rank: usize, tag: u8, bytes: &[u8]) -> Result<()> {
+        self.reserving(Self::reserve_replies)?;
+        let garbled = || garbled(rank);
+        match tag {
+            wire::EAGER => {
+                let ([label], payload) = wire::split(bytes).ok_or_else(garbled)?;
+                self.on_eager(wire::key(label, rank), payload)
+            }
+            wire::HEAD => {
+                let ([label, len], start) = wire::split(bytes).ok_or_else(garbled)?;
+                self.on_head(wire::key(label, rank), len, start)
+            }
+            wire::MORE => self.on_more(rank, bytes),
+            wire::DATA => {
+                let ([recv, offset], chunk) = wire::split(bytes).ok_or_else(garbled)?;
+                self.on_data(rank, recv as u32, offset, chunk)
+            }
+            _ => self.on_control(rank, Control::decode(tag, bytes).ok_or_else(garbled)?),
+        }
+    }
+
+    fn on_control(&mut self, rank: usize, control: Control) -> Result<()> {
+        let key = |label| wire::key(label, rank);
+        match control {
+            Control::Announce { label, len, remote } => {
+                self.on_announce(key(label), len, remote)?
+            }
+            Control::Pull { send, recv, start, end, address, method } => {
+                self.on_pull(rank, send, Remote { op: recv, address }, (start, end), method)?;
+            }
+            Control::Release { send, unread } => self.on_release(rank, send, unread)?,
+            Control::Written { recv, len } => self.on_written(rank, recv, len)?,
+            Control::Parked { need } => self.on_parked(rank, need),
+            Control::Need { need } => self.on_need(rank, need),
+            Control::Stalled => self.on_stalled(rank),
+            Control::Resume => self.on_resume(rank),
+            Control::Ask { label } => self.list_offer(key(label)),
+            Control::Offer { label, len, remote, first_in_context } => {
+                self.on_offer(Offer { key: key(label), len, remote, first_in_context });
+            }
+            Control::Take { send } => self.on_take(rank, send)?,
+            Control::Decline { send, again } => self.on_decline(rank, send, again)?,
+            Control::Recall => self.on_recall(rank),
+            Control::Return { credit } => self.refund(rank, credit),
+            Control::Cancel { label, send } => self.on_cancel(key(label), send),
+            Control::Cancelled { send } => self.on_cancelled(rank, send)?,
+        }
+        Ok(())
+    }
+
+    fn started(&mut self, id: u32) -> Started {
+        self.collect(id).map_or(Started::Pending(id), Started::Done)
+    }
+
+    fn mark_busy(&mut self, rank: usize) {
+        self.peers[rank].clear_to = 0;
+        self.busy.insert(rank);
+    }
+
+    /// Queues a control message, for which `reserve_replies` has made room.
+    fn reply(&mut self, rank: usize, control: Control) {
+        if self.peers[rank].gone.is_none() {
+            let id = self.replies.insert(control);
+            self.replies.push(&mut self.peers[rank].replies, id);
+            self.mark_busy(rank);
+        }
+    }
+
+    fn pump_replies(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
+        let (list, mut written) = (&mut self.peers[rank].replies, 0);
+        while let Some(id) = list.first()
+            && sending::write_control(outbox, rank, self.replies[id])?
+        {
+            self.replies.unlink(list, id);
+            self.replies.remove(id);
+            written += 1;
+        }
+        Ok(written)
+    }
+
+    /// Writes what there is for `rank`. Nothing overtakes a reply.
+    fn pump(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
+        self.reserve_replies()?;
+        let mut written = self.pump_replies(outbox, rank)?;
+        let is_clear = |state: &Self| state.peers[rank].replies.first().is_none();
+        if is_clear(self) && self.peers[rank].ask_next != NONE {
+            written += self.pump_asks(outbox, rank)?;
+        }
+        if is_clear(self) {
+            written += match self.peers[rank].parked {
+                None => self.pump_backlog(outbox, rank)?,
+                Some(_) => self.pump_offers(outbox, rank)?,
+            };
+            written += self.pump_replies(outbox, rank)?;
+        }
+        Ok(written + self.pump_pulls(outbox, rank)? + self.pump_streams(outbox, rank)?)
+    }
+
+    fn has_output(&self, rank: usize) -> bool {
+        let peer = &self.peers[rank];
+        let sends =
+            if peer.parked.is_some() { self.has_offers(rank) } else { !peer.backlog.is_empty() };
+        sends
+            || peer.replies.first().is_some()
+            || peer.streams.first().is_some()
+            || peer.ask_next != NONE
+            || self.can_pull(rank)
+    }
+}

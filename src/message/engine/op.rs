@@ -1,0 +1,253 @@
+//! A send or receive that could not finish at once.
+
+use std::time::Instant;
+
+use super::State;
+use super::chooser::Method;
+use super::slab::NONE;
+use super::wire::Remote;
+use crate::error::{Error, Result};
+use crate::message::address::{Key, Status};
+use crate::message::buffer::Held;
+
+/// Where an operation is, which also says what lists it is on.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Stage {
+    /// A send in its destination's backlog.
+    Queued,
+    /// The same, and on the list of offers to make.
+    Listed,
+    /// The same, and on the list of offers made.
+    Offered,
+    /// A send that waits for word from its receiver.
+    Announced,
+    /// A send on its destination's list of streams.
+    Streaming,
+    /// A receive in the posted queue.
+    Posted,
+    /// A receive on its source's list of rendezvous to start.
+    Matched,
+    /// A receive whose bytes are coming.
+    Filling,
+    Done(End),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(in crate::message) enum End {
+    Moved,
+    Cancelled,
+    PeerClosed,
+    PeerDied { pid: u32 },
+    Corrupt,
+}
+
+/// How an operation ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub(super) key: Key,
+    pub(super) len: u64,
+    pub(super) end: End,
+}
+
+impl Outcome {
+    #[inline(always)]
+    pub(in crate::message) fn moved(key: Key, len: u64) -> Self {
+        Self { key, len, end: End::Moved }
+    }
+
+    /// The result, for a buffer of `room` bytes.
+    #[inline(always)]
+    pub(in crate::message) fn result(self, room: usize) -> Result<Status> {
+        if self.end == End::Moved && self.len <= room as u64 {
+            Ok(self.key.status(self.len))
+        } else {
+            Err(self.error(room))
+        }
+    }
+
+    pub(in crate::message) fn is_cancelled(self) -> bool {
+        self.end == End::Cancelled
+    }
+
+    #[cold]
+    fn error(self, room: usize) -> Error {
+        let rank = self.key.rank();
+        match self.end {
+            End::Moved => Error::Truncated { rank, tag: self.key.tag, len: self.len, room },
+            End::Cancelled => Error::Cancelled,
+            End::PeerClosed => Error::PeerClosed { rank },
+            End::PeerDied { pid } => Error::PeerDied { rank, pid },
+            End::Corrupt => super::garbled(rank),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Kind {
+    Receive,
+    Eager,
+    Rendezvous,
+    Synchronous,
+}
+
+pub(super) struct Op {
+    pub(super) buffer: Held,
+    /// A receive's pattern until it matches, and then its message's key.
+    pub(super) key: Key,
+    /// The message's length.
+    pub(super) len: u64,
+    /// A send's next byte, or how many a receive has.
+    pub(super) at: usize,
+    /// Its entry in the backlog or the posted queue.
+    pub(super) entry: u32,
+    /// Its entry among the rendezvous, once it is part of one.
+    pub(super) transfer: u32,
+    pub(super) scope: u32,
+    pub(super) stage: Stage,
+    pub(super) kind: Kind,
+    pub(super) cancelling: bool,
+    /// Its request was dropped, so nobody will collect it.
+    pub(super) detached: bool,
+}
+
+/// What only a matched rendezvous needs, on either side.
+pub(super) struct Transfer {
+    /// The other side's operation and buffer.
+    pub(super) remote: Remote,
+    pub(super) method: Method,
+    /// Where the stretch that a send is moving ends.
+    pub(super) end: usize,
+    /// What a send must still move from its start, once the receiver has said.
+    pub(super) unread: Option<usize>,
+    /// When a timed receive began.
+    pub(super) start: Option<Instant>,
+}
+
+impl Op {
+    /// How many bytes a receive will get.
+    #[inline(always)]
+    pub(super) fn wanted(&self) -> usize {
+        self.len.min(self.buffer.len() as u64) as usize
+    }
+}
+
+impl State {
+    /// Adds an operation, for which there must be room.
+    #[inline(always)]
+    pub(super) fn add_op(&mut self, key: Key, buffer: Held, kind: Kind, scope: u32) -> u32 {
+        self.user_bytes(key, kind).add(buffer.len());
+        if scope != NONE {
+            self.scopes[scope] += 1;
+        }
+        self.ops.insert(Op {
+            len: buffer.len() as u64,
+            buffer,
+            key,
+            at: 0,
+            entry: NONE,
+            transfer: NONE,
+            scope,
+            stage: if kind == Kind::Receive { Stage::Posted } else { Stage::Queued },
+            kind,
+            cancelling: false,
+            detached: false,
+        })
+    }
+
+    /// Ends an operation that is on no list. The engine will not touch its buffer again.
+    #[inline(always)]
+    pub(super) fn finish(&mut self, id: u32, end: End) {
+        let op = &mut self.ops[id];
+        op.stage = Stage::Done(end);
+        let Op { key, kind, scope, transfer, detached, .. } = *op;
+        let len = op.buffer.len();
+        self.user_bytes(key, kind).now -= len;
+        if scope != NONE {
+            self.scopes[scope] -= 1;
+        }
+        if transfer != NONE || detached {
+            self.tidy(id);
+        }
+    }
+
+    #[inline(never)]
+    fn tidy(&mut self, id: u32) {
+        let op = &mut self.ops[id];
+        if op.transfer != NONE {
+            self.transfers.remove(std::mem::replace(&mut op.transfer, NONE));
+        }
+        if op.detached {
+            self.orphans.remove(&id);
+            let is_send = op.kind != Kind::Receive;
+            let outcome = self.collect(id).expect("it is done");
+            if is_send && !outcome.is_cancelled() && outcome.end != End::Moved {
+                self.lost_send.get_or_insert(outcome);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::message) fn is_done(&self, id: u32) -> bool {
+        matches!(self.ops[id].stage, Stage::Done(_))
+    }
+
+    /// Removes an operation if it is done.
+    #[inline(always)]
+    pub(in crate::message) fn collect(&mut self, id: u32) -> Option<Outcome> {
+        let Op { stage: Stage::Done(end), key, len, .. } = self.ops[id] else { return None };
+        self.ops.remove(id);
+        if self.ops.len() == 0 && self.ops.is_oversized() {
+            self.burst_ended();
+        }
+        Some(Outcome { key, len, end })
+    }
+
+    /// Lets an operation end unwatched, keeping its vector until then. A receive is cancelled.
+    pub(in crate::message) fn detach(&mut self, id: u32, vector: Option<Vec<u8>>) {
+        if self.ops[id].kind == Kind::Receive {
+            self.cancel(id);
+        }
+        if self.collect(id).is_some() {
+            return;
+        }
+        let op = &mut self.ops[id];
+        op.detached = true;
+        match vector {
+            Some(vector) if self.orphans.try_reserve(1).is_ok() => {
+                drop(self.orphans.insert(id, vector))
+            }
+            // With no memory to remember it, a leak is the safe way out.
+            vector => std::mem::forget(vector),
+        }
+    }
+
+    /// Cancels an operation if it has not matched. A send may have to ask its receiver.
+    pub(in crate::message) fn cancel(&mut self, id: u32) {
+        match self.ops[id].stage {
+            Stage::Posted => {
+                self.unpost(self.ops[id].entry);
+                self.finish(id, End::Cancelled);
+            }
+            Stage::Matched | Stage::Filling | Stage::Streaming | Stage::Done(_) => {}
+            _ => self.cancel_send(id),
+        }
+    }
+
+    /// The first operation from `start` on that is not done and belongs to `scope`, or to any.
+    pub(in crate::message) fn next_unfinished(
+        &self,
+        start: u32,
+        scope: Option<u32>,
+    ) -> Option<u32> {
+        let wanted = |op: &Op| {
+            !matches!(op.stage, Stage::Done(_)) && scope.is_none_or(|scope| op.scope == scope)
+        };
+        (start..self.ops.end()).find(|&id| self.ops.get(id).is_some_and(wanted))
+    }
+
+    /// The operation that `peer` named, if it is in one of the `stages` with that peer.
+    pub(super) fn named(&self, peer: usize, id: u32, stages: &[Stage]) -> Result<u32> {
+        let fits = |op: &&Op| op.key.rank() == peer && stages.contains(&op.stage);
+        self.ops.get(id).filter(fits).map(|_| id).ok_or_else(|| super::garbled(peer))
+    }
+}

@@ -1,0 +1,182 @@
+//! A send's way into the lane: at once if it can, and otherwise through its destination's backlog.
+
+use super::ledger::ENVELOPE;
+use super::op::{End, Kind, Op, Outcome, Stage};
+use super::slab::NONE;
+use super::wire::{self, CONTROL_LEN, Control, EAGER_HEADER, LONG_HEADER, Remote};
+use super::{Engine, Outbox, Started, State};
+use crate::copy::copy;
+use crate::error::Result;
+use crate::message::address::Key;
+use crate::message::buffer::Held;
+
+/// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
+const EAGER_CHUNK: usize = 4096;
+
+impl Engine {
+    /// Sends a message at once if it is small and nothing is in its way.
+    #[inline(always)]
+    pub(in crate::message) fn send_now(&mut self, key: Key, bytes: &[u8]) -> bool {
+        let peer = &mut self.state.peers[key.rank()];
+        let spent = peer.spent + bytes.len() as u64 + ENVELOPE;
+        if spent > peer.clear_to || bytes.len() >= peer.eager_below {
+            return false;
+        }
+        let (outbox, label) = (&mut self.net.outbox, wire::label(key));
+        let sent = outbox.write_single(key.rank(), wire::EAGER, &label.to_le_bytes(), bytes)
+            || bytes.len() <= EAGER_CHUNK && write_whole(outbox, key, bytes);
+        if sent {
+            peer.spent = spent;
+        }
+        sent
+    }
+
+    /// Starts a send that `send_now` could not make.
+    #[inline(never)]
+    pub(in crate::message) fn start_send(
+        &mut self,
+        key: Key,
+        buffer: Held,
+        synchronous: bool,
+        scope: u32,
+    ) -> Result<Started> {
+        let (state, rank) = (&mut self.state, key.rank());
+        if let Some(end) = state.peers[rank].gone {
+            return Ok(Started::Done(Outcome { key, len: 0, end }));
+        }
+        state.reserving(|state| {
+            state.reserve_replies()?;
+            state.ops.reserve(1)?;
+            state.peers[rank].backlog.reserve()
+        })?;
+        let kind = match synchronous {
+            true => Kind::Synchronous,
+            false if buffer.len() < state.peers[rank].eager_below => Kind::Eager,
+            false => Kind::Rendezvous,
+        };
+        let id = state.add_op(key, buffer, kind, scope);
+        let first = state.peers[rank].backlog.is_empty();
+        state.ops[id].entry = state.peers[rank].backlog.push(key, id);
+        state.mark_busy(rank);
+        if state.peers[rank].parked.is_some() {
+            state.list_offer(key);
+        }
+        // The send is accepted. The next progress meets any error again, and reports it.
+        let _ = self.pump(rank);
+        if !first {
+            // A rank that only sends must still hear that it may go on.
+            let _ = self.progress();
+        }
+        Ok(self.state.started(id))
+    }
+}
+
+/// Anything amiss is left for the backlog to find.
+#[inline(never)]
+fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
+    let len = EAGER_HEADER + bytes.len();
+    let Ok(Some(room)) = outbox.find_room(key.rank(), len) else { return false };
+    if room.len == len {
+        outbox.fill(room, wire::EAGER, |to| copy(wire::put(&[wire::label(key)], to), bytes));
+    }
+    room.len == len
+}
+
+/// False if there is no room.
+pub(super) fn write_control(outbox: &mut Outbox, rank: usize, control: Control) -> Result<bool> {
+    let Some(room) = outbox.find_room(rank, CONTROL_LEN)? else { return Ok(false) };
+    let (tag, words) = control.encode();
+    outbox.fill(room, tag, |to| _ = wire::put(&words, to));
+    Ok(true)
+}
+
+impl Op {
+    pub(super) fn charge(&self) -> u64 {
+        ENVELOPE + if self.kind == Kind::Eager { self.len } else { 0 }
+    }
+
+    pub(super) fn remote(&self, send: u32) -> Remote {
+        Remote { op: send, address: self.buffer.address() }
+    }
+
+    /// Writes the next fragment of an eager send. False if there is no room.
+    fn write_eager(&mut self, outbox: &mut Outbox) -> Result<bool> {
+        let (rest, label) = (&self.buffer.bytes()[self.at..], wire::label(self.key));
+        let header = if self.at == 0 { LONG_HEADER } else { 0 };
+        let wanted = header + rest.len().min(EAGER_CHUNK);
+        let Some(room) = outbox.find_room(self.key.rank(), wanted)? else { return Ok(false) };
+        let (chunk, words) = (&rest[..room.len - header], [label, self.len]);
+        let kind = if self.at == 0 { wire::HEAD } else { wire::MORE };
+        outbox.fill(room, kind, |to| copy(wire::put(&words[..header / 8], to), chunk));
+        self.at += chunk.len();
+        Ok(true)
+    }
+}
+
+impl State {
+    /// Moves sends from a backlog that is not parked into the lane, and counts the fragments.
+    pub(super) fn pump_backlog(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
+        let mut written = 0;
+        while let Some(entry) = self.peers[rank].backlog.oldest() {
+            let peer = &mut self.peers[rank];
+            let id = peer.backlog[entry].value;
+            let op = &mut self.ops[id];
+            let charge = if op.at == 0 { op.charge() } else { 0 };
+            if !peer.can_spend(charge) {
+                self.park(rank, charge);
+                return Ok(written + 1);
+            }
+            let wrote = if op.kind == Kind::Eager {
+                op.write_eager(outbox)?
+            } else {
+                let (label, remote) = (wire::label(op.key), op.remote(id));
+                write_control(outbox, rank, Control::Announce { label, len: op.len, remote })?
+            };
+            if !wrote {
+                break;
+            }
+            peer.spent += charge;
+            written += 1;
+            if op.kind != Kind::Eager {
+                op.stage = Stage::Announced;
+                peer.backlog.remove(entry);
+            } else if op.at == op.buffer.len() {
+                peer.backlog.remove(entry);
+                self.finish(id, End::Moved);
+            }
+        }
+        Ok(written)
+    }
+
+    pub(super) fn cancel_send(&mut self, id: u32) {
+        let op = &mut self.ops[id];
+        match op.stage {
+            // Part of it has gone.
+            Stage::Queued if op.at > 0 => {}
+            Stage::Queued | Stage::Listed => self.withdraw(id, Stage::Done(End::Cancelled)),
+            _ if op.cancelling || op.transfer != NONE => {}
+            _ => {
+                op.cancelling = true;
+                let key = op.key;
+                self.reply(key.rank(), Control::Cancel { label: wire::label(key), send: id });
+            }
+        }
+    }
+
+    pub(super) fn on_cancelled(&mut self, rank: usize, send: u32) -> Result<()> {
+        let id = self.named(rank, send, &[Stage::Announced, Stage::Offered])?;
+        match self.ops[id].stage {
+            Stage::Offered => self.withdraw(id, Stage::Done(End::Cancelled)),
+            _ => self.finish(id, End::Cancelled),
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_recall(&mut self, rank: usize) {
+        let peer = &mut self.peers[rank];
+        peer.refresh_credit();
+        let credit = peer.granted.saturating_sub(peer.spent);
+        peer.spent += credit;
+        self.reply(rank, Control::Return { credit });
+    }
+}

@@ -1,0 +1,286 @@
+//! What a call waits for, and what a rank does before it sleeps on that.
+
+use std::time::{Duration, Instant};
+
+use super::op::{End, Kind, Stage};
+use super::proof::{Record, find_knot};
+use super::receiving::Claim;
+use super::{Engine, State};
+use crate::deadlock::{Deadlock, Reason};
+use crate::error::{Error, Result};
+use crate::fragment::{Alarm, PULSE};
+use crate::message::address::{ANY, Key, Status};
+
+/// Polls between rounds of housekeeping, for a rank that never gets to sleep.
+const POLLS_PER_ROUND: u32 = 4096;
+
+/// Something that a call waits for.
+pub trait Goal {
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool>;
+
+    /// Reports each thing that would reach the goal.
+    fn explain(&self, state: &State, report: &mut dyn FnMut(Reason, Key, u64));
+}
+
+/// An operation, by its number.
+impl Goal for u32 {
+    #[inline(always)]
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        Ok(engine.state.is_done(*self))
+    }
+
+    fn explain(&self, state: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
+        let Some(op) = state.ops.get(*self).filter(|op| !matches!(op.stage, Stage::Done(_))) else {
+            return;
+        };
+        let reason = match op.kind {
+            Kind::Receive => Reason::Receive,
+            Kind::Eager => Reason::Budget,
+            Kind::Rendezvous => Reason::Rendezvous,
+            Kind::Synchronous => Reason::Synchronous,
+        };
+        report(reason, op.key, op.buffer.len() as u64);
+    }
+}
+
+/// A message that matches a pattern: its [`Status`], or a [`Claim`] on it.
+pub struct Search<T> {
+    pattern: Key,
+    look: fn(&mut Engine, Key) -> Result<Option<T>>,
+    pub(in crate::message) found: Option<T>,
+}
+
+impl Search<Status> {
+    pub(in crate::message) fn probe(pattern: Key) -> Self {
+        Self { pattern, look: Engine::probe, found: None }
+    }
+}
+
+impl Search<Claim> {
+    pub(in crate::message) fn claim(pattern: Key) -> Self {
+        Self { pattern, look: Engine::claim, found: None }
+    }
+}
+
+impl<T> Goal for Search<T> {
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        if self.found.is_none() {
+            self.found = (self.look)(engine, self.pattern)?;
+        }
+        Ok(self.found.is_some())
+    }
+
+    fn explain(&self, _: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
+        report(Reason::Probe, self.pattern, 0);
+    }
+}
+
+/// The end of every operation in a scope, or of all operations and all replies.
+pub struct Settled {
+    scope: Option<u32>,
+    /// No operation before this one is known to be unfinished.
+    next: u32,
+}
+
+impl Settled {
+    pub(in crate::message) fn new(scope: Option<u32>) -> Self {
+        Self { scope, next: 0 }
+    }
+}
+
+impl Goal for Settled {
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        let state = &engine.state;
+        let unfinished = state.next_unfinished(self.next, self.scope);
+        self.next = unfinished.unwrap_or(u32::MAX);
+        Ok(unfinished.is_none() && (self.scope.is_some() || state.replies.len() == 0))
+    }
+
+    fn explain(&self, state: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
+        self.next.explain(state, report);
+    }
+}
+
+/// A sleep that has been announced, to be taken with the engine unlocked.
+pub struct Nap {
+    alarm: Alarm,
+    timeout: Duration,
+    sleep: bool,
+}
+
+impl Nap {
+    pub(in crate::message) fn take(self) {
+        self.alarm.wait(self.timeout, self.sleep);
+    }
+}
+
+impl Engine {
+    /// Makes progress, and now and then does the housekeeping.
+    #[inline(always)]
+    pub(in crate::message) fn step(&mut self, goal: &dyn Goal) -> Result<usize> {
+        let moved = self.progress()?;
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(POLLS_PER_ROUND) {
+            self.keep_house(goal)?;
+        }
+        Ok(moved)
+    }
+
+    /// One step for a caller who polls.
+    #[inline(never)]
+    pub(in crate::message) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
+        self.step(goal)
+    }
+
+    /// Looks for stalls, deaths and memory to give back.
+    ///
+    /// Returns who could reach the goal and, if only this rank still could, one that has gone.
+    #[cold]
+    pub(in crate::message) fn keep_house(
+        &mut self,
+        goal: &dyn Goal,
+    ) -> Result<(Record, Option<usize>)> {
+        let now = Instant::now();
+        self.state.trim_after_burst(now);
+        self.state.reserving(State::reserve_replies)?;
+        self.state.report_stalls(now);
+        for at in 0..self.state.busy.len() {
+            self.is_gone(self.state.busy[at], now);
+        }
+        let (mut record, mut any_source) = (Record::default(), false);
+        goal.explain(&self.state, &mut |reason, key, len| {
+            // Of several, a wait for credit is the one that a loan can end.
+            if !record.is_described() || reason == Reason::Budget {
+                record.describe(reason, key, len);
+            }
+            if key.peer == ANY { any_source = true } else { record.add(key.rank()) }
+        });
+        let (me, ranks) = (self.state.rank, self.state.peers.len());
+        let mut gone = record.awaited(ranks).filter(|&rank| self.is_gone(rank, now)).last();
+        if any_source {
+            let mut others = (1..ranks).map(|n| (me + n) % ranks);
+            gone = others.clone().last().filter(|_| others.all(|rank| self.is_gone(rank, now)));
+            for rank in 0..ranks {
+                // A rank that has gone may yet have left something in its lane.
+                if self.net.member.require(rank).is_ok() || !self.is_gone(rank, now) {
+                    record.add(rank);
+                }
+            }
+        }
+        Ok((record, gone))
+    }
+
+    /// Whether `rank` has gone and left nothing unread. If so, what depends on it has failed.
+    fn is_gone(&mut self, rank: usize, now: Instant) -> bool {
+        let peer = &mut self.state.peers[rank];
+        if peer.last_pulse.is_none_or(|then| now - then >= PULSE / 2) {
+            peer.last_pulse = Some(now);
+            self.net.member.check_pulse(rank);
+        }
+        self.net.member.require(rank).is_err_and(|error| self.bury_if_silent(rank, &error))
+    }
+
+    pub(super) fn bury_if_silent(&mut self, rank: usize, error: &Error) -> bool {
+        let silent = !self.net.has_arrival_from(rank);
+        if silent {
+            let end = match *error {
+                Error::PeerDied { pid, .. } => End::PeerDied { pid },
+                _ => End::PeerClosed,
+            };
+            self.state.bury(rank, end);
+        }
+        silent
+    }
+
+    /// Gets ready to sleep, unless there turns out to be something to do.
+    ///
+    /// If the rank is `alone`, with no other thread that could act, it also says what it waits for
+    /// and looks for a deadlock. Call [`wake_up`](Self::wake_up) after the nap.
+    #[cold]
+    pub(in crate::message) fn prepare_nap(
+        &mut self,
+        goal: &mut dyn Goal,
+        alone: bool,
+    ) -> Result<Option<Nap>> {
+        self.state.reserving(State::reserve_replies)?;
+        self.state.relieve_parked();
+        if self.progress()? > 0 {
+            return Ok(None);
+        }
+        let alarm = self.net.arm(!self.state.busy.is_empty());
+        if self.progress()? > 0 || goal.is_reached(self)? {
+            return Ok(None);
+        }
+        let (mut record, hopeless) = self.keep_house(goal)?;
+        if goal.is_reached(self)? || self.progress()? > 0 {
+            return Ok(None);
+        }
+        // An operation with a named peer that has gone is done by now. Another thread could still
+        // send to a receive from any source.
+        if let Some(rank) = hopeless.filter(|&rank| alone || record.awaits(rank)) {
+            self.net.member.require(rank)?;
+        }
+        let timeout = PULSE.min(self.state.stall_timeout.max(Duration::from_millis(1)));
+        let nap = Nap { alarm, timeout, sleep: self.net.pace.sleeps() };
+        if !self.state.busy.is_empty() {
+            // Housekeeping may have left us short of room, which the alarm must know.
+            return Ok(nap.alarm.wants_room().then_some(nap));
+        }
+        if !alone || !record.is_described() {
+            return Ok(Some(nap));
+        }
+        if self.state.can_lend() {
+            record.offer_loans();
+        }
+        self.board.block(&record.0);
+        self.is_blocked = true;
+        match find_knot(&self.net.member) {
+            Some(knot) => self.untie(&knot).map(|wait| wait.then_some(nap)),
+            None => Ok(Some(nap)),
+        }
+    }
+
+    /// A waiting thread's turn while another naps. True if its goal is reached.
+    pub(in crate::message) fn follow(&mut self, goal: &mut dyn Goal) -> Result<bool> {
+        let replies = self.state.replies.len();
+        let (record, hopeless) = self.keep_house(goal)?;
+        let reached = goal.is_reached(self)?;
+        if reached || replies != self.state.replies.len() {
+            self.wake_self();
+        }
+        match hopeless {
+            Some(rank) if !reached && record.awaits(rank) => {
+                self.net.member.require(rank).map(|()| false)
+            }
+            _ => Ok(reached),
+        }
+    }
+
+    pub(in crate::message) fn wake_up(&mut self) {
+        if std::mem::take(&mut self.is_blocked) {
+            self.board.unblock();
+        }
+    }
+
+    /// Lends, or wakes a rank that can and returns true, or reports the deadlock.
+    fn untie(&mut self, knot: &[(usize, Record)]) -> Result<bool> {
+        let can_lend =
+            |lender| knot.iter().any(|(rank, record)| *rank == lender && record.can_lend());
+        let mut loans = knot.iter().filter_map(|(borrower, record)| {
+            record.creditor().filter(|&lender| can_lend(lender)).map(|lender| (lender, *borrower))
+        });
+        let me = self.state.rank;
+        if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
+            self.wake_up();
+            if self.state.lend(borrower, "is in a wait cycle with it") {
+                return Ok(false);
+            }
+        } else if let Some((lender, _)) = loans.next() {
+            self.net.outbox.wake(lender);
+            return Ok(true);
+        }
+        self.wake_up();
+        let ranks = knot.iter().filter_map(|(rank, record)| record.blocked(*rank)).collect();
+        Err(Error::Deadlock(Deadlock { ranks }))
+    }
+}

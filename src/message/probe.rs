@@ -1,0 +1,95 @@
+//! Looking at a message before receiving it.
+
+use std::fmt;
+
+use super::address::{Pattern, Status};
+use super::buffer::{Held, Span};
+use super::endpoint::Endpoint;
+use super::engine::{Claim, Engine, Goal, NO_SCOPE, Search, Started};
+use super::threading::{OneThread, Threading};
+use crate::error::Result;
+
+/// A message that no other receive or probe can match. Dropping it discards it.
+#[must_use = "dropping a message discards it"]
+pub struct Message<'a, T: Threading = OneThread> {
+    pub(super) endpoint: &'a Endpoint<T>,
+    status: Status,
+    claim: Option<Claim>,
+}
+
+impl<T: Threading> Message<'_, T> {
+    /// Its source, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Receives it. [`Scope::irecv_claimed`](super::Scope::irecv_claimed) does so without waiting.
+    pub fn recv(mut self, buffer: &mut [u8]) -> Result<Status> {
+        let (endpoint, room) = (self.endpoint, buffer.len());
+        // SAFETY: `complete` does not return until the receive is done.
+        let held = unsafe { Held::new(Span::writing(buffer)) };
+        endpoint.complete(endpoint.access.with(|engine| self.start(engine, held, NO_SCOPE)), room)
+    }
+
+    pub(super) fn start(&mut self, engine: &mut Engine, held: Held, scope: u32) -> Started {
+        // If this fails, the receive takes its chance with the allocator: the message must not go.
+        let _ = engine.reserve_receive();
+        engine.recv_claimed(self.claim.take().expect("it is received once"), held, scope)
+    }
+}
+
+impl<T: Threading> Drop for Message<'_, T> {
+    fn drop(&mut self) {
+        if self.claim.is_some() {
+            // A receive of no bytes ends at once, and frees the sender.
+            self.endpoint.access.with(|engine| self.start(engine, Held::empty(), NO_SCOPE));
+        }
+    }
+}
+
+impl<T: Threading> fmt::Debug for Message<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Message").field(&self.status).finish()
+    }
+}
+
+impl<T: Threading> Endpoint<T> {
+    /// Waits for a message that `from` matches, and describes it without receiving it.
+    pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
+        self.search(Search::probe(from.into().key(self.ranks())?))
+    }
+
+    /// Makes some progress, and describes a message that `from` matches if one is known.
+    pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
+        self.try_search(Search::probe(from.into().key(self.ranks())?))
+    }
+
+    /// A matched probe: like [`probe`](Self::probe), and sets the message aside for the caller.
+    pub fn claim(&self, from: impl Into<Pattern>) -> Result<Message<'_, T>> {
+        Ok(self.message(self.search(Search::claim(from.into().key(self.ranks())?))?))
+    }
+
+    /// A matched probe that does not wait.
+    pub fn try_claim(&self, from: impl Into<Pattern>) -> Result<Option<Message<'_, T>>> {
+        let claim = self.try_search(Search::claim(from.into().key(self.ranks())?))?;
+        Ok(claim.map(|claim| self.message(claim)))
+    }
+
+    fn message(&self, claim: Claim) -> Message<'_, T> {
+        Message { endpoint: self, status: claim.status(), claim: Some(claim) }
+    }
+
+    fn search<F>(&self, mut search: Search<F>) -> Result<F> {
+        let waited = self.access.block(&mut search);
+        // A claim that has been made must not be lost to a later error.
+        search.found.ok_or_else(|| waited.expect_err("the goal was not reached"))
+    }
+
+    fn try_search<F>(&self, mut search: Search<F>) -> Result<Option<F>> {
+        self.access.with(|engine| {
+            engine.poll(&search)?;
+            search.is_reached(engine)
+        })?;
+        Ok(search.found)
+    }
+}

@@ -1,0 +1,224 @@
+//! A nonblocking operation.
+
+use std::fmt;
+
+use super::address::{Address, Key, Status};
+use super::buffer::{Held, Lease};
+use super::endpoint::Endpoint;
+use super::engine::{Engine, Goal, Outcome, Started, State};
+use super::threading::{OneThread, Threading};
+use crate::deadlock::Reason;
+use crate::error::Result;
+
+/// A send or receive under way.
+///
+/// Dropping it never blocks: a send goes on, and a receive is cancelled if it has not matched.
+/// Forgetting it leaks its vector, if it has one, and is otherwise harmless.
+#[must_use = "dropping a receive cancels it"]
+pub struct Request<'a, T: Threading = OneThread> {
+    endpoint: &'a Endpoint<T>,
+    lease: Lease,
+    state: Started,
+    /// Whether a wait or test has returned its outcome.
+    reported: bool,
+}
+
+impl<'a, T: Threading> Request<'a, T> {
+    /// # Safety
+    /// A borrowed lease must last for `'a`, and until `scope` has ended.
+    #[inline(always)]
+    pub(super) unsafe fn send(
+        endpoint: &'a Endpoint<T>,
+        to: Address,
+        lease: Lease,
+        synchronous: bool,
+        scope: u32,
+    ) -> Result<Self> {
+        let (key, span) = (to.key(endpoint.ranks())?, lease.span);
+        let state = endpoint.access.with(
+            #[inline(always)]
+            |engine| {
+                // SAFETY: the lease is alive, and nothing writes it.
+                if !synchronous && engine.send_now(key, unsafe { span.bytes() }) {
+                    return Ok(Started::Done(Outcome::moved(key, span.len() as u64)));
+                }
+                // SAFETY: a vector stays with the request, the engine or a leak until the send is
+                // done. A borrow outlasts its scope, which does not end before that.
+                engine.start_send(key, unsafe { Held::new(span) }, synchronous, scope)
+            },
+        )?;
+        Ok(Self { endpoint, lease, state, reported: false })
+    }
+
+    /// # Safety
+    /// As for `send`, and the lease must be writable.
+    #[inline(always)]
+    pub(super) unsafe fn recv(
+        endpoint: &'a Endpoint<T>,
+        lease: Lease,
+        start: impl FnOnce(&mut Engine, Held) -> Result<Started>,
+    ) -> Result<Self> {
+        // SAFETY: as in `send`, and the bytes are lent out only once the receive is done.
+        let held = unsafe { Held::new(lease.span) };
+        let state = endpoint.access.with(
+            #[inline(always)]
+            |engine| start(engine, held),
+        )?;
+        Ok(Self { endpoint, lease, state, reported: false })
+    }
+
+    /// Waits for the operation to end. Afterwards it returns the same result at once.
+    ///
+    /// After [`Error::Deadlock`](crate::Error::Deadlock), or any other error that is not the
+    /// operation's own, the operation is still under way.
+    #[inline]
+    pub fn wait(&mut self) -> Result<Status> {
+        loop {
+            if let Some(status) = self.check()? {
+                return Ok(status);
+            }
+            if let Started::Pending(mut id) = self.state {
+                self.endpoint.access.block(&mut id)?;
+            }
+        }
+    }
+
+    /// Makes some progress, and returns the result if the operation has ended.
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        if let Started::Pending(id) = self.state
+            && !self.collect(id)
+        {
+            self.endpoint.access.with(|engine| engine.poll(&id))?;
+            self.collect(id);
+        }
+        self.outcome()
+    }
+
+    /// Like [`test`](Self::test), with no progress, for a caller who makes that separately.
+    #[inline]
+    pub fn check(&mut self) -> Result<Option<Status>> {
+        if let Started::Pending(id) = self.state {
+            self.collect(id);
+        }
+        self.outcome()
+    }
+
+    #[inline(always)]
+    fn outcome(&mut self) -> Result<Option<Status>> {
+        let Started::Done(outcome) = self.state else { return Ok(None) };
+        self.report(outcome).map(Some)
+    }
+
+    #[inline(always)]
+    fn collect(&mut self, id: u32) -> bool {
+        let outcome = self.endpoint.access.with(
+            #[inline(always)]
+            |engine| engine.state.collect(id),
+        );
+        outcome.map(|outcome| self.state = Started::Done(outcome)).is_some()
+    }
+
+    #[inline(always)]
+    fn report(&mut self, outcome: Outcome) -> Result<Status> {
+        self.reported = true;
+        outcome.result(self.lease.span.len())
+    }
+
+    /// Tries to cancel. A later wait gives [`Error::Cancelled`](crate::Error::Cancelled), or the
+    /// usual result if it was too late. A send that its receiver has heard of waits for its answer.
+    pub fn cancel(&mut self) {
+        if let Started::Pending(id) = self.state {
+            self.endpoint.access.with(|engine| engine.cancel(id));
+        }
+    }
+
+    /// The whole buffer, once a wait or test has seen the operation end.
+    pub fn buffer(&self) -> Option<&[u8]> {
+        // SAFETY: the lease lasts as long as the request, and the engine is done with it.
+        matches!(self.state, Started::Done(_)).then(|| unsafe { self.lease.span.bytes() })
+    }
+
+    /// Waits, and gives back the vector, cut to the message's length. It is empty if the buffer
+    /// was borrowed.
+    pub fn into_vec(mut self) -> Result<(Status, Vec<u8>)> {
+        let status = self.wait()?;
+        let mut bytes = self.lease.take_vec().unwrap_or_default();
+        bytes.truncate(status.len);
+        Ok((status, bytes))
+    }
+
+    /// Waits for all the requests, and returns the first error. Each keeps its own result.
+    #[inline]
+    pub fn wait_all(requests: &mut [Self]) -> Result<()> {
+        let mut first_error = Ok(());
+        for request in requests {
+            match request.wait() {
+                Ok(_) => {}
+                Err(error) if matches!(request.state, Started::Pending(_)) => return Err(error),
+                Err(error) => first_error = first_error.and(Err(error)),
+            }
+        }
+        first_error
+    }
+
+    /// Waits for one request whose end has not been reported yet, and returns its index, or `None`
+    /// if there is none. Its [`wait`](Self::wait) then gives its result at once.
+    ///
+    /// # Panics
+    /// If the requests are of different endpoints.
+    pub fn wait_any(requests: &mut [Self]) -> Result<Option<usize>> {
+        let Some(endpoint) = requests.iter().find(|r| !r.reported).map(|r| r.endpoint) else {
+            return Ok(None);
+        };
+        let same = requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint));
+        assert!(same, "wait_any needs requests of one endpoint");
+        let mut goal = AnyOf { requests, found: 0 };
+        endpoint.access.block(&mut goal)?;
+        let found = goal.found;
+        requests[found].reported = true;
+        Ok(Some(found))
+    }
+}
+
+struct AnyOf<'r, 'a, T: Threading> {
+    requests: &'r [Request<'a, T>],
+    found: usize,
+}
+
+impl<T: Threading> Goal for AnyOf<'_, '_, T> {
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        let found = self.requests.iter().position(|request| match request.state {
+            _ if request.reported => false,
+            Started::Done(_) => true,
+            Started::Pending(id) => engine.state.is_done(id),
+        });
+        Ok(found.map(|found| self.found = found).is_some())
+    }
+
+    fn explain(&self, state: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
+        for request in self.requests {
+            if let Started::Pending(id) = request.state {
+                id.explain(state, report);
+            }
+        }
+    }
+}
+
+impl<T: Threading> Drop for Request<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Started::Pending(id) = self.state {
+            self.endpoint.detach(id, self.lease.take_vec());
+        }
+    }
+}
+
+impl<T: Threading> fmt::Debug for Request<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ended = matches!(self.state, Started::Done(_));
+        f.debug_struct("Request")
+            .field("len", &self.lease.span.len())
+            .field("ended", &ended)
+            .finish()
+    }
+}

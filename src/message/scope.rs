@@ -1,0 +1,160 @@
+//! Starting nonblocking operations, on borrowed buffers or owned ones.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use super::address::{Address, Pattern};
+use super::buffer::{Buffer, BufferMut};
+use super::endpoint::Endpoint;
+use super::engine::{NO_SCOPE, Settled};
+use super::probe::Message;
+use super::request::Request;
+use super::threading::{OneThread, Threading};
+use crate::error::{Error, Result};
+
+/// Starts operations on buffers that live for `'env`. See [`Endpoint::scope`].
+pub struct Scope<'scope, 'env: 'scope, T: Threading = OneThread> {
+    endpoint: &'scope Endpoint<T>,
+    id: u32,
+    /// Invariant, so that neither lifetime can be shortened to admit a shorter borrow.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
+    /// Starts a send. It completes once its buffer may be reused.
+    #[inline]
+    pub fn isend(
+        &self,
+        to: impl Into<Address>,
+        bytes: impl Into<Buffer<'env>>,
+    ) -> Result<Request<'scope, T>> {
+        // SAFETY: `'env` outlives the scope, or is `'static` where there is no scope to end.
+        unsafe { Request::send(self.endpoint, to.into(), bytes.into().0, false, self.id) }
+    }
+
+    /// Starts a synchronous send. It completes only once a receive has matched it.
+    pub fn issend(
+        &self,
+        to: impl Into<Address>,
+        bytes: impl Into<Buffer<'env>>,
+    ) -> Result<Request<'scope, T>> {
+        // SAFETY: as in `isend`.
+        unsafe { Request::send(self.endpoint, to.into(), bytes.into().0, true, self.id) }
+    }
+
+    /// Starts a receive. Receives match in the order in which they are started.
+    #[inline]
+    pub fn irecv(
+        &self,
+        from: impl Into<Pattern>,
+        buffer: impl Into<BufferMut<'env>>,
+    ) -> Result<Request<'scope, T>> {
+        let pattern = from.into().key(self.endpoint.ranks())?;
+        // SAFETY: as in `isend`, and a `BufferMut` is writable.
+        unsafe {
+            Request::recv(
+                self.endpoint,
+                buffer.into().0,
+                #[inline(always)]
+                |engine, held| engine.start_recv(pattern, held, self.id),
+            )
+        }
+    }
+
+    /// Starts to receive a message that was [claimed](Endpoint::claim).
+    ///
+    /// # Panics
+    /// If another endpoint claimed it.
+    pub fn irecv_claimed(
+        &self,
+        mut message: Message<'_, T>,
+        buffer: impl Into<BufferMut<'env>>,
+    ) -> Result<Request<'scope, T>> {
+        assert!(std::ptr::eq(message.endpoint, self.endpoint), "another endpoint claimed this");
+        // SAFETY: as in `irecv`.
+        unsafe {
+            Request::recv(self.endpoint, buffer.into().0, |engine, held| {
+                Ok(message.start(engine, held, self.id))
+            })
+        }
+    }
+}
+
+impl<T: Threading> Endpoint<T> {
+    /// Runs `body`, whose operations may borrow, and does not return until they have all ended.
+    ///
+    /// At the end, receives that have not matched are cancelled, and sends are waited for. If
+    /// `body` fails or panics, or the wait does, the sends are cancelled too.
+    ///
+    /// ```
+    /// # use shmfifo::{Config, Segment, message::{Endpoint, Request}};
+    /// # let config = Config::new();
+    /// # let world = Endpoint::attach(&Segment::create_unnamed(1, &config)?, 0, &config)?;
+    /// let (outgoing, mut incoming) = ([1, 2, 3], [0; 3]);
+    /// world.scope(|scope| {
+    ///     let receive = scope.irecv((0, 7), &mut incoming[..])?;
+    ///     Request::wait_all(&mut [receive, scope.isend((0, 7), &outgoing[..])?])
+    /// })?;
+    /// assert_eq!(incoming, outgoing);
+    /// # Ok::<(), shmfifo::Error>(())
+    /// ```
+    ///
+    /// A buffer cannot be one that the scope outlives:
+    ///
+    /// ```compile_fail,E0597
+    /// # fn f(world: &shmfifo::message::Endpoint) {
+    /// world.scope(|scope| {
+    ///     let mut local = [0; 8];
+    ///     shmfifo::Result::Ok(std::mem::forget(scope.irecv((0, 7), &mut local[..])?))
+    /// });
+    /// # }
+    /// ```
+    pub fn scope<'env, R, E: From<Error>>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, T>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        let id = self.access.with(|engine| engine.open_scope())?;
+        let scope = Scope { endpoint: self, id, lifetimes: PhantomData };
+        let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
+        let ended = self.end_scope(id, !matches!(result, Ok(Ok(_))));
+        result
+            .unwrap_or_else(|panic| resume_unwind(panic))
+            .and_then(|value| Ok(ended.map(|()| value)?))
+    }
+
+    fn end_scope(&self, id: u32, mut failed: bool) -> Result<()> {
+        let guard = super::endpoint::AbortOnUnwind;
+        let mut result = Ok(());
+        while !self.access.with(|engine| engine.close_scope(id)) {
+            self.access.with(|engine| engine.cancel_all(Some(id), failed));
+            let settled = self.settle(&mut Settled::new(Some(id)), failed);
+            failed |= settled.is_err();
+            result = result.and(settled);
+        }
+        std::mem::forget(guard);
+        result.and_then(|()| self.access.with(|engine| engine.lost_send()))
+    }
+
+    /// A scope that never ends, for vectors and `'static` buffers.
+    ///
+    /// ```
+    /// # use shmfifo::{Config, Segment, message::Endpoint};
+    /// # let config = Config::new();
+    /// # let world = Endpoint::attach(&Segment::create_unnamed(1, &config)?, 0, &config)?;
+    /// let receive = world.owned().irecv((0, 7), vec![0; 100])?;
+    /// world.send((0, 7), b"hello")?;
+    /// assert_eq!(receive.into_vec()?.1, b"hello");
+    /// # Ok::<(), shmfifo::Error>(())
+    /// ```
+    #[inline]
+    pub fn owned(&self) -> Scope<'_, 'static, T> {
+        Scope { endpoint: self, id: NO_SCOPE, lifetimes: PhantomData }
+    }
+}
+
+impl<T: Threading> fmt::Debug for Scope<'_, '_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("endpoint", self.endpoint).finish()
+    }
+}
