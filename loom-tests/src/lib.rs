@@ -1,0 +1,22 @@
+//! shmfifo's own fragment layer, compiled over loom's atomics and cells.
+//!
+//! Only the storage and the system calls are replaced. The models are in `tests/models`, and the
+//! script `weaken` checks that each ordering in the source matters to one of them.
+
+#![allow(dead_code, unused_imports, reason = "the layers above use more of the source than this")]
+#![allow(clippy::arc_with_non_send_sync, reason = "loom runs every thread on one of the system's")]
+
+#[path = "../../src/config/mod.rs"]
+mod config;
+#[path = "../../src/copy.rs"]
+mod copy;
+#[path = "../../src/error.rs"]
+mod error;
+#[path = "../../src/fragment/mod.rs"]
+pub mod fragment;
+mod segment;
+
+pub use config::{Config, Wait};
+pub use error::{Error, Result};
+pub use segment::Segment;
+pub use segment::sys::{FENCES_PER_HEAVY_FENCE, Process};

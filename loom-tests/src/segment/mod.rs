@@ -1,0 +1,114 @@
+//! A segment in loom's memory, with the real layout and the real presence protocol.
+
+mod atomic;
+#[path = "../../../src/segment/header.rs"]
+mod header;
+#[path = "../../../src/segment/layout.rs"]
+pub(crate) mod layout;
+#[path = "../../../src/segment/member.rs"]
+mod member;
+pub(crate) mod memory;
+pub(crate) mod sys;
+
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Acquire;
+
+use self::layout::{Layout, MAX_SPAN, SLOT, board, lane};
+use self::memory::{Part, Region};
+use crate::error::Result;
+
+/// What ranks share, for one execution of a model.
+#[derive(Clone)]
+pub struct Segment {
+    shared: Rc<Shared>,
+}
+
+struct Shared {
+    file: Rc<File>,
+    layout: Layout,
+    memory: Region,
+}
+
+impl Segment {
+    /// A segment for at most 32 ranks, whose fragments hold 1 KiB.
+    pub fn new(ranks: usize, limit: usize) -> Self {
+        thread_local!(static FILE: Rc<File> = Rc::new(tempfile::tempfile().unwrap()));
+        let layout = Layout::new(ranks, limit, 1024, 4096);
+        let memory = Region::new(parts(&layout));
+        Self { shared: Rc::new(Shared { file: FILE.with(Rc::clone), layout, memory }) }
+    }
+
+    /// How many ranks the segment is for.
+    pub fn ranks(&self) -> usize {
+        self.shared.layout.ranks
+    }
+
+    /// The count on which the real `wait_for_ranks` sleeps, read as it reads it.
+    pub fn attached(&self) -> usize {
+        self.shared.memory.u32_at(header::ATTACHED).load(Acquire) as usize
+    }
+
+    fn populate(&self, _: Range<usize>) {}
+}
+
+impl Shared {
+    fn remove_name(&self) {}
+}
+
+/// Every field of the file, by offset. Loom counts making one as a write, so all are made at once.
+fn parts(layout: &Layout) -> Vec<(usize, Part)> {
+    let mut parts = vec![(header::ATTACHED, Part::word32())];
+    for rank in 0..layout.ranks {
+        let start = layout.board(rank).start;
+        let words = [board::WAKE, board::WATCHED, board::PRESENCE, board::PID];
+        parts.extend(words.map(|offset| (start + offset, Part::word32())));
+        parts.push((start + board::DOORBELL, Part::word64()));
+
+        for sender in 0..layout.ranks {
+            let start = layout.lane(sender, rank).start;
+            let slot = |index: usize| start + lane::SLOTS + index * SLOT;
+            parts.push((start + lane::CURSOR, Part::word32()));
+            for at in (0..layout.limit).map(slot) {
+                parts.extend([(at, Part::word64()), (at + 8, Part::bytes(SLOT - 8))]);
+            }
+            parts.push((slot(layout.limit), Part::bytes((MAX_SPAN - 1) * SLOT)));
+        }
+
+        parts.extend(layout.fragment_offsets().map(|(offset, class)| {
+            (layout.pool(rank).start + offset, Part::bytes(layout.classes[class].size as usize))
+        }));
+    }
+    parts
+}
+
+/// The real member, less its pulse check, which runs by the clock and so cannot be replayed.
+pub(crate) struct Member(member::Member);
+
+impl Member {
+    pub(crate) fn claim(segment: &Segment, rank: usize) -> Result<Self> {
+        member::Member::claim(segment, rank).map(Self)
+    }
+
+    pub(crate) fn check_pulse(&self, _rank: usize) {}
+}
+
+impl Deref for Member {
+    type Target = member::Member;
+
+    fn deref(&self) -> &member::Member {
+        &self.0
+    }
+}
+
+mod file {
+    use std::fs::File;
+
+    use crate::error::Result;
+
+    /// Every rank locks through one description, so no lock is ever refused.
+    pub(super) fn reopen(file: &File) -> Result<File> {
+        Ok(file.try_clone().expect("a spare descriptor"))
+    }
+}
