@@ -50,6 +50,7 @@ impl<'a> Processes<'a> {
                 break format!("rank {} failed", failed.rank);
             }
             if self.all.iter().all(|process| process.status.is_some()) {
+                println!("a job of {} processes took {:.1?}", self.all.len(), start.elapsed());
                 return Ok(self.all.iter().map(|process| read(&process.stderr)).collect());
             }
             if start.elapsed() > deadline {
