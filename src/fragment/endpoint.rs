@@ -200,6 +200,18 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         )
     }
 
+    /// The same for a delivery of any size.
+    #[inline(always)]
+    pub(crate) fn catch_any<T>(
+        &mut self,
+        take: impl FnMut(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        if self.outbox.pending.len > 0 || !self.sleeper.is_busy() {
+            return None;
+        }
+        self.inbox.catch_any(self.pace.spins(), take)
+    }
+
     /// Polls until a poll does something, and returns its count, or zero if time runs out.
     #[inline(always)]
     pub fn wait(

@@ -76,13 +76,31 @@ impl Inbox {
         spins: u32,
         take: impl FnOnce(Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
+        let source = self.only_watched()?;
+        self.inlets[source].catch(spins, &self.doorbell, take)
+    }
+
+    /// The same for [`Inlet::catch_any`].
+    #[inline(always)]
+    pub(super) fn catch_any<T>(
+        &mut self,
+        spins: u32,
+        take: impl FnMut(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let source = self.only_watched()?;
+        self.inlets[source].catch_any(spins, &self.doorbell, &mut self.common, take)
+    }
+
+    /// The one lane that a poll would look at, if that is all that it would do. It counts as one.
+    #[inline(always)]
+    fn only_watched(&mut self) -> Option<usize> {
         let &[source] = &self.watched[..] else { return None };
         let polls = self.polls.wrapping_add(1);
         if self.due != 0 || polls.is_multiple_of(SWEEP_EVERY) {
             return None;
         }
         self.polls = polls;
-        self.inlets[source].catch(spins, &self.doorbell, take)
+        Some(source)
     }
 
     pub(super) fn has_arrival_from(&self, source: usize) -> bool {

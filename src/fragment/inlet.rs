@@ -77,15 +77,7 @@ impl Inlet {
         doorbell: &Doorbell,
         take: impl FnOnce(Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
-        if self.lane.peek().is_some() {
-            return None;
-        }
-        (self.was_empty, self.active) = (true, true);
-        let (source, has_rung, mut spins) = (self.source, doorbell.lookout(), spins);
-        let give_up = || {
-            spins = spins.saturating_sub(1);
-            spins == 0 || has_rung()
-        };
+        let (source, give_up) = (self.source, self.begin_catch(spins, doorbell)?);
         let taken = self.lane.catch(
             give_up,
             #[inline(always)]
@@ -93,6 +85,45 @@ impl Inlet {
         )?;
         self.waker.made_room();
         Some(taken)
+    }
+
+    /// Like `catch`, for an entry of any kind.
+    #[inline(always)]
+    pub(super) fn catch_any<T>(
+        &mut self,
+        spins: u32,
+        doorbell: &Doorbell,
+        common: &mut Common,
+        mut take: impl FnMut(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let give_up = self.begin_catch(spins, doorbell)?;
+        let header = self.lane.spin(give_up)?;
+        let mut taken = None;
+        // A poll meets any error again.
+        let _ = self.deliver_inlined(header, common, &mut (), &mut |(), delivery| {
+            taken = take(delivery);
+            if taken.is_some() { Flow::Continue } else { Flow::Refuse }
+        });
+        self.release();
+        taken
+    }
+
+    /// If the lane is empty, the test of when to stop waiting.
+    #[inline(always)]
+    fn begin_catch<'a>(
+        &mut self,
+        mut spins: u32,
+        doorbell: &'a Doorbell,
+    ) -> Option<impl FnMut() -> bool + use<'a>> {
+        if self.lane.peek().is_some() {
+            return None;
+        }
+        (self.was_empty, self.active) = (true, true);
+        let has_rung = doorbell.lookout();
+        Some(move || {
+            spins = spins.saturating_sub(1);
+            spins == 0 || has_rung()
+        })
     }
 
     /// Delivers a batch, publishes the cursor, and returns the number of entries read.
@@ -157,6 +188,17 @@ impl Inlet {
 
     #[inline(never)]
     fn deliver<O>(
+        &mut self,
+        header: Header,
+        common: &mut Common,
+        outbox: &mut O,
+        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+    ) -> Result<Flow> {
+        self.deliver_inlined(header, common, outbox, handler)
+    }
+
+    #[inline(always)]
+    fn deliver_inlined<O>(
         &mut self,
         header: Header,
         common: &mut Common,

@@ -16,9 +16,6 @@ use crate::segment::Member;
 use crate::segment::layout::{SLOT, lane};
 use crate::segment::memory::{AtomicU32, AtomicU64, Bytes, BytesMut, Region, Word};
 
-/// How many slots ahead the writer asks for ownership of a line.
-const WRITE_AHEAD: u32 = 16;
-
 /// What the two ends of a lane have in common.
 struct Ring {
     slots: Region,
@@ -108,6 +105,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Whether a refresh would find the cursor moved.
+    pub(super) fn has_news(&self) -> bool {
+        self.ring.cursor.load(Relaxed) != self.seen.to_cursor()
+    }
+
     #[inline(always)]
     fn find_end(&mut self) {
         let same_lap = self.seen.lap() == self.ring.position.lap();
@@ -174,9 +176,14 @@ impl Writer {
         if ring.position.index() == 0 {
             std::hint::cold_path();
             self.find_end();
-        } else if position.index() + WRITE_AHEAD + slots <= self.end {
-            for ahead in WRITE_AHEAD..WRITE_AHEAD + slots {
-                ring.slots.prefetch_for_write(position.offset() + ahead as usize * SLOT);
+            return;
+        }
+        // Far enough ahead to be in time, and no further: the reader's CPU prefetches too, and
+        // takes back any line that we own for long.
+        let ahead = 4 + 2 * slots;
+        if position.index() + ahead + slots <= self.end {
+            for slot in ahead..ahead + slots {
+                ring.slots.prefetch_for_write(position.offset() + slot as usize * SLOT);
             }
         }
     }
@@ -215,25 +222,27 @@ impl Reader {
         (header.lap() == position.lap()).then_some(header)
     }
 
+    /// Spins for the next header.
+    #[inline(always)]
+    pub(super) fn spin(&self, mut give_up: impl FnMut() -> bool) -> Option<Header> {
+        let (head, position) = (self.ring.head(), self.ring.position);
+        loop {
+            match Self::published(head, position) {
+                None if !give_up() => {}
+                found => return found,
+            }
+        }
+    }
+
     /// Spins for an entry of one slot and, if `take` accepts it, steps over it and releases it.
     #[inline(always)]
     pub(super) fn catch<T>(
         &mut self,
-        mut give_up: impl FnMut() -> bool,
+        give_up: impl FnMut() -> bool,
         take: impl FnOnce(u8, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let (head, position) = (self.ring.head(), self.ring.position);
-        let next = position.after(1, self.ring.limit);
-        let header = loop {
-            match Self::published(head, position) {
-                Some(header) => break header,
-                None if give_up() => return None,
-                None => {}
-            }
-        };
-        if !header.is_single() {
-            return None;
-        }
+        let next = self.ring.position.after(1, self.ring.limit);
+        let header = self.spin(give_up).filter(|header| header.is_single())?;
         let taken = take(header.tag(), &self.inline(header.single_len()))?;
         self.ring.position = next;
         self.release();

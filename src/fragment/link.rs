@@ -1,6 +1,6 @@
 //! Everything that a sender keeps for one destination, and the three ways to put bytes in its lane.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::backoff::PULSE;
 use super::doorbell::Button;
@@ -12,6 +12,9 @@ use super::wake::Waker;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+
+/// A line that takes longer than this to come from another CPU would come as soon from memory.
+const SLOW_READ: Duration = Duration::from_nanos(90);
 
 /// Where the bytes of a send can go now.
 #[derive(Clone, Copy)]
@@ -31,6 +34,8 @@ pub(super) struct Link {
     button: Button,
     rank: usize,
     last_pulse: Instant,
+    /// Whether each of the last eight timed reads of the cursor was slow.
+    slow_reads: u8,
 }
 
 impl Link {
@@ -42,6 +47,7 @@ impl Link {
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
             rank,
+            slow_reads: 0,
             last_pulse: Instant::now(),
         }
     }
@@ -52,6 +58,23 @@ impl Link {
         self.lane.refresh().map_err(corrupt)?;
         pool.reclaim(&mut self.holding, &self.lane);
         Ok(())
+    }
+
+    /// Refreshes, and learns from the time that takes how far away the destination's cache is.
+    pub(super) fn timed_refresh(&mut self, pool: &mut Pool) -> Result<()> {
+        let (idle, start) = (Instant::now(), Instant::now());
+        let moved = self.lane.has_news();
+        let read = start.elapsed().saturating_sub(start - idle);
+        // Only a cursor that has moved had to come from the other CPU.
+        if moved {
+            self.slow_reads = self.slow_reads << 1 | u8::from(read > SLOW_READ);
+        }
+        self.refresh(pool)
+    }
+
+    /// Whether the destination runs on a CPU that shares no cache with ours.
+    pub(super) fn is_distant(&self) -> bool {
+        self.slow_reads.count_ones() >= 6
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -106,6 +129,7 @@ impl Link {
         let number = pool.take(class);
         self.publish(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
+        pool.warm(class, len);
     }
 
     /// Publishes as much of `rest` as the lane is known to have room for, and says how much.

@@ -14,6 +14,9 @@ use crate::copy::{copy, copy_fresh};
 use crate::error::{Error, Result};
 use crate::segment::Member;
 
+/// Only sends this long have time to spare for timing the cursor, and use for the result.
+const LEAST_TIMED: usize = 4096;
+
 /// The sends that never wait. A handler is lent one, so that it can reply.
 ///
 /// A handler cannot make a blocking send, which could deadlock, because there is none here:
@@ -269,7 +272,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         self.member.require(dest)?;
         let link = &mut self.links[dest];
-        link.refresh(&mut self.pool)?;
+        if len >= LEAST_TIMED {
+            link.timed_refresh(&mut self.pool)?;
+        } else {
+            link.refresh(&mut self.pool)?;
+        }
         let route = link.route(&self.pool, len);
         if route.is_none() && link.pulse_is_due() {
             self.member.check_pulse(dest);
@@ -395,6 +402,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     #[inline(always)]
     pub(crate) fn has_pending(&self, dest: usize) -> bool {
         !self.links[dest].queue.is_empty()
+    }
+
+    /// Whether `dest` seems to share no cache with us, so that long sends should bypass ours.
+    #[inline]
+    pub(crate) fn is_distant(&self, dest: usize) -> bool {
+        self.links[dest].is_distant()
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

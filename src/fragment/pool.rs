@@ -6,10 +6,12 @@
 use super::lane::Writer;
 use super::slot::{Header, Position};
 use crate::segment::Member;
-use crate::segment::layout::{CLASSES, Layout};
+use crate::segment::layout::{CLASSES, Layout, SLOT};
 use crate::segment::memory::{Bytes, BytesMut, Region};
 
 const NONE: u16 = u16::MAX;
+/// From a page up, sends come in trains whose lines the CPU prefetches by itself.
+const MOST_WARMED: usize = 4095;
 
 /// Where each fragment lies in any rank's pool.
 pub(super) struct Catalogue(Box<[(usize, usize)]>);
@@ -129,6 +131,22 @@ impl Pool {
     #[inline]
     pub(super) fn take(&mut self, class: usize) -> u16 {
         self.free[class].pop().expect("`class_for` found one")
+    }
+
+    /// Asks for the lines that another send like the last would write.
+    ///
+    /// A receiver's cache still holds them. They are invalidated while we do other things, and not
+    /// while the next send is awaited.
+    #[inline]
+    pub(super) fn warm(&self, class: usize, len: usize) {
+        if len <= MOST_WARMED
+            && let Some(&number) = self.free[class].last()
+        {
+            let start = self.fragments[usize::from(number)].offset;
+            (start..start + len)
+                .step_by(SLOT)
+                .for_each(|line| self.memory.prefetch_for_write(line));
+        }
     }
 
     /// Records that a taken fragment went out in the entry that `mark` identifies.

@@ -107,7 +107,7 @@ impl<T: Threading> Endpoint<T> {
         if T::MAY_LINGER
             && let Some(status) = self.access.with(
                 #[inline(always)]
-                |engine| engine.recv_now(pattern, buffer),
+                |engine| engine.recv_small(pattern, buffer),
             )
         {
             return Ok(status);
@@ -117,6 +117,11 @@ impl<T: Threading> Endpoint<T> {
 
     #[inline(never)]
     fn recv_and_wait(&self, pattern: Key, buffer: &mut [u8]) -> Result<Status> {
+        if T::MAY_LINGER
+            && let Some(status) = self.access.with(|engine| engine.recv_medium(pattern, buffer))
+        {
+            return Ok(status);
+        }
         let room = buffer.len();
         // SAFETY: `complete` does not return until the receive is done.
         let held = unsafe { Held::new(Span::writing(buffer)) };

@@ -19,8 +19,6 @@ pub struct Request<'a, T: Threading = OneThread> {
     endpoint: &'a Endpoint<T>,
     lease: Lease,
     state: Started,
-    /// Whether a wait or test has returned its outcome.
-    reported: bool,
 }
 
 impl<'a, T: Threading> Request<'a, T> {
@@ -47,7 +45,7 @@ impl<'a, T: Threading> Request<'a, T> {
                 engine.start_send(key, unsafe { Held::new(span) }, synchronous, scope)
             },
         )?;
-        Ok(Self { endpoint, lease, state, reported: false })
+        Ok(Self { endpoint, lease, state })
     }
 
     /// # Safety
@@ -64,14 +62,14 @@ impl<'a, T: Threading> Request<'a, T> {
             #[inline(always)]
             |engine| start(engine, held),
         )?;
-        Ok(Self { endpoint, lease, state, reported: false })
+        Ok(Self { endpoint, lease, state })
     }
 
     /// Waits for the operation to end. Afterwards it returns the same result at once.
     ///
     /// After [`Error::Deadlock`](crate::Error::Deadlock), or any other error that is not the
     /// operation's own, the operation is still under way.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
         loop {
             if let Some(status) = self.check()? {
@@ -95,7 +93,7 @@ impl<'a, T: Threading> Request<'a, T> {
     }
 
     /// Like [`test`](Self::test), with no progress, for a caller who makes that separately.
-    #[inline]
+    #[inline(always)]
     pub fn check(&mut self) -> Result<Option<Status>> {
         if let Started::Pending(id) = self.state {
             self.collect(id);
@@ -105,8 +103,13 @@ impl<'a, T: Threading> Request<'a, T> {
 
     #[inline(always)]
     fn outcome(&mut self) -> Result<Option<Status>> {
-        let Started::Done(outcome) = self.state else { return Ok(None) };
-        self.report(outcome).map(Some)
+        let Started::Done(outcome) = &mut self.state else { return Ok(None) };
+        outcome.mark_reported();
+        outcome.result(self.lease.span.len()).map(Some)
+    }
+
+    fn is_reported(&self) -> bool {
+        matches!(self.state, Started::Done(outcome) if outcome.is_reported())
     }
 
     #[inline(always)]
@@ -116,12 +119,6 @@ impl<'a, T: Threading> Request<'a, T> {
             |engine| engine.state.collect(id),
         );
         outcome.map(|outcome| self.state = Started::Done(outcome)).is_some()
-    }
-
-    #[inline(always)]
-    fn report(&mut self, outcome: Outcome) -> Result<Status> {
-        self.reported = true;
-        outcome.result(self.lease.span.len())
     }
 
     /// Tries to cancel. A later wait gives [`Error::Cancelled`](crate::Error::Cancelled), or the
@@ -167,7 +164,7 @@ impl<'a, T: Threading> Request<'a, T> {
     /// # Panics
     /// If the requests are of different endpoints.
     pub fn wait_any(requests: &mut [Self]) -> Result<Option<usize>> {
-        let Some(endpoint) = requests.iter().find(|r| !r.reported).map(|r| r.endpoint) else {
+        let Some(endpoint) = requests.iter().find(|r| !r.is_reported()).map(|r| r.endpoint) else {
             return Ok(None);
         };
         let same = requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint));
@@ -175,7 +172,8 @@ impl<'a, T: Threading> Request<'a, T> {
         let mut goal = AnyOf { requests, found: 0 };
         endpoint.access.block(&mut goal)?;
         let found = goal.found;
-        requests[found].reported = true;
+        // Its result stays with it.
+        let _ = requests[found].check();
         Ok(Some(found))
     }
 }
@@ -188,7 +186,7 @@ struct AnyOf<'r, 'a, T: Threading> {
 impl<T: Threading> Goal for AnyOf<'_, '_, T> {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         let found = self.requests.iter().position(|request| match request.state {
-            _ if request.reported => false,
+            _ if request.is_reported() => false,
             Started::Done(_) => true,
             Started::Pending(id) => engine.state.is_done(id),
         });

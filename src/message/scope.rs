@@ -23,7 +23,7 @@ pub struct Scope<'scope, 'env: 'scope, T: Threading = OneThread> {
 
 impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
     /// Starts a send. It completes once its buffer may be reused.
-    #[inline]
+    #[inline(always)]
     pub fn isend(
         &self,
         to: impl Into<Address>,
@@ -44,7 +44,7 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
     }
 
     /// Starts a receive. Receives match in the order in which they are started.
-    #[inline]
+    #[inline(always)]
     pub fn irecv(
         &self,
         from: impl Into<Pattern>,

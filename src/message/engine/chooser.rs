@@ -13,28 +13,31 @@ pub(super) const LEAST_TIMED: usize = 32 << 10;
 const RUNS_BETWEEN_TRIALS: u32 = 200;
 /// A run is this many bytes, within `RUN_TRANSFERS`.
 const RUN_BYTES: usize = 2 << 20;
-const RUN_TRANSFERS: (usize, usize) = (2, 8);
+const RUN_TRANSFERS: (usize, usize) = (1, 8);
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(super) enum Method {
     /// Through fragments, each side copying while the other does.
     #[default]
     Pipeline,
-    /// The same with stores that bypass the caches.
+    /// The same, where the receiver's stores bypass the caches: for buffers that are in none.
+    Uncached,
+    /// The same, where both sides' stores do: for CPUs that share no cache.
     Streaming,
     /// The kernel copies once: the receiver reads one half while the sender writes the other.
     Kernel,
 }
 
 impl Method {
-    pub(super) const ALL: [Self; 3] = [Self::Pipeline, Self::Streaming, Self::Kernel];
+    pub(super) const ALL: [Self; 4] =
+        [Self::Pipeline, Self::Uncached, Self::Streaming, Self::Kernel];
 }
 
 #[derive(Clone, Copy, Default)]
 struct Class {
     method: Method,
     /// Seconds a byte, at each method's trial.
-    costs: [f64; 3],
+    costs: [f64; 4],
     /// Runs until the next trial. Zero during one.
     countdown: u32,
     /// Runs in a row whose cost was unlike the trial's.
@@ -122,10 +125,10 @@ mod tests {
     fn shares(
         chooser: &mut Chooser,
         now: &mut Instant,
-        micros: [u64; 3],
+        micros: [u64; 4],
         kernel: bool,
-    ) -> [u32; 3] {
-        let mut counts = [0; 3];
+    ) -> [u32; 4] {
+        let mut counts = [0; 4];
         for _ in 0..300 {
             let (start, method) = (*now, chooser.choose(1 << 20, kernel));
             *now += Duration::from_micros(micros[method as usize]);
@@ -138,9 +141,9 @@ mod tests {
     #[test]
     fn it_follows_the_fastest_method_that_is_allowed() {
         let (chooser, now) = (&mut Chooser::default(), &mut Instant::now());
-        assert!(shares(chooser, now, [50, 200, 150], true)[0] > 270);
-        assert!(shares(chooser, now, [250, 100, 60], true)[2] > 270);
-        let without_kernel = shares(chooser, now, [250, 100, 60], false);
-        assert!(without_kernel[1] > 270 && without_kernel[2] == 0);
+        assert!(shares(chooser, now, [50, 70, 200, 150], true)[0] > 270);
+        assert!(shares(chooser, now, [250, 240, 100, 60], true)[3] > 270);
+        let without_kernel = shares(chooser, now, [250, 240, 100, 60], false);
+        assert!(without_kernel[2] > 270 && without_kernel[3] == 0);
     }
 }

@@ -138,7 +138,7 @@ impl Engine {
             budget: ledger.budget,
             unexpected: Level { now: ledger.held, most: ledger.most_held },
             unexpected_messages: state.unexpected.len(),
-            posted_receives: state.posted.len(),
+            posted_receives: state.posted.len() + state.express.waiting().count(),
             loaned: Level { now: ledger.loaned, most: ledger.most_loaned },
             loans: state.loans,
             stall_warnings: state.stall_warnings,

@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `sending`, `receiving` | eager messages, announcements and matching |
+//! | `sending`, `receiving`, `express` | eager messages, announcements and matching |
 //! | `rendezvous`, `chooser`, `kernel` | moving large messages |
 //! | `ledger`, `credit` | the budget |
 //! | `parking`, `asking` | matching sends that the budget holds back |
@@ -15,6 +15,7 @@ mod asking;
 mod board;
 mod chooser;
 mod credit;
+mod express;
 mod kernel;
 mod ledger;
 mod memory;
@@ -36,6 +37,7 @@ use hashbrown::HashMap;
 
 use self::asking::{Offer, Seats};
 use self::board::Board;
+use self::express::Express;
 use self::kernel::Cookie;
 use self::ledger::Ledger;
 use self::memory::Gauge;
@@ -90,6 +92,7 @@ pub struct State {
     /// The first send that failed after its request was dropped.
     lost_send: Option<Outcome>,
 
+    express: Express,
     posted: Queue<u32, 1>,
     unexpected: Queue<Unexpected, 4>,
 
@@ -143,6 +146,7 @@ impl Engine {
             scopes: Slab::new(),
             orphans: HashMap::new(),
             lost_send: None,
+            express: Express::new(),
             posted: Queue::new(),
             unexpected: Queue::new(),
             ledger,
@@ -222,6 +226,7 @@ impl Engine {
 
     /// Cancels the receives, and if `sends` the sends, of one scope or of all.
     pub(super) fn cancel_all(&mut self, scope: Option<u32>, sends: bool) {
+        self.state.cancel_tickets(scope);
         let mut next = 0;
         while let Some(id) = self.state.next_unfinished(next, scope) {
             if sends || self.state.ops[id].kind == op::Kind::Receive {
@@ -243,7 +248,8 @@ impl Engine {
 
     /// Closes a scope if its operations are all done.
     pub(super) fn close_scope(&mut self, scope: u32) -> bool {
-        let done = self.state.scopes[scope] == 0;
+        let done = self.state.scopes[scope] == 0
+            && self.state.express.waiting().all(|(_, own)| own != scope);
         if done {
             self.state.scopes.remove(scope);
         }
@@ -275,17 +281,15 @@ impl Drop for Engine {
 impl State {
     #[inline(always)]
     fn on_delivery(&mut self, Delivery { source, tag, bytes }: Delivery<'_>) -> Result<()> {
-        match wire::split(bytes) {
-            // Unless credit is tight, an eager message calls for no reply that needs room.
-            Some(([label], payload)) if tag == wire::EAGER && !self.ledger.is_tight => {
-                self.on_eager(wire::key(label, source), payload)
-            }
-            _ => self.on_other(source, tag, bytes),
+        if tag == wire::EAGER && self.fill_ticket(source, bytes) {
+            return Ok(());
         }
+        self.on_other(source, tag, bytes)
     }
 
     #[inline(never)]
     fn on_other(&mut self, rank: usize, tag: u8, bytes: &[u8]) -> Result<()> {
+        self.post_tickets()?;
         self.reserving(Self::reserve_replies)?;
         let garbled = || garbled(rank);
         match tag {

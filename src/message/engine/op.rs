@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use super::State;
 use super::chooser::Method;
+use super::express::is_ticket;
 use super::slab::NONE;
-use super::wire::Remote;
+use super::wire::{self, Remote};
 use crate::error::{Error, Result};
 use crate::message::address::{Key, Status};
 use crate::message::buffer::Held;
@@ -42,42 +43,81 @@ pub(in crate::message) enum End {
 }
 
 /// How an operation ended.
+///
+/// It is all whole words, because a copy of narrower fields that were just stored would have to
+/// wait for the send before them to reach the cache.
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
-    pub(super) key: Key,
-    pub(super) len: u64,
-    pub(super) end: End,
+    label: u64,
+    /// The peer, then the kind of end, then whether the user has been told.
+    summary: u64,
+    /// The message's length, or a dead peer's process ID.
+    detail: u64,
 }
+
+const REPORTED: u64 = 1 << 63;
 
 impl Outcome {
     #[inline(always)]
+    pub(super) fn new(key: Key, len: u64, end: End) -> Self {
+        let (code, detail) = match end {
+            End::Moved => (0, len),
+            End::Cancelled => (1, 0),
+            End::PeerClosed => (2, 0),
+            End::PeerDied { pid } => (3, pid.into()),
+            End::Corrupt => (4, 0),
+        };
+        Self { label: wire::label(key), summary: wire::pair(key.peer, code), detail }
+    }
+
+    #[inline(always)]
     pub(in crate::message) fn moved(key: Key, len: u64) -> Self {
-        Self { key, len, end: End::Moved }
+        Self::new(key, len, End::Moved)
+    }
+
+    #[inline(always)]
+    fn code(self) -> u8 {
+        (self.summary >> 32) as u8
+    }
+
+    #[inline(always)]
+    fn key(self) -> Key {
+        wire::key(self.label, self.summary as u32 as usize)
     }
 
     /// The result, for a buffer of `room` bytes.
     #[inline(always)]
     pub(in crate::message) fn result(self, room: usize) -> Result<Status> {
-        if self.end == End::Moved && self.len <= room as u64 {
-            Ok(self.key.status(self.len))
+        if self.code() == 0 && self.detail <= room as u64 {
+            Ok(self.key().status(self.detail))
         } else {
-            Err(self.error(room))
+            Err(Self::error(self.code(), self.key(), self.detail, room))
         }
     }
 
     pub(in crate::message) fn is_cancelled(self) -> bool {
-        self.end == End::Cancelled
+        self.code() == 1
+    }
+
+    #[inline(always)]
+    pub(in crate::message) fn is_reported(self) -> bool {
+        self.summary & REPORTED != 0
+    }
+
+    #[inline(always)]
+    pub(in crate::message) fn mark_reported(&mut self) {
+        self.summary |= REPORTED;
     }
 
     #[cold]
-    fn error(self, room: usize) -> Error {
-        let rank = self.key.rank();
-        match self.end {
-            End::Moved => Error::Truncated { rank, tag: self.key.tag, len: self.len, room },
-            End::Cancelled => Error::Cancelled,
-            End::PeerClosed => Error::PeerClosed { rank },
-            End::PeerDied { pid } => Error::PeerDied { rank, pid },
-            End::Corrupt => super::garbled(rank),
+    fn error(code: u8, key: Key, detail: u64, room: usize) -> Error {
+        let rank = key.rank();
+        match code {
+            0 => Error::Truncated { rank, tag: key.tag, len: detail, room },
+            1 => Error::Cancelled,
+            2 => Error::PeerClosed { rank },
+            3 => Error::PeerDied { rank, pid: detail as u32 },
+            _ => super::garbled(rank),
         }
     }
 }
@@ -180,7 +220,7 @@ impl State {
             self.orphans.remove(&id);
             let is_send = op.kind != Kind::Receive;
             let outcome = self.collect(id).expect("it is done");
-            if is_send && !outcome.is_cancelled() && outcome.end != End::Moved {
+            if is_send && outcome.code() > 1 {
                 self.lost_send.get_or_insert(outcome);
             }
         }
@@ -188,28 +228,37 @@ impl State {
 
     #[inline(always)]
     pub(in crate::message) fn is_done(&self, id: u32) -> bool {
-        matches!(self.ops[id].stage, Stage::Done(_))
+        match self.express.resolve(id) {
+            Ok(id) => matches!(self.ops[id].stage, Stage::Done(_)),
+            Err(ticket) => ticket.is_done(),
+        }
     }
 
     /// Removes an operation if it is done.
     #[inline(always)]
     pub(in crate::message) fn collect(&mut self, id: u32) -> Option<Outcome> {
+        if is_ticket(id) { self.collect_ticket(id) } else { self.collect_op(id) }
+    }
+
+    #[inline(always)]
+    pub(super) fn collect_op(&mut self, id: u32) -> Option<Outcome> {
         let Op { stage: Stage::Done(end), key, len, .. } = self.ops[id] else { return None };
         self.ops.remove(id);
         if self.ops.len() == 0 && self.ops.is_oversized() {
             self.burst_ended();
         }
-        Some(Outcome { key, len, end })
+        Some(Outcome::new(key, len, end))
     }
 
     /// Lets an operation end unwatched, keeping its vector until then. A receive is cancelled.
     pub(in crate::message) fn detach(&mut self, id: u32, vector: Option<Vec<u8>>) {
-        if self.ops[id].kind == Kind::Receive {
+        if is_ticket(id) || self.ops[id].kind == Kind::Receive {
             self.cancel(id);
         }
         if self.collect(id).is_some() {
             return;
         }
+        let id = self.express.surrender(id);
         let op = &mut self.ops[id];
         op.detached = true;
         match vector {
@@ -223,6 +272,7 @@ impl State {
 
     /// Cancels an operation if it has not matched. A send may have to ask its receiver.
     pub(in crate::message) fn cancel(&mut self, id: u32) {
+        let Ok(id) = self.express.resolve(id) else { return self.cancel_ticket(id) };
         match self.ops[id].stage {
             Stage::Posted => {
                 self.unpost(self.ops[id].entry);

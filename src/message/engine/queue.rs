@@ -67,15 +67,14 @@ impl<T, const W: usize> Queue<T, W> {
         self.entries.iter(self.order)
     }
 
-    #[inline(always)]
-    pub(super) fn has_room(&self) -> bool {
-        self.entries.has_room(1)
-    }
-
     /// Makes room for one more entry.
     #[inline(always)]
     pub(super) fn reserve(&mut self) -> Result<()> {
         self.entries.reserve(1)
+    }
+
+    pub(super) fn reserve_many(&mut self, entries: usize) -> Result<()> {
+        self.entries.reserve(entries)
     }
 
     #[inline(always)]

@@ -2,10 +2,12 @@
 
 use super::ledger::ENVELOPE;
 use super::op::{End, Kind, Outcome, Stage};
+use super::sending::EAGER_CHUNK;
 use super::wire::{self, Control, Remote};
 use super::{Engine, Started, State, garbled};
 use crate::copy::copy;
 use crate::error::{Error, Result};
+use crate::fragment::Delivery;
 use crate::message::address::{ANY, Key, Status};
 use crate::message::buffer::Held;
 
@@ -66,29 +68,37 @@ pub(super) enum Found {
 }
 
 impl Engine {
-    /// The short way to receive a small message when nothing else is going on.
+    /// The short way to receive a message of one slot, when nothing else is going on.
     #[inline(always)]
-    pub(in crate::message) fn recv_now(
+    pub(in crate::message) fn recv_small(
         &mut self,
         pattern: Key,
         buffer: &mut [u8],
     ) -> Option<Status> {
         let state = &mut self.state;
-        let idle = state.ops.len() == 0 && state.unexpected.is_empty() && state.busy.is_empty();
-        if !idle || buffer.len() > 48 || !state.parked_here.is_empty() || state.ledger.is_tight {
+        if buffer.len() > 48 || !state.is_idle() {
             return None;
         }
         self.net.catch(
             #[inline(always)]
-            |_, got| {
-                let ([label], payload) =
-                    wire::split(got.bytes).filter(|_| got.tag == wire::EAGER)?;
-                let key = wire::key(label, got.source);
-                let to = buffer.get_mut(..payload.len()).filter(|_| pattern.matches(key))?;
-                copy(to, payload);
-                state.peers[got.source].grant(ENVELOPE + payload.len() as u64);
-                Some(key.status(payload.len() as u64))
-            },
+            |_, got| state.take_directly(pattern, buffer, got),
+        )
+    }
+
+    /// The same for a message of one fragment.
+    #[inline(always)]
+    pub(in crate::message) fn recv_medium(
+        &mut self,
+        pattern: Key,
+        buffer: &mut [u8],
+    ) -> Option<Status> {
+        let state = &mut self.state;
+        if !(49..=EAGER_CHUNK).contains(&buffer.len()) || !state.is_idle() {
+            return None;
+        }
+        self.net.catch_any(
+            #[inline(always)]
+            |got| state.take_directly(pattern, buffer, got),
         )
     }
 
@@ -100,12 +110,13 @@ impl Engine {
         scope: u32,
     ) -> Result<Started> {
         let state = &mut self.state;
-        if state.unexpected.is_empty()
+        if buffer.len() <= EAGER_CHUNK
+            && state.express.has_room()
+            && state.posted.is_empty()
+            && state.unexpected.is_empty()
             && state.parked_here.is_empty()
-            && state.ops.has_room(1)
-            && state.posted.has_room()
         {
-            return Ok(Started::Pending(state.post(pattern, buffer, scope)));
+            return Ok(Started::Pending(state.post_ticket(pattern, buffer, scope)));
         }
         self.search_or_post(pattern, buffer, scope)
     }
@@ -113,6 +124,7 @@ impl Engine {
     #[inline(never)]
     fn search_or_post(&mut self, pattern: Key, buffer: Held, scope: u32) -> Result<Started> {
         let state = &mut self.state;
+        state.post_tickets()?;
         state.reserve_receive()?;
         let started = if let Some(found) = state.find(pattern) {
             let filling = matches!(found, Found::Unexpected(id) if state.is_filling(id));
@@ -175,7 +187,28 @@ impl Engine {
 }
 
 impl State {
-    fn reserve_receive(&mut self) -> Result<()> {
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        let is_quiet = self.busy.is_empty() && self.parked_here.is_empty() && !self.ledger.is_tight;
+        is_quiet && self.express.is_empty() && self.ops.len() == 0 && self.unexpected.is_empty()
+    }
+
+    /// Receives a delivery with no operation, if it is a whole message that matches and fits.
+    #[inline(always)]
+    fn take_directly(
+        &mut self,
+        pattern: Key,
+        buffer: &mut [u8],
+        got: Delivery<'_>,
+    ) -> Option<Status> {
+        let ([label], payload) = wire::split(got.bytes).filter(|_| got.tag == wire::EAGER)?;
+        let key = wire::key(label, got.source);
+        copy(buffer.get_mut(..payload.len()).filter(|_| pattern.matches(key))?, payload);
+        self.peers[got.source].grant(ENVELOPE + payload.len() as u64);
+        Some(key.status(payload.len() as u64))
+    }
+
+    pub(super) fn reserve_receive(&mut self) -> Result<()> {
         self.reserving(|state| {
             state.reserve_replies()?;
             state.ops.reserve(1)?;
@@ -184,7 +217,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn post(&mut self, pattern: Key, buffer: Held, scope: u32) -> u32 {
+    pub(super) fn post(&mut self, pattern: Key, buffer: Held, scope: u32) -> u32 {
         let id = self.add_op(pattern, buffer, Kind::Receive, scope);
         self.ops[id].entry = self.posted.push(pattern, id);
         id

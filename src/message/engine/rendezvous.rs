@@ -21,11 +21,11 @@ const CHUNKS_AT_ONCE: usize = 16;
 
 /// Smaller chunks fill the pipeline sooner, and larger ones cost less each.
 fn chunk_for(len: usize) -> usize {
-    (len / 16).next_multiple_of(4096).clamp(4096, 32 << 10)
+    (len / 4).next_multiple_of(4096).clamp(4096, 32 << 10)
 }
 
-fn copy_by(method: Method, to: &mut [u8], from: &[u8]) {
-    if method == Method::Streaming { copy_streaming(to, from) } else { copy(to, from) }
+fn copy_by(streaming: bool, to: &mut [u8], from: &[u8]) {
+    if streaming { copy_streaming(to, from) } else { copy(to, from) }
 }
 
 /// The receiver's side.
@@ -113,7 +113,11 @@ impl State {
         let id = self.pulling(rank, recv, offset, chunk.len() as u64)?;
         let op = &mut self.ops[id];
         let method = self.transfers[op.transfer].method;
-        copy_by(method, op.buffer.part_mut(offset as usize, chunk.len()), chunk);
+        copy_by(
+            matches!(method, Method::Uncached | Method::Streaming),
+            op.buffer.part_mut(offset as usize, chunk.len()),
+            chunk,
+        );
         self.arrived(id, chunk.len());
         Ok(())
     }
@@ -228,7 +232,7 @@ impl State {
                 let Some(room) = outbox.find_room(rank, wanted)? else { break };
                 let (chunk, words) = (&rest[..room.len - LONG_HEADER], [recv.into(), op.at as u64]);
                 outbox.fill(room, wire::DATA, |to| {
-                    copy_by(transfer.method, wire::put(&words, to), chunk)
+                    copy_by(transfer.method == Method::Streaming, wire::put(&words, to), chunk)
                 });
                 op.at += chunk.len();
                 if op.at < transfer.end {

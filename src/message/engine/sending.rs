@@ -5,13 +5,15 @@ use super::op::{End, Kind, Op, Outcome, Stage};
 use super::slab::NONE;
 use super::wire::{self, CONTROL_LEN, Control, EAGER_HEADER, LONG_HEADER, Remote};
 use super::{Engine, Outbox, Started, State};
-use crate::copy::copy;
+use crate::copy::{copy, copy_streaming};
 use crate::error::Result;
 use crate::message::address::Key;
 use crate::message::buffer::Held;
 
 /// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
-const EAGER_CHUNK: usize = 4096;
+pub(super) const EAGER_CHUNK: usize = 4096;
+/// From this length, a payload reaches a distant CPU sooner through memory, in chunks of this.
+const STREAMED_CHUNK: usize = 8192;
 
 impl Engine {
     /// Sends a message at once if it is small and nothing is in its way.
@@ -42,7 +44,7 @@ impl Engine {
     ) -> Result<Started> {
         let (state, rank) = (&mut self.state, key.rank());
         if let Some(end) = state.peers[rank].gone {
-            return Ok(Started::Done(Outcome { key, len: 0, end }));
+            return Ok(Started::Done(Outcome::new(key, 0, end)));
         }
         state.reserving(|state| {
             state.reserve_replies()?;
@@ -103,10 +105,12 @@ impl Op {
     fn write_eager(&mut self, outbox: &mut Outbox) -> Result<bool> {
         let (rest, label) = (&self.buffer.bytes()[self.at..], wire::label(self.key));
         let header = if self.at == 0 { LONG_HEADER } else { 0 };
-        let wanted = header + rest.len().min(EAGER_CHUNK);
+        let streaming = outbox.is_distant(self.key.rank()) && self.len >= STREAMED_CHUNK as u64;
+        let wanted = header + rest.len().min(if streaming { STREAMED_CHUNK } else { EAGER_CHUNK });
         let Some(room) = outbox.find_room(self.key.rank(), wanted)? else { return Ok(false) };
         let (chunk, words) = (&rest[..room.len - header], [label, self.len]);
         let kind = if self.at == 0 { wire::HEAD } else { wire::MORE };
+        let copy = if streaming { copy_streaming } else { copy };
         outbox.fill(room, kind, |to| copy(wire::put(&words[..header / 8], to), chunk));
         self.at += chunk.len();
         Ok(true)

@@ -10,6 +10,8 @@ pub(super) const NONE: u32 = u32::MAX;
 
 /// The entries that a table keeps room for however idle it is.
 const KEEP: usize = 256;
+/// Numbers from here up are free for other uses.
+pub(super) const MOST: usize = 1 << 31;
 
 #[derive(Clone, Copy)]
 pub(super) struct List {
@@ -62,7 +64,7 @@ impl<T> Slab<T> {
     #[cold]
     fn grow(&mut self, entries: usize) -> Result<()> {
         let more = self.len() + entries - self.nodes.len();
-        let numbered = self.len() + entries < NONE as usize;
+        let numbered = self.len() + entries < MOST;
         // Doubling may fail where a little more would do.
         let grown = numbered
             && (self.nodes.try_reserve(more).is_ok()

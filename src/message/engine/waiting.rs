@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::op::{End, Kind, Stage};
 use super::proof::{Record, find_knot};
 use super::receiving::Claim;
+use super::slab::NONE;
 use super::{Engine, State};
 use crate::deadlock::{Deadlock, Reason};
 use crate::error::{Error, Result};
@@ -30,7 +31,9 @@ impl Goal for u32 {
     }
 
     fn explain(&self, state: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
-        let Some(op) = state.ops.get(*self).filter(|op| !matches!(op.stage, Stage::Done(_))) else {
+        // Housekeeping has made every waiting ticket an operation.
+        let id = state.express.resolve(*self).unwrap_or(NONE);
+        let Some(op) = state.ops.get(id).filter(|op| !matches!(op.stage, Stage::Done(_))) else {
             return;
         };
         let reason = match op.kind {
@@ -142,6 +145,7 @@ impl Engine {
     ) -> Result<(Record, Option<usize>)> {
         let now = Instant::now();
         self.state.trim_after_burst(now);
+        self.state.post_tickets()?;
         self.state.reserving(State::reserve_replies)?;
         self.state.report_stalls(now);
         for at in 0..self.state.busy.len() {

@@ -1,0 +1,206 @@
+//! A short way for the commonest nonblocking receives: small ones that match in the order posted.
+//!
+//! While nothing else is posted, unexpected or parked, a receive takes a *ticket* in a ring rather
+//! than an operation and a queue entry. A whole eager message that matches the oldest ticket fills
+//! it. Anything else first turns the waiting tickets into ordinary posted receives, so the rest of
+//! the engine never sees one.
+
+use super::State;
+use super::ledger::ENVELOPE;
+use super::op::{End, Kind, Outcome};
+use super::slab::MOST;
+use super::wire;
+use crate::copy::copy;
+use crate::error::Result;
+use crate::message::address::{ANY, Key};
+use crate::message::buffer::Held;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Free,
+    Waiting { scope: u32 },
+    Filled { len: u32 },
+    Cancelled,
+    Became { op: u32 },
+}
+
+pub(super) struct Ticket {
+    buffer: Held,
+    /// The pattern, and then the message's key.
+    key: Key,
+    state: Use,
+}
+
+impl Ticket {
+    #[inline(always)]
+    pub(super) fn is_done(&self) -> bool {
+        matches!(self.state, Use::Filled { .. } | Use::Cancelled)
+    }
+}
+
+pub(super) struct Express {
+    tickets: Box<[Ticket; 256]>,
+    /// All that wait are from `oldest`, which does, up to `next`.
+    oldest: u8,
+    next: u8,
+}
+
+/// Whether a request's number is a ticket's, not an operation's.
+#[inline(always)]
+pub(super) fn is_ticket(id: u32) -> bool {
+    id >> 8 == (MOST >> 8) as u32
+}
+
+impl Express {
+    pub(super) fn new() -> Self {
+        let key = Key { context: 0, tag: 0, peer: 0 };
+        let free = |_| Ticket { buffer: Held::empty(), key, state: Use::Free };
+        Self { tickets: Box::new(std::array::from_fn(free)), oldest: 0, next: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.oldest == self.next
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        matches!(self.tickets[usize::from(self.next)].state, Use::Free)
+            && self.next.wrapping_add(1) != self.oldest
+    }
+
+    /// How many tickets there are from the oldest that waits to the newest.
+    #[inline(always)]
+    fn depth(&self) -> u8 {
+        self.next.wrapping_sub(self.oldest)
+    }
+
+    /// The number and scope of each ticket that waits.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (u8, u32)> {
+        (0..self.depth()).map(|n| self.oldest.wrapping_add(n)).filter_map(|at| {
+            let Use::Waiting { scope } = self.tickets[usize::from(at)].state else { return None };
+            Some((at, scope))
+        })
+    }
+
+    /// The operation that a request's number stands for, or else its ticket.
+    #[inline(always)]
+    pub(super) fn resolve(&self, id: u32) -> Result<u32, &Ticket> {
+        match &self.tickets[id as usize % 256] {
+            _ if !is_ticket(id) => Ok(id),
+            Ticket { state: Use::Became { op }, .. } => Ok(*op),
+            ticket => Err(ticket),
+        }
+    }
+
+    /// Frees the ticket, if any, of a request whose operation goes on without it.
+    pub(super) fn surrender(&mut self, id: u32) -> u32 {
+        let op = self.resolve(id).ok().expect("a ticket that is cancelled is done");
+        if is_ticket(id) {
+            self.tickets[id as usize % 256].state = Use::Free;
+        }
+        op
+    }
+
+    #[inline(always)]
+    fn skip_to_waiting(&mut self) {
+        while !self.is_empty()
+            && !matches!(self.tickets[usize::from(self.oldest)].state, Use::Waiting { .. })
+        {
+            self.oldest = self.oldest.wrapping_add(1);
+        }
+    }
+}
+
+impl State {
+    #[inline(always)]
+    pub(super) fn post_ticket(&mut self, key: Key, buffer: Held, scope: u32) -> u32 {
+        self.user_bytes(key, Kind::Receive).add(buffer.len());
+        let at = self.express.next;
+        self.express.tickets[usize::from(at)] =
+            Ticket { buffer, key, state: Use::Waiting { scope } };
+        self.express.next = at.wrapping_add(1);
+        MOST as u32 + u32::from(at)
+    }
+
+    /// Gives a whole eager message to the oldest ticket. False if that will not do.
+    #[inline(always)]
+    pub(super) fn fill_ticket(&mut self, rank: usize, bytes: &[u8]) -> bool {
+        let express = &mut self.express;
+        let Some(([label], payload)) = wire::split(bytes) else { return false };
+        let (key, is_open) = (wire::key(label, rank), !express.is_empty() && !self.ledger.is_tight);
+        let ticket = &mut express.tickets[usize::from(express.oldest)];
+        let room = ticket.buffer.len();
+        if !is_open || !ticket.key.matches(key) || payload.len() > room {
+            return false;
+        }
+        copy(ticket.buffer.part_mut(0, payload.len()), payload);
+        ticket.state = Use::Filled { len: payload.len() as u32 };
+        let peer = &mut self.peers[rank];
+        match std::mem::replace(&mut ticket.key, key).peer {
+            ANY => self.any_source_bytes.now -= room,
+            _ => peer.receiving_bytes.now -= room,
+        }
+        // No sender is parked, or there would be no tickets.
+        peer.grant(ENVELOPE + payload.len() as u64);
+        express.oldest = express.oldest.wrapping_add(1);
+        express.skip_to_waiting();
+        true
+    }
+
+    /// Turns the tickets that wait into posted receives.
+    #[inline(always)]
+    pub(super) fn post_tickets(&mut self) -> Result<()> {
+        if self.express.is_empty() { Ok(()) } else { self.post_each_ticket() }
+    }
+
+    #[inline(never)]
+    fn post_each_ticket(&mut self) -> Result<()> {
+        // All or none, because a ticket must never be younger than a posted receive.
+        let tickets = usize::from(self.express.depth());
+        self.reserving(|state| state.ops.reserve(tickets).and(state.posted.reserve_many(tickets)))?;
+        while let Some((at, scope)) = { self.express.waiting().next() } {
+            let (key, buffer) = self.end_wait(at);
+            let op = self.post(key, buffer, scope);
+            self.express.tickets[usize::from(at)].state = Use::Became { op };
+        }
+        Ok(())
+    }
+
+    /// Marks a waiting ticket cancelled, and returns what it held.
+    fn end_wait(&mut self, at: u8) -> (Key, Held) {
+        let ticket = &mut self.express.tickets[usize::from(at)];
+        let (key, buffer) = (ticket.key, std::mem::replace(&mut ticket.buffer, Held::empty()));
+        ticket.state = Use::Cancelled;
+        self.express.skip_to_waiting();
+        self.user_bytes(key, Kind::Receive).now -= buffer.len();
+        (key, buffer)
+    }
+
+    pub(super) fn cancel_ticket(&mut self, id: u32) {
+        if !self.express.tickets[id as usize % 256].is_done() {
+            self.end_wait(id as u8);
+        }
+    }
+
+    /// Cancels the waiting tickets of one scope, or of all.
+    pub(super) fn cancel_tickets(&mut self, scope: Option<u32>) {
+        let is_ours = |&(_, own): &(u8, u32)| scope.is_none_or(|scope| scope == own);
+        while let Some((at, _)) = { self.express.waiting().find(is_ours) } {
+            self.end_wait(at);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn collect_ticket(&mut self, id: u32) -> Option<Outcome> {
+        let Ticket { key, state, .. } = self.express.tickets[id as usize % 256];
+        let outcome = match state {
+            Use::Filled { len } => Outcome::moved(key, len.into()),
+            Use::Cancelled => Outcome::new(key, 0, End::Cancelled),
+            Use::Became { op } => self.collect_op(op)?,
+            Use::Free | Use::Waiting { .. } => return None,
+        };
+        self.express.tickets[id as usize % 256].state = Use::Free;
+        Some(outcome)
+    }
+}
