@@ -10,6 +10,8 @@
 mod config;
 #[path = "../../src/copy.rs"]
 mod copy;
+#[path = "../../src/deadlock.rs"]
+mod deadlock;
 #[path = "../../src/error.rs"]
 mod error;
 #[path = "../../src/fragment/mod.rs"]

@@ -93,6 +93,12 @@ impl Region {
     }
 
     /// # Safety
+    /// Always safe here: the offset is checked.
+    pub(crate) unsafe fn u64_unchecked(&self, offset: usize) -> &AtomicU64 {
+        self.u64_at(offset)
+    }
+
+    /// # Safety
     /// Always safe here: loom checks what the real function's caller must promise.
     pub(crate) unsafe fn bytes(&self, offset: usize, len: usize) -> Bytes<'_> {
         self.lend(offset, len, UnsafeCell::get)
