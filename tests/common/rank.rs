@@ -74,6 +74,12 @@ pub fn wait_until_stopped(rank: usize) {
     until(|| state(pid).starts_with('T'));
 }
 
+/// Waits until every thread of `rank` has ended, and so its locks are gone.
+pub fn wait_until_ended(rank: usize) {
+    let pid = pid(rank);
+    until(|| state(pid) == "gone");
+}
+
 /// Lets `rank` go on, once it has stopped.
 pub fn resume(rank: usize) {
     wait_until_stopped(rank);
