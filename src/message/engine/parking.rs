@@ -114,6 +114,8 @@ impl State {
         let key = self.ops[id].key;
         self.requeue(id);
         if again {
+            // The send that must go first. Our offers could keep the question out of a short lane.
+            self.list_offer(key.with_wildcards(1));
             self.list_offer(key);
         }
         self.mark_busy(rank);
