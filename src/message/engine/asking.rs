@@ -19,8 +19,9 @@ pub(super) const SEATS: usize = 32;
 const ASKS_AT_ONCE: usize = 256;
 /// Parked senders are asked for an any-source receive once in this many that match without them.
 const FAIRNESS: u64 = 64;
-/// A probe does not ask while this many replies to that sender are waiting for room.
-const MOST_QUEUED: usize = 16;
+/// A probe's odds of asking halve for each this many replies to that sender that wait for room.
+/// With a plain cap, the same few of a round of probes would fill it every time.
+const QUEUED_PER_HALVING: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
@@ -49,15 +50,20 @@ impl Seats {
         Self { offers: [None; SEATS], random: 0x9e37_79b9_7f4a_7c15, searches: 0 }
     }
 
+    /// A number below [`SEATS`], which is `n` with odds of one in 2ⁿ⁺¹.
+    fn draw(&mut self) -> usize {
+        self.random ^= self.random << 13;
+        self.random ^= self.random >> 7;
+        self.random ^= self.random << 17;
+        (self.random.trailing_zeros() as usize).min(SEATS - 1)
+    }
+
     /// Seats an offer, and returns the one that had to leave.
     ///
     /// Seat `n` is chosen with odds of one in 2ⁿ⁺¹. So however many patterns a program probes in
     /// turn, some offers stay until their probe comes round, and the newest always gets a seat.
     fn seat(&mut self, offer: Offer, age: u64) -> Option<Offer> {
-        self.random ^= self.random << 13;
-        self.random ^= self.random >> 7;
-        self.random ^= self.random << 17;
-        let victim = (self.random.trailing_zeros() as usize).min(SEATS - 1);
+        let victim = self.draw();
         let seat = self.offers.iter().rposition(Option::is_none).unwrap_or(victim);
         self.offers[seat].replace((offer, age)).map(|(offer, _)| offer)
     }
@@ -176,7 +182,8 @@ impl State {
         self.for_parked(pattern, |state, rank| {
             let peer = &mut state.peers[rank];
             if peer.asked != Some(pattern)
-                && state.replies.iter(peer.replies).nth(MOST_QUEUED).is_none()
+                && let most = QUEUED_PER_HALVING * (1 + state.seats.draw())
+                && state.replies.iter(peer.replies).nth(most).is_none()
             {
                 peer.asked = Some(pattern);
                 state.reply(rank, Control::Ask { label: wire::label(pattern) });
