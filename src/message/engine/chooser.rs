@@ -13,7 +13,7 @@ pub(super) const LEAST_TIMED: usize = 32 << 10;
 const RUNS_BETWEEN_TRIALS: u32 = 200;
 /// A run is this many bytes, within `RUN_TRANSFERS`.
 const RUN_BYTES: usize = 2 << 20;
-const RUN_TRANSFERS: (usize, usize) = (1, 8);
+const RUN_TRANSFERS: (usize, usize) = (1, 24);
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(super) enum Method {
@@ -76,12 +76,14 @@ impl Chooser {
             return;
         }
         class.transfers += 1;
-        // A run's first transfer pays for the change of method.
-        if class.transfers > 1 {
+        // A run's first transfers pay for the change of method, and overlap the last run's.
+        let run = (RUN_BYTES / len).clamp(RUN_TRANSFERS.0, RUN_TRANSFERS.1);
+        let untimed = run.div_ceil(6);
+        if class.transfers > untimed {
             class.bytes += len as f64;
             class.seconds += (finish - start).as_secs_f64();
         }
-        if class.transfers > (RUN_BYTES / len).clamp(RUN_TRANSFERS.0, RUN_TRANSFERS.1) {
+        if class.transfers >= untimed + run {
             class.end_run(class.seconds / class.bytes);
         }
     }

@@ -52,8 +52,8 @@ pub(super) struct Peer {
     /// The last pattern that a probe asked it about.
     pub(super) asked: Option<Key>,
     pub(super) pulls: List,
-    /// Timed transfers under way.
-    pub(super) timed: u32,
+    /// The bytes of the timed transfers under way.
+    pub(super) timed: usize,
     pub(super) chooser: Chooser,
     pub(super) kernel_copies: u64,
     pub(super) receiving_bytes: Gauge,

@@ -14,8 +14,9 @@ use super::{Outbox, State, garbled};
 use crate::copy::{copy, copy_streaming};
 use crate::error::Result;
 
-/// Timed transfers from one peer at a time: one to time, and one to keep the pipeline full.
-const MOST_TIMED: u32 = 2;
+/// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
+/// keeps the pipeline full between short ones, but would blur the timing of long ones.
+const MOST_TIMED: usize = 128 << 10;
 /// The most fragments written to one peer before other work has its turn.
 const CHUNKS_AT_ONCE: usize = 16;
 
@@ -49,7 +50,7 @@ impl State {
     }
 
     pub(super) fn can_pull(&self, rank: usize) -> bool {
-        self.peers[rank].timed < MOST_TIMED && self.peers[rank].pulls.first().is_some()
+        self.peers[rank].timed <= MOST_TIMED && self.peers[rank].pulls.first().is_some()
     }
 
     /// Starts the rendezvous that may start, and counts them.
@@ -76,7 +77,7 @@ impl State {
                 break;
             }
             op.stage = Stage::Filling;
-            peer.timed += u32::from(timed);
+            peer.timed += if timed { len } else { 0 };
             if half > 0 {
                 op.at =
                     if peer.window.read(op.buffer.part_mut(0, half), source) { half } else { 0 };
@@ -139,7 +140,7 @@ impl State {
         if let Transfer { start: Some(start), method, .. } = self.transfers[op.transfer] {
             let peer = &mut self.peers[rank];
             peer.chooser.record(method, op.at, start, Instant::now());
-            peer.timed -= 1;
+            peer.timed -= op.at;
             if self.can_pull(rank) {
                 self.mark_busy(rank);
             }

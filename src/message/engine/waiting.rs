@@ -163,7 +163,7 @@ impl Engine {
         let mut gone = record.awaited(ranks).filter(|&rank| self.is_gone(rank, now)).last();
         if any_source {
             let mut others = (1..ranks).map(|n| (me + n) % ranks);
-            gone = others.clone().last().filter(|_| others.all(|rank| self.is_gone(rank, now)));
+            gone = others.clone().next_back().filter(|_| others.all(|rank| self.is_gone(rank, now)));
             for rank in 0..ranks {
                 // A rank that has gone may yet have left something in its lane.
                 if self.net.member.require(rank).is_ok() || !self.is_gone(rank, now) {
