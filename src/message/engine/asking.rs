@@ -102,7 +102,7 @@ impl State {
             // The oldest receive that matches must get an older send first.
             Some(_) => self.decline(offer, true),
             None => {
-                if let Some(unseated) = self.seats.seat(offer, self.unexpected.next_age()) {
+                if let Some(unseated) = self.seats.seat(offer, self.unexpected.take_age()) {
                     self.decline(unseated, false);
                 }
             }
@@ -136,7 +136,7 @@ impl State {
         pattern: Key,
         unexpected: Option<u32>,
     ) -> Option<Found> {
-        let mut best = unexpected.map(|id| (self.unexpected[id].age + 1, Found::Unexpected(id)));
+        let mut best = unexpected.map(|id| (self.unexpected[id].age, Found::Unexpected(id)));
         for (seat, seated) in self.seats.offers.iter().enumerate() {
             if let Some((offer, age)) = seated
                 && pattern.matches(offer.key)
@@ -146,22 +146,30 @@ impl State {
                 best = Some((*age, Found::Seat(seat)));
             }
         }
-        if best.is_none() {
-            // What we were told of the rest that match may be out of date.
-            for seat in 0..SEATS {
-                let stale =
-                    self.seats.offers[seat].take_if(|(offer, _)| pattern.matches(offer.key));
-                if let Some((offer, _)) = stale {
-                    self.decline(offer, true);
-                }
-            }
-        } else if pattern.peer == ANY {
+        if pattern.tag == ANY {
+            self.renew_offers(pattern);
+        }
+        if best.is_some() && pattern.peer == ANY {
             self.seats.searches += 1;
             if self.seats.searches.is_multiple_of(FAIRNESS) {
                 self.ask_once(pattern);
             }
         }
         best.map(|(_, found)| found)
+    }
+
+    /// Asks again of senders whose seated offers all seem to be behind an older send in the
+    /// pattern's context. That one may have gone since, and they would never be served.
+    fn renew_offers(&mut self, pattern: Key) {
+        for seat in 0..SEATS {
+            let Some((offer, _)) = self.seats.offers[seat] else { continue };
+            let own = Key { peer: offer.key.peer, ..pattern };
+            let is_first = |(o, _): &(Offer, u64)| o.first_in_context && own.matches(o.key);
+            if pattern.matches(offer.key) && !self.seats.offers.iter().flatten().any(is_first) {
+                self.seats.offers[seat] = None;
+                self.decline(offer, true);
+            }
+        }
     }
 
     /// Calls `visit` for each parked sender that `pattern` could match.

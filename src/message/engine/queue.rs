@@ -59,8 +59,10 @@ impl<T, const W: usize> Queue<T, W> {
         self.entries.next(id)
     }
 
-    pub(super) fn next_age(&self) -> u64 {
-        self.next_age
+    /// Uses up an age, for something that is kept elsewhere and compared with the entries.
+    pub(super) fn take_age(&mut self) -> u64 {
+        self.next_age += 1;
+        self.next_age - 1
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &Entry<T, W>)> {
