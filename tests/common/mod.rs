@@ -64,6 +64,10 @@ impl<'a> Job<'a> {
         }
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// Starts only these ranks.
     pub fn only(self, ranks: &[usize]) -> Self {
         Self { active: ranks.to_vec(), ..self }
