@@ -148,15 +148,19 @@ impl Engine {
             self.is_gone(self.state.busy[at], now);
         }
         let (mut record, mut any_source) = (Record::default(), false);
+        let mut is_probe = false;
         goal.explain(&self.state, &mut |reason, key, len| {
             // Of several, a wait for credit is the one that a loan can end.
             if !record.is_described() || reason == Reason::Budget {
                 record.describe(reason, key, len);
             }
+            is_probe |= reason == Reason::Probe;
             if key.peer == ANY { any_source = true } else { record.add(key.rank()) }
         });
         let (me, ranks) = (self.state.rank, self.state.peers.len());
-        let mut gone = record.awaited(ranks).filter(|&rank| self.is_gone(rank, now)).last();
+        let gone = record.awaited(ranks).filter(|&rank| self.is_gone(rank, now)).last();
+        // An operation with a rank that has gone has just ended, and the goal may have others.
+        let mut gone = gone.filter(|_| is_probe);
         if any_source {
             let mut others = (1..ranks).map(|n| (me + n) % ranks);
             gone = others.clone().last().filter(|_| others.all(|rank| self.is_gone(rank, now)));
@@ -215,8 +219,7 @@ impl Engine {
         if goal.is_reached(self)? || self.progress()? > 0 {
             return Ok(None);
         }
-        // An operation with a named peer that has gone is done by now. Another thread could still
-        // send to a receive from any source.
+        // Another thread could still send to a receive from any source.
         if let Some(rank) = hopeless.filter(|&rank| alone || record.awaits(rank)) {
             self.net.member.require(rank)?;
         }
