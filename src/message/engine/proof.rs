@@ -101,7 +101,12 @@ pub(super) fn find_knot(member: &Member) -> Option<Vec<(usize, Record)>> {
         Board::of(member, *rank).still_blocked(*epoch)
     };
     let proved = knot.iter().all(is_quiet) && knot.iter().zip(&epochs).all(unmoved);
-    (proved && all_wait_for(me, &knot)).then_some(knot)
+    // A rank that was killed while it waited still says that it is blocked.
+    let lives = |&(rank, _): &(usize, Record)| {
+        member.check_pulse(rank);
+        member.require(rank).is_ok()
+    };
+    (proved && all_wait_for(me, &knot) && knot.iter().all(lives)).then_some(knot)
 }
 
 fn all_wait_for(me: usize, knot: &[(usize, Record)]) -> bool {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::board::Board;
 use super::op::{End, Kind, Stage};
 use super::proof::{Record, find_knot};
 use super::receiving::Claim;
@@ -147,6 +148,12 @@ impl Engine {
         for at in 0..self.state.busy.len() {
             self.is_gone(self.state.busy[at], now);
         }
+        for rank in 0..self.state.peers.len() {
+            // A message that will never be whole would keep matched probes from those behind it.
+            if self.state.peers[rank].filling.is_some() {
+                self.is_gone(rank, now);
+            }
+        }
         let (mut record, mut any_source) = (Record::default(), false);
         let mut is_probe = false;
         goal.explain(&self.state, &mut |reason, key, len| {
@@ -163,6 +170,10 @@ impl Engine {
         let mut gone = gone.filter(|_| is_probe);
         if any_source {
             let mut others = (1..ranks).map(|n| (me + n) % ranks);
+            // A rank that seems to run keeps a deadlock from being proved, so find one that does.
+            others.clone().any(|rank| {
+                Board::of(&self.net.member, rank).read().is_none() && !self.is_gone(rank, now)
+            });
             gone = others.clone().last().filter(|_| others.all(|rank| self.is_gone(rank, now)));
             for rank in 0..ranks {
                 // A rank that has gone may yet have left something in its lane.
