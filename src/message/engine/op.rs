@@ -70,7 +70,7 @@ impl Outcome {
     }
 
     #[cold]
-    fn error(self, room: usize) -> Error {
+    pub(super) fn error(self, room: usize) -> Error {
         let rank = self.key.rank();
         match self.end {
             End::Moved => Error::Truncated { rank, tag: self.key.tag, len: self.len, room },
@@ -207,11 +207,10 @@ impl State {
         if self.ops[id].kind == Kind::Receive {
             self.cancel(id);
         }
-        if self.collect(id).is_some() {
-            return;
+        self.ops[id].detached = true;
+        if self.is_done(id) {
+            return self.tidy(id);
         }
-        let op = &mut self.ops[id];
-        op.detached = true;
         match vector {
             Some(vector) if self.orphans.try_reserve(1).is_ok() => {
                 drop(self.orphans.insert(id, vector))

@@ -137,7 +137,7 @@ impl State {
     #[cold]
     pub(super) fn bury(&mut self, rank: usize, end: End) {
         let peer = &mut self.peers[rank];
-        (peer.gone, peer.parked, peer.timed) = (Some(end), None, 0);
+        (peer.gone, peer.parked, peer.timed, peer.clear_to) = (Some(end), None, 0, 0);
         (peer.streams, peer.pulls) = (List::EMPTY, List::EMPTY);
         if let Some(Target::Unexpected(id)) = peer.filling.take() {
             self.unstore(id);

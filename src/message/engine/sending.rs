@@ -42,7 +42,7 @@ impl Engine {
     ) -> Result<Started> {
         let (state, rank) = (&mut self.state, key.rank());
         if let Some(end) = state.peers[rank].gone {
-            return Ok(Started::Done(Outcome { key, len: 0, end }));
+            return Err(Outcome { key, len: 0, end }.error(0));
         }
         state.reserving(|state| {
             state.reserve_replies()?;
@@ -67,7 +67,11 @@ impl Engine {
             // A rank that only sends must still hear that it may go on.
             let _ = self.progress();
         }
-        Ok(self.state.started(id))
+        match self.state.started(id) {
+            // A request that is born failed could be dropped with nobody told.
+            Started::Done(outcome) if outcome.end != End::Moved => Err(outcome.error(0)),
+            started => Ok(started),
+        }
     }
 }
 
