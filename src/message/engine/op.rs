@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use super::State;
 use super::chooser::Method;
 use super::express::is_ticket;
 use super::slab::NONE;
 use super::wire::{self, Remote};
+use super::{Started, State};
 use crate::error::{Error, Result};
 use crate::message::address::{Key, Status};
 use crate::message::buffer::Held;
@@ -93,6 +93,12 @@ impl Outcome {
         } else {
             Err(Self::error(self.code(), self.key(), self.detail, room))
         }
+    }
+
+    /// A send that is over at its start. One that failed gives no request, which could be dropped
+    /// with nobody told.
+    pub(super) fn into_start(self) -> Result<Started> {
+        self.result(usize::MAX).map(|_| Started::Done(self))
     }
 
     pub(in crate::message) fn is_cancelled(self) -> bool {
@@ -255,12 +261,14 @@ impl State {
         if is_ticket(id) || self.ops[id].kind == Kind::Receive {
             self.cancel(id);
         }
-        if self.collect(id).is_some() {
+        if is_ticket(id) && self.collect(id).is_some() {
             return;
         }
         let id = self.express.surrender(id);
-        let op = &mut self.ops[id];
-        op.detached = true;
+        self.ops[id].detached = true;
+        if self.is_done(id) {
+            return self.tidy(id);
+        }
         match vector {
             Some(vector) if self.orphans.try_reserve(1).is_ok() => {
                 drop(self.orphans.insert(id, vector))

@@ -44,7 +44,7 @@ impl Engine {
     ) -> Result<Started> {
         let (state, rank) = (&mut self.state, key.rank());
         if let Some(end) = state.peers[rank].gone {
-            return Ok(Started::Done(Outcome::new(key, 0, end)));
+            return Outcome::new(key, 0, end).into_start();
         }
         state.reserving(|state| {
             state.reserve_replies()?;
@@ -69,7 +69,10 @@ impl Engine {
             // A rank that only sends must still hear that it may go on.
             let _ = self.progress();
         }
-        Ok(self.state.started(id))
+        match self.state.started(id) {
+            Started::Done(outcome) => outcome.into_start(),
+            started => Ok(started),
+        }
     }
 }
 
