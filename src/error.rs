@@ -54,6 +54,16 @@ pub enum Error {
     #[error("rank {rank} (process {pid}) died without closing its endpoint")]
     PeerDied { rank: usize, pid: u32 },
 
+    /// The operation needs a rank whose process ended before it attached.
+    #[error("rank {rank} ended without attaching: see what it printed")]
+    NeverAttached { rank: usize },
+
+    /// An endpoint belongs to the process that attached it.
+    #[error(
+        "this endpoint was inherited across a fork: only the process that attached it can use it"
+    )]
+    Forked,
+
     /// A message was longer than the buffer, which holds its start.
     #[error(
         "the message from rank {rank} with tag {tag} has {len} bytes but the buffer has room for \

@@ -21,6 +21,7 @@ const SETTINGS: &[(&str, Setter)] = &[
         Ok(c.fragment_size(parse::bounded(&Bounds::FRAGMENT_SIZE, text)?))
     }),
     ("SHMFIFO_POOL_SIZE", |c, _, text| Ok(c.pool_size(parse::bounded(&Bounds::POOL_SIZE, text)?))),
+    ("SHMFIFO_KEEP", |c, name, text| Ok(c.keep(parse::switch(name, text)?))),
     ("SHMFIFO_PENDING_LIMIT", |c, _, text| {
         Ok(c.pending_limit(parse::bounded(&Bounds::PENDING_LIMIT, text)?))
     }),

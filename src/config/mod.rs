@@ -53,7 +53,8 @@ pub struct Config {
     pub(crate) dir: PathBuf,
     pub(crate) free_list_limit: Option<usize>,
     pub(crate) fragment_size: usize,
-    pub(crate) pool_size: usize,
+    pub(crate) pool_size: Option<usize>,
+    pub(crate) keep: bool,
     pub(crate) pending_limit: usize,
     pub(crate) wait: Wait,
     pub(crate) attach_timeout: Duration,
@@ -99,7 +100,8 @@ impl Default for Config {
             dir: PathBuf::from("/dev/shm"),
             free_list_limit: None,
             fragment_size: (32 << 10) + 64,
-            pool_size: 2560 << 10,
+            pool_size: None,
+            keep: false,
             pending_limit: 4096,
             wait: Wait::Adaptive,
             attach_timeout: Duration::from_secs(60),
@@ -127,6 +129,7 @@ impl Config {
     /// The slots in each lane, and the most fragments in each pool: 1 to 32,768.
     ///
     /// The default is 1,024 up to 16 ranks, and halves as the ranks double, down to 64.
+    /// It shrinks further if the file would not fit.
     /// The segment's creator decides.
     pub fn free_list_limit(self, limit: usize) -> Self {
         Self { free_list_limit: Some(limit), ..self }
@@ -141,9 +144,14 @@ impl Config {
 
     /// The most bytes in each rank's pool: one largest fragment to 1 GiB.
     ///
-    /// The default is 2.5 MiB. The segment's creator decides.
+    /// The default is 2.5 MiB, or less if the file would not fit. The segment's creator decides.
     pub fn pool_size(self, bytes: usize) -> Self {
-        Self { pool_size: bytes, ..self }
+        Self { pool_size: Some(bytes), ..self }
+    }
+
+    /// Whether the file stays after the job, for a post-mortem. The segment's creator decides.
+    pub fn keep(self, keep: bool) -> Self {
+        Self { keep, ..self }
     }
 
     /// The most sends that may be pending, over all destinations. The default is 4,096.
@@ -207,7 +215,7 @@ impl Config {
             range: self.fragment_size..=*Bounds::POOL_SIZE.range.end(),
             ..Bounds::POOL_SIZE
         };
-        pool.check(self.pool_size)?;
+        self.pool_size.map(|size| pool.check(size)).transpose()?;
         Bounds::PENDING_LIMIT.check(self.pending_limit)?;
         Bounds::EAGER_LIMIT.check(self.eager_limit)?;
         Bounds::BUDGET.check(self.budget)?;

@@ -1,6 +1,7 @@
 //! One rank's handle: polling, and every call that waits.
 
 use std::fmt;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use super::backoff::{Backoff, PULSE, Pace};
 use super::inbox::Inbox;
 use super::inlet::Flow;
 use super::wake::{Alarm, Sleeper};
+use super::watcher::Watcher;
 use super::{Delivery, Outbox, Rejected, Reservation, Sent, Usage};
 use crate::config::Config;
 use crate::copy::copy;
@@ -25,6 +27,7 @@ pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
     pub(crate) outbox: Outbox<B>,
     inbox: Inbox,
     sleeper: Sleeper,
+    watcher: Option<Watcher>,
     pub(crate) pace: Pace,
     pub(crate) member: Arc<Member>,
 }
@@ -53,6 +56,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             outbox: Outbox::new(&member, config, light_fences)?,
             inbox: Inbox::new(&member, light_fences),
             sleeper: Sleeper::new(&member, light_fences),
+            watcher: None,
             pace: Pace::new(config.wait),
             member,
         })
@@ -176,6 +180,9 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         &mut self,
         mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
+        if self.outbox.lineage.has_forked() {
+            return Err(Error::Forked);
+        }
         let published = if self.outbox.pending.len > 0 { self.outbox.retry()? } else { 0 };
         let read = self.inbox.poll(&mut self.outbox, &mut handler)?;
         if read > 0 {
@@ -184,13 +191,18 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         Ok(published + read)
     }
 
+    #[inline(always)]
+    fn may_catch(&self) -> bool {
+        self.outbox.pending.len == 0 && self.sleeper.is_busy() && !self.outbox.lineage.has_forked()
+    }
+
     /// The short way to wait for a small delivery. If it returns `None`, a poll must follow.
     #[inline(always)]
     pub(crate) fn catch<T>(
         &mut self,
         take: impl FnOnce(&mut Outbox<B>, Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
-        if self.outbox.pending.len > 0 || !self.sleeper.is_busy() {
+        if !self.may_catch() {
             return None;
         }
         self.inbox.catch(
@@ -206,7 +218,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         &mut self,
         take: impl FnMut(Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
-        if self.outbox.pending.len > 0 || !self.sleeper.is_busy() {
+        if !self.may_catch() {
             return None;
         }
         self.inbox.catch_any(self.pace.spins(), take)
@@ -244,6 +256,35 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             if count == 0 { outbox.report_loss().map(|()| false) } else { Ok(true) }
         })?;
         Ok(moved)
+    }
+
+    /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
+    ///
+    /// It is readable as soon as something has arrived, a receiver has made room or a rank has
+    /// gone, and may be so for no reason. Then poll until that does nothing, and call this again.
+    /// It is always the same descriptor. The first call starts a thread, which sleeps in this
+    /// rank's place.
+    pub fn watch(&mut self) -> Result<BorrowedFd<'_>> {
+        self.begin_watch(true)?;
+        let arrived = (0..self.ranks()).any(|rank| self.has_arrival_from(rank));
+        let now = self.outbox.look_for_room()? || self.outbox.retry()? > 0 || arrived;
+        Ok(self.end_watch(now || self.outbox.loss.is_some()))
+    }
+
+    /// Clears the descriptor and announces a sleep. Look for work, then call `end_watch`.
+    pub(crate) fn begin_watch(&mut self, for_room: bool) -> Result<()> {
+        self.member.require_unforked()?;
+        match &self.watcher {
+            Some(watcher) => watcher.clear(),
+            None => self.watcher = Some(Watcher::start(&self.member)?),
+        }
+        self.inbox.look_everywhere();
+        self.sleeper.announce(for_room);
+        Ok(())
+    }
+
+    pub(crate) fn end_watch(&self, found_work: bool) -> BorrowedFd<'_> {
+        self.watcher.as_ref().expect("the watch has begun").signal(found_work)
     }
 
     /// Waits, receiving meanwhile, until every send accepted so far has been received.
@@ -327,6 +368,9 @@ fn timed_out(timeout: Option<Duration>, what: String) -> Error {
 
 impl<B: AsRef<[u8]>> Drop for Endpoint<B> {
     fn drop(&mut self) {
+        if self.member.require_unforked().is_err() {
+            return;
+        }
         // Whatever cannot go now is counted below.
         let _ = self.outbox.retry();
         let (rank, lost) = (self.rank(), self.outbox.pending.len);

@@ -105,6 +105,19 @@ impl Writer {
         Ok(())
     }
 
+    /// Whether the oldest unread entry still has its header. If not, the reader waits for ever.
+    pub(super) fn is_intact(&self) -> bool {
+        let cursor = Position::from_cursor(self.ring.cursor.load(Relaxed));
+        // A cursor older than the last one read could not be loaded, and only we write headers.
+        match self.ring.position.ahead_of(cursor, self.ring.limit) {
+            None => false,
+            Some(0) => true,
+            Some(_) => {
+                Header(self.ring.slots.u64_at(cursor.offset()).load(Relaxed)).lap() == cursor.lap()
+            }
+        }
+    }
+
     /// Whether a refresh would find the cursor moved.
     pub(super) fn has_news(&self) -> bool {
         self.ring.cursor.load(Relaxed) != self.seen.to_cursor()

@@ -81,14 +81,29 @@ impl Link {
         self.queue.is_empty() && self.lane.is_drained()
     }
 
-    /// Whether it is time to ask the kernel if a destination that keeps us waiting is alive.
-    pub(super) fn pulse_is_due(&mut self) -> bool {
+    /// Now and then, checks that a destination that keeps us waiting lives, and can still read.
+    pub(super) fn check_on(&mut self, member: &Member) -> Result<()> {
         let now = Instant::now();
-        let due = now - self.last_pulse >= PULSE / 2;
-        if due {
-            self.last_pulse = now;
+        if now - self.last_pulse < PULSE / 2 {
+            return Ok(());
         }
-        due
+        self.last_pulse = now;
+        member.check_pulse(self.rank);
+        if self.lane.is_intact() {
+            Ok(())
+        } else {
+            Err(Error::Corrupt { rank: self.rank, what: "a spoilt entry" })
+        }
+    }
+
+    /// Takes back the fragments that the destination has read or, if it has gone, all of them.
+    pub(super) fn reclaim(&mut self, pool: &mut Pool, member: &Member) -> Result<()> {
+        self.check_on(member)?;
+        if member.require(self.rank).is_ok() {
+            return self.refresh(pool);
+        }
+        pool.reclaim_all(&mut self.holding);
+        Ok(())
     }
 
     /// The route that is known to have room for `len` bytes whole.

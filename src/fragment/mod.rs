@@ -43,6 +43,7 @@ mod ranks;
 mod reservation;
 mod slot;
 mod wake;
+mod watcher;
 
 use std::fmt;
 

@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::copy::{copy, copy_fresh};
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::sys::Lineage;
 
 /// Only sends this long have time to spare for timing the cursor, and use for the result.
 const LEAST_TIMED: usize = 4096;
@@ -41,6 +42,7 @@ pub struct Outbox<B = Vec<u8>> {
     /// Why pending sends were discarded, until the user has been told.
     pub(super) loss: Option<Error>,
     max_len: usize,
+    pub(super) lineage: Lineage,
     pub(super) member: Arc<Member>,
 }
 
@@ -63,6 +65,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             holders: RankSet::new(ranks),
             stage: Vec::new(),
             loss: None,
+            lineage: member.lineage,
             max_len: member.layout().fragment_size(),
             member: Arc::clone(member),
         })
@@ -139,7 +142,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     ) -> bool {
         let len = header.len() + payload.len();
         let Some(link) = self.links.get_mut(dest) else { return false };
-        if len > SINGLE_MAX || !link.queue.is_empty() || !link.lane.has_room(len) {
+        if len > SINGLE_MAX
+            || !link.queue.is_empty()
+            || !link.lane.has_room(len)
+            || self.lineage.has_forked()
+        {
             return false;
         }
         gather(&mut link.lane.inline(len), header, payload);
@@ -261,6 +268,9 @@ impl<B: AsRef<[u8]>> Outbox<B> {
 
     #[inline(always)]
     fn route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        if self.lineage.has_forked() {
+            return Err(Error::Forked);
+        }
         match self.links[dest].route(&self.pool, len) {
             None => self.reclaim_and_route(dest, len),
             known => Ok(known),
@@ -278,8 +288,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             link.refresh(&mut self.pool)?;
         }
         let route = link.route(&self.pool, len);
-        if route.is_none() && link.pulse_is_due() {
-            self.member.check_pulse(dest);
+        if route.is_none() {
+            link.check_on(&self.member)?;
             self.member.require(dest)?;
         }
         if route.is_some() || len <= INLINE_MAX || !link.lane.has_room(0) {
@@ -295,10 +305,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         for at in (0..self.holders.len()).rev() {
             let rank = self.holders[at];
             let link = &mut self.links[rank];
-            if self.member.require(rank).is_err() {
-                self.pool.reclaim_all(&mut link.holding);
-            } else if rank != dest {
-                link.refresh(&mut self.pool)?;
+            if rank != dest {
+                link.reclaim(&mut self.pool, &self.member)?;
             }
             if link.holding.is_empty() {
                 self.holders.remove_at(at);
@@ -375,6 +383,18 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         if self.loss.is_none() { Ok(()) } else { self.loss.take().map_or(Ok(()), Err) }
     }
 
+    /// Whether any destination has read more than was known.
+    pub(super) fn look_for_room(&mut self) -> Result<bool> {
+        let mut found = false;
+        for link in
+            self.links.iter_mut().filter(|link| !link.lane.is_drained() && link.lane.has_news())
+        {
+            link.refresh(&mut self.pool)?;
+            found = true;
+        }
+        Ok(found)
+    }
+
     /// The first destination that has yet to receive something. When only ranks that have gone are
     /// left, it fails for one of them.
     pub(super) fn first_unflushed(&mut self) -> Result<Option<usize>> {
@@ -383,9 +403,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             if link.is_flushed() {
                 continue;
             }
-            if link.pulse_is_due() {
-                self.member.check_pulse(rank);
-            }
+            link.check_on(&self.member)?;
             // In this order: a rank that has gone had published its last cursor.
             let gone = self.member.require(rank).err();
             link.refresh(&mut self.pool)?;
@@ -422,7 +440,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     pub(super) fn usage(&mut self) -> Usage {
         for link in self.links.iter_mut().filter(|link| !link.holding.is_empty()) {
             // Behind a damaged cursor the fragments stay held, which is the truth.
-            let _ = link.refresh(&mut self.pool);
+            let _ = link.reclaim(&mut self.pool, &self.member);
         }
         let (fragments, fragments_held, most_fragments_held) = self.pool.usage();
         Usage {

@@ -51,7 +51,7 @@ impl Waker {
 
     #[inline(always)]
     fn notify(&self, lightest_sleep: u32) {
-        // Pairs with the heavy fence in `Sleeper::arm`.
+        // Pairs with the heavy fence in `Sleeper::announce`.
         sys::light_fence();
         if self.word.load(Relaxed) != self.light_in {
             self.fence_and_wake(lightest_sleep);
@@ -60,7 +60,7 @@ impl Waker {
 
     #[cold]
     fn fence_and_wake(&self, lightest_sleep: u32) {
-        // Pairs with the fence in `Sleeper::arm`.
+        // Pairs with the fence in `Sleeper::announce`.
         fence(SeqCst);
         if self.word.load(Relaxed) >= lightest_sleep && rouse(&self.word) {
             sys::futex_wake(&self.word);
@@ -112,6 +112,11 @@ impl Sleeper {
 
     /// Announces a sleep. Work published before this returns is visible; later work wakes us.
     pub(super) fn arm(&mut self, for_room: bool) -> Alarm {
+        Alarm { state: self.announce(for_room), word: self.word.clone() }
+    }
+
+    /// The same, for a sleep that a [`Bystander`] takes. Only a waker ends it.
+    pub(super) fn announce(&mut self, for_room: bool) -> u32 {
         let state = if for_room { ASLEEP_FOR_ROOM } else { ASLEEP };
         self.word.swap(state, Relaxed);
         // Pairs with the fence in `Waker::fence_and_wake`.
@@ -122,7 +127,7 @@ impl Sleeper {
             self.heavy_fences = sys::heavy_fence();
         }
         self.countdown = sys::FENCES_PER_HEAVY_FENCE;
-        Alarm { word: self.word.clone(), state }
+        state
     }
 }
 
@@ -154,5 +159,28 @@ impl Alarm {
 impl Drop for Alarm {
     fn drop(&mut self) {
         rouse(&self.word);
+    }
+}
+
+/// Sleeps in a rank's place, on another thread.
+pub(super) struct Bystander(Word<AtomicU32>);
+
+impl Bystander {
+    pub(super) fn new(member: &Member) -> Self {
+        Self(wake_word(member, member.rank()))
+    }
+
+    /// Sleeps for at most `timeout`, and says whether the rank has yet to be woken.
+    pub(super) fn sleep(&self, timeout: Duration) -> bool {
+        let state = self.0.load(Relaxed);
+        if state >= ASLEEP {
+            sys::futex_wait(&self.0, state, timeout);
+        }
+        self.0.load(Relaxed) >= ASLEEP
+    }
+
+    pub(super) fn interrupt(&self) {
+        rouse(&self.0);
+        sys::futex_wake(&self.0);
     }
 }

@@ -1,6 +1,8 @@
 //! One rank's handle: attaching, the blocking calls, and leaving.
 
 use std::fmt;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
@@ -11,6 +13,7 @@ use super::threading::{ManyThreads, OneThread, Threading};
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
 use crate::segment::Segment;
+use crate::segment::sys::Lineage;
 
 /// One rank of a job, sending and receiving tagged messages of any size.
 ///
@@ -20,6 +23,9 @@ pub struct Endpoint<T: Threading = OneThread> {
     pub(super) access: T,
     rank: usize,
     ranks: usize,
+    lineage: Lineage,
+    /// A rank whose death has broken a barrier, and so all later ones, with its process ID.
+    missed: OnceLock<(usize, u32)>,
     is_closed: bool,
 }
 
@@ -54,7 +60,14 @@ impl<T: Threading> Endpoint<T> {
 
     fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         let access = T::new(Engine::attach(segment, rank, config)?);
-        Ok(Self { access, rank, ranks: segment.ranks(), is_closed: false })
+        Ok(Self {
+            access,
+            rank,
+            ranks: segment.ranks(),
+            lineage: Lineage::current(),
+            missed: OnceLock::new(),
+            is_closed: false,
+        })
     }
 
     /// This endpoint's rank.
@@ -69,12 +82,24 @@ impl<T: Threading> Endpoint<T> {
         self.ranks
     }
 
+    /// The number of ranks, for checking an argument, unless this is a forked child.
+    #[inline(always)]
+    pub(super) fn usable_ranks(&self) -> Result<usize> {
+        if self.is_inherited() { Err(Error::Forked) } else { Ok(self.ranks) }
+    }
+
+    /// A child must not touch the engine: its lock may be held, and its lanes are the parent's.
+    #[inline(always)]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.lineage.has_forked()
+    }
+
     /// Sends `bytes`, and returns when they have been buffered or received.
     ///
     /// If it fails with [`Error::Deadlock`], nothing was sent.
     #[inline(always)]
     pub fn send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
-        let key = to.into().key(self.ranks)?;
+        let key = to.into().key(self.usable_ranks()?)?;
         if self.access.with(
             #[inline(always)]
             |engine| engine.send_now(key, bytes),
@@ -86,7 +111,7 @@ impl<T: Threading> Endpoint<T> {
 
     /// Sends `bytes`, and returns only once a receive has matched them.
     pub fn ssend(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
-        self.send_and_wait(to.into().key(self.ranks)?, bytes, true)
+        self.send_and_wait(to.into().key(self.usable_ranks()?)?, bytes, true)
     }
 
     #[inline(never)]
@@ -103,7 +128,7 @@ impl<T: Threading> Endpoint<T> {
     /// A longer message fills the buffer, and gives [`Error::Truncated`].
     #[inline(always)]
     pub fn recv(&self, from: impl Into<Pattern>, buffer: &mut [u8]) -> Result<Status> {
-        let pattern = from.into().key(self.ranks)?;
+        let pattern = from.into().key(self.usable_ranks()?)?;
         if T::MAY_LINGER
             && let Some(status) = self.access.with(
                 #[inline(always)]
@@ -171,11 +196,25 @@ impl<T: Threading> Endpoint<T> {
 
     #[inline(never)]
     pub(super) fn detach(&self, id: u32, vector: Option<Vec<u8>>) {
-        self.access.with(|engine| engine.state.detach(id, vector));
+        if !self.is_inherited() {
+            self.access.with(|engine| engine.state.detach(id, vector));
+        }
     }
 
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<()> {
+        self.usable_ranks()?;
+        if let Some(&(rank, pid)) = self.missed.get() {
+            return Err(Error::PeerDied { rank, pid });
+        }
+        self.disseminate().inspect_err(|error| {
+            if let Error::PeerDied { rank, pid } = *error {
+                self.missed.get_or_init(|| (rank, pid));
+            }
+        })
+    }
+
+    fn disseminate(&self) -> Result<()> {
         // In each round every rank hears from one twice as far away, and so of twice as many.
         for round in 0..self.ranks.next_power_of_two().ilog2() {
             let key =
@@ -198,7 +237,21 @@ impl<T: Threading> Endpoint<T> {
     /// Moves what can be moved without waiting, and says whether anything was.
     #[inline]
     pub fn progress(&self) -> Result<bool> {
+        self.usable_ranks()?;
         Ok(self.access.with(|engine| engine.poll(&NO_SCOPE))? > 0)
+    }
+
+    /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
+    ///
+    /// Call it when tests and probes have found nothing. The descriptor is readable as soon as they
+    /// may find something: after an arrival, room to send, or a rank's departure, or for no reason.
+    /// It is always the same descriptor. The first call starts a thread, which sleeps in this
+    /// rank's place. A rank that waits this way proves no deadlock.
+    pub fn watch(&self) -> Result<BorrowedFd<'_>> {
+        self.usable_ranks()?;
+        let fd = self.access.with(|engine| engine.watch().map(|fd| fd.as_raw_fd()))?;
+        // SAFETY: the engine keeps the descriptor open until it is dropped, along with `self`.
+        Ok(unsafe { BorrowedFd::borrow_raw(fd) })
     }
 
     /// Where this rank's memory is.
@@ -208,7 +261,7 @@ impl<T: Threading> Endpoint<T> {
 
     /// The part of this rank's memory that concerns `rank`.
     pub fn peer_accounts(&self, rank: usize) -> Result<PeerAccounts> {
-        let key = Address::new(rank, 0).key(self.ranks)?;
+        let key = Address::new(rank, 0).key(self.usable_ranks()?)?;
         Ok(self.access.with(|engine| engine.peer_accounts(key.rank())))
     }
 
@@ -222,6 +275,7 @@ impl<T: Threading> Endpoint<T> {
 
     fn finish(&mut self) -> Result<()> {
         self.is_closed = true;
+        self.usable_ranks()?;
         self.access.with(|engine| engine.cancel_all(None, false));
         self.access.block(&mut Settled::new(None))?;
         self.access.with(Engine::lost_send)
@@ -231,6 +285,7 @@ impl<T: Threading> Endpoint<T> {
 impl<T: Threading> Drop for Endpoint<T> {
     fn drop(&mut self) {
         if !self.is_closed
+            && !self.is_inherited()
             && !std::thread::panicking()
             && let Err(error) = self.finish()
         {

@@ -25,6 +25,7 @@ impl<T: Threading> Message<'_, T> {
 
     /// Receives it. [`Scope::irecv_claimed`](super::Scope::irecv_claimed) does so without waiting.
     pub fn recv(mut self, buffer: &mut [u8]) -> Result<Status> {
+        self.endpoint.usable_ranks()?;
         let (endpoint, room) = (self.endpoint, buffer.len());
         // SAFETY: `complete` does not return until the receive is done.
         let held = unsafe { Held::new(Span::writing(buffer)) };
@@ -40,7 +41,7 @@ impl<T: Threading> Message<'_, T> {
 
 impl<T: Threading> Drop for Message<'_, T> {
     fn drop(&mut self) {
-        if self.claim.is_some() {
+        if self.claim.is_some() && !self.endpoint.is_inherited() {
             // A receive of no bytes ends at once, and frees the sender.
             self.endpoint.access.with(|engine| self.start(engine, Held::empty(), NO_SCOPE));
         }
@@ -56,22 +57,22 @@ impl<T: Threading> fmt::Debug for Message<'_, T> {
 impl<T: Threading> Endpoint<T> {
     /// Waits for a message that `from` matches, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
-        self.search(Search::probe(from.into().key(self.ranks())?))
+        self.search(Search::probe(from.into().key(self.usable_ranks()?)?))
     }
 
     /// Makes some progress, and describes a message that `from` matches if one is known.
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
-        self.try_search(Search::probe(from.into().key(self.ranks())?))
+        self.try_search(Search::probe(from.into().key(self.usable_ranks()?)?))
     }
 
     /// A matched probe: like [`probe`](Self::probe), and sets the message aside for the caller.
     pub fn claim(&self, from: impl Into<Pattern>) -> Result<Message<'_, T>> {
-        Ok(self.message(self.search(Search::claim(from.into().key(self.ranks())?))?))
+        Ok(self.message(self.search(Search::claim(from.into().key(self.usable_ranks()?)?))?))
     }
 
     /// A matched probe that does not wait.
     pub fn try_claim(&self, from: impl Into<Pattern>) -> Result<Option<Message<'_, T>>> {
-        let claim = self.try_search(Search::claim(from.into().key(self.ranks())?))?;
+        let claim = self.try_search(Search::claim(from.into().key(self.usable_ranks()?)?))?;
         Ok(claim.map(|claim| self.message(claim)))
     }
 

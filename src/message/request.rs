@@ -32,7 +32,7 @@ impl<'a, T: Threading> Request<'a, T> {
         synchronous: bool,
         scope: u32,
     ) -> Result<Self> {
-        let (key, span) = (to.key(endpoint.ranks())?, lease.span);
+        let (key, span) = (to.key(endpoint.usable_ranks()?)?, lease.span);
         let state = endpoint.access.with(
             #[inline(always)]
             |engine| {
@@ -83,19 +83,17 @@ impl<'a, T: Threading> Request<'a, T> {
 
     /// Makes some progress, and returns the result if the operation has ended.
     pub fn test(&mut self) -> Result<Option<Status>> {
-        if let Started::Pending(id) = self.state
-            && !self.collect(id)
-        {
-            self.endpoint.access.with(|engine| engine.poll(&id))?;
-            self.collect(id);
+        if let (None, Started::Pending(id)) = (self.check()?, &self.state) {
+            self.endpoint.access.with(|engine| engine.poll(id))?;
         }
-        self.outcome()
+        self.check()
     }
 
     /// Like [`test`](Self::test), with no progress, for a caller who makes that separately.
     #[inline(always)]
     pub fn check(&mut self) -> Result<Option<Status>> {
         if let Started::Pending(id) = self.state {
+            self.endpoint.usable_ranks()?;
             self.collect(id);
         }
         self.outcome()
@@ -124,7 +122,9 @@ impl<'a, T: Threading> Request<'a, T> {
     /// Tries to cancel. A later wait gives [`Error::Cancelled`](crate::Error::Cancelled), or the
     /// usual result if it was too late. A send that its receiver has heard of waits for its answer.
     pub fn cancel(&mut self) {
-        if let Started::Pending(id) = self.state {
+        if let Started::Pending(id) = self.state
+            && !self.endpoint.is_inherited()
+        {
             self.endpoint.access.with(|engine| engine.cancel(id));
         }
     }
@@ -169,6 +169,7 @@ impl<'a, T: Threading> Request<'a, T> {
         };
         let same = requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint));
         assert!(same, "wait_any needs requests of one endpoint");
+        endpoint.usable_ranks()?;
         let mut goal = AnyOf { requests, found: 0 };
         endpoint.access.block(&mut goal)?;
         let found = goal.found;

@@ -50,7 +50,7 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
         from: impl Into<Pattern>,
         buffer: impl Into<BufferMut<'env>>,
     ) -> Result<Request<'scope, T>> {
-        let pattern = from.into().key(self.endpoint.ranks())?;
+        let pattern = from.into().key(self.endpoint.usable_ranks()?)?;
         // SAFETY: as in `isend`, and a `BufferMut` is writable.
         unsafe {
             Request::recv(
@@ -72,6 +72,7 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
         buffer: impl Into<BufferMut<'env>>,
     ) -> Result<Request<'scope, T>> {
         assert!(std::ptr::eq(message.endpoint, self.endpoint), "another endpoint claimed this");
+        self.endpoint.usable_ranks()?;
         // SAFETY: as in `irecv`.
         unsafe {
             Request::recv(self.endpoint, buffer.into().0, |engine, held| {
@@ -114,6 +115,7 @@ impl<T: Threading> Endpoint<T> {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, T>) -> Result<R, E>,
     ) -> Result<R, E> {
+        self.usable_ranks()?;
         let id = self.access.with(|engine| engine.open_scope())?;
         let scope = Scope { endpoint: self, id, lifetimes: PhantomData };
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
@@ -124,6 +126,8 @@ impl<T: Threading> Endpoint<T> {
     }
 
     fn end_scope(&self, id: u32, mut failed: bool) -> Result<()> {
+        // In a child that was forked inside the scope, nothing will touch its buffers again.
+        self.usable_ranks()?;
         let guard = super::endpoint::AbortOnUnwind;
         let mut result = Ok(());
         while !self.access.with(|engine| engine.close_scope(id)) {

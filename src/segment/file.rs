@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -13,9 +13,15 @@ use nix::libc;
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::geteuid;
 
-use super::header::{self, MAGIC};
+use super::header::{self, Start};
 use super::layout::Layout;
+use super::plan::plan;
+use super::{leftovers, lock};
+use crate::config::Config;
 use crate::error::{Error, Result};
+
+/// The longest pause between looks for a file.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 fn options(flags: libc::c_int) -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -23,8 +29,16 @@ fn options(flags: libc::c_int) -> OpenOptions {
     options
 }
 
+/// Opens what is at `path` itself, without blocking on a pipe or a device.
+pub(super) fn open_existing(path: &Path, write: bool) -> std::io::Result<File> {
+    options(libc::O_NOFOLLOW | libc::O_NONBLOCK).write(write).open(path)
+}
+
 /// Creates the file at `path`, or leaves nothing there.
-pub(super) fn create(path: &Path, layout: &Layout) -> Result<File> {
+pub(super) fn create(path: &Path, ranks: usize, config: &Config) -> Result<(File, Layout)> {
+    let dir = path.parent().unwrap_or(path);
+    // If the directory cannot be listed, creating the file will say what is wrong.
+    let _ = leftovers::sweep(dir, false);
     let file = options(0).create_new(true).open(path).map_err(|cause| {
         let cure = match cause.kind() {
             ErrorKind::AlreadyExists => "remove it or choose another name",
@@ -32,44 +46,62 @@ pub(super) fn create(path: &Path, layout: &Layout) -> Result<File> {
         };
         Error::os(format!("create {} ({cure})", path.display()), cause)
     })?;
-    fill(&file, path.parent().unwrap_or(path), layout).inspect_err(|_| remove(path, &file))?;
-    Ok(file)
+    let layout = fill(&file, dir, ranks, config).inspect_err(|error| {
+        if let Error::NoSpace { needed, free, .. } = *error
+            && header::write_no_space(&file, needed, free).is_ok()
+        {
+            // Long enough for those who are waiting to look.
+            std::thread::sleep(20 * LOOK_AGAIN);
+        }
+        remove(path, &file);
+    })?;
+    Ok((file, layout))
 }
 
-/// Creates a file in `dir` that never has a name.
-pub(super) fn create_unnamed(dir: &Path, layout: &Layout) -> Result<File> {
-    let file = options(libc::O_TMPFILE).open(dir).map_err(|cause| {
-        let dir = dir.display();
+/// Creates a file that never has a name.
+pub(super) fn create_unnamed(ranks: usize, config: &Config) -> Result<(File, Layout)> {
+    let _ = leftovers::sweep(&config.dir, false);
+    let file = options(libc::O_TMPFILE).open(&config.dir).map_err(|cause| {
+        let dir = config.dir.display();
         Error::os(format!("create a file in {dir} (SHMFIFO_DIR chooses the directory)"), cause)
     })?;
-    fill(&file, dir, layout)?;
-    Ok(file)
+    fill(&file, &config.dir, ranks, config).map(|layout| (file, layout))
 }
 
 /// Reserves every page, since touching one that a full file system cannot supply raises SIGBUS.
-fn fill(file: &File, dir: &Path, layout: &Layout) -> Result<()> {
+fn fill(file: &File, dir: &Path, ranks: usize, config: &Config) -> Result<Layout> {
     let failed = |cause| Error::os(format!("prepare a segment in {}", dir.display()), cause);
-    let needed = layout.file_len();
+    lock::take(file, lock::IN_USE).map_err(failed)?;
+    file.set_permissions(Permissions::from_mode(0o600)).map_err(failed)?;
     let space = fstatvfs(file).map_err(|errno| failed(errno.into()))?;
     #[allow(clippy::unnecessary_cast, reason = "these are narrower on 32-bit targets")]
     let free = space.blocks_available() as u64 * space.fragment_size() as u64;
-    let no_space = || Error::NoSpace { dir: dir.to_owned(), needed, free };
     // A file system with no size limit reports no blocks at all.
-    if needed > free && space.blocks() > 0 {
-        return Err(no_space());
-    }
+    let room = if space.blocks() > 0 { free } else { u64::MAX };
+    let layout = plan(ranks, config, room)?;
+    let needed = layout.file_len();
     let len = addressable(needed)? as libc::off_t;
-    loop {
-        match posix_fallocate(file, 0, len) {
-            Ok(()) => break,
-            Err(Errno::EINTR) => {}
-            Err(Errno::ENOSPC) => return Err(no_space()),
-            Err(errno) => return Err(failed(errno.into())),
+    let reserve = || {
+        file.write_all_at(&header::BEGUN, 0)?;
+        if needed > room {
+            return Err(ErrorKind::StorageFull.into());
         }
-    }
-    file.set_permissions(Permissions::from_mode(0o600)).map_err(failed)?;
-    file.write_all_at(&header::encode(layout), MAGIC.len() as u64).map_err(failed)?;
-    file.write_all_at(&MAGIC, 0).map_err(failed)
+        loop {
+            match posix_fallocate(file, 0, len) {
+                Err(Errno::EINTR) => {}
+                reserved => return reserved.map_err(std::io::Error::from),
+            }
+        }
+    };
+    reserve().map_err(|cause| match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            Error::NoSpace { dir: dir.to_owned(), needed, free }
+        }
+        _ => failed(cause),
+    })?;
+    file.write_all_at(&header::encode(&layout, config.keep), 8).map_err(failed)?;
+    file.write_all_at(&header::MAGIC, 0).map_err(failed)?;
+    Ok(layout)
 }
 
 /// The file's length, if this process can map that much.
@@ -80,38 +112,60 @@ pub(super) fn addressable(len: u64) -> Result<usize> {
     })
 }
 
-/// Waits for a finished segment at `path`.
-pub(super) fn open(path: &Path, timeout: Duration) -> Result<(File, Layout)> {
-    let start = Instant::now();
-    let mut pause = Duration::from_micros(100);
+/// Waits for a finished segment at `path`, or with `ranks` creates it if there is none.
+///
+/// The last result says whether this call created it.
+pub(super) fn open(
+    path: &Path,
+    ranks: Option<usize>,
+    config: &Config,
+) -> Result<(File, Layout, bool)> {
+    let (start, mut pause) = (Instant::now(), Duration::from_micros(100));
     loop {
-        let awaited = match options(libc::O_NOFOLLOW).open(path) {
-            Ok(file) => match read_layout(&file, path)? {
-                Some(layout) => return Ok((file, layout)),
-                None => "be finished by its creator",
-            },
-            Err(cause) if cause.kind() == ErrorKind::NotFound => "be created",
-            Err(cause) if cause.raw_os_error() == Some(libc::ELOOP) => {
-                return Err(refuse(path, "it is a symbolic link; give the file's own path"));
-            }
-            Err(cause) => return Err(Error::os(format!("open {}", path.display()), cause)),
+        let awaited = match look(path)? {
+            Ok((file, layout)) => return Ok((file, layout, false)),
+            Err(awaited) => awaited,
         };
-        if start.elapsed() >= timeout {
-            let what = format!(
-                "{} to {awaited}: check the path, or raise SHMFIFO_ATTACH_TIMEOUT",
-                path.display()
-            );
-            return Err(Error::Timeout { what, after: timeout });
+        match ranks.map(|ranks| create(path, ranks, config)) {
+            Some(Err(Error::Os { cause, .. })) if cause.kind() == ErrorKind::AlreadyExists => {}
+            Some(created) => return created.map(|(file, layout)| (file, layout, true)),
+            None => {}
+        }
+        if start.elapsed() >= config.attach_timeout {
+            let path = path.display();
+            let what =
+                format!("{path} to {awaited}: check the path, or raise SHMFIFO_ATTACH_TIMEOUT");
+            return Err(Error::Timeout { what, after: config.attach_timeout });
         }
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(10));
+        pause = (pause * 2).min(LOOK_AGAIN);
     }
 }
 
-/// Checks the file and its header. `None` means that its creator has not written the magic yet.
-pub(super) fn read_layout(file: &File, path: &Path) -> Result<Option<Layout>> {
-    let failed = |cause| Error::os(format!("read {}", path.display()), cause);
-    let metadata = file.metadata().map_err(failed)?;
+/// The segment at `path`, marked as in use, or what has yet to happen there.
+fn look(path: &Path) -> Result<Result<(File, Layout), &'static str>> {
+    let failed = |cause| Error::os(format!("open {}", path.display()), cause);
+    let file = match open_existing(path, true) {
+        Ok(file) => file,
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Err("be created")),
+        Err(cause) if cause.raw_os_error() == Some(libc::ELOOP) => {
+            return Err(refuse(path, "it is a symbolic link; give the file's own path"));
+        }
+        Err(cause) => {
+            fs::symlink_metadata(path).map_or(Ok(()), |metadata| check_kind(&metadata, path))?;
+            return Err(failed(cause));
+        }
+    };
+    let layout = read_layout(&file, path);
+    if !matches!(layout, Err(Error::BadSegment { .. })) && leftovers::is_leftover(&file, false) {
+        return Ok(Err("replace the one that an earlier job left"));
+    }
+    let Some(layout) = layout? else { return Ok(Err("be finished by its creator")) };
+    lock::take(&file, lock::IN_USE).map_err(failed)?;
+    Ok(Ok((file, layout)))
+}
+
+fn check_kind(metadata: &fs::Metadata, path: &Path) -> Result<()> {
     if !metadata.is_file() {
         return Err(refuse(path, "it is not a regular file; check the path"));
     }
@@ -119,11 +173,23 @@ pub(super) fn read_layout(file: &File, path: &Path) -> Result<Option<Layout>> {
         let why = format!("it belongs to user {}; run every rank as one user", metadata.uid());
         return Err(refuse(path, why));
     }
-    let mut magic = [0; MAGIC.len()];
-    file.read_at(&mut magic, 0).map_err(failed)?;
-    // A read that races with the creator's write may see only some of the magic's bytes.
-    if magic != MAGIC && magic.iter().zip(MAGIC).all(|(&read, due)| read == 0 || read == due) {
-        return Ok(None);
+    Ok(())
+}
+
+/// Checks the file and its header. `None` means that its creator has not finished it.
+pub(super) fn read_layout(file: &File, path: &Path) -> Result<Option<Layout>> {
+    let failed = |cause| Error::os(format!("read {}", path.display()), cause);
+    check_kind(&file.metadata().map_err(failed)?, path)?;
+    match header::read_start(file).map_err(failed)? {
+        Start::Blank | Start::Begun => return Ok(None),
+        Start::NoSpace { needed, free } => {
+            return Err(Error::NoSpace {
+                dir: path.parent().unwrap_or(path).to_owned(),
+                needed,
+                free,
+            });
+        }
+        Start::Finished { .. } | Start::Foreign => {}
     }
     let mut bytes = [0; header::LEN];
     file.read_at(&mut bytes, 0).map_err(failed)?;
@@ -140,6 +206,12 @@ pub(super) fn reopen(file: &File) -> Result<File> {
     open_descriptor(file.as_raw_fd() as usize)
 }
 
+/// The name of an open file, if it still has one.
+pub(super) fn path_of(file: &File) -> Option<PathBuf> {
+    file.metadata().ok().filter(|metadata| metadata.nlink() > 0)?;
+    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+}
+
 pub(super) fn open_descriptor(number: usize) -> Result<File> {
     let link = format!("/proc/self/fd/{number}");
     options(0).open(&link).map_err(|cause| {
@@ -147,12 +219,9 @@ pub(super) fn open_descriptor(number: usize) -> Result<File> {
     })
 }
 
-/// Removes `path`, unless it has come to name another file.
-pub(super) fn remove(path: &Path, file: &File) {
-    if let (Ok(named), Ok(ours)) = (fs::symlink_metadata(path), file.metadata())
-        && (named.dev(), named.ino()) == (ours.dev(), ours.ino())
-    {
-        // Another rank may have been quicker.
-        let _ = fs::remove_file(path);
-    }
+/// Removes `path`, unless it has come to name another file or another process was quicker.
+pub(super) fn remove(path: &Path, file: &File) -> bool {
+    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+    let (named, ours) = (fs::symlink_metadata(path).map(identity), file.metadata().map(identity));
+    named.is_ok_and(|named| ours.is_ok_and(|ours| named == ours)) && fs::remove_file(path).is_ok()
 }

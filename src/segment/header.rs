@@ -2,24 +2,71 @@
 //!
 //! | Offset | Field |
 //! |---|---|
-//! | 0 | magic, 8 bytes, written last |
-//! | 8 | format version, ranks and limit, then size and count of each class: nine little-endian `u32` |
-//! | 128 | how many ranks have attached: a `u32`, and a futex |
+//! | 0 | magic, 8 bytes, of which the last says how far the creator has got |
+//! | 8 | format version, ranks and limit, size and count of each class, flags: little-endian `u32` |
+//! | 128 | how many ranks have attached or never will: a `u32`, and a futex |
+//!
+//! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
+//! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 
 use super::layout::{CLASSES, Class, Layout};
 use crate::config::Bounds;
 
 pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
+pub(super) const BEGUN: [u8; 8] = *b"shmfifo?";
+const NO_SPACE: [u8; 8] = *b"shmfifo!";
 const VERSION: u32 = 1;
 pub(super) const LEN: usize = MAGIC.len() + 4 * FIELDS;
-const FIELDS: usize = 3 + 2 * CLASSES;
+const FIELDS: usize = 4 + 2 * CLASSES;
+const KEPT: u8 = 1;
 pub(super) const ATTACHED: usize = 128;
 
+/// What the start of a file says that it is.
+pub(super) enum Start {
+    /// Nothing, so far.
+    Blank,
+    Begun,
+    NoSpace {
+        needed: u64,
+        free: u64,
+    },
+    Finished {
+        kept: bool,
+    },
+    Foreign,
+}
+
+pub(super) fn read_start(file: &File) -> io::Result<Start> {
+    let (mut magic, mut rest) = ([0; 8], [0; LEN - 8]);
+    // Two reads, because the magic vouches only for what was written before it.
+    file.read_at(&mut magic, 0)?;
+    file.read_at(&mut rest, 8)?;
+    let word = |n: usize| u64::from_le_bytes(rest.as_chunks().0[n]);
+    Ok(match magic {
+        MAGIC => Start::Finished { kept: rest[4 * (FIELDS - 1)] & KEPT != 0 },
+        BEGUN => Start::Begun,
+        NO_SPACE => Start::NoSpace { needed: word(0), free: word(1) },
+        // A read that races with the creator's first write may see only some of its bytes.
+        _ if magic.iter().zip(BEGUN).all(|(&read, due)| read == 0 || read == due) => Start::Blank,
+        _ => Start::Foreign,
+    })
+}
+
+/// Tells those who wait for the file that it did not fit.
+pub(super) fn write_no_space(file: &File, needed: u64, free: u64) -> io::Result<()> {
+    file.write_all_at([needed, free].map(u64::to_le_bytes).as_flattened(), 8)?;
+    file.write_all_at(&NO_SPACE, 0)
+}
+
 /// The bytes that follow the magic.
-pub(super) fn encode(layout: &Layout) -> Vec<u8> {
+pub(super) fn encode(layout: &Layout, kept: bool) -> Vec<u8> {
     let classes = layout.classes.iter().flat_map(|class| [class.size, class.count]);
     let fields = [VERSION, layout.ranks as u32, layout.limit as u32].into_iter().chain(classes);
-    fields.flat_map(u32::to_le_bytes).collect()
+    fields.chain([u32::from(kept)]).flat_map(u32::to_le_bytes).collect()
 }
 
 /// Checks a header against the length of its file, or says what is wrong with it.

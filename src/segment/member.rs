@@ -1,18 +1,13 @@
 //! A process's claim on a rank, and what it can learn of the others.
 //!
-//! A rank holds a lock on the byte of the file that has its number. The kernel drops the lock when
-//! the process ends, and never while it is only stopped or slow, so a rank that is marked attached
-//! and holds no lock is dead. No process ID and no clock is involved.
+//! A rank that is marked attached and does not hold its [lock](super::lock) is dead.
 
-use std::fs::File;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
-
 use super::layout::{Layout, board};
+use super::lock::{self, RankLock};
 use super::memory::{AtomicU32, Region};
+use super::sys::Lineage;
 use super::{Segment, file, header, sys};
 use crate::error::{Error, Result};
 
@@ -20,12 +15,14 @@ const ABSENT: u32 = 0;
 const ATTACHED: u32 = 1;
 const CLOSED: u32 = 2;
 const DEAD: u32 = 3;
+const WRITTEN_OFF: u32 = 4;
 
 /// The sole right to act as one rank. Dropping it marks the rank closed.
 pub(crate) struct Member {
     segment: Segment,
     rank: usize,
-    lock: File,
+    pub(crate) lineage: Lineage,
+    _lock: RankLock,
 }
 
 impl Member {
@@ -34,16 +31,13 @@ impl Member {
         if rank >= segment.ranks() {
             return Err(Error::NoSuchRank { rank, ranks: segment.ranks() });
         }
-        let lock = file::reopen(&segment.shared.file)?;
-        let taken = || Error::RankTaken { rank, pid: segment.pid(rank).load(Relaxed) };
-        match fcntl(&lock, FcntlArg::F_OFD_SETLK(&byte_lock(rank))) {
-            Ok(_) if segment.presence(rank).load(Relaxed) == ABSENT => {}
-            Ok(_) | Err(Errno::EAGAIN | Errno::EACCES) => return Err(taken()),
-            Err(errno) => return Err(Error::os("lock the segment", errno)),
-        }
+        let lock = RankLock::take(file::reopen(&segment.shared.file)?, rank)
+            .map_err(|cause| Error::os("lock the segment", cause))?
+            .filter(|_| segment.presence(rank).load(Relaxed) == ABSENT)
+            .ok_or_else(|| Error::RankTaken { rank, pid: segment.pid(rank).load(Relaxed) })?;
         segment.pid(rank).store(std::process::id(), Relaxed);
         segment.populate(segment.shared.layout.home(rank));
-        Ok(Self { segment: segment.clone(), rank, lock })
+        Ok(Self { segment: segment.clone(), rank, lineage: Lineage::current(), _lock: lock })
     }
 
     /// Marks the rank attached. The last rank to do so removes the file's name.
@@ -56,6 +50,11 @@ impl Member {
             self.segment.shared.remove_name();
             sys::futex_wake(attached);
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn require_unforked(&self) -> Result<()> {
+        if self.lineage.has_forked() { Err(Error::Forked) } else { Ok(()) }
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -76,6 +75,7 @@ impl Member {
         match self.segment.presence(rank).load(Acquire) {
             CLOSED => Err(Error::PeerClosed { rank }),
             DEAD => Err(Error::PeerDied { rank, pid: self.segment.pid(rank).load(Relaxed) }),
+            WRITTEN_OFF => Err(Error::NeverAttached { rank }),
             _ => Ok(()),
         }
     }
@@ -83,20 +83,24 @@ impl Member {
     /// Asks the kernel whether `rank` lives, and if not, marks it dead for every rank.
     pub(crate) fn check_pulse(&self, rank: usize) {
         let presence = self.segment.presence(rank);
-        let mut lock = byte_lock(rank);
-        if rank != self.rank
-            && presence.load(Relaxed) == ATTACHED
-            && fcntl(&self.lock, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
-            && i32::from(lock.l_type) == libc::F_UNLCK
-        {
+        if presence.load(Relaxed) == ATTACHED && lock::is_free(&self.segment.shared.file, rank) {
             // A rank that closed in the meantime stays closed. What a dead one wrote needs no
             // Release from us: the kernel drained its CPU before it dropped the lock.
             let _ = presence.compare_exchange(ATTACHED, DEAD, Relaxed, Relaxed);
         }
     }
 
-    /// Marks the rank closed, if it was announced.
+    /// Checks every rank's pulse, and counts those that have gone.
+    pub(crate) fn count_gone(&self) -> usize {
+        let ranks = (0..self.layout().ranks).inspect(|&rank| self.check_pulse(rank));
+        ranks.filter(|&rank| self.require(rank).is_err()).count()
+    }
+
+    /// Marks the rank closed, if it was announced and this is its process.
     pub(crate) fn leave(&self) {
+        if self.lineage.has_forked() {
+            return;
+        }
         // Pairs with the Acquire in `require`.
         let _ =
             self.segment.presence(self.rank).compare_exchange(ATTACHED, CLOSED, Release, Relaxed);
@@ -118,19 +122,27 @@ impl Segment {
         self.shared.memory.u32_at(self.shared.layout.board(rank).start + board::PID)
     }
 
+    /// For a launcher: says that the process meant to be `rank` has ended. If it never attached,
+    /// this returns true, and those who wait for it get [`Error::NeverAttached`].
+    pub fn write_off(&self, rank: usize) -> bool {
+        let was_absent = rank < self.ranks()
+            && self.presence(rank).compare_exchange(ABSENT, WRITTEN_OFF, Relaxed, Relaxed).is_ok();
+        if was_absent {
+            let attached = self.shared.memory.u32_at(header::ATTACHED);
+            // It only stirs those who wait. One who misses the news has it after its next sleep.
+            attached.fetch_add(1, Relaxed);
+            sys::futex_wake(attached);
+        }
+        was_absent
+    }
+
+    pub(super) fn written_off_rank(&self) -> Option<usize> {
+        (0..self.ranks()).find(|&rank| self.presence(rank).load(Relaxed) == WRITTEN_OFF)
+    }
+
     /// The ranks that have not attached yet.
     pub fn absent_ranks(&self) -> Vec<usize> {
         // Pairs with the Release in `Member::announce`.
         (0..self.ranks()).filter(|&rank| self.presence(rank).load(Acquire) == ABSENT).collect()
-    }
-}
-
-fn byte_lock(rank: usize) -> libc::flock {
-    libc::flock {
-        l_type: libc::F_WRLCK as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: rank as _,
-        l_len: 1,
-        l_pid: 0,
     }
 }

@@ -4,8 +4,11 @@ mod file;
 mod header;
 mod launch;
 pub(crate) mod layout;
+mod leftovers;
+mod lock;
 mod member;
 pub(crate) mod memory;
+mod plan;
 pub(crate) mod sys;
 
 use std::fmt;
@@ -15,21 +18,24 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+use self::header::Start;
 use self::layout::Layout;
 pub(crate) use self::member::Member;
 use self::memory::Region;
-use crate::config::{Bounds, Config};
+use self::sys::Lineage;
+use crate::config::Config;
 use crate::error::{Error, Result};
 
 /// A mapped file through which a fixed number of ranks talk. Clones share the mapping.
 ///
 /// One process creates it, and need not be a rank. The others [`open`](Self::open) it by name or
 /// [inherit its descriptor](Self::from_fd), in any order. The name is removed when the last rank
-/// attaches, or else when the creator has dropped the segment and its endpoints.
+/// attaches, or else when the creator has dropped the segment and its endpoints. A file that a
+/// killed job left behind is removed by the next job to create one in its directory.
 ///
 /// ```
 /// use shmfifo::{Config, Segment};
@@ -48,7 +54,9 @@ pub struct Segment {
 struct Shared {
     file: File,
     path: Option<PathBuf>,
-    created_here: bool,
+    is_kept: bool,
+    /// Set in the process that created the file.
+    creator: Option<Lineage>,
     layout: Layout,
     mapping: Arc<MmapRaw>,
     memory: Region,
@@ -59,27 +67,51 @@ impl Segment {
     ///
     /// A relative `name` lies in the [configured directory](Config::dir). It must not exist.
     pub fn create(name: impl AsRef<Path>, ranks: usize, config: &Config) -> Result<Self> {
-        let (path, layout) = (resolve(name.as_ref(), config)?, plan(ranks, config)?);
-        let file = file::create(&path, &layout)?;
-        let mapping = map(&file, &layout).inspect_err(|_| file::remove(&path, &file))?;
-        Ok(Self::new(file, Some(path), true, layout, mapping))
+        let path = resolve(name.as_ref(), config)?;
+        let (file, layout) = file::create(&path, ranks, config)?;
+        Self::new(file, layout, Some(path), true)
     }
 
     /// Creates a segment that has no name, to be handed on by [its descriptor](AsFd).
+    ///
+    /// One that is to be [kept](Config::keep) gets a new name, which [`path`](Self::path) gives.
     pub fn create_unnamed(ranks: usize, config: &Config) -> Result<Self> {
-        let layout = plan(ranks, config)?;
-        let file = file::create_unnamed(&config.dir, &layout)?;
-        let mapping = map(&file, &layout)?;
-        Ok(Self::new(file, None, true, layout, mapping))
+        if config.keep {
+            let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+            return Self::create(
+                format!("shmfifo-{}-{nanos:x}", std::process::id()),
+                ranks,
+                config,
+            );
+        }
+        let (file, layout) = file::create_unnamed(ranks, config)?;
+        Self::new(file, layout, None, true)
     }
 
     /// Opens a segment by name, waiting up to the [attach timeout](Config::attach_timeout) for it
     /// to be created.
     pub fn open(name: impl AsRef<Path>, config: &Config) -> Result<Self> {
-        let path = resolve(name.as_ref(), config)?;
-        let (file, layout) = file::open(&path, config.attach_timeout)?;
-        let mapping = map(&file, &layout)?;
-        Ok(Self::new(file, Some(path), false, layout, mapping))
+        Self::find(name.as_ref(), None, config)
+    }
+
+    /// Opens a segment, or creates it if this process is the first. If every rank calls this, each
+    /// learns at once of a segment that cannot be made, however late it starts.
+    pub fn open_or_create(name: impl AsRef<Path>, ranks: usize, config: &Config) -> Result<Self> {
+        let segment = Self::find(name.as_ref(), Some(ranks), config)?;
+        if segment.ranks() != ranks {
+            let why = format!(
+                "it is for {} ranks, not {ranks}; give each job its own name",
+                segment.ranks()
+            );
+            return Err(file::refuse(name.as_ref(), why));
+        }
+        Ok(segment)
+    }
+
+    fn find(name: &Path, ranks: Option<usize>, config: &Config) -> Result<Self> {
+        let path = resolve(name, config)?;
+        let (file, layout, created) = file::open(&path, ranks, config)?;
+        Self::new(file, layout, Some(path), created)
     }
 
     /// Opens a segment through a descriptor that was inherited or passed over a socket.
@@ -87,19 +119,26 @@ impl Segment {
         let (file, name) = (File::from(fd), Path::new("the descriptor"));
         let layout = file::read_layout(&file, name)?
             .ok_or_else(|| file::refuse(name, "it has no header; pass a segment's descriptor"))?;
-        let mapping = map(&file, &layout)?;
-        Ok(Self::new(file, None, false, layout, mapping))
+        lock::take(&file, lock::IN_USE).map_err(|cause| Error::os("lock the segment", cause))?;
+        let path = file::path_of(&file);
+        Self::new(file, layout, path, false)
     }
 
-    fn new(
-        file: File,
-        path: Option<PathBuf>,
-        created_here: bool,
-        layout: Layout,
-        mapping: Arc<MmapRaw>,
-    ) -> Self {
+    fn new(file: File, layout: Layout, path: Option<PathBuf>, created: bool) -> Result<Self> {
+        let mapping = map(&file, &layout).inspect_err(|_| {
+            path.iter().filter(|_| created).for_each(|path| _ = file::remove(path, &file));
+        })?;
         let memory = Region::whole(Arc::clone(&mapping));
-        Self { shared: Arc::new(Shared { file, path, created_here, layout, mapping, memory }) }
+        let is_kept = matches!(header::read_start(&file), Ok(Start::Finished { kept: true }));
+        let creator = created.then(Lineage::current);
+        Ok(Self {
+            shared: Arc::new(Shared { file, path, is_kept, creator, layout, mapping, memory }),
+        })
+    }
+
+    /// The name that the file had when it was created or opened, if it had one.
+    pub fn path(&self) -> Option<&Path> {
+        self.shared.path.as_deref()
     }
 
     /// How many ranks the segment is for.
@@ -124,6 +163,9 @@ impl Segment {
             // Pairs with the Release in `Member::announce`.
             let count = attached.load(Acquire);
             let absent = self.absent_ranks();
+            if let Some(rank) = self.written_off_rank() {
+                return Err(Error::NeverAttached { rank });
+            }
             if absent.is_empty() {
                 return Ok(());
             }
@@ -133,7 +175,7 @@ impl Segment {
                 );
                 return Err(Error::Timeout { what, after: timeout });
             };
-            sys::futex_wait(attached, count, left.min(Duration::from_secs(1)));
+            sys::futex_wait(attached, count, left.min(Duration::from_millis(400)));
         }
     }
 
@@ -149,13 +191,6 @@ fn resolve(name: &Path, config: &Config) -> Result<PathBuf> {
     std::path::absolute(&path).map_err(|cause| Error::os(format!("find {}", path.display()), cause))
 }
 
-fn plan(ranks: usize, config: &Config) -> Result<Layout> {
-    Bounds::RANKS.check(ranks)?;
-    config.check()?;
-    let limit = config.free_list_limit.unwrap_or(Layout::default_limit(ranks));
-    Ok(Layout::new(ranks, limit, config.fragment_size, config.pool_size))
-}
-
 fn map(file: &File, layout: &Layout) -> Result<Arc<MmapRaw>> {
     let len = file::addressable(layout.file_len())?;
     let mapping = MmapOptions::new().len(len).map_raw(file);
@@ -164,7 +199,7 @@ fn map(file: &File, layout: &Layout) -> Result<Arc<MmapRaw>> {
 
 impl Shared {
     fn remove_name(&self) {
-        if let Some(path) = &self.path {
+        if let Some(path) = self.path.as_ref().filter(|_| !self.is_kept) {
             file::remove(path, &self.file);
         }
     }
@@ -172,7 +207,7 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.created_here {
+        if self.creator.is_some_and(|creator| !creator.has_forked()) {
             self.remove_name();
         }
     }
@@ -189,49 +224,5 @@ impl fmt::Debug for Segment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Shared { path, layout, .. } = &*self.shared;
         f.debug_struct("Segment").field("path", path).field("layout", layout).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn default_sizes_keep_their_bounds_for_every_number_of_ranks() {
-        let mut previous = usize::MAX;
-        for ranks in 1..=1024 {
-            let layout = plan(ranks, &Config::new()).unwrap();
-            let per_rank = if ranks <= 256 { 4 << 20 } else { 8 << 20 };
-            assert!(layout.file_len() <= ranks as u64 * per_rank, "{layout:?}");
-            assert!((64..=previous).contains(&layout.limit), "{layout:?}");
-            assert_eq!(layout.limit == 1024, ranks <= 16);
-            assert!(layout.fragments() <= layout.limit && layout.fragment_size() >= 32 << 10);
-            previous = layout.limit;
-        }
-    }
-
-    #[test]
-    fn any_settings_give_parts_that_do_not_overlap_and_a_header_that_reads_back() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..500 {
-            let size = random.usize(1024..70_000);
-            let config = Config::new()
-                .free_list_limit(random.usize(1..300))
-                .fragment_size(size)
-                .pool_size(size + random.usize(..1 << 20));
-            let layout = plan(random.usize(1..9), &config).unwrap();
-            let ranks = || 0..layout.ranks;
-            let homes = ranks().flat_map(|rank| {
-                ranks().map(move |from| layout.lane(from, rank)).chain([layout.pool(rank)])
-            });
-            let parts: Vec<_> = ranks().map(|rank| layout.board(rank)).chain(homes).collect();
-            assert!(parts.windows(2).all(|pair| pair[0].end <= pair[1].start), "{layout:?}");
-            assert_eq!(parts.last().unwrap().end as u64, layout.file_len());
-
-            let (offset, _) = layout.fragment_offsets().last().unwrap();
-            assert!(offset + size <= layout.pool(0).len().min(config.pool_size), "{layout:?}");
-            let bytes = [&header::MAGIC[..], &header::encode(&layout)].concat();
-            assert_eq!(header::decode(&bytes.try_into().unwrap(), layout.file_len()), Ok(layout));
-        }
     }
 }

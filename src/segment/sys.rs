@@ -1,9 +1,13 @@
-//! The system calls that waiting needs, which `nix` does not wrap.
+//! What waiting needs from the system, and the knowledge of forks.
 
+use std::io;
+use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::libc;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early for no reason.
 pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
@@ -52,3 +56,35 @@ pub(crate) fn heavy_fence() -> bool {
 
 /// About how many ordinary fences cost as much as one heavy fence.
 pub(crate) const FENCES_PER_HEAVY_FENCE: usize = 128;
+
+/// How many forks lie between the program's start and this process.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Tells a process from its forked children, with one load and no system call.
+#[derive(Clone, Copy)]
+pub(crate) struct Lineage(u32);
+
+impl Lineage {
+    pub(crate) fn current() -> Self {
+        extern "C" fn count_fork() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        static REGISTERED: Once = Once::new();
+        // SAFETY: the handler only adds to an atomic, which is safe in any child.
+        REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_forked(self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
+/// Starts a thread that leaves every signal to the application's own threads.
+pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let thread = std::thread::Builder::new().name(name.into()).spawn(run);
+    mask.thread_set_mask()?;
+    thread
+}

@@ -10,7 +10,6 @@ mod member;
 pub(crate) mod memory;
 pub(crate) mod sys;
 
-use std::fs::File;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Acquire;
@@ -26,7 +25,7 @@ pub struct Segment {
 }
 
 struct Shared {
-    file: Rc<File>,
+    file: (),
     layout: Layout,
     memory: Region,
 }
@@ -34,10 +33,9 @@ struct Shared {
 impl Segment {
     /// A segment for at most 32 ranks, whose fragments hold 1 KiB.
     pub fn new(ranks: usize, limit: usize) -> Self {
-        thread_local!(static FILE: Rc<File> = Rc::new(tempfile::tempfile().unwrap()));
         let layout = Layout::new(ranks, limit, 1024, 4096);
         let memory = Region::new(parts(&layout));
-        Self { shared: Rc::new(Shared { file: FILE.with(Rc::clone), layout, memory }) }
+        Self { shared: Rc::new(Shared { file: (), layout, memory }) }
     }
 
     /// How many ranks the segment is for.
@@ -103,12 +101,22 @@ impl Deref for Member {
 }
 
 mod file {
-    use std::fs::File;
+    pub(super) fn reopen(_: &()) -> crate::error::Result<()> {
+        Ok(())
+    }
+}
 
-    use crate::error::Result;
+/// No lock is ever refused or lost, and nothing forks.
+mod lock {
+    pub(super) struct RankLock;
 
-    /// Every rank locks through one description, so no lock is ever refused.
-    pub(super) fn reopen(file: &File) -> Result<File> {
-        Ok(file.try_clone().expect("a spare descriptor"))
+    impl RankLock {
+        pub(super) fn take((): (), _rank: usize) -> std::io::Result<Option<Self>> {
+            Ok(Some(Self))
+        }
+    }
+
+    pub(super) fn is_free(_: &(), _rank: usize) -> bool {
+        false
     }
 }

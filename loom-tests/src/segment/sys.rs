@@ -94,3 +94,22 @@ pub(crate) fn heavy_fence() -> bool {
     }
     granted
 }
+
+/// Nothing forks in a model.
+#[derive(Clone, Copy)]
+pub(crate) struct Lineage;
+
+impl Lineage {
+    pub(crate) fn current() -> Self {
+        Self
+    }
+
+    pub(crate) fn has_forked(self) -> bool {
+        false
+    }
+}
+
+/// A model has only loom's threads, so its endpoints offer no descriptor.
+pub(crate) fn spawn(_: &str, _: impl FnOnce()) -> std::io::Result<std::thread::JoinHandle<()>> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -10,6 +10,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, alarm, fork, getpid, getppid};
+use shmfifo::{Config, Segment};
 
 const FORWARDED: [Signal; 6] = {
     use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -32,29 +33,43 @@ pub fn bind(rank: usize) -> Result<()> {
     sched_setaffinity(Pid::from_raw(0), &set).context("cannot bind to a CPU")
 }
 
+/// A segment with no name, so that nothing can be left behind, unless it is to be kept.
+pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {
+    let segment = Segment::create_unnamed(ranks, config)?;
+    if let Some(path) = segment.path() {
+        eprintln!("shmfifo: keeping the segment as {}", path.display());
+    }
+    Ok(segment)
+}
+
 /// Runs `body` in a process for each rank, and returns the status of the first to fail.
 ///
 /// The caller must have no other threads. No rank outlives this process, however it ends.
-pub fn run(ranks: usize, body: impl Fn(usize) -> Result<()>) -> Result<ExitCode> {
+pub fn run(segment: &Segment, body: impl Fn(usize) -> Result<()>) -> Result<ExitCode> {
     let signals: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD, Signal::SIGALRM]).collect();
     signals.thread_block()?;
-    let launcher = getpid();
-    let mut pids = Vec::new();
-    for rank in 0..ranks {
-        // SAFETY: there is one thread, so the child inherits no lock that is held.
-        match unsafe { fork() }.with_context(|| format!("cannot start rank {rank}"))? {
-            ForkResult::Parent { child } => pids.push(Some(child)),
-            ForkResult::Child => be_rank(rank, || {
-                prctl::set_pdeathsig(Signal::SIGKILL)?;
-                anyhow::ensure!(getppid() == launcher, "the launcher has gone");
-                signals.thread_unblock()?;
-                body(rank)
-            }),
-        }
-    }
-    let status = supervise(&mut pids, &signals);
+    let start = |rank| {
+        start(rank, || signals.thread_unblock().map_err(Into::into).and_then(|()| body(rank)))
+    };
+    let mut pids =
+        (0..segment.ranks()).map(|rank| start(rank).map(Some)).collect::<Result<Vec<_>>>()?;
+    let status = supervise(segment, &mut pids, &signals);
     signals.thread_unblock()?;
     status
+}
+
+/// Runs `body` in a process that dies with this one, which must have no other threads.
+pub fn start(rank: usize, body: impl FnOnce() -> Result<()>) -> Result<Pid> {
+    let launcher = getpid();
+    // SAFETY: there is one thread, so the child inherits no lock that is held.
+    match unsafe { fork() }.with_context(|| format!("cannot start rank {rank}"))? {
+        ForkResult::Parent { child } => Ok(child),
+        ForkResult::Child => be_rank(rank, || {
+            prctl::set_pdeathsig(Signal::SIGKILL)?;
+            anyhow::ensure!(getppid() == launcher, "the launcher has gone");
+            body()
+        }),
+    }
 }
 
 fn be_rank(rank: usize, body: impl FnOnce() -> Result<()>) -> ! {
@@ -78,12 +93,12 @@ pub struct Status {
     pub code: i32,
 }
 
-fn supervise(pids: &mut [Option<Pid>], signals: &SigSet) -> Result<ExitCode> {
+fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> Result<ExitCode> {
     let (mut failure, mut next_signal) = (None, Signal::SIGTERM);
     while pids.iter().any(Option::is_some) {
         let signal = match signals.wait()? {
             Signal::SIGCHLD => {
-                if let Some((status, how)) = reap(pids).filter(|_| failure.is_none()) {
+                if let Some((status, how)) = reap(segment, pids).filter(|_| failure.is_none()) {
                     eprintln!("shmfifo: {how}");
                     failure = Some(status);
                     alarm::set(GRACE_SECONDS);
@@ -106,20 +121,23 @@ fn supervise(pids: &mut [Option<Pid>], signals: &SigSet) -> Result<ExitCode> {
 }
 
 /// Reaps the ranks that have ended, and returns the status and story of one that failed.
-fn reap(pids: &mut [Option<Pid>]) -> Option<(u8, String)> {
+fn reap(segment: &Segment, pids: &mut [Option<Pid>]) -> Option<(u8, String)> {
     let mut failure = None;
     while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
         && let Some(pid) = status.pid()
     {
         let Some(rank) = pids.iter().position(|&known| known == Some(pid)) else { continue };
         pids[rank] = None;
+        let when = if segment.write_off(rank) { " before it attached" } else { "" };
         match status {
             // A death by signal is a cause, where an exit may be only its effect.
             WaitStatus::Signaled(_, signal, _) => {
-                failure = Some((128 + signal as u8, format!("rank {rank} was killed by {signal}")));
+                failure =
+                    Some((128 + signal as u8, format!("rank {rank} was killed by {signal}{when}")));
             }
             WaitStatus::Exited(_, code) if code != 0 && failure.is_none() => {
-                failure = Some((code as u8, format!("rank {rank} exited with status {code}")));
+                failure =
+                    Some((code as u8, format!("rank {rank} exited with status {code}{when}")));
             }
             _ => {}
         }

@@ -5,9 +5,11 @@ mod job;
 mod run;
 mod stress;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use shmfifo::{Config, Segment};
 
 /// Bounded, deadlock-free messages between processes through a mapped file.
 #[derive(Parser)]
@@ -25,6 +27,12 @@ enum Command {
     Run(run::Args),
     /// Run a checked pattern that congests the transport, and print its time and memory
     Stress(stress::Args),
+    /// Remove the segments that killed jobs left in SHMFIFO_DIR; never one that is in use
+    Clean {
+        /// Also remove those that SHMFIFO_KEEP kept
+        #[arg(long)]
+        kept: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -32,9 +40,22 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Stress(args) => stress::run(&args),
+        Command::Clean { kept } => clean(kept),
     };
     result.unwrap_or_else(|error| {
         eprintln!("shmfifo: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn clean(kept: bool) -> anyhow::Result<ExitCode> {
+    let (removed, mut out) =
+        (Segment::remove_leftovers(&Config::from_env()?, kept)?, std::io::stdout());
+    for path in &removed {
+        writeln!(out, "removed {}", path.display())?;
+    }
+    if removed.is_empty() {
+        writeln!(out, "nothing to remove")?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

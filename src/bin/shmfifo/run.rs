@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
-use shmfifo::{Config, Segment};
+use shmfifo::Config;
 
 use crate::job;
 
@@ -24,9 +24,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    // The file never has a name, so nothing can be left behind.
-    let segment = Segment::create_unnamed(args.ranks, &Config::from_env()?)?;
-    job::run(args.ranks, |rank| {
+    let segment = job::create_segment(args.ranks, &Config::from_env()?)?;
+    job::run(&segment, |rank| {
         if args.bind {
             job::bind(rank)?;
         }

@@ -25,8 +25,9 @@ pub(super) struct Identity {
 pub(super) struct Cookie(Box<u64>);
 
 impl Cookie {
-    pub(super) fn new() -> Self {
-        Self(Box::new(RandomState::new().hash_one(std::process::id()) | 1))
+    /// Ranks forked from one parent share its random state, and in namespaces even their IDs.
+    pub(super) fn new(rank: usize) -> Self {
+        Self(Box::new(RandomState::new().hash_one((rank, std::process::id(), Instant::now())) | 1))
     }
 
     pub(super) fn identity(&self) -> Identity {
@@ -111,7 +112,7 @@ mod tests {
 
     #[test]
     fn a_process_with_the_wrong_cookie_is_never_written() {
-        let (cookie, mut target) = (Cookie::new(), [0u8; 4]);
+        let (cookie, mut target) = (Cookie::new(0), [0u8; 4]);
         let wrong = Identity { cookie: cookie.identity().cookie + 1, ..cookie.identity() };
         let mut window = Window::new(Some(wrong));
         assert!(!window.write(b"oops", target.as_mut_ptr().expose_provenance() as u64));

@@ -70,6 +70,8 @@ pub struct Engine {
     net: fragment::Endpoint,
     pub(super) state: State,
     polls: u32,
+    /// When the peers of all operations were last checked on.
+    last_round: Duration,
     board: Board,
     /// Whether the board says that this rank is blocked.
     is_blocked: bool,
@@ -111,6 +113,8 @@ pub struct State {
     payload_bytes: Gauge,
     any_source_bytes: Gauge,
     last_trim: Option<Instant>,
+    /// Operations that have failed because their peer had gone.
+    ended_by_departure: u64,
     loans: u64,
     stall_warnings: u64,
 }
@@ -129,7 +133,7 @@ impl Engine {
         let ledger = Ledger::new(config.budget as u64, config.loan_ceiling as u64, ranks);
         let mut peers: Box<[_]> =
             (0..ranks).map(|peer| Peer::new(member, peer, ledger.base)).collect();
-        let (board, cookie) = (Board::of(member, rank), Cookie::new());
+        let (board, cookie) = (Board::of(member, rank), Cookie::new(rank));
         board.introduce(ledger.possible_credit(), config.kernel_copy.then(|| cookie.identity()));
         member.announce();
         segment.wait_for_ranks(config.attach_timeout)?;
@@ -159,11 +163,20 @@ impl Engine {
             payload_bytes: Gauge::default(),
             any_source_bytes: Gauge::default(),
             last_trim: None,
+            ended_by_departure: 0,
             loans: 0,
             stall_warnings: 0,
         };
         state.reserve_replies()?;
-        Ok(Self { net, state, polls: 0, board, is_blocked: false, _cookie: cookie })
+        Ok(Self {
+            net,
+            state,
+            polls: 0,
+            last_round: Duration::ZERO,
+            board,
+            is_blocked: false,
+            _cookie: cookie,
+        })
     }
 
     /// Reads what has arrived, writes what can go, and returns how much work that was.
@@ -332,7 +345,9 @@ impl State {
             Control::Take { send } => self.on_take(rank, send)?,
             Control::Decline { send, again } => self.on_decline(rank, send, again)?,
             Control::Recall => self.on_recall(rank),
-            Control::Return { credit } => self.refund(rank, credit),
+            Control::Return { credit } => {
+                self.refund(rank, credit.min(self.peers[rank].account.available()));
+            }
             Control::Cancel { label, send } => self.on_cancel(key(label), send),
             Control::Cancelled { send } => self.on_cancelled(rank, send)?,
         }

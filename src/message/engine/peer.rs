@@ -145,7 +145,7 @@ impl State {
         self.unpark(rank);
         for id in 0..self.ops.end() {
             match self.ops.get(id).filter(|op| op.key.rank() == rank).map(|op| op.stage) {
-                None | Some(Stage::Done(_)) => {}
+                None | Some(Stage::Done(_)) => continue,
                 Some(Stage::Queued | Stage::Listed | Stage::Offered) => {
                     self.withdraw(id, Stage::Done(end))
                 }
@@ -156,6 +156,7 @@ impl State {
                     self.finish(id, end);
                 }
             }
+            self.ended_by_departure += 1;
         }
         while let Some(id) = self.peers[rank].replies.first() {
             self.replies.unlink(&mut self.peers[rank].replies, id);

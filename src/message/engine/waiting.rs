@@ -1,6 +1,9 @@
 //! What a call waits for, and what a rank does before it sleeps on that.
 
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
 
 use super::board::Board;
 use super::op::{End, Kind, Stage};
@@ -15,6 +18,11 @@ use crate::message::address::{ANY, Key, Status};
 
 /// Polls between rounds of housekeeping, for a rank that never gets to sleep.
 const POLLS_PER_ROUND: u32 = 4096;
+
+/// The time since boot, to a few milliseconds, at a fraction of the cost of `Instant`.
+fn coarse_clock() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).map_or(Duration::ZERO, Duration::from)
+}
 
 /// Something that a call waits for.
 pub trait Goal {
@@ -130,10 +138,48 @@ impl Engine {
         Ok(moved)
     }
 
-    /// One step for a caller who polls.
+    /// One step for a caller who polls, however seldom.
     #[inline(never)]
     pub(in crate::message) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
-        self.step(goal)
+        let moved = self.progress()?;
+        if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
+            self.keep_house(goal)?;
+        }
+        Ok(moved)
+    }
+
+    /// Arms the descriptor for an event loop.
+    pub(in crate::message) fn watch(&mut self) -> Result<BorrowedFd<'_>> {
+        self.net.begin_watch(true)?;
+        let (ended, mut moved) = (self.state.ended_by_departure, self.progress()?);
+        self.last_round = Duration::ZERO;
+        self.keep_house(&NONE)?;
+        self.state.relieve_parked();
+        moved += self.progress()?;
+        Ok(self.net.end_watch(moved > 0 || ended != self.state.ended_by_departure))
+    }
+
+    /// Checks on every rank that an operation, a parked send or lent credit depends on.
+    fn check_on_peers(&mut self, now: Instant) {
+        let mut involved = Record::default();
+        for id in 0..self.state.ops.end() {
+            match self.state.ops.get(id) {
+                Some(op) if op.key.peer != ANY && !matches!(op.stage, Stage::Done(_)) => {
+                    involved.add(op.key.rank())
+                }
+                _ => {}
+            }
+        }
+        for rank in 0..self.state.peers.len() {
+            let peer = &self.state.peers[rank];
+            // A message that will never be whole would keep matched probes from those behind it.
+            let holds_something = peer.filling.is_some()
+                || peer.need.is_some()
+                || peer.account.window > self.state.ledger.base;
+            if involved.awaits(rank) || holds_something && peer.gone.is_none() {
+                self.is_gone(rank, now);
+            }
+        }
     }
 
     /// Looks for stalls, deaths and memory to give back.
@@ -152,19 +198,18 @@ impl Engine {
         for at in 0..self.state.busy.len() {
             self.is_gone(self.state.busy[at], now);
         }
-        for rank in 0..self.state.peers.len() {
-            // A message that will never be whole would keep matched probes from those behind it.
-            if self.state.peers[rank].filling.is_some() {
-                self.is_gone(rank, now);
-            }
+        if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
+            self.last_round = coarse_clock();
+            self.check_on_peers(now);
         }
         let (mut record, mut any_source) = (Record::default(), false);
-        let mut is_probe = false;
+        let (mut is_probe, mut is_barrier) = (false, false);
         goal.explain(&self.state, &mut |reason, key, len| {
             // Of several, a wait for credit is the one that a loan can end.
             if !record.is_described() || reason == Reason::Budget {
                 record.describe(reason, key, len);
             }
+            is_barrier |= key.context == ANY;
             is_probe |= reason == Reason::Probe;
             if key.peer == ANY { any_source = true } else { record.add(key.rank()) }
         });
@@ -178,13 +223,19 @@ impl Engine {
             others.clone().any(|rank| {
                 Board::of(&self.net.member, rank).read().is_none() && !self.is_gone(rank, now)
             });
-            gone = others.clone().next_back().filter(|_| others.all(|rank| self.is_gone(rank, now)));
+            gone =
+                others.clone().next_back().filter(|_| others.all(|rank| self.is_gone(rank, now)));
             for rank in 0..ranks {
                 // A rank that has gone may yet have left something in its lane.
                 if self.net.member.require(rank).is_ok() || !self.is_gone(rank, now) {
                     record.add(rank);
                 }
             }
+        }
+        if is_barrier {
+            // Every rank takes part, and the one that we wait for may have given up already.
+            let mut absences = (0..ranks).filter_map(|rank| self.net.member.require(rank).err());
+            absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)?;
         }
         Ok((record, gone))
     }

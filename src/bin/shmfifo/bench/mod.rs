@@ -80,8 +80,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     for &layer in layers {
         let (page, sockets) = (Page::new()?, UnixStream::pair()?);
-        let segment = Segment::create_unnamed(args.ranks.into(), &config)?;
-        let status = job::run(segment.ranks(), |rank| {
+        let segment = job::create_segment(args.ranks.into(), &config)?;
+        let status = job::run(&segment, |rank| {
             let bench = || Bench::new(args, layer, rank, page.probe(rank, shares_cpu));
             match layer {
                 Layer::Fragment => fragment_rank(&segment, rank, &config, bench),

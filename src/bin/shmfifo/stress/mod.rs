@@ -1,5 +1,6 @@
 //! `shmfifo stress`: the patterns of `benches/mpi/pressure.c`, with its checks and its row.
 
+mod chaos;
 mod patterns;
 
 use std::io::Write;
@@ -8,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use shmfifo::Config;
 use shmfifo::message::{Address, Endpoint, Pattern};
-use shmfifo::{Config, Segment};
 
 use self::patterns::{Name, Rank};
 use crate::job;
@@ -18,7 +19,7 @@ use crate::job;
 pub struct Args {
     /// The pattern
     name: Name,
-    /// Messages from each sender to each of its receivers
+    /// Messages from each sender to each of its receivers, or rounds of `chaos`
     #[arg(value_parser = clap::value_parser!(u32).range(1..1 << 31))]
     count: u32,
     /// Bytes in each message: 8 or more, such as 2500 or 16k
@@ -30,6 +31,9 @@ pub struct Args {
     /// Seconds for which the root of `laggard` polls before it receives
     #[arg(long, default_value_t = 2)]
     lag: u64,
+    /// The seed of the first round of `chaos`
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
 }
 
 /// Where the ranks' figures are gathered.
@@ -38,8 +42,12 @@ const REPORT: u32 = 2;
 pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(args.bytes >= 8, "messages cannot have {} bytes: they need at least 8", args.bytes);
     let config = Config::from_env()?;
-    let segment = Segment::create_unnamed(args.ranks.into(), &config)?;
-    job::run(segment.ranks(), |rank| {
+    if args.name == Name::Chaos {
+        return chaos::run(args.seed, args.count, args.ranks.into(), &config)
+            .map(|()| ExitCode::SUCCESS);
+    }
+    let segment = job::create_segment(args.ranks.into(), &config)?;
+    job::run(&segment, |rank| {
         let world = Endpoint::attach(&segment, rank, &config)?;
         measure(&world, args)?;
         Ok(world.close()?)

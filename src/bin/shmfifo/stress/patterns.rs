@@ -29,6 +29,8 @@ pub enum Name {
     Queued,
     /// A ring in which all send before any receives: it finishes only if buffered
     Headon,
+    /// Rounds of mixed sizes and patterns, with ranks killed, stopped and slowed at random
+    Chaos,
 }
 
 /// A payload is its index and source, then a stretch of noise that both choose.
@@ -115,6 +117,7 @@ impl<'a> Rank<'a> {
                 self.world.barrier()?;
                 if rank == 0 { self.receive_all(1) } else { Ok(()) }
             }
+            Name::Chaos => unreachable!("it starts its own jobs"),
             Name::Headon => {
                 self.send_all((rank + 1) % ranks)?;
                 self.receive_all((rank + ranks - 1) % ranks)

@@ -1,0 +1,74 @@
+//! Removing the files of jobs that were killed before all their ranks had attached.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
+
+use super::header::{self, Start};
+use super::{Segment, file, lock};
+use crate::config::Config;
+use crate::error::{Error, Result};
+
+impl Segment {
+    /// Removes this user's segments that no process has open from the configured directory, and
+    /// returns their paths. Those that were [kept](Config::keep) go only if `kept_too`.
+    ///
+    /// Creating a segment does this first, so it is seldom needed.
+    pub fn remove_leftovers(config: &Config, kept_too: bool) -> Result<Vec<PathBuf>> {
+        let listing = format!("list {} (SHMFIFO_DIR chooses the directory)", config.dir.display());
+        sweep(&config.dir, kept_too).map_err(|cause| Error::os(listing, cause))
+    }
+}
+
+pub(super) fn sweep(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
+    let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
+    let could_be_ours = |metadata: &Metadata| {
+        metadata.is_file()
+            && metadata.uid() == geteuid().as_raw()
+            && metadata.mode() & 0o7777 == 0o600
+    };
+    let (mut removed, mut open_here) = (Vec::new(), None);
+    for entry in fs::read_dir(dir)?.flatten() {
+        let Some(metadata) = entry.metadata().ok().filter(could_be_ours) else { continue };
+        // Closing any descriptor of a file drops this process's classic locks on it, so a file that
+        // the application has open is not even looked at.
+        let open_here: &HashSet<_> = open_here.get_or_insert_with(|| {
+            let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+            descriptors
+                .filter_map(|fd| fs::metadata(fd.path()).ok())
+                .map(|m| identity(&m))
+                .collect()
+        });
+        if !open_here.contains(&identity(&metadata)) && reap(&entry.path(), kept_too) {
+            removed.push(entry.path());
+        }
+    }
+    removed.sort();
+    Ok(removed)
+}
+
+/// Whether a file is a segment, finished or not, that nobody has open. Nobody can then open it.
+pub(super) fn is_leftover(file: &File, kept_too: bool) -> bool {
+    let is_ours = match header::read_start(file) {
+        Ok(Start::Finished { kept }) => kept_too || !kept,
+        Ok(Start::Begun | Start::NoSpace { .. }) => true,
+        Ok(Start::Blank | Start::Foreign) | Err(_) => false,
+    };
+    is_ours && lock::is_free(file, lock::IN_USE)
+}
+
+fn reap(path: &Path, kept_too: bool) -> bool {
+    // Other programs' files are only ever opened for reading.
+    let looks_left =
+        file::open_existing(path, false).is_ok_and(|file| is_leftover(&file, kept_too));
+    // The lock keeps a second reaper from removing a new file that has taken the name.
+    looks_left
+        && file::open_existing(path, true).is_ok_and(|file| {
+            is_leftover(&file, kept_too)
+                && lock::take(&file, lock::REAPING).unwrap_or(false)
+                && file::remove(path, &file)
+        })
+}

@@ -1,0 +1,84 @@
+//! Choosing a segment's sizes: what was asked for, and defaults that shrink to fit.
+
+use super::layout::Layout;
+use crate::config::{Bounds, Config};
+use crate::error::Result;
+
+const DEFAULT_POOL_SIZE: usize = 2560 << 10;
+/// Defaults shrink this far to leave half of the free space to others, and further only to fit.
+const MODEST_HALVINGS: u32 = 2;
+
+/// The largest layout that fits `free` bytes, or else the smallest that the settings allow.
+pub(super) fn plan(ranks: usize, config: &Config, free: u64) -> Result<Layout> {
+    Bounds::RANKS.check(ranks)?;
+    config.check()?;
+    let halved = |times: u32| {
+        let limit =
+            config.free_list_limit.unwrap_or((Layout::default_limit(ranks) >> times).max(1));
+        let pool =
+            config.pool_size.unwrap_or((DEFAULT_POOL_SIZE >> times).max(config.fragment_size));
+        Layout::new(ranks, limit, config.fragment_size, pool)
+    };
+    let fits =
+        |times| halved(times).file_len() <= if times < MODEST_HALVINGS { free / 2 } else { free };
+    Ok(halved((0..10).find(|&times| fits(times)).unwrap_or(10)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::header;
+    use super::*;
+
+    #[test]
+    fn default_sizes_keep_their_bounds_for_every_number_of_ranks() {
+        let mut previous = usize::MAX;
+        for ranks in 1..=1024 {
+            let layout = plan(ranks, &Config::new(), u64::MAX).unwrap();
+            let per_rank = if ranks <= 256 { 4 << 20 } else { 8 << 20 };
+            assert!(layout.file_len() <= ranks as u64 * per_rank, "{layout:?}");
+            assert!((64..=previous).contains(&layout.limit), "{layout:?}");
+            assert_eq!(layout.limit == 1024, ranks <= 16);
+            assert!(layout.fragments() <= layout.limit && layout.fragment_size() >= 32 << 10);
+            previous = layout.limit;
+        }
+    }
+
+    #[test]
+    fn any_settings_give_parts_that_do_not_overlap_and_a_header_that_reads_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let size = random.usize(1024..70_000);
+            let config = Config::new()
+                .free_list_limit(random.usize(1..300))
+                .fragment_size(size)
+                .pool_size(size + random.usize(..1 << 20));
+            let layout = plan(random.usize(1..9), &config, u64::MAX).unwrap();
+            let ranks = || 0..layout.ranks;
+            let homes = ranks().flat_map(|rank| {
+                ranks().map(move |from| layout.lane(from, rank)).chain([layout.pool(rank)])
+            });
+            let parts: Vec<_> = ranks().map(|rank| layout.board(rank)).chain(homes).collect();
+            assert!(parts.windows(2).all(|pair| pair[0].end <= pair[1].start), "{layout:?}");
+            assert_eq!(parts.last().unwrap().end as u64, layout.file_len());
+
+            let (offset, _) = layout.fragment_offsets().last().unwrap();
+            assert!(
+                offset + size <= layout.pool(0).len().min(config.pool_size.unwrap()),
+                "{layout:?}"
+            );
+            let bytes = [&header::MAGIC[..], &header::encode(&layout, false)].concat();
+            assert_eq!(header::decode(&bytes.try_into().unwrap(), layout.file_len()), Ok(layout));
+        }
+    }
+
+    #[test]
+    fn only_defaults_shrink_to_fit() {
+        let docker = 64 << 20;
+        assert_eq!(plan(2, &Config::new(), docker).unwrap().limit, 1024);
+        for ranks in [16, 32, 64, 128] {
+            assert!(plan(ranks, &Config::new(), docker).unwrap().file_len() <= docker, "{ranks}");
+        }
+        let explicit = plan(32, &Config::new().free_list_limit(1024), docker).unwrap();
+        assert!(explicit.limit == 1024 && explicit.file_len() > docker);
+    }
+}
