@@ -144,7 +144,11 @@ impl<'a> Job<'a> {
     fn same_test(&self) -> Command {
         let thread = std::thread::current();
         let test = thread.name().expect("a job starts on its test's own thread");
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        // An emulator runs only the program that it is given, not those which that starts.
+        let emulator = std::env::var_os("TEST_EMULATOR");
+        let mut words = emulator.into_iter().chain([std::env::current_exe().unwrap().into()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command.args([test, "--exact", "--nocapture", "--quiet"]);
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().to_ascii_uppercase().starts_with("SHMFIFO_") {
