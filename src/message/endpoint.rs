@@ -176,8 +176,13 @@ impl<T: Threading> Endpoint<T> {
 
     #[cold]
     fn abandon(&self, mut id: u32) {
-        self.access.with(|engine| engine.cancel(id));
-        while self.settle(&mut id, true).is_err() {}
+        loop {
+            // Cancelling may take memory that was not there the last time.
+            self.access.with(|engine| engine.cancel(id));
+            if self.settle(&mut id, true).is_ok() {
+                return;
+            }
+        }
     }
 
     /// Waits for operations to end. Those that were `cancelled` need only an answer from their

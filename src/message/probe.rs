@@ -33,8 +33,6 @@ impl<T: Threading> Message<'_, T> {
     }
 
     pub(super) fn start(&mut self, engine: &mut Engine, held: Held, scope: u32) -> Started {
-        // If this fails, the receive takes its chance with the allocator: the message must not go.
-        let _ = engine.reserve_receive();
         engine.recv_claimed(self.claim.take().expect("it is received once"), held, scope)
     }
 }

@@ -58,6 +58,11 @@ impl State {
         self.transfers.reserve(1)
     }
 
+    /// Makes room for replies beyond a step's, so that queueing one cannot stop the lanes being read.
+    pub(super) fn reserve_spare_replies(&mut self) -> Result<()> {
+        self.replies.reserve(self.replies_in_a_step() + 1)
+    }
+
     /// Runs `reserve`, and if memory is short, runs it again after releasing what is cached.
     #[inline(always)]
     pub(super) fn reserving<T>(

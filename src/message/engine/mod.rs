@@ -167,7 +167,7 @@ impl Engine {
             loans: 0,
             stall_warnings: 0,
         };
-        state.reserve_replies()?;
+        state.reserve_spare_replies()?;
         Ok(Self {
             net,
             state,
@@ -231,8 +231,6 @@ impl Engine {
     }
 
     pub(super) fn cancel(&mut self, id: u32) {
-        // If this fails, the reply takes its chance with the allocator.
-        let _ = self.state.reserving(State::reserve_replies);
         self.state.cancel(id);
         self.send_replies();
     }
@@ -386,8 +384,9 @@ impl State {
 
     /// Writes what there is for `rank`. Nothing overtakes a reply.
     fn pump(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
-        self.reserve_replies()?;
+        // Writing replies is what makes room for more when memory is short.
         let mut written = self.pump_replies(outbox, rank)?;
+        self.reserve_replies()?;
         let is_clear = |state: &Self| state.peers[rank].replies.first().is_none();
         if is_clear(self) && self.peers[rank].ask_next != NONE {
             written += self.pump_asks(outbox, rank)?;

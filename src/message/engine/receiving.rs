@@ -139,17 +139,16 @@ impl Engine {
         Ok(started)
     }
 
-    /// Makes sure that `recv_claimed` cannot fail.
-    pub(in crate::message) fn reserve_receive(&mut self) -> Result<()> {
-        self.state.reserve_receive()
-    }
-
+    /// It cannot fail, as `claim` set aside the room.
     pub(in crate::message) fn recv_claimed(
         &mut self,
         claim: Claim,
         buffer: Held,
         scope: u32,
     ) -> Started {
+        self.state.ops.redeem();
+        self.state.transfers.redeem();
+        self.state.replies.redeem();
         let started = self.state.receive(claim, false, buffer, scope);
         self.send_replies();
         started
@@ -170,7 +169,14 @@ impl Engine {
     pub(in crate::message) fn claim(&mut self, pattern: Key) -> Result<Option<Claim>> {
         let claim = match self.look_for(pattern)? {
             Some(Found::Unexpected(id)) if self.state.is_filling(id) => None,
-            found => found.map(|found| self.state.claim(found)),
+            Some(found) => {
+                self.state.reserve_receive()?;
+                self.state.ops.promise();
+                self.state.transfers.promise();
+                self.state.replies.promise();
+                Some(self.state.claim(found))
+            }
+            None => None,
         };
         self.send_replies();
         Ok(claim)

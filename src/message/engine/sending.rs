@@ -156,15 +156,19 @@ impl State {
     }
 
     pub(super) fn cancel_send(&mut self, id: u32) {
-        let op = &mut self.ops[id];
+        let op = &self.ops[id];
         match op.stage {
             // Part of it has gone.
             Stage::Queued if op.at > 0 => {}
             Stage::Queued | Stage::Listed => self.withdraw(id, Stage::Done(End::Cancelled)),
             _ if op.cancelling || op.transfer != NONE => {}
             _ => {
-                op.cancelling = true;
                 let key = op.key;
+                // With no memory to ask its receiver, the send goes on.
+                if self.reserve_spare_replies().is_err() {
+                    return;
+                }
+                self.ops[id].cancelling = true;
                 self.reply(key.rank(), Control::Cancel { label: wire::label(key), send: id });
             }
         }

@@ -38,11 +38,13 @@ pub(super) struct Slab<T> {
     nodes: Vec<Node<T>>,
     free: u32,
     len: u32,
+    /// Entries for which room is kept, however many others come.
+    promised: u32,
 }
 
 impl<T> Slab<T> {
     pub(super) const fn new() -> Self {
-        Self { nodes: Vec::new(), free: NONE, len: 0 }
+        Self { nodes: Vec::new(), free: NONE, len: 0, promised: 0 }
     }
 
     #[inline(always)]
@@ -50,9 +52,24 @@ impl<T> Slab<T> {
         self.len as usize
     }
 
+    /// The entries that are here or promised.
+    #[inline(always)]
+    fn load(&self) -> usize {
+        (self.len + self.promised) as usize
+    }
+
+    /// Keeps the room for one entry, which has been reserved, until it is [redeemed](Self::redeem).
+    pub(super) fn promise(&mut self) {
+        self.promised += 1;
+    }
+
+    pub(super) fn redeem(&mut self) {
+        self.promised -= 1;
+    }
+
     #[inline(always)]
     pub(super) fn has_room(&self, entries: usize) -> bool {
-        self.len() + entries <= self.nodes.capacity()
+        self.load() + entries <= self.nodes.capacity()
     }
 
     /// Makes room for `entries` more.
@@ -63,8 +80,8 @@ impl<T> Slab<T> {
 
     #[cold]
     fn grow(&mut self, entries: usize) -> Result<()> {
-        let more = self.len() + entries - self.nodes.len();
-        let numbered = self.len() + entries < MOST;
+        let more = self.load() + entries - self.nodes.len();
+        let numbered = self.load() + entries < MOST;
         // Doubling may fail where a little more would do.
         let grown = numbered
             && (self.nodes.try_reserve(more).is_ok()
@@ -152,14 +169,14 @@ impl<T> Slab<T> {
     /// Whether a burst has left the table much larger than its contents.
     #[inline(always)]
     pub(super) fn is_oversized(&self) -> bool {
-        self.nodes.capacity() > 4 * (self.len() + KEEP)
+        self.nodes.capacity() > 4 * (self.load() + KEEP)
     }
 
     /// Frees the room after the last entry.
     pub(super) fn shrink(&mut self) {
         let end = self.nodes.iter().rposition(|node| node.value.is_some()).map_or(0, |id| id + 1);
         self.nodes.truncate(end);
-        self.nodes.shrink_to(KEEP);
+        self.nodes.shrink_to(self.load() + KEEP);
         // The lowest numbers go first, so that the end empties.
         self.free = NONE;
         for (id, node) in self.nodes.iter_mut().enumerate().rev() {

@@ -349,7 +349,10 @@ impl Engine {
             return Ok(true);
         }
         self.wake_up();
-        let ranks = knot.iter().filter_map(|(rank, record)| record.blocked(*rank)).collect();
+        let mut ranks = Vec::new();
+        let no_memory = |_| Error::OutOfMemory { what: "the report of a deadlock" };
+        ranks.try_reserve_exact(knot.len()).map_err(no_memory)?;
+        ranks.extend(knot.iter().filter_map(|(rank, record)| record.blocked(*rank)));
         Err(Error::Deadlock(Deadlock { ranks }))
     }
 }
