@@ -4,8 +4,16 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod allocator;
+mod deadlocks;
+mod departures;
+mod memory;
 mod parked;
 mod programs;
 mod reference;
+mod requests;
 mod scheduled;
+mod sizes;
+mod starvation;
 mod support;
+mod threads;

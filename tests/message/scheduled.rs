@@ -242,7 +242,7 @@ fn check(config: &Config, seed: u64) {
 /// `TEST_SEEDS` asks for a longer search.
 #[test]
 fn random_schedules_agree_with_an_unbounded_matcher() {
-    for seed in 0..std::env::var("TEST_SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("TEST_SEEDS").map_or(100, |seeds| seeds.parse().unwrap()) {
         for config in configs() {
             let config = config.pool_size(128 << 10).kernel_copy(seed % 2 == 0);
             let checked = std::panic::catch_unwind(|| check(&config, seed));

@@ -1,0 +1,162 @@
+//! Messages of every size arrive intact, by every way of copying.
+
+use nix::libc;
+use shmfifo::message::Endpoint;
+use shmfifo::{Config, Error};
+
+use crate::common::{Job, rank};
+use crate::support::{
+    ENVELOPE, LARGE, MIB, expect, fill, is_payload, local, payload, settle, start,
+};
+
+/// Enough transfers of one size for every way of copying to have had its trial.
+const TRIALS: usize = 30;
+const GUARD: u8 = 0xa5;
+
+/// Rank 0 sends to rank 1 between odd addresses, where nothing but the message may be written.
+fn transfer(world: &Endpoint, seed: usize, len: usize) {
+    let mut buffer = vec![GUARD; len + 128];
+    let offset = 1 + (seed + 13 * world.rank()) % 63;
+    let bytes = &mut buffer[offset..][..len];
+    if world.rank() == 0 {
+        fill(bytes, seed);
+        return world.send((1, 0), bytes).unwrap();
+    }
+    if seed.is_multiple_of(2) {
+        assert_eq!(world.probe((0, 0)).unwrap().len, len);
+    }
+    assert_eq!(world.recv((0, 0), bytes).unwrap().len, len);
+    assert!(is_payload(bytes, seed), "{len} bytes at offset {offset}");
+    let mut around = buffer[..offset].iter().chain(&buffer[offset + len..]);
+    assert!(around.all(|&byte| byte == GUARD), "{len} bytes at offset {offset}");
+}
+
+fn kernel_copies(world: &Endpoint) -> u64 {
+    world.peer_accounts(0).unwrap().kernel_copies
+}
+
+#[test]
+fn sizes_either_side_of_every_threshold_arrive_intact() {
+    // Everything up to the most that is inline; then each fragment and power of two, less headers.
+    let edges = [1088, 4160, 32_832].into_iter().chain((10..=16).map(|power| 1 << power));
+    let near = edges.flat_map(|edge| [0, 8, 16].map(|header| edge - header));
+    // The largest that could ever be eager, and the classes of large messages.
+    let large = [4 * MIB - ENVELOPE, 256 << 10, MIB, 4 * MIB];
+    let sizes = (0..600).chain(near.chain(large).flat_map(|edge| edge - 1..=edge + 1));
+    let configs = [
+        Config::new(),
+        Config::new().free_list_limit(1).eager_limit(0),
+        Config::new().eager_limit(30 * MIB),
+    ];
+    for (config, kernel) in configs.into_iter().flat_map(|c| [(c.clone(), true), (c, false)]) {
+        Job::new(2, &config.kernel_copy(kernel)).run_world(|world| {
+            for len in sizes.clone() {
+                let repeats = if (32_000..MIB / 2).contains(&len) { TRIALS } else { 4 };
+                (0..repeats).for_each(|n| transfer(world, len + n, len));
+            }
+            assert_eq!(kernel_copies(world) > 0, kernel && world.rank() == 1);
+        });
+    }
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_message_beyond_four_gibibytes_arrives_intact() {
+    const LEN: usize = (1 << 32) + 1;
+    Job::new(2, &Config::new()).run_world(|world| {
+        // Pages that the sender never writes take no memory, so only some stretches have content.
+        let mut map = memmap2::MmapMut::map_anon(LEN).unwrap();
+        _ = map.advise(memmap2::Advice::HugePage);
+        let stretches = (0..=16).map(|n| (n, (n << 28).max(MIB) - MIB..((n << 28) + MIB).min(LEN)));
+        if world.rank() == 0 {
+            stretches.for_each(|(n, stretch)| fill(&mut map[stretch], n));
+            return world.send((1, 0), &map).unwrap();
+        }
+        assert_eq!(world.recv((0, 0), &mut map).unwrap().len, LEN);
+        stretches.for_each(|(n, stretch)| assert!(is_payload(&map[stretch], n), "stretch {n}"));
+    });
+}
+
+/// Makes the kernel refuse this thread the system call, as a container's filter would.
+fn forbid(call: libc::c_long) {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    nix::sys::prctl::set_no_new_privs().unwrap();
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the filter and its steps outlive the call, which copies them.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) }, 0);
+}
+
+#[test]
+fn a_refusal_by_the_kernel_at_the_start_or_midway_is_not_noticed() {
+    let (read, write) = (libc::SYS_process_vm_readv, libc::SYS_process_vm_writev);
+    for refused in [[Some(write), None], [Some(read), None], [None, Some(read)], [Some(read); 2]] {
+        for midway in [false, true] {
+            Job::new(2, &Config::new()).run_world(|world| {
+                if midway {
+                    (0..TRIALS).for_each(|n| transfer(world, n, 100_001));
+                    assert_eq!(kernel_copies(world) > 0, world.rank() == 1);
+                }
+                refused[world.rank()].into_iter().for_each(forbid);
+                // Another class of size, so that the kernel has a new trial.
+                (0..TRIALS).for_each(|n| transfer(world, n, LARGE));
+            });
+        }
+    }
+}
+
+#[test]
+fn a_rendezvous_completes_while_stopped_ranks_hold_the_pool() {
+    let small = Config::new().kernel_copy(false).free_list_limit(1);
+    for config in [Config::new().kernel_copy(false), small] {
+        Job::new(8, &config).run_world(|world| match world.rank() {
+            0 => {
+                (2..8).for_each(rank::wait_until_stopped);
+                let flood = (0..2000).flat_map(|n| (2..8).map(move |rank| (rank, n)));
+                let _sends: Vec<_> =
+                    flood.map(|(rank, n)| start(world, (rank, 0), n, 2500)).collect();
+                let pool = world.accounts().pool;
+                assert!(pool.fragments_held > pool.fragments / 4, "{pool:?}");
+                world.send((1, 0), &payload(1, MIB)).unwrap();
+                expect(world, (1, 0), 2, MIB);
+                (2..8).for_each(rank::resume);
+            }
+            1 => {
+                expect(world, (0, 0), 1, MIB);
+                world.send((0, 0), &payload(2, MIB)).unwrap();
+            }
+            _ => {
+                rank::stop();
+                (0..2000).for_each(|n| expect(world, (0, 0), n, 2500));
+            }
+        });
+    }
+}
+
+#[test]
+fn a_message_too_long_for_its_buffer_fills_it_and_spares_the_next() {
+    let shapes = [(8, 7), (8, 0), (2500, 100), (20_000, 5000), (LARGE, 0), (LARGE, LARGE - 1)];
+    for config in [Config::new(), Config::new().budget(0)] {
+        let worlds = local::<2>(&config);
+        for ((len, room), early) in shapes.into_iter().flat_map(|s| [(s, true), (s, false)]) {
+            let mut sends = [len, 8].map(|len| start(&worlds[0], (1, 3), len, len));
+            if early {
+                settle(&worlds);
+            }
+            let [mut cut, next] =
+                [room, 8].map(|room| worlds[1].owned().irecv((0, 3), vec![0; room]).unwrap());
+            settle(&worlds);
+            let (has, fits) = (format!("has {len} bytes"), format!("room for {room}"));
+            assert_fails!(cut.wait(), Error::Truncated { rank: 0, tag: 3, .. }, &has, &fits);
+            assert_eq!(cut.buffer().unwrap(), payload(len, room));
+            assert_eq!(next.into_vec().unwrap().1, payload(8, 8));
+            assert_eq!(sends[0].wait().unwrap().len, len);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Running out of memory is an error that loses nothing, and never an abort.
+
+use fastrand::Rng;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use shmfifo::message::{Endpoint, Pattern, Request};
+use shmfifo::{Config, Error, Result};
+
+use crate::allocator::starved;
+use crate::common::{Job, rank};
+use crate::reference::{configs, random_len};
+use crate::support::{MIB, expect, is_payload, local, payload, process_size, settle, strict};
+
+fn unless_out_of_memory<T>(result: Result<T>) -> Option<T> {
+    (!matches!(result, Err(Error::OutOfMemory { .. }))).then(|| result.unwrap())
+}
+
+#[test]
+fn calls_that_fail_for_memory_can_be_repeated_with_nothing_lost() {
+    const COUNT: usize = 1500;
+    for (config, seed) in configs().zip(0..) {
+        let (worlds, mut random) = (local::<2>(&config), Rng::with_seed(seed));
+        let sent: Vec<_> = (0..COUNT).map(|n| payload(n, random_len(&mut random))).collect();
+        let (mut sends, mut receives) = (Vec::with_capacity(COUNT), Vec::with_capacity(COUNT));
+        let mut refusals = 0;
+        while receives.len() < COUNT {
+            // The last of each hundred is wanted first.
+            let (next, wanted) =
+                (sends.len(), receives.len() / 100 * 100 + 99 - receives.len() % 100);
+            let (choice, is_starved) = (random.u8(..8), random.u8(..10) > 0);
+            let buffer = sent.get(next).filter(|_| choice < 3).unwrap_or(&sent[wanted]).clone();
+            let room = vec![0; buffer.len()];
+            let call = || match choice {
+                0..3 if next < COUNT => {
+                    worlds[0].owned().isend((1, next as u32), buffer).map(|send| sends.push(send))
+                }
+                3 => worlds[1].owned().irecv((0, wanted as u32), room).map(|r| receives.push(r)),
+                4 => worlds[1].try_probe(Pattern::ANY.tag(next as u32)).map(drop),
+                _ => worlds[usize::from(choice % 2)].progress().map(drop),
+            };
+            let result = if is_starved { starved(call) } else { call() };
+            refusals += usize::from(unless_out_of_memory(result).is_none());
+        }
+        settle(&worlds);
+        assert!(refusals > 0);
+        for (status, bytes) in receives.into_iter().map(|receive| receive.into_vec().unwrap()) {
+            assert!(bytes == sent[status.tag as usize], "{status:?}");
+        }
+    }
+}
+
+/// Starts many synchronous sends from rank 0, which rank 1 hears of through a lane of one slot.
+fn announce(worlds: &[Endpoint; 2]) -> Vec<Request<'_>> {
+    let start = |n| worlds[0].owned().issend((1, 0), payload(n, 8)).unwrap();
+    let sends = (0..2000).map(start).collect();
+    settle(worlds);
+    sends
+}
+
+#[test]
+fn sends_can_all_be_cancelled_with_no_memory() {
+    let worlds = local(&Config::new().free_list_limit(1));
+    let mut sends = announce(&worlds);
+    let cancel_all = |_| {
+        sends.iter_mut().for_each(Request::cancel);
+        for _ in 0..200 {
+            worlds.iter().for_each(|world| _ = unless_out_of_memory(world.progress()));
+        }
+        sends.iter_mut().all(|send| matches!(send.check(), Err(Error::Cancelled)))
+    };
+    assert!(starved(|| (0..2000).any(cancel_all)));
+}
+
+#[test]
+fn claimed_messages_can_be_received_or_dropped_with_no_memory() {
+    let worlds = local(&Config::new().free_list_limit(1));
+    let mut sends = announce(&worlds);
+    let claim = |_| (worlds[1].claim((0, 0)).unwrap(), vec![0; 8]);
+    let (claims, mut receives): (Vec<_>, _) =
+        (sends.iter().map(claim).collect(), Vec::with_capacity(sends.len()));
+    starved(|| {
+        for (message, room) in claims.into_iter().step_by(2) {
+            receives.push(worlds[1].owned().irecv_claimed(message, room).unwrap());
+        }
+    });
+    settle(&worlds);
+    Request::wait_all(&mut sends).unwrap();
+    for (n, receive) in receives.into_iter().enumerate() {
+        assert_eq!(receive.into_vec().unwrap().1, payload(2 * n, 8));
+    }
+}
+
+#[test]
+fn a_burst_under_an_address_space_limit_fails_cleanly_and_then_finishes() {
+    const COUNT: usize = 20_000;
+    let config = strict().budget(256 * MIB);
+    // With one arena, every allocation is of new address space.
+    Job::new(2, &config).env("MALLOC_ARENA_MAX", "1").run_world(|world| {
+        if world.rank() == 1 {
+            return (0..COUNT).for_each(|n| world.send((0, 0), &payload(n, 2500)).unwrap());
+        }
+        let (mut buffer, (_, most)) = (payload(0, 2500), getrlimit(Resource::RLIMIT_AS).unwrap());
+        setrlimit(Resource::RLIMIT_AS, (process_size("VmSize") + 4 * MIB) as u64, most).unwrap();
+        while unless_out_of_memory(world.progress()).is_some() {}
+        for n in 0..COUNT / 2 {
+            while unless_out_of_memory(world.recv((1, 0), &mut buffer)).is_none() {}
+            assert!(is_payload(&buffer, n));
+            unless_out_of_memory(world.progress());
+        }
+        setrlimit(Resource::RLIMIT_AS, most, most).unwrap();
+        (COUNT / 2..COUNT).for_each(|n| expect(world, (1, 0), n, 2500));
+    });
+}
+
+#[test]
+fn a_scope_that_fails_for_memory_still_ends() {
+    Job::new(2, &Config::new()).run_world(|world| {
+        let (other, bytes) = (1 - world.rank(), payload(0, 2500));
+        let result = world.scope(|scope| {
+            let _send = scope.issend((other, 1), &bytes[..])?;
+            rank::post(&format!("announced {}", world.rank()), 0);
+            rank::fetch(&format!("announced {other}"));
+            starved(|| (0..).try_for_each(|_| scope.isend((other, 0), &bytes[..]).map(drop)))
+        });
+        assert_fails!(result, Error::OutOfMemory { .. });
+        world.barrier().unwrap();
+        assert_eq!(world.peer_accounts(other).unwrap().send_buffers.now, 0);
+    });
+}
