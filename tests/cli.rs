@@ -1,0 +1,228 @@
+//! The `shmfifo` command and the examples, run as a user would run them.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, alarm};
+
+/// Runs the program under a watchdog, with none of the caller's settings.
+fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).stdin(Stdio::null());
+    let watchdog = || {
+        // A launcher that gets this signal ends its ranks.
+        alarm::set(120);
+        Ok(())
+    };
+    // SAFETY: between fork and exec it makes only one system call.
+    unsafe { command.pre_exec(watchdog) };
+    command
+}
+
+fn shmfifo(words: &str) -> Command {
+    let mut command = command(env!("CARGO_BIN_EXE_shmfifo"));
+    command.args(words.split_whitespace());
+    command
+}
+
+fn run_script(options: &str, script: &str) -> Command {
+    let mut command = shmfifo(&format!("run {options} sh -c"));
+    command.arg(script);
+    command
+}
+
+/// The exit code, standard output and standard error.
+fn outcome(command: &mut Command) -> (Option<i32>, String, String) {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code(), text(output.stdout), text(output.stderr))
+}
+
+/// Checks the exit code and some words on standard error, and returns standard output.
+#[track_caller]
+fn check(command: &mut Command, code: i32, words: &[&str]) -> String {
+    let (ended, stdout, stderr) = outcome(command);
+    assert_eq!(ended, Some(code), "{command:?}: {stderr}");
+    assert!(words.iter().all(|word| stderr.contains(word)), "{command:?}: {stderr}");
+    stdout
+}
+
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+fn allowed_cpus() -> Vec<usize> {
+    let set = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu).unwrap()).collect()
+}
+
+#[test]
+fn run_gives_each_rank_its_number_and_only_rank_0_the_input() {
+    let mut command = run_script("-n 3", "echo $SHMFIFO_RANK $(head -c 1 | wc -c)");
+    let stdout = check(command.stdin(fs::File::open("/dev/zero").unwrap()), 0, &[]);
+    assert_eq!(sorted_lines(&stdout), ["0 1", "1 0", "2 0"]);
+}
+
+#[test]
+fn run_ends_the_job_with_the_status_of_the_rank_that_failed() {
+    let others_linger =
+        |end| format!("[ $SHMFIFO_RANK = 1 ] && {end}; trap '' TERM; exec sleep 99");
+    check(&mut run_script("-n 3", &others_linger("exit 7")), 7, &["rank 1 exited with status 7"]);
+    check(&mut run_script("-n 2", &others_linger("kill -9 $$")), 137, &["rank 1", "SIGKILL"]);
+}
+
+#[test]
+fn run_reports_a_program_that_it_cannot_start() {
+    check(&mut shmfifo("run -n 2 /no/such/program"), 127, &["cannot run /no/such/program"]);
+    check(&mut shmfifo("run -n 2 /dev/null"), 126, &["cannot run /dev/null"]);
+}
+
+#[test]
+fn run_binds_ranks_to_the_allowed_cpus_in_turn() {
+    let script = "echo $SHMFIFO_RANK $(grep Cpus_allowed_list /proc/$$/status | cut -f 2)";
+    let (stdout, cpus) = (check(&mut run_script("-n 3 --bind", script), 0, &[]), allowed_cpus());
+    assert_eq!(sorted_lines(&stdout), [0, 1, 2].map(|n| format!("{n} {}", cpus[n % cpus.len()])));
+}
+
+/// Starts two ranks that sleep, and signals their launcher. It returns once both have ended.
+fn signal_sleepers(signal: Signal) -> Child {
+    let directory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let mut command = run_script("-n 2", "echo ready; exec sleep 999");
+    command.env("SHMFIFO_DIR", directory.path()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut launcher = command.spawn().unwrap();
+    let mut stdout = BufReader::new(launcher.stdout.take().unwrap());
+    assert_eq!(stdout.by_ref().lines().take(2).count(), 2);
+    kill(Pid::from_raw(launcher.id().cast_signed()), signal).unwrap();
+    // The pipe ends when no process has it any more.
+    assert_eq!(stdout.lines().count(), 0);
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0, "a file was left behind");
+    launcher
+}
+
+#[test]
+fn run_forwards_signals_and_leaves_nothing_behind() {
+    for signal in [Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2] {
+        assert_eq!(signal_sleepers(signal).wait().unwrap().code(), Some(128 + signal as i32));
+    }
+}
+
+#[test]
+fn ranks_do_not_outlive_a_launcher_that_is_killed() {
+    assert_eq!(signal_sleepers(Signal::SIGKILL).wait().unwrap().code(), None);
+}
+
+#[test]
+fn every_safe_pattern_finishes_with_no_loan_and_prints_its_row() {
+    let names = ["incast", "funnel", "laggard", "collectives", "burst", "reverse", "queued"];
+    for name in names {
+        for (bytes, budget) in [(2500, "8m"), (8, "0"), (40_000, "64k")] {
+            let mut command = shmfifo(&format!("stress {name} 300 {bytes} -n 3 --lag 0"));
+            let (code, stdout, stderr) = outcome(command.env("SHMFIFO_BUDGET", budget));
+            assert_eq!((code, &*stderr), (Some(0), ""), "{command:?}");
+            let start = format!("{name} ranks=3 count=300 bytes={bytes} peak=");
+            assert!(stdout.starts_with(&start) && stdout.ends_with(" MiB\n"), "{stdout}");
+        }
+    }
+}
+
+#[test]
+fn headon_finishes_with_loans_and_is_named_without() {
+    check(&mut shmfifo("stress headon 5000"), 0, &["is lending memory"]);
+    let cycle = ["deadlock", "rank 0 sends 2500 bytes with tag 1 to rank 1", "rank 1 sends"];
+    check(shmfifo("stress headon 5000").env("SHMFIFO_BUDGET_POLICY", "error"), 1, &cycle);
+    check(&mut shmfifo("stress headon 1 1000000"), 1, &["deadlock", "sends 1000000 bytes"]);
+}
+
+#[test]
+fn a_burst_under_any_address_space_limit_finishes_or_reports_it() {
+    let mut codes = Vec::new();
+    for (pattern, limit) in ["20000 100", "20000 8"].into_iter().flat_map(|pattern| {
+        (16..48).step_by(2).map(move |mebibytes: u64| (pattern, mebibytes << 20))
+    }) {
+        let mut command = shmfifo(&format!("stress burst {pattern} -n 3"));
+        // SAFETY: between fork and exec it makes only one system call.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_AS, limit, limit)?)) };
+        let (code, _, stderr) = outcome(&mut command);
+        let reported = code == Some(1) && stderr.contains("memory") && !stderr.contains("wrong");
+        assert!(code == Some(0) || reported, "{pattern} within {limit}: {code:?}, {stderr}");
+        codes.push(code);
+    }
+    assert!(codes.contains(&Some(0)) && codes.contains(&Some(1)), "{codes:?}");
+}
+
+#[test]
+fn bad_arguments_are_refused_with_the_reason() {
+    let cases = [
+        ("", 2, "Usage"),
+        ("run -n 2", 2, "PROGRAM"),
+        ("run -n 0 true", 1, "1 to 1024"),
+        ("stress flood 10", 2, "incast"),
+        ("stress incast 0", 2, "COUNT"),
+        ("stress incast 10 7", 1, "at least 8"),
+        ("stress incast 10 lots", 2, "lots"),
+        ("stress incast 10 -n 1", 2, "2..=1024"),
+        ("bench --layer pigeon", 2, "fragment"),
+    ];
+    for (words, code, reason) in cases {
+        assert_eq!(check(&mut shmfifo(words), code, &[reason]), "");
+    }
+    check(shmfifo("run -n 1 true").env("SHMFIFO_BUDGET", "lots"), 1, &["SHMFIFO_BUDGET"]);
+}
+
+fn assert_bench_prints_rows(words: &[&str]) {
+    let stdout = check(&mut shmfifo("bench --layer fragment --rows"), 0, words);
+    let mut kinds = Vec::new();
+    for row in stdout.lines() {
+        let fields: Vec<_> = row.split(' ').collect();
+        let [test, bytes, value, unit, before, after] = fields[..] else { panic!("{row}") };
+        assert!([bytes, value, before, after].iter().all(|n| n.parse::<f64>().is_ok()), "{row}");
+        kinds.push((test, unit));
+    }
+    kinds.dedup();
+    assert_eq!(kinds, [("latency", "ns"), ("rate", "M/s"), ("bandwidth", "GB/s")]);
+}
+
+#[test]
+fn bench_prints_rows_of_six_fields() {
+    assert_bench_prints_rows(&[]);
+}
+
+#[test]
+fn bench_works_on_one_cpu_and_says_so() {
+    let mut one = CpuSet::new();
+    one.set(allowed_cpus()[0]).unwrap();
+    // This binds only the test's own thread, and what it starts.
+    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
+    assert_bench_prints_rows(&["only one CPU"]);
+}
+
+/// The path of an example. Cargo does not build them for a single test, so this asks it to.
+fn example(name: &str) -> String {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--profile=test", "--message-format=json", "--example", name]);
+    let reports = check(&mut cargo, 0, &[]);
+    let (_, path) = reports.rsplit_once(r#""executable":""#).unwrap();
+    path.split('"').next().unwrap().into()
+}
+
+#[test]
+fn the_halo_example_keeps_its_heat_and_needs_a_launcher() {
+    let halo = example("halo");
+    for ranks in [1, 4] {
+        let stdout = check(shmfifo(&format!("run -n {ranks}")).arg(&halo), 0, &[]);
+        assert!(stdout.contains("the ring holds 1000.000"), "{stdout}");
+    }
+    check(&mut command(&halo), 1, &["shmfifo run"]);
+}
+
+#[test]
+fn the_two_process_example_gets_its_answer() {
+    assert_eq!(check(&mut command(&example("two_processes")), 0, &[]), "rank 1 answered HELLO\n");
+}
