@@ -1,4 +1,4 @@
-//! shmfifo's own fragment layer, compiled over loom's atomics and cells.
+//! shmfifo's own fragment layer and deadlock proof, compiled over loom's atomics and cells.
 //!
 //! Only the storage and the system calls are replaced. The models are in `tests/models`, and the
 //! script `weaken` checks that each ordering in the source matters to one of them.
@@ -16,9 +16,11 @@ mod deadlock;
 mod error;
 #[path = "../../src/fragment/mod.rs"]
 pub mod fragment;
+mod message;
 mod segment;
 
 pub use config::{Config, Wait};
 pub use error::{Error, Result};
+pub use message::engine::{block, prove, unblock};
 pub use segment::Segment;
 pub use segment::sys::{FENCES_PER_HEAVY_FENCE, Process};

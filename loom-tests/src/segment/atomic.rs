@@ -10,16 +10,20 @@ use std::thread::panicking;
 macro_rules! atomic {
     ($name:ident, $int:ty) => {
         #[derive(Default)]
-        pub(crate) struct $name(RefCell<loom::sync::atomic::$name>);
+        pub(crate) struct $name {
+            word: RefCell<loom::sync::atomic::$name>,
+            /// Only zero is ever stored, so loom need not try each stale read of it.
+            pub(super) stays_zero: bool,
+        }
 
         impl $name {
             fn run<T>(&self, op: impl FnOnce(&loom::sync::atomic::$name) -> T) -> Option<T> {
-                (!panicking()).then(|| op(&self.0.borrow()))
+                (!panicking() && !self.stays_zero).then(|| op(&self.word.borrow()))
             }
 
             /// A plain access, which fails the model if any other access races with it.
             pub(super) fn plain(&self, access: impl FnOnce(&mut $int)) {
-                let word = self.0.try_borrow_mut();
+                let word = self.word.try_borrow_mut();
                 word.expect("Causality violation: bytes overlay a word in use").with_mut(access);
             }
 
@@ -28,6 +32,7 @@ macro_rules! atomic {
             }
 
             pub(crate) fn store(&self, value: $int, order: Ordering) {
+                assert!(value == 0 || !self.stays_zero);
                 self.run(|word| word.store(value, order));
             }
 

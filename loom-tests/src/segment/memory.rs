@@ -33,6 +33,12 @@ impl Part {
         Self::Word64(Word::default())
     }
 
+    pub(super) fn zero64() -> Self {
+        let mut word = AtomicU64::default();
+        word.stays_zero = true;
+        Self::Word64(Word::new(word))
+    }
+
     pub(super) fn bytes(len: usize) -> Self {
         Self::Bytes(UnsafeCell::new(()), RefCell::new(vec![0; len]))
     }

@@ -63,6 +63,10 @@ fn parts(layout: &Layout) -> Vec<(usize, Part)> {
         let words = [board::WAKE, board::WATCHED, board::PRESENCE, board::PID];
         parts.extend(words.map(|offset| (start + offset, Part::word32())));
         parts.push((start + board::DOORBELL, Part::word64()));
+        // The epoch and the wait record, whose last words are for ranks that no model has.
+        let word = |number: usize| start + board::MESSAGE + 8 * number;
+        parts.extend((16..21).map(|number| (word(number), Part::word64())));
+        parts.extend((21..36).map(|number| (word(number), Part::zero64())));
 
         for sender in 0..layout.ranks {
             let start = layout.lane(sender, rank).start;

@@ -5,6 +5,7 @@
 mod lanes;
 mod pending;
 mod presence;
+mod proofs;
 mod rank;
 mod waking;
 

@@ -1,0 +1,5 @@
+//! As much of the message layer as proves deadlocks.
+
+#[path = "../../../src/message/address.rs"]
+mod address;
+pub mod engine;
