@@ -25,7 +25,8 @@ fn plan(context: u32) -> Vec<Envelope> {
 /// Receives one of the `unmatched` messages in some way, and checks that it was the one due.
 fn receive_one(world: &Endpoint, unmatched: &mut Unmatched, random: &mut Rng) {
     let filter = random.choice(&unmatched.0).unwrap().random_filter(random);
-    let (pattern, mut buffer) = (filter.pattern(), vec![0; 70_000]);
+    let room = unmatched.0.iter().filter(|m| filter.matches(m)).map(|m| m.len).max().unwrap();
+    let (pattern, mut buffer) = (filter.pattern(), vec![0; room]);
     let status = match random.u8(..4) {
         0 => world.recv(pattern, &mut buffer),
         1 => world.claim(pattern).unwrap().recv(&mut buffer),

@@ -58,7 +58,7 @@ impl Envelope {
 pub struct Filter {
     source: Option<usize>,
     tag: Option<u32>,
-    context: u32,
+    pub context: u32,
 }
 
 impl Filter {

@@ -10,7 +10,6 @@ use crate::reference::{Envelope, Filter, Unmatched, configs, random_len};
 use crate::support::{is_payload, local, payload, settle};
 
 const RANKS: usize = 3;
-const ROOM: usize = 70_000;
 
 /// Times are counted in steps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,6 +67,8 @@ struct Program<'a> {
     worlds: &'a [Endpoint; RANKS],
     random: Rng,
     tags: u32,
+    /// The room of each context's receives, and its longest message. Small ones go a short way.
+    rooms: [usize; 2],
     now: usize,
     sends: Vec<Send<'a>>,
     queries: Vec<Query<'a>>,
@@ -79,7 +80,8 @@ impl<'a> Program<'a> {
         let (source, dest) =
             (random.usize(..RANKS), random.usize(..2 * RANKS).saturating_sub(RANKS));
         let (context, tag) = (u32::from(random.u8(..8) == 0), random.u32(..self.tags));
-        Envelope { id, source, dest, context, tag, len: random_len(random) }
+        let len = random_len(random).min(self.rooms[context as usize]);
+        Envelope { id, source, dest, context, tag, len }
     }
 
     fn step(&mut self, sends_in_eight: u8) {
@@ -121,7 +123,8 @@ impl<'a> Program<'a> {
     }
 
     fn receive(&mut self, rank: usize, filter: Filter) {
-        let request = self.worlds[rank].owned().irecv(filter.pattern(), vec![0; ROOM]).unwrap();
+        let room = vec![0; self.rooms[filter.context as usize]];
+        let request = self.worlds[rank].owned().irecv(filter.pattern(), room).unwrap();
         self.query(rank, filter).operation.request = Some(request);
     }
 
@@ -208,7 +211,7 @@ impl<'a> Program<'a> {
 
     fn run(&mut self) {
         for _ in 0..4 {
-            let sends_in_eight = self.random.u8(2..=8);
+            let sends_in_eight = self.random.u8(1..=8);
             (0..self.random.usize(..250)).for_each(|_| self.step(sends_in_eight));
             for _ in 0..3 {
                 let left = self.rest();
@@ -232,7 +235,9 @@ impl<'a> Program<'a> {
 fn check(config: &Config, seed: u64) {
     let (worlds, mut random) = (local(config), Rng::with_seed(seed));
     let tags = [1, 3, 8, 100][random.usize(..4)];
-    Program { worlds: &worlds, random, tags, now: 0, sends: Vec::new(), queries: Vec::new() }.run();
+    let rooms = [(); 2].map(|()| [1000, 70_000][random.usize(..2)]);
+    let (sends, queries) = (Vec::new(), Vec::new());
+    Program { worlds: &worlds, random, tags, rooms, now: 0, sends, queries }.run();
     for accounts in worlds.iter().map(Endpoint::accounts) {
         assert!(accounts.unexpected.most <= accounts.budget, "{accounts:?}");
         assert_eq!((accounts.unexpected.now, accounts.payload_bytes, accounts.loans), (0, 0, 0));
@@ -242,7 +247,7 @@ fn check(config: &Config, seed: u64) {
 /// `TEST_SEEDS` asks for a longer search.
 #[test]
 fn random_schedules_agree_with_an_unbounded_matcher() {
-    for seed in 0..std::env::var("TEST_SEEDS").map_or(100, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap()) {
         for config in configs() {
             let config = config.pool_size(128 << 10).kernel_copy(seed % 2 == 0);
             let checked = std::panic::catch_unwind(|| check(&config, seed));

@@ -9,8 +9,6 @@ use crate::support::{
     ENVELOPE, LARGE, MIB, expect, fill, is_payload, local, payload, settle, start,
 };
 
-/// Enough transfers of one size for every way of copying to have had its trial.
-const TRIALS: usize = 30;
 const GUARD: u8 = 0xa5;
 
 /// Rank 0 sends to rank 1 between odd addresses, where nothing but the message may be written.
@@ -31,8 +29,13 @@ fn transfer(world: &Endpoint, seed: usize, len: usize) {
     assert!(around.all(|&byte| byte == GUARD), "{len} bytes at offset {offset}");
 }
 
-fn kernel_copies(world: &Endpoint) -> u64 {
-    world.peer_accounts(0).unwrap().kernel_copies
+/// Enough transfers of one size for every way of copying to have had its trial.
+fn try_every_way(world: &Endpoint, len: usize) {
+    (0..(16 * MIB / len).clamp(12, 150)).for_each(|n| transfer(world, n, len));
+}
+
+fn has_used_the_kernel(world: &Endpoint) -> bool {
+    world.peer_accounts(0).unwrap().kernel_copies > 0
 }
 
 #[test]
@@ -40,21 +43,30 @@ fn sizes_either_side_of_every_threshold_arrive_intact() {
     // Everything up to the most that is inline; then each fragment and power of two, less headers.
     let edges = [1088, 4160, 32_832].into_iter().chain((10..=16).map(|power| 1 << power));
     let near = edges.flat_map(|edge| [0, 8, 16].map(|header| edge - header));
-    // The largest that could ever be eager, and the classes of large messages.
-    let large = [4 * MIB - ENVELOPE, 256 << 10, MIB, 4 * MIB];
-    let sizes = (0..600).chain(near.chain(large).flat_map(|edge| edge - 1..=edge + 1));
+    let most_that_can_be_eager = 4 * MIB - ENVELOPE;
+    let near = near.chain([most_that_can_be_eager]).flat_map(|edge| edge - 1..=edge + 1);
     let configs = [
         Config::new(),
+        Config::new().kernel_copy(false),
         Config::new().free_list_limit(1).eager_limit(0),
         Config::new().eager_limit(30 * MIB),
     ];
-    for (config, kernel) in configs.into_iter().flat_map(|c| [(c.clone(), true), (c, false)]) {
-        Job::new(2, &config.kernel_copy(kernel)).run_world(|world| {
-            for len in sizes.clone() {
-                let repeats = if (32_000..MIB / 2).contains(&len) { TRIALS } else { 4 };
-                (0..repeats).for_each(|n| transfer(world, len + n, len));
+    for config in configs {
+        Job::new(2, &config).run_world(|world| {
+            for len in (0..600).chain(near.clone()) {
+                (0..4).for_each(|n| transfer(world, len + n, len));
             }
-            assert_eq!(kernel_copies(world) > 0, kernel && world.rank() == 1);
+        });
+    }
+}
+
+#[test]
+fn each_class_of_large_message_arrives_intact_with_the_kernel_copy_on_and_off() {
+    let sizes = [32 << 10, 256 << 10, 4 * MIB].into_iter().flat_map(|edge| edge - 1..=edge + 1);
+    for (len, kernel) in sizes.flat_map(|len| [(len, true), (len, false)]) {
+        Job::new(2, &Config::new().eager_limit(0).kernel_copy(kernel)).run_world(|world| {
+            try_every_way(world, len);
+            assert_eq!(has_used_the_kernel(world), kernel && world.rank() == 1 && len >= 32 << 10);
         });
     }
 }
@@ -100,12 +112,12 @@ fn a_refusal_by_the_kernel_at_the_start_or_midway_is_not_noticed() {
         for midway in [false, true] {
             Job::new(2, &Config::new()).run_world(|world| {
                 if midway {
-                    (0..TRIALS).for_each(|n| transfer(world, n, 100_001));
-                    assert_eq!(kernel_copies(world) > 0, world.rank() == 1);
+                    try_every_way(world, 100_001);
+                    assert_eq!(has_used_the_kernel(world), world.rank() == 1);
                 }
                 refused[world.rank()].into_iter().for_each(forbid);
                 // Another class of size, so that the kernel has a new trial.
-                (0..TRIALS).for_each(|n| transfer(world, n, LARGE));
+                try_every_way(world, LARGE);
             });
         }
     }
