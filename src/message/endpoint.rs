@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
-use super::address::{ANY, Address, Key, Pattern, Status};
+use super::address::{Address, Key, Pattern, Status};
 use super::buffer::{Held, Span};
 use super::engine::{Engine, Goal, NO_SCOPE, Settled, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
@@ -25,7 +25,7 @@ pub struct Endpoint<T: Threading = OneThread> {
     ranks: usize,
     lineage: Lineage,
     /// A rank whose death has broken a barrier, and so all later ones, with its process ID.
-    missed: OnceLock<(usize, u32)>,
+    pub(super) missed: OnceLock<(usize, u32)>,
     is_closed: bool,
 }
 
@@ -115,7 +115,7 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline(never)]
-    fn send_and_wait(&self, key: Key, bytes: &[u8], synchronous: bool) -> Result<()> {
+    pub(super) fn send_and_wait(&self, key: Key, bytes: &[u8], synchronous: bool) -> Result<()> {
         // SAFETY: `complete` does not return until the send is done.
         let held = unsafe { Held::new(Span::reading(bytes)) };
         let started =
@@ -204,39 +204,6 @@ impl<T: Threading> Endpoint<T> {
         if !self.is_inherited() {
             self.access.with(|engine| engine.state.detach(id, vector));
         }
-    }
-
-    /// Returns once every rank has called it.
-    pub fn barrier(&self) -> Result<()> {
-        self.usable_ranks()?;
-        if let Some(&(rank, pid)) = self.missed.get() {
-            return Err(Error::PeerDied { rank, pid });
-        }
-        self.disseminate().inspect_err(|error| {
-            if let Error::PeerDied { rank, pid } = *error {
-                self.missed.get_or_init(|| (rank, pid));
-            }
-        })
-    }
-
-    fn disseminate(&self) -> Result<()> {
-        // In each round every rank hears from one twice as far away, and so of twice as many.
-        for round in 0..self.ranks.next_power_of_two().ilog2() {
-            let key =
-                |peer: usize| Key { context: ANY, tag: round, peer: (peer % self.ranks) as u32 };
-            let (to, from) =
-                (key(self.rank + (1 << round)), key(self.rank + self.ranks - (1 << round)));
-            // The receive goes first, so that the barrier needs no budget.
-            let heard =
-                self.access.with(|engine| engine.start_recv(from, Held::empty(), NO_SCOPE))?;
-            let told = self.send_and_wait(to, &[], false);
-            if let (Err(_), Started::Pending(id)) = (&told, &heard) {
-                self.detach(*id, None);
-                return told;
-            }
-            told.and(self.complete(heard, 0))?;
-        }
-        Ok(())
     }
 
     /// Moves what can be moved without waiting, and says whether anything was.

@@ -25,6 +25,7 @@
 
 mod accounts;
 mod address;
+mod barrier;
 mod buffer;
 mod endpoint;
 mod engine;

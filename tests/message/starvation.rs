@@ -112,6 +112,28 @@ fn a_burst_under_an_address_space_limit_fails_cleanly_and_then_finishes() {
 }
 
 #[test]
+fn a_barrier_that_failed_counts_once_when_it_is_repeated() {
+    Job::new(2, &Config::new()).run_world(|world| {
+        world.barrier().unwrap();
+        if world.rank() == 1 {
+            rank::fetch("ready");
+            world.send((0, 0), &payload(0, 2500)).unwrap();
+            rank::fetch("failed");
+            (0..2).for_each(|_| world.barrier().unwrap());
+            return assert!(rank::directory().join("entering the last").is_symlink());
+        }
+        rank::post("ready", 0);
+        assert_fails!(starved(|| world.barrier()), Error::OutOfMemory { .. });
+        rank::post("failed", 0);
+        world.barrier().unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        rank::post("entering the last", 0);
+        world.barrier().unwrap();
+        expect(world, (1, 0), 0, 2500);
+    });
+}
+
+#[test]
 fn a_scope_that_fails_for_memory_still_ends() {
     Job::new(2, &Config::new()).run_world(|world| {
         let (other, bytes) = (1 - world.rank(), payload(0, 2500));

@@ -50,6 +50,7 @@ use self::receiving::Unexpected;
 use self::slab::{NONE, Slab};
 pub(super) use self::waiting::{Goal, Search, Settled};
 use self::wire::{Control, Remote};
+use super::barrier::Crossing;
 use crate::config::{BudgetPolicy, Config};
 use crate::error::{Error, Result};
 use crate::fragment::{self, Delivery, Flow, Pace, RankSet};
@@ -67,6 +68,8 @@ pub enum Started {
 }
 
 pub struct Engine {
+    /// A barrier that an error interrupted.
+    pub(super) crossing: Crossing,
     net: fragment::Endpoint,
     pub(super) state: State,
     polls: u32,
@@ -169,6 +172,7 @@ impl Engine {
         };
         state.reserve_spare_replies()?;
         Ok(Self {
+            crossing: Crossing::default(),
             net,
             state,
             polls: 0,
@@ -352,7 +356,7 @@ impl State {
         Ok(())
     }
 
-    fn started(&mut self, id: u32) -> Started {
+    pub(super) fn started(&mut self, id: u32) -> Started {
         self.collect(id).map_or(Started::Pending(id), Started::Done)
     }
 

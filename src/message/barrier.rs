@@ -1,0 +1,67 @@
+//! The barrier. In each round every rank hears from one twice as far away, and so of twice as many.
+
+use super::address::{ANY, Key};
+use super::buffer::Held;
+use super::endpoint::Endpoint;
+use super::engine::{NO_SCOPE, Started};
+use super::threading::Threading;
+use crate::error::{Error, Result};
+
+/// How far a rank has got through a barrier.
+#[derive(Default)]
+pub struct Crossing {
+    round: u32,
+    heard: Option<Started>,
+    has_told: bool,
+}
+
+impl<T: Threading> Endpoint<T> {
+    /// Returns once every rank has called it.
+    ///
+    /// After an error the rank is still in the barrier, and the next call goes on with it.
+    pub fn barrier(&self) -> Result<()> {
+        self.usable_ranks()?;
+        if let Some(&(rank, pid)) = self.missed.get() {
+            return Err(Error::PeerDied { rank, pid });
+        }
+        let mut crossing = self.access.with(|engine| std::mem::take(&mut engine.crossing));
+        let crossed = self.cross(&mut crossing);
+        if let Err(Error::PeerDied { rank, pid }) = crossed {
+            self.missed.get_or_init(|| (rank, pid));
+        }
+        if crossed.is_err() {
+            self.access.with(|engine| engine.crossing = crossing);
+        }
+        crossed
+    }
+
+    fn cross(&self, crossing: &mut Crossing) -> Result<()> {
+        let (rank, ranks) = (self.rank(), self.ranks());
+        for round in crossing.round..ranks.next_power_of_two().ilog2() {
+            let key = |peer: usize| Key { context: ANY, tag: round, peer: (peer % ranks) as u32 };
+            let (to, from) = (key(rank + (1 << round)), key(rank + ranks - (1 << round)));
+            // The receive goes first, so that the barrier needs no budget.
+            let heard = match &mut crossing.heard {
+                Some(heard) => heard,
+                none => none.insert(
+                    self.access.with(|engine| engine.start_recv(from, Held::empty(), NO_SCOPE))?,
+                ),
+            };
+            if !crossing.has_told {
+                self.send_and_wait(to, &[], false)?;
+                crossing.has_told = true;
+            }
+            loop {
+                match *heard {
+                    Started::Done(outcome) => break outcome.result(0).map(drop)?,
+                    Started::Pending(mut id) => {
+                        self.access.block(&mut id)?;
+                        *heard = self.access.with(|engine| engine.state.started(id));
+                    }
+                }
+            }
+            *crossing = Crossing { round: round + 1, ..Crossing::default() };
+        }
+        Ok(())
+    }
+}
