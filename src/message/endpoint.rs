@@ -188,12 +188,17 @@ impl<T: Threading> Endpoint<T> {
     /// Waits for operations to end. Those that were `cancelled` need only an answer from their
     /// peers, so a failure to get it must be waited out, or the peer given up.
     pub(super) fn settle(&self, goal: &mut impl Goal, cancelled: bool) -> Result<()> {
+        self.access.with(|engine| engine.is_committed = cancelled);
         let settled = self.access.block(goal);
+        self.access.with(|engine| engine.is_committed = false);
         match &settled {
             Err(Error::Corrupt { rank, .. }) if cancelled => {
                 self.access.with(|engine| engine.shun(*rank))
             }
-            Err(_) if cancelled => std::thread::sleep(Duration::from_millis(1)),
+            Err(error) if cancelled => {
+                self.access.with(|engine| engine.warn_of(error));
+                std::thread::sleep(Duration::from_millis(1));
+            }
             _ => {}
         }
         settled

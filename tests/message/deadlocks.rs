@@ -108,6 +108,48 @@ fn a_send_that_fails_in_a_deadlock_was_not_sent() {
 }
 
 #[test]
+fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
+    Job::new(2, &Config::new()).run_world(|world| {
+        if world.rank() == 0 {
+            let failed = world.scope(|scope| {
+                let _send = scope.issend((1, 0), &b""[..])?;
+                rank::fetch("claimed");
+                sleep(A_WHILE / 10);
+                Err::<(), _>(Error::Cancelled)
+            });
+            return assert_fails!(failed, Error::Cancelled);
+        }
+        let claimed = world.claim((0, 0)).unwrap();
+        rank::post("claimed", 0);
+        for _ in 0..3 {
+            assert_fails!(world.recv((0, 1), &mut []), Error::Deadlock(_));
+        }
+        claimed.recv(&mut []).unwrap();
+    });
+}
+
+#[test]
+fn a_scope_that_can_never_end_says_so_once() {
+    let warned = |stderr: &[String]| {
+        assert_eq!(stderr[0].matches("cannot return").count(), 1, "{stderr:?}");
+        assert!(stderr[0].contains("deadlock"), "{stderr:?}");
+    };
+    Job::new(1, &Config::new()).killed(0).check_stderr(warned).run_world(|world| {
+        std::thread::spawn(|| {
+            while !std::fs::read_to_string("/proc/self/fd/2").unwrap().contains("cannot return") {
+                sleep(A_WHILE / 50);
+            }
+            sleep(2 * A_WHILE);
+            rank::die();
+        });
+        let _ = world.scope(|scope| {
+            let _send = scope.issend((0, 0), &b""[..])?;
+            world.claim((0, 0)).map(std::mem::forget)
+        });
+    });
+}
+
+#[test]
 fn a_rank_that_polls_or_is_slow_is_not_in_a_deadlock() {
     for polls in [false, true] {
         Job::new(3, &strict()).run_world(|world| {

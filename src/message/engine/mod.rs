@@ -78,6 +78,9 @@ pub struct Engine {
     board: Board,
     /// Whether the board says that this rank is blocked.
     is_blocked: bool,
+    /// Whether the caller must go on waiting whatever it is told.
+    pub(super) is_committed: bool,
+    has_warned_of_commitment: bool,
     _cookie: Cookie,
 }
 
@@ -179,6 +182,8 @@ impl Engine {
             last_round: Duration::ZERO,
             board,
             is_blocked: false,
+            is_committed: false,
+            has_warned_of_commitment: false,
             _cookie: cookie,
         })
     }

@@ -12,7 +12,7 @@ use super::receiving::Claim;
 use super::slab::NONE;
 use super::{Engine, State};
 use crate::deadlock::{Deadlock, Reason};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, warn};
 use crate::fragment::{Alarm, PULSE};
 use crate::message::address::{ANY, Key, Status};
 
@@ -304,7 +304,7 @@ impl Engine {
         self.board.block(&record.0);
         self.is_blocked = true;
         match find_knot(&self.net.member) {
-            Some(knot) => self.untie(&knot).map(|wait| wait.then_some(nap)),
+            Some(knot) => self.untie(&knot, nap),
             None => Ok(Some(nap)),
         }
     }
@@ -331,8 +331,18 @@ impl Engine {
         }
     }
 
-    /// Lends, or wakes a rank that can and returns true, or reports the deadlock.
-    fn untie(&mut self, knot: &[(usize, Record)]) -> Result<bool> {
+    /// Tells the user, once, of an error that a committed caller cannot return.
+    pub(in crate::message) fn warn_of(&mut self, error: &Error) {
+        if !std::mem::replace(&mut self.has_warned_of_commitment, true) {
+            warn(format_args!(
+                "rank {} cannot return until a peer is done with a borrowed buffer: {error}",
+                self.state.rank
+            ));
+        }
+    }
+
+    /// Lends, or wakes a rank that can and returns the nap, or reports the deadlock.
+    fn untie(&mut self, knot: &[(usize, Record)], nap: Nap) -> Result<Option<Nap>> {
         let can_lend =
             |lender| knot.iter().any(|(rank, record)| *rank == lender && record.can_lend());
         let mut loans = knot.iter().filter_map(|(borrower, record)| {
@@ -342,11 +352,14 @@ impl Engine {
         if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
             self.wake_up();
             if self.state.lend(borrower, "is in a wait cycle with it") {
-                return Ok(false);
+                return Ok(None);
             }
         } else if let Some((lender, _)) = loans.next() {
             self.net.outbox.wake(lender);
-            return Ok(true);
+            return Ok(Some(nap));
+        } else if self.is_committed {
+            // Only another rank can act on the error, and it needs to find this one blocked.
+            nap.take();
         }
         self.wake_up();
         let mut ranks = Vec::new();
