@@ -109,8 +109,11 @@ fn a_send_that_fails_in_a_deadlock_was_not_sent() {
 
 #[test]
 fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
-    Job::new(2, &Config::new()).run_world(|world| {
-        if world.rank() == 0 {
+    Job::new(2, &Config::new()).run(|segment, me| {
+        // A rank that spins is the last to block, and so the first to find the cycle.
+        let config = Config::new().wait([Wait::Spin, Wait::Sleep][me]);
+        let world = Endpoint::attach(segment, me, &config).unwrap();
+        if me == 0 {
             let failed = world.scope(|scope| {
                 let _send = scope.issend((1, 0), &b""[..])?;
                 rank::fetch("claimed");
@@ -121,9 +124,7 @@ fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
         }
         let claimed = world.claim((0, 0)).unwrap();
         rank::post("claimed", 0);
-        for _ in 0..3 {
-            assert_fails!(world.recv((0, 1), &mut []), Error::Deadlock(_));
-        }
+        assert_fails!(world.recv((0, 1), &mut []), Error::Deadlock(_));
         claimed.recv(&mut []).unwrap();
     });
 }

@@ -94,10 +94,7 @@ impl<'a> Program<'a> {
             0..6 => self.receive(rank, filter),
             6 => _ = self.probe(rank, filter),
             7 => _ = self.claim(rank, filter),
-            8 if self.random.bool() => {
-                self.sends.iter_mut().nth_back(recent).map(|s| s.operation.cancel(self.now));
-            }
-            8 => _ = self.queries.iter_mut().nth_back(recent).map(|q| q.operation.cancel(self.now)),
+            8 => self.cancel(recent),
             9 => self.receive_claimed(),
             _ => _ = self.worlds[envelope.source].progress().unwrap(),
         }
@@ -115,6 +112,15 @@ impl<'a> Program<'a> {
         let request = if synchronous { scope.issend(to, bytes) } else { scope.isend(to, bytes) };
         let operation = Operation::new(Some(request.unwrap()), self.now);
         self.sends.push(Send { envelope, synchronous, operation });
+    }
+
+    /// Cancels a send or a receive, which may have ended.
+    fn cancel(&mut self, recent: usize) {
+        let send = self.sends.iter_mut().nth_back(recent).map(|send| &mut send.operation);
+        let query = self.queries.iter_mut().nth_back(recent).map(|query| &mut query.operation);
+        if let Some(operation) = if self.random.bool() { send } else { query } {
+            operation.cancel(self.now);
+        }
     }
 
     fn query(&mut self, rank: usize, filter: Filter) -> &mut Query<'a> {
