@@ -50,6 +50,7 @@ use self::receiving::Unexpected;
 use self::slab::{NONE, Slab};
 pub(super) use self::waiting::{Goal, Search, Settled};
 use self::wire::{Control, Remote};
+use super::barrier::Crossing;
 use crate::config::{BudgetPolicy, Config};
 use crate::error::{Error, Result};
 use crate::fragment::{self, Delivery, Flow, Pace, RankSet};
@@ -67,6 +68,8 @@ pub enum Started {
 }
 
 pub struct Engine {
+    /// A barrier that an error interrupted.
+    pub(super) crossing: Crossing,
     net: fragment::Endpoint,
     pub(super) state: State,
     polls: u32,
@@ -75,6 +78,9 @@ pub struct Engine {
     board: Board,
     /// Whether the board says that this rank is blocked.
     is_blocked: bool,
+    /// Whether the caller must go on waiting whatever it is told.
+    pub(super) is_committed: bool,
+    has_warned_of_commitment: bool,
     _cookie: Cookie,
 }
 
@@ -167,14 +173,17 @@ impl Engine {
             loans: 0,
             stall_warnings: 0,
         };
-        state.reserve_replies()?;
+        state.reserve_spare_replies()?;
         Ok(Self {
+            crossing: Crossing::default(),
             net,
             state,
             polls: 0,
             last_round: Duration::ZERO,
             board,
             is_blocked: false,
+            is_committed: false,
+            has_warned_of_commitment: false,
             _cookie: cookie,
         })
     }
@@ -231,8 +240,6 @@ impl Engine {
     }
 
     pub(super) fn cancel(&mut self, id: u32) {
-        // If this fails, the reply takes its chance with the allocator.
-        let _ = self.state.reserving(State::reserve_replies);
         self.state.cancel(id);
         self.send_replies();
     }
@@ -354,7 +361,7 @@ impl State {
         Ok(())
     }
 
-    fn started(&mut self, id: u32) -> Started {
+    pub(super) fn started(&mut self, id: u32) -> Started {
         self.collect(id).map_or(Started::Pending(id), Started::Done)
     }
 
@@ -386,8 +393,9 @@ impl State {
 
     /// Writes what there is for `rank`. Nothing overtakes a reply.
     fn pump(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
-        self.reserve_replies()?;
+        // Writing replies is what makes room for more when memory is short.
         let mut written = self.pump_replies(outbox, rank)?;
+        self.reserve_replies()?;
         let is_clear = |state: &Self| state.peers[rank].replies.first().is_none();
         if is_clear(self) && self.peers[rank].ask_next != NONE {
             written += self.pump_asks(outbox, rank)?;
