@@ -23,3 +23,7 @@ mod segment;
 pub use config::{BudgetPolicy, Config, Wait, parse_size};
 pub use error::{Error, Result};
 pub use segment::Segment;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

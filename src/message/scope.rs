@@ -130,14 +130,17 @@ impl<T: Threading> Endpoint<T> {
         self.usable_ranks()?;
         let guard = super::endpoint::AbortOnUnwind;
         let mut result = Ok(());
-        while !self.access.with(|engine| engine.close_scope(id)) {
+        let dropped_sends = loop {
+            if let Some(closed) = self.access.with(|engine| engine.close_scope(id)) {
+                break closed;
+            }
             self.access.with(|engine| engine.cancel_all(Some(id), failed));
             let settled = self.settle(&mut Settled::new(Some(id)), failed);
             failed |= settled.is_err();
             result = result.and(settled);
-        }
+        };
         std::mem::forget(guard);
-        result.and_then(|()| self.access.with(|engine| engine.lost_send()))
+        result.and(dropped_sends)
     }
 
     /// A scope that never ends, for vectors and `'static` buffers.

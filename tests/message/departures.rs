@@ -165,3 +165,15 @@ fn half_a_message_from_a_dead_rank_does_not_block_a_matched_probe() {
         }
     });
 }
+
+#[test]
+fn a_dropped_send_that_fails_is_not_blamed_on_a_scope() {
+    let [world, other] = local(&strict());
+    drop(start(&world, (1, 0), 0, LARGE));
+    other.close().unwrap();
+    while world.peer_accounts(1).unwrap().send_buffers.now > 0 {
+        world.progress().unwrap();
+    }
+    world.scope(|_| Ok::<_, Error>(())).unwrap();
+    assert!(matches!(world.close(), Err(Error::PeerClosed { rank: 1 })));
+}

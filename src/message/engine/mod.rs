@@ -42,7 +42,7 @@ use self::kernel::Cookie;
 use self::ledger::Ledger;
 use self::memory::Gauge;
 pub(super) use self::op::Outcome;
-use self::op::{Op, Transfer};
+use self::op::{Op, OpenScope, Transfer};
 use self::peer::Peer;
 use self::queue::Queue;
 pub(super) use self::receiving::Claim;
@@ -93,11 +93,10 @@ pub struct State {
 
     ops: Slab<Op>,
     transfers: Slab<Transfer>,
-    /// How many unfinished operations each open scope has.
-    scopes: Slab<u32>,
+    scopes: Slab<OpenScope>,
     /// The vectors of operations whose requests were dropped.
     orphans: HashMap<u32, Vec<u8>>,
-    /// The first send that failed after its request was dropped.
+    /// The first send in no scope that failed after its request was dropped.
     lost_send: Option<Outcome>,
 
     express: Express,
@@ -128,6 +127,10 @@ pub struct State {
 #[cold]
 fn garbled(rank: usize) -> Error {
     Error::Corrupt { rank, what: "a message that makes no sense" }
+}
+
+fn report(lost_send: Option<Outcome>) -> Result<()> {
+    lost_send.map_or(Ok(()), |outcome| outcome.result(usize::MAX).map(drop))
 }
 
 impl Engine {
@@ -263,22 +266,19 @@ impl Engine {
 
     pub(super) fn open_scope(&mut self) -> Result<u32> {
         self.state.reserving(|state| state.scopes.reserve(1))?;
-        Ok(self.state.scopes.insert(0))
+        Ok(self.state.scopes.insert(OpenScope::default()))
     }
 
-    /// Closes a scope if its operations are all done.
-    pub(super) fn close_scope(&mut self, scope: u32) -> bool {
-        let done = self.state.scopes[scope] == 0
+    /// Closes a scope if its operations are all done, and says whether a dropped send failed.
+    pub(super) fn close_scope(&mut self, scope: u32) -> Option<Result<()>> {
+        let done = self.state.scopes[scope].unfinished == 0
             && self.state.express.waiting().all(|(_, own)| own != scope);
-        if done {
-            self.state.scopes.remove(scope);
-        }
-        done
+        done.then(|| report(self.state.scopes.remove(scope).lost_send))
     }
 
     /// Reports, once, a send that failed with no request to tell.
     pub(super) fn lost_send(&mut self) -> Result<()> {
-        self.state.lost_send.take().map_or(Ok(()), |outcome| outcome.result(usize::MAX).map(drop))
+        report(self.state.lost_send.take())
     }
 
     pub(super) fn pace(&mut self) -> &mut Pace {

@@ -156,6 +156,13 @@ pub(super) struct Op {
     pub(super) detached: bool,
 }
 
+#[derive(Default)]
+pub(super) struct OpenScope {
+    pub(super) unfinished: u32,
+    /// The first of its sends that failed after its request was dropped.
+    pub(super) lost_send: Option<Outcome>,
+}
+
 /// What only a matched rendezvous needs, on either side.
 pub(super) struct Transfer {
     /// The other side's operation and buffer.
@@ -183,7 +190,7 @@ impl State {
     pub(super) fn add_op(&mut self, key: Key, buffer: Held, kind: Kind, scope: u32) -> u32 {
         self.user_bytes(key, kind).add(buffer.len());
         if scope != NONE {
-            self.scopes[scope] += 1;
+            self.scopes[scope].unfinished += 1;
         }
         self.ops.insert(Op {
             len: buffer.len() as u64,
@@ -209,7 +216,7 @@ impl State {
         let len = op.buffer.len();
         self.user_bytes(key, kind).now -= len;
         if scope != NONE {
-            self.scopes[scope] -= 1;
+            self.scopes[scope].unfinished -= 1;
         }
         if transfer != NONE || detached {
             self.tidy(id);
@@ -224,10 +231,15 @@ impl State {
         }
         if op.detached {
             self.orphans.remove(&id);
-            let is_send = op.kind != Kind::Receive;
+            let (is_send, scope) = (op.kind != Kind::Receive, op.scope);
             let outcome = self.collect(id).expect("it is done");
             if is_send && outcome.code() > 1 {
-                self.lost_send.get_or_insert(outcome);
+                let lost = if scope == NONE {
+                    &mut self.lost_send
+                } else {
+                    &mut self.scopes[scope].lost_send
+                };
+                lost.get_or_insert(outcome);
             }
         }
     }
