@@ -41,6 +41,7 @@ mod pending;
 mod pool;
 mod ranks;
 mod reservation;
+mod retry;
 mod slot;
 mod wake;
 mod watcher;

@@ -5,6 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `wire`, `dispatch` | what fragments hold |
 //! | `sending`, `receiving`, `express` | eager messages, announcements and matching |
 //! | `rendezvous`, `chooser`, `kernel` | moving large messages |
 //! | `ledger`, `credit` | the budget |
@@ -15,6 +16,7 @@ mod asking;
 mod board;
 mod chooser;
 mod credit;
+mod dispatch;
 mod express;
 mod kernel;
 mod ledger;
@@ -35,7 +37,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
-use self::asking::{Offer, Seats};
+use self::asking::Seats;
 use self::board::Board;
 use self::express::Express;
 use self::kernel::Cookie;
@@ -49,11 +51,11 @@ pub(super) use self::receiving::Claim;
 use self::receiving::Unexpected;
 use self::slab::{NONE, Slab};
 pub(super) use self::waiting::{Goal, Search, Settled};
-use self::wire::{Control, Remote};
+use self::wire::Control;
 use super::barrier::Crossing;
 use crate::config::{BudgetPolicy, Config};
 use crate::error::{Error, Result};
-use crate::fragment::{self, Delivery, Flow, Pace, RankSet};
+use crate::fragment::{self, Flow, Pace, RankSet};
 use crate::segment::Segment;
 
 /// The scope of an operation that is in none.
@@ -299,68 +301,6 @@ impl Drop for Engine {
 }
 
 impl State {
-    #[inline(always)]
-    fn on_delivery(&mut self, Delivery { source, tag, bytes }: Delivery<'_>) -> Result<()> {
-        if tag == wire::EAGER && self.fill_ticket(source, bytes) {
-            return Ok(());
-        }
-        self.on_other(source, tag, bytes)
-    }
-
-    #[inline(never)]
-    fn on_other(&mut self, rank: usize, tag: u8, bytes: &[u8]) -> Result<()> {
-        self.post_tickets()?;
-        self.reserving(Self::reserve_replies)?;
-        let garbled = || garbled(rank);
-        match tag {
-            wire::EAGER => {
-                let ([label], payload) = wire::split(bytes).ok_or_else(garbled)?;
-                self.on_eager(wire::key(label, rank), payload)
-            }
-            wire::HEAD => {
-                let ([label, len], start) = wire::split(bytes).ok_or_else(garbled)?;
-                self.on_head(wire::key(label, rank), len, start)
-            }
-            wire::MORE => self.on_more(rank, bytes),
-            wire::DATA => {
-                let ([recv, offset], chunk) = wire::split(bytes).ok_or_else(garbled)?;
-                self.on_data(rank, recv as u32, offset, chunk)
-            }
-            _ => self.on_control(rank, Control::decode(tag, bytes).ok_or_else(garbled)?),
-        }
-    }
-
-    fn on_control(&mut self, rank: usize, control: Control) -> Result<()> {
-        let key = |label| wire::key(label, rank);
-        match control {
-            Control::Announce { label, len, remote } => {
-                self.on_announce(key(label), len, remote)?
-            }
-            Control::Pull { send, recv, start, end, address, method } => {
-                self.on_pull(rank, send, Remote { op: recv, address }, (start, end), method)?;
-            }
-            Control::Release { send, unread } => self.on_release(rank, send, unread)?,
-            Control::Written { recv, len } => self.on_written(rank, recv, len)?,
-            Control::Parked { need } => self.on_parked(rank, need),
-            Control::Need { need } => self.on_need(rank, need),
-            Control::Stalled => self.on_stalled(rank),
-            Control::Resume => self.on_resume(rank),
-            Control::Ask { label } => self.list_offer(key(label)),
-            Control::Offer { label, len, remote, first_in_context } => {
-                self.on_offer(Offer { key: key(label), len, remote, first_in_context });
-            }
-            Control::Take { send } => self.on_take(rank, send)?,
-            Control::Decline { send, again } => self.on_decline(rank, send, again)?,
-            Control::Recall => self.on_recall(rank),
-            Control::Return { credit } => {
-                self.refund(rank, credit.min(self.peers[rank].account.available()));
-            }
-            Control::Cancel { label, send } => self.on_cancel(key(label), send),
-            Control::Cancelled { send } => self.on_cancelled(rank, send)?,
-        }
-        Ok(())
-    }
-
     pub(super) fn started(&mut self, id: u32) -> Started {
         self.collect(id).map_or(Started::Pending(id), Started::Done)
     }
