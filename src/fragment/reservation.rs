@@ -45,14 +45,19 @@ impl<B: AsRef<[u8]>> Reservation<'_, B> {
     /// Lends the reserved bytes to `fill`. At first they hold whatever was there before.
     pub fn write<R>(&mut self, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         match self.route {
+            // The room is the parent's, which may have sent it by now.
+            _ if self.outbox.lineage.has_forked() => fill(&mut vec![0; self.len]),
             Route::Inline => fill(&mut self.outbox.links[self.dest].lane.lent(self.len)),
             Route::Fragment(class) => fill(&mut self.outbox.pool.next_free(class, self.len)),
             Route::Pieces => fill(&mut self.outbox.stage),
         }
     }
 
-    /// Sends the first `len` bytes. It fails only if that is more than was reserved.
+    /// Sends the first `len` bytes. It fails only if that is more than was reserved, or after a fork.
     pub fn commit(self, tag: u8, len: usize) -> Result<()> {
+        if self.outbox.lineage.has_forked() {
+            return Err(Error::Forked);
+        }
         if len > self.len {
             return Err(Error::TooLong { len, max: self.len });
         }
