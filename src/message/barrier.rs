@@ -25,7 +25,11 @@ impl<T: Threading> Endpoint<T> {
             return Err(Error::PeerDied { rank, pid });
         }
         let mut crossing = self.access.with(|engine| std::mem::take(&mut engine.crossing));
-        let crossed = self.cross(&mut crossing);
+        let mut crossed = self.cross(&mut crossing);
+        if let Err(Error::PeerClosed { .. }) = crossed {
+            // A rank that left because of a death is not the cause.
+            crossed = self.access.with(|engine| engine.require_no_death()).and(crossed);
+        }
         if let Err(Error::PeerDied { rank, pid }) = crossed {
             self.missed.get_or_init(|| (rank, pid));
         }

@@ -234,10 +234,16 @@ impl Engine {
         }
         if is_barrier {
             // Every rank takes part, and the one that we wait for may have given up already.
-            let mut absences = (0..ranks).filter_map(|rank| self.net.member.require(rank).err());
-            absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)?;
+            self.require_no_death()?;
         }
         Ok((record, gone))
+    }
+
+    /// Fails if any rank is known to have died.
+    pub(in crate::message) fn require_no_death(&self) -> Result<()> {
+        let ranks = 0..self.state.peers.len();
+        let mut absences = ranks.filter_map(|rank| self.net.member.require(rank).err());
+        absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)
     }
 
     /// Whether `rank` has gone and left nothing unread. If so, what depends on it has failed.
