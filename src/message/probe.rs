@@ -59,6 +59,8 @@ impl<T: Threading> Endpoint<T> {
     }
 
     /// Makes some progress, and describes a message that `from` matches if one is known.
+    ///
+    /// If none is, and `from` names a rank that has died, it fails.
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
         self.try_search(Search::probe(from.into().key(self.usable_ranks()?)?))
     }
@@ -87,7 +89,7 @@ impl<T: Threading> Endpoint<T> {
     fn try_search<F>(&self, mut search: Search<F>) -> Result<Option<F>> {
         self.access.with(|engine| {
             engine.poll(&search)?;
-            search.is_reached(engine)
+            if search.is_reached(engine)? { Ok(()) } else { engine.note_vain_search(&search) }
         })?;
         Ok(search.found)
     }

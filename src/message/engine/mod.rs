@@ -75,6 +75,8 @@ pub struct Engine {
     polls: u32,
     /// When the peers of all operations were last checked on.
     last_round: Duration,
+    /// The ranks that have been probed in vain since then.
+    probed: proof::Record,
     board: Board,
     /// Whether the board says that this rank is blocked.
     is_blocked: bool,
@@ -183,6 +185,7 @@ impl Engine {
             state,
             polls: 0,
             last_round: Duration::ZERO,
+            probed: proof::Record::default(),
             board,
             is_blocked: false,
             is_committed: false,

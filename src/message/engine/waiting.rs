@@ -148,6 +148,18 @@ impl Engine {
         Ok(moved)
     }
 
+    /// Fails if the rank that a search names is dead, and else has the next round check on it.
+    pub(in crate::message) fn note_vain_search<T>(&mut self, search: &Search<T>) -> Result<()> {
+        if search.pattern.peer != ANY {
+            let rank = search.pattern.rank();
+            if let Some(End::PeerDied { pid }) = self.state.peers[rank].gone {
+                return Err(Error::PeerDied { rank, pid });
+            }
+            self.probed.add(rank);
+        }
+        Ok(())
+    }
+
     /// Arms the descriptor for an event loop.
     pub(in crate::message) fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.net.begin_watch(true)?;
@@ -159,9 +171,9 @@ impl Engine {
         Ok(self.net.end_watch(moved > 0 || ended != self.state.ended_by_departure))
     }
 
-    /// Checks on every rank that an operation, a parked send or lent credit depends on.
+    /// Checks on every rank that an operation, a probe, a parked send or lent credit depends on.
     fn check_on_peers(&mut self, now: Instant) {
-        let mut involved = Record::default();
+        let mut involved = std::mem::take(&mut self.probed);
         for id in 0..self.state.ops.end() {
             match self.state.ops.get(id) {
                 Some(op) if op.key.peer != ANY && !matches!(op.stage, Stage::Done(_)) => {
