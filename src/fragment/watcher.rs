@@ -5,8 +5,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, JoinHandle};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -19,6 +19,8 @@ use crate::segment::{Member, sys};
 struct Shared {
     ready: EventFd,
     is_over: AtomicBool,
+    /// How many ranks were known to have gone at the last watch.
+    known_gone: AtomicUsize,
     bystander: Bystander,
     member: Arc<Member>,
 }
@@ -33,7 +35,8 @@ impl Watcher {
         let ready = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|errno| Error::os("create an eventfd", errno))?;
         let (bystander, member) = (Bystander::new(member), Arc::clone(member));
-        let shared = Arc::new(Shared { ready, is_over: AtomicBool::new(false), bystander, member });
+        let (is_over, known_gone) = (AtomicBool::new(false), AtomicUsize::new(0));
+        let shared = Arc::new(Shared { ready, is_over, known_gone, bystander, member });
         let theirs = Arc::clone(&shared);
         let thread = sys::spawn("shmfifo-watch", move || theirs.run());
         Ok(Self {
@@ -50,8 +53,11 @@ impl Watcher {
 
     /// Makes the descriptor readable: now, or when the announced sleep ends.
     pub(super) fn signal(&self, now: bool) -> BorrowedFd<'_> {
+        // A departure that was signalled after the caller's last look has just been cleared.
+        let gone = self.shared.member.count_gone();
+        let is_news = self.shared.known_gone.swap(gone, Relaxed) != gone;
         match &self.thread {
-            Some(thread) if !now => thread.thread().unpark(),
+            Some(thread) if !now && !is_news => thread.thread().unpark(),
             _ => self.shared.signal(),
         }
         self.shared.ready.as_fd()
@@ -65,12 +71,11 @@ impl Shared {
     }
 
     fn run(&self) {
-        let mut known_gone = 0;
         loop {
             thread::park();
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
-                let gone = self.member.count_gone();
-                if std::mem::replace(&mut known_gone, gone) != gone {
+                (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
+                if self.member.count_gone() != self.known_gone.load(Relaxed) {
                     break;
                 }
             }

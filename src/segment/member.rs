@@ -90,10 +90,9 @@ impl Member {
         }
     }
 
-    /// Checks every rank's pulse, and counts those that have gone.
+    /// How many ranks are known to have gone.
     pub(crate) fn count_gone(&self) -> usize {
-        let ranks = (0..self.layout().ranks).inspect(|&rank| self.check_pulse(rank));
-        ranks.filter(|&rank| self.require(rank).is_err()).count()
+        (0..self.layout().ranks).filter(|&rank| self.require(rank).is_err()).count()
     }
 
     /// Marks the rank closed, if it was announced and this is its process.

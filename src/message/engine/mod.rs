@@ -77,6 +77,8 @@ pub struct Engine {
     last_round: Duration,
     /// The ranks that have been probed in vain since then.
     probed: proof::Record,
+    /// Whether a poll has moved anything since the last watch.
+    has_stirred: bool,
     board: Board,
     /// Whether the board says that this rank is blocked.
     is_blocked: bool,
@@ -120,8 +122,8 @@ pub struct State {
     payload_bytes: Gauge,
     any_source_bytes: Gauge,
     last_trim: Option<Instant>,
-    /// Operations that have failed because their peer had gone.
-    ended_by_departure: u64,
+    /// Whether a departure has failed an operation or a probe since the last watch.
+    has_bad_news: bool,
     loans: u64,
     stall_warnings: u64,
 }
@@ -174,7 +176,7 @@ impl Engine {
             payload_bytes: Gauge::default(),
             any_source_bytes: Gauge::default(),
             last_trim: None,
-            ended_by_departure: 0,
+            has_bad_news: false,
             loans: 0,
             stall_warnings: 0,
         };
@@ -186,6 +188,7 @@ impl Engine {
             polls: 0,
             last_round: Duration::ZERO,
             probed: proof::Record::default(),
+            has_stirred: false,
             board,
             is_blocked: false,
             is_committed: false,

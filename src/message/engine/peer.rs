@@ -137,6 +137,7 @@ impl State {
     #[cold]
     pub(super) fn bury(&mut self, rank: usize, end: End) {
         let peer = &mut self.peers[rank];
+        self.has_bad_news |= peer.gone.is_none();
         (peer.gone, peer.parked, peer.timed, peer.clear_to) = (Some(end), None, 0, 0);
         (peer.streams, peer.pulls) = (List::EMPTY, List::EMPTY);
         if let Some(Target::Unexpected(id)) = peer.filling.take() {
@@ -156,7 +157,7 @@ impl State {
                     self.finish(id, end);
                 }
             }
-            self.ended_by_departure += 1;
+            self.has_bad_news = true;
         }
         while let Some(id) = self.peers[rank].replies.first() {
             self.replies.unlink(&mut self.peers[rank].replies, id);

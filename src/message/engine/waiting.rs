@@ -1,5 +1,6 @@
 //! What a call waits for, and what a rank does before it sleeps on that.
 
+use std::mem::take;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
@@ -142,6 +143,7 @@ impl Engine {
     #[inline(never)]
     pub(in crate::message) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
         let moved = self.progress()?;
+        self.has_stirred |= moved > 0;
         if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
             self.keep_house(goal)?;
         }
@@ -163,17 +165,19 @@ impl Engine {
     /// Arms the descriptor for an event loop.
     pub(in crate::message) fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.net.begin_watch(true)?;
-        let (ended, mut moved) = (self.state.ended_by_departure, self.progress()?);
+        let mut moved = self.progress()?;
         self.last_round = Duration::ZERO;
         self.keep_house(&NONE)?;
         self.state.relieve_parked();
         moved += self.progress()?;
-        Ok(self.net.end_watch(moved > 0 || ended != self.state.ended_by_departure))
+        // Testing one request may have ended another, which the caller had tested before.
+        let stirred = take(&mut self.has_stirred) | take(&mut self.state.has_bad_news);
+        Ok(self.net.end_watch(moved > 0 || stirred))
     }
 
     /// Checks on every rank that an operation, a probe, a parked send or lent credit depends on.
     fn check_on_peers(&mut self, now: Instant) {
-        let mut involved = std::mem::take(&mut self.probed);
+        let mut involved = take(&mut self.probed);
         for id in 0..self.state.ops.end() {
             match self.state.ops.get(id) {
                 Some(op) if op.key.peer != ANY && !matches!(op.stage, Stage::Done(_)) => {
@@ -344,7 +348,7 @@ impl Engine {
     }
 
     pub(in crate::message) fn wake_up(&mut self) {
-        if std::mem::take(&mut self.is_blocked) {
+        if take(&mut self.is_blocked) {
             self.board.unblock();
         }
     }
