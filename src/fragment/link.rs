@@ -89,6 +89,10 @@ impl Link {
         }
         self.last_pulse = now;
         member.check_pulse(self.rank);
+        self.require_intact()
+    }
+
+    pub(super) fn require_intact(&self) -> Result<()> {
         if self.lane.is_intact() {
             Ok(())
         } else {

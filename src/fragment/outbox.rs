@@ -383,6 +383,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         if self.loss.is_none() { Ok(()) } else { self.loss.take().map_or(Ok(()), Err) }
     }
 
+    /// Fails if `dest` could never read what it has been sent. Only the sender can tell.
+    pub(crate) fn require_intact(&self, dest: usize) -> Result<()> {
+        let link = &self.links[dest];
+        if link.lane.is_drained() { Ok(()) } else { link.require_intact() }
+    }
+
     /// Whether any destination has read more than was known.
     pub(super) fn look_for_room(&mut self) -> Result<bool> {
         let mut found = false;

@@ -83,10 +83,13 @@ impl Member {
     /// Asks the kernel whether `rank` lives, and if not, marks it dead for every rank.
     pub(crate) fn check_pulse(&self, rank: usize) {
         let presence = self.segment.presence(rank);
-        if presence.load(Relaxed) == ATTACHED && lock::is_free(&self.segment.shared.file, rank) {
+        let seen = presence.load(Relaxed);
+        // Garbage counts as attached, so that it cannot hide a death.
+        let is_present = !matches!(seen, ABSENT | CLOSED | DEAD | WRITTEN_OFF);
+        if is_present && lock::is_free(&self.segment.shared.file, rank) {
             // A rank that closed in the meantime stays closed. What a dead one wrote needs no
             // Release from us: the kernel drained its CPU before it dropped the lock.
-            let _ = presence.compare_exchange(ATTACHED, DEAD, Relaxed, Relaxed);
+            let _ = presence.compare_exchange(seen, DEAD, Relaxed, Relaxed);
         }
     }
 

@@ -217,6 +217,8 @@ impl Engine {
         if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
             self.last_round = coarse_clock();
             self.check_on_peers(now);
+            let mut present = self.state.peers.iter().enumerate().filter(|(_, p)| p.gone.is_none());
+            present.try_for_each(|(rank, _)| self.net.outbox.require_intact(rank))?;
         }
         let (mut record, mut any_source) = (Record::default(), false);
         let (mut is_probe, mut is_barrier) = (false, false);
