@@ -41,7 +41,7 @@ impl AsyncWorld {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+pub(crate) async fn main() -> Result<()> {
     let job = AsyncWorld::join()?;
     let (rank, ranks, owned) = (job.world.rank(), job.world.ranks(), job.world.owned());
     let (previous, next) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);

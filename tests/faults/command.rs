@@ -1,0 +1,107 @@
+//! What the `shmfifo` command does about faults.
+
+#[path = "../../examples/event_loop.rs"]
+mod event_loop;
+
+use std::process::{Command, Output};
+
+use shmfifo::message::Endpoint;
+use shmfifo::{Config, Error, Segment, fragment};
+
+use crate::assert_fails;
+use crate::common::rank;
+use crate::leftovers::leave_behind;
+use crate::process::{alone, finish};
+
+fn shmfifo(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_shmfifo"));
+    command.args(args).env("SHMFIFO_DIR", rank::directory());
+    command
+}
+
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    text(&output.stdout).into()
+}
+
+/// Has `shmfifo run` start this test as three ranks that run `body`, and checks its output.
+fn launch(body: impl FnOnce(Segment, usize), check: impl FnOnce(Output)) {
+    if let Ok((segment, rank)) = Segment::from_launcher() {
+        finish(|| body(segment, rank));
+    }
+    alone(|_| {
+        let mut command = shmfifo(&["run", "-n", "3"]);
+        command.arg(std::env::current_exe().unwrap()).args(std::env::args().skip(1));
+        check(command.output().unwrap());
+    });
+}
+
+#[test]
+fn a_short_chaos_run_ends_well_and_leaves_no_file() {
+    alone(|config| {
+        let report = stdout(&mut shmfifo(&["stress", "chaos", "12", "-n", "4"]));
+        assert!(report.contains("count=12"), "{report}");
+        assert!(Segment::remove_leftovers(&config, true).unwrap().is_empty());
+    });
+}
+
+#[test]
+fn the_launcher_tells_both_layers_of_a_rank_that_ends_without_attaching() {
+    let body = |segment, rank| {
+        let config = Config::new();
+        let result = match rank {
+            0 => Endpoint::attach(&segment, rank, &config).map(drop),
+            1 => return,
+            _ => fragment::Endpoint::attach(&segment, rank, &config).and_then(|mut endpoint| {
+                endpoint.try_send(1, 0, b"unread")?;
+                endpoint.flush(None, |_, _| {})
+            }),
+        };
+        assert_fails!(result, Error::NeverAttached { rank: 1 }, "rank 1");
+    };
+    launch(body, |output| assert!(output.status.success(), "{}", text(&output.stderr)));
+}
+
+#[test]
+fn the_launcher_names_a_rank_that_is_killed_before_it_attaches() {
+    let body = |_, rank| {
+        if rank == 2 {
+            rank::die();
+        }
+        assert_fails!(Endpoint::join(), Error::NeverAttached { rank: 2 });
+    };
+    launch(body, |Output { status, stderr, .. }| {
+        assert_eq!(status.code(), Some(128 + 9));
+        assert!(text(&stderr).contains("rank 2 was killed by SIGKILL before it attached"));
+    });
+}
+
+#[test]
+fn the_tokio_example_passes_its_counter_round_the_ring() {
+    launch(
+        |_, _| event_loop::main().unwrap(),
+        |Output { status, stdout, stderr }| {
+            assert!(status.success(), "{}", text(&stderr));
+            assert!(text(&stdout).contains("the counter made 30 hops"));
+        },
+    );
+}
+
+#[test]
+fn clean_removes_leftovers_and_on_request_kept_files_but_never_a_live_one() {
+    alone(|config| {
+        let live = Segment::create("live", 2, &config.clone().keep(true)).unwrap();
+        let run = shmfifo(&["run", "-n", "1", "true"]).env("SHMFIFO_KEEP", "on").output().unwrap();
+        let kept = text(&run.stderr).split_once("keeping the segment as ").unwrap().1;
+        let left = leave_behind("left", &config);
+        assert_eq!(stdout(&mut shmfifo(&["clean"])), format!("removed {}\n", left.display()));
+        assert_eq!(stdout(&mut shmfifo(&["clean"])), "nothing to remove\n");
+        assert_eq!(stdout(&mut shmfifo(&["clean", "--kept"])), format!("removed {kept}"));
+        assert!(live.path().unwrap().exists());
+    });
+}
