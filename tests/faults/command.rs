@@ -50,6 +50,15 @@ fn a_short_chaos_run_ends_well_and_leaves_no_file() {
     });
 }
 
+/// In this round one sender stays parked, so the credit that resumes another is recalled at once.
+#[test]
+fn a_resumed_sender_gets_a_message_through_before_its_credit_is_recalled() {
+    alone(|_| {
+        let report = stdout(&mut shmfifo(&["stress", "chaos", "1", "-n", "4", "--seed", "539"]));
+        assert!(report.contains("count=1"), "{report}");
+    });
+}
+
 #[test]
 fn the_launcher_tells_both_layers_of_a_rank_that_ends_without_attaching() {
     let body = |segment, rank| {

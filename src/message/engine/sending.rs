@@ -186,7 +186,11 @@ impl State {
     pub(super) fn on_recall(&mut self, rank: usize) {
         let peer = &mut self.peers[rank];
         peer.refresh_credit();
-        let credit = peer.granted.saturating_sub(peer.spent);
+        let unspent = peer.granted.saturating_sub(peer.spent);
+        // The next send keeps its credit, or a recall behind each `Resume` would park it for ever.
+        let next = peer.backlog.oldest().map(|entry| &self.ops[peer.backlog[entry].value]);
+        let needed = next.filter(|op| op.at == 0).map_or(0, |op| op.charge());
+        let credit = unspent.checked_sub(needed).unwrap_or(unspent);
         peer.spent += credit;
         self.reply(rank, Control::Return { credit });
     }
