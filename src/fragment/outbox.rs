@@ -315,6 +315,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         Ok(())
     }
 
+    /// Fails if `dest` could never read what it has been sent. Only the sender can tell.
+    pub(crate) fn require_intact(&self, dest: usize) -> Result<()> {
+        let link = &self.links[dest];
+        if link.lane.is_drained() { Ok(()) } else { link.require_intact() }
+    }
+
     /// Whether a send to `dest` is accepted but not yet wholly in the lane.
     #[inline(always)]
     pub(crate) fn has_pending(&self, dest: usize) -> bool {
