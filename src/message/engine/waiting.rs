@@ -1,5 +1,6 @@
 //! What a call waits for, and what a rank does before it sleeps on that.
 
+use std::mem::take;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
@@ -142,26 +143,41 @@ impl Engine {
     #[inline(never)]
     pub(in crate::message) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
         let moved = self.progress()?;
+        self.has_stirred |= moved > 0;
         if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
             self.keep_house(goal)?;
         }
         Ok(moved)
     }
 
+    /// Fails if the rank that a search names is dead, and else has the next round check on it.
+    pub(in crate::message) fn note_vain_search<T>(&mut self, search: &Search<T>) -> Result<()> {
+        if search.pattern.peer != ANY {
+            let rank = search.pattern.rank();
+            if let Some(End::PeerDied { pid }) = self.state.peers[rank].gone {
+                return Err(Error::PeerDied { rank, pid });
+            }
+            self.probed.add(rank);
+        }
+        Ok(())
+    }
+
     /// Arms the descriptor for an event loop.
     pub(in crate::message) fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.net.begin_watch(true)?;
-        let (ended, mut moved) = (self.state.ended_by_departure, self.progress()?);
+        let mut moved = self.progress()?;
         self.last_round = Duration::ZERO;
         self.keep_house(&NONE)?;
         self.state.relieve_parked();
         moved += self.progress()?;
-        Ok(self.net.end_watch(moved > 0 || ended != self.state.ended_by_departure))
+        // Testing one request may have ended another, which the caller had tested before.
+        let stirred = take(&mut self.has_stirred) | take(&mut self.state.has_bad_news);
+        Ok(self.net.end_watch(moved > 0 || stirred))
     }
 
-    /// Checks on every rank that an operation, a parked send or lent credit depends on.
+    /// Checks on every rank that an operation, a probe, a parked send or lent credit depends on.
     fn check_on_peers(&mut self, now: Instant) {
-        let mut involved = Record::default();
+        let mut involved = take(&mut self.probed);
         for id in 0..self.state.ops.end() {
             match self.state.ops.get(id) {
                 Some(op) if op.key.peer != ANY && !matches!(op.stage, Stage::Done(_)) => {
@@ -201,6 +217,8 @@ impl Engine {
         if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
             self.last_round = coarse_clock();
             self.check_on_peers(now);
+            let mut present = self.state.peers.iter().enumerate().filter(|(_, p)| p.gone.is_none());
+            present.try_for_each(|(rank, _)| self.net.outbox.require_intact(rank))?;
         }
         let (mut record, mut any_source) = (Record::default(), false);
         let (mut is_probe, mut is_barrier) = (false, false);
@@ -234,10 +252,16 @@ impl Engine {
         }
         if is_barrier {
             // Every rank takes part, and the one that we wait for may have given up already.
-            let mut absences = (0..ranks).filter_map(|rank| self.net.member.require(rank).err());
-            absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)?;
+            self.require_no_death()?;
         }
         Ok((record, gone))
+    }
+
+    /// Fails if any rank is known to have died.
+    pub(in crate::message) fn require_no_death(&self) -> Result<()> {
+        let ranks = 0..self.state.peers.len();
+        let mut absences = ranks.filter_map(|rank| self.net.member.require(rank).err());
+        absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)
     }
 
     /// Whether `rank` has gone and left nothing unread. If so, what depends on it has failed.
@@ -326,7 +350,7 @@ impl Engine {
     }
 
     pub(in crate::message) fn wake_up(&mut self) {
-        if std::mem::take(&mut self.is_blocked) {
+        if take(&mut self.is_blocked) {
             self.board.unblock();
         }
     }
