@@ -1,0 +1,72 @@
+//! C's pointers as Rust's references, with nulls refused.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+
+use crate::error::shmfifo_code::{ShmfifoErrorArgument, ShmfifoOk};
+use crate::error::{Failure, Outcome};
+
+#[cold]
+#[inline(never)]
+pub(crate) fn refuse(name: &str, why: &str) -> Failure {
+    Failure::new(ShmfifoErrorArgument, &format!("`{name}` {why}"))
+}
+
+#[inline(always)]
+pub(crate) fn required<T>(value: Option<T>, name: &str) -> Outcome<T> {
+    value.ok_or_else(|| refuse(name, "is null"))
+}
+
+/// Hands a new object to C. The place is checked before the object is made, and is null on failure.
+pub(crate) fn give<T>(
+    place: Option<&mut MaybeUninit<*mut T>>,
+    name: &str,
+    make: impl FnOnce() -> Outcome<T>,
+) -> Outcome {
+    let place = required(place, name)?.write(std::ptr::null_mut());
+    *place = Box::into_raw(Box::new(make()?));
+    Ok(ShmfifoOk)
+}
+
+/// Fills an optional result.
+#[inline(always)]
+pub(crate) fn tell<T>(place: Option<&mut MaybeUninit<T>>, value: T) {
+    if let Some(place) = place {
+        place.write(value);
+    }
+}
+
+#[inline(always)]
+fn span(start: *mut c_void, len: usize) -> Outcome<NonNull<[u8]>> {
+    let start = match NonNull::new(start.cast()) {
+        Some(start) if len <= isize::MAX as usize => start,
+        None if len == 0 => NonNull::dangling(),
+        _ => return Err(refuse("buffer", "is null, or its length is negative")),
+    };
+    Ok(NonNull::slice_from_raw_parts(start, len))
+}
+
+/// # Safety
+/// `start` is null, or `len` bytes there stay readable and unchanged for `'a`.
+#[inline(always)]
+pub(crate) unsafe fn readable<'a>(start: *const c_void, len: usize) -> Outcome<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { span(start.cast_mut(), len)?.as_ref() })
+}
+
+/// # Safety
+/// `start` is null, or `len` bytes there stay writable and otherwise unused for `'a`.
+#[inline(always)]
+pub(crate) unsafe fn writable<'a>(start: *mut c_void, len: usize) -> Outcome<&'a mut [u8]> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { span(start, len)?.as_mut() })
+}
+
+/// # Safety
+/// `start` is null, or a C string that lasts for `'a`.
+pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Outcome<&'a str> {
+    required((!start.is_null()).then_some(()), name)?;
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(start) }.to_str().map_err(|_| refuse(name, "is not UTF-8"))
+}

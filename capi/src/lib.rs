@@ -1,0 +1,17 @@
+//! The C library of shmfifo. `include/shmfifo.h` is generated from these files.
+//!
+//! Each function checks its arguments, calls the crate, and turns errors and panics into codes.
+
+#![allow(non_camel_case_types, reason = "types have the names that C sees")]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "all functions share one contract for pointers, at the top of the header"
+)]
+
+mod arguments;
+mod error;
+mod fragment;
+mod message;
+mod probe;
+mod request;
+mod segment;

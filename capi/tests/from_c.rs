@@ -1,0 +1,34 @@
+//! Compiles the C programs beside this file against the shared library, and runs them.
+
+use std::path::Path;
+use std::process::Command;
+
+fn passes(program: &str) {
+    let capi = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let library = std::env::current_exe().unwrap().with_file_name("libshmfifo_capi.so");
+    let scratch = tempfile::tempdir().unwrap();
+    let binary = scratch.path().join(program);
+    let mut compile = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
+    compile.args(["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-I"]).arg(capi.join("include"));
+    compile.arg(capi.join(format!("tests/{program}.c"))).arg(library).arg("-o").arg(&binary);
+    assert!(compile.status().unwrap().success());
+
+    let output = Command::new(binary).env("SHMFIFO_DIR", scratch.path()).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{}: {errors}", output.status);
+}
+
+#[test]
+fn bad_arguments_give_errors() {
+    passes("arguments");
+}
+
+#[test]
+fn fragments_arrive_in_order_and_callbacks_cannot_block() {
+    passes("fragments");
+}
+
+#[test]
+fn messages_and_requests_end_as_documented() {
+    passes("messages");
+}

@@ -1,0 +1,65 @@
+#include "check.h"
+
+static shmfifo_address tagged(uint32_t tag) { return (shmfifo_address){.tag = tag, .context = 3}; }
+
+static void requests(shmfifo_endpoint *world) {
+    char in[2][8] = {0};
+    shmfifo_request first, second, send, *both[] = {&first, &second};
+    shmfifo_status status;
+    size_t index;
+    GIVES(OK, shmfifo_irecv(world, tagged(1), in[0], 8, &first));
+    GIVES(OK, shmfifo_irecv(world, tagged(2), in[1], 8, &second));
+    GIVES(AGAIN, shmfifo_check(&second, &status));
+    GIVES(OK, shmfifo_isend(world, tagged(2), "two", 4, true, &send));
+    GIVES(OK, shmfifo_wait_any(both, 2, &index));
+    CHECK(index == 1);
+    GIVES(OK, shmfifo_check(&second, &status));
+    CHECK(status.tag == 2 && status.len == 4 && !strcmp(in[1], "two"));
+    GIVES(ERROR_ARGUMENT, shmfifo_check(&second, &status));
+    GIVES(OK, shmfifo_wait(&send, NULL));
+    GIVES(OK, shmfifo_cancel(&first));
+    GIVES(ERROR_CANCELLED, shmfifo_wait(&first, NULL));
+    GIVES(ERROR_ARGUMENT, shmfifo_wait(&first, NULL));
+}
+
+static void probes(shmfifo_endpoint *world) {
+    char in[4];
+    shmfifo_message *message;
+    shmfifo_request request;
+    shmfifo_status status;
+    shmfifo_budget use;
+    GIVES(OK, shmfifo_send(world, tagged(5), "too long", 8, false));
+    GIVES(OK, shmfifo_probe(world, tagged(SHMFIFO_ANY), true, &status));
+    CHECK(status.rank == 0 && status.tag == 5 && status.len == 8);
+    GIVES(OK, shmfifo_get_budget(world, &use));
+    CHECK(use.unexpected >= 8 && use.unexpected <= use.budget);
+    GIVES(AGAIN, shmfifo_probe(world, (shmfifo_address){.tag = 5}, false, NULL));
+    GIVES(OK, shmfifo_claim(world, tagged(5), false, &message, NULL));
+    GIVES(AGAIN, shmfifo_probe(world, tagged(5), false, NULL));
+    GIVES(OK, shmfifo_irecv_claimed(message, in, sizeof in, &request));
+    status.len = 0;
+    GIVES(ERROR_TRUNCATED, shmfifo_wait(&request, &status));
+    CHECK(status.len == 8 && !memcmp(in, "too ", 4));
+}
+
+static void a_deadlock_leaves_the_request_under_way(shmfifo_endpoint *world) {
+    shmfifo_request request;
+    GIVES(OK, shmfifo_irecv(world, tagged(9), NULL, 0, &request));
+    GIVES(ERROR_DEADLOCK, shmfifo_wait(&request, NULL));
+    GIVES(AGAIN, shmfifo_check(&request, NULL));
+    GIVES(OK, shmfifo_request_free(&request));
+}
+
+int main(void) {
+    for (int shared = 0; shared < 2; shared++) {
+        shmfifo_segment *segment = begin(1);
+        shmfifo_endpoint *world;
+        GIVES(OK, shmfifo_attach(segment, 0, NULL, shared, &world));
+        shmfifo_segment_free(segment);
+        requests(world);
+        probes(world);
+        if (!shared) a_deadlock_leaves_the_request_under_way(world);
+        GIVES(OK, shmfifo_barrier(world));
+        GIVES(OK, shmfifo_close(world));
+    }
+}
