@@ -1,0 +1,81 @@
+/* The BTL: ob1's fragments over shmfifo's fragment layer.
+ *
+ * A send is never refused, because ob1 would retry it out of order. One that finds no room joins
+ * its peer's queue, which nothing overtakes, and completes only when it is in the lane. So blocking
+ * sends wait, and the queue holds only what the application has outstanding. */
+#ifndef SHMFIFO_BTL_H
+#define SHMFIFO_BTL_H
+
+#include "../common/common.h"
+
+#include "opal/mca/btl/btl.h"
+
+#include <pthread.h>
+
+/* Room for any header of ob1 and a small payload. */
+enum { DESCRIPTOR_ROOM = 128 };
+
+/* One send. Its first segment is ours; its second, if it has one, is the user's own buffer. */
+typedef struct descriptor {
+    mca_btl_base_descriptor_t base;
+    mca_btl_base_segment_t segments[2];
+    struct descriptor *next;
+    /* The first segment's memory, if `room` is too small. */
+    void *heap;
+    mca_btl_base_tag_t tag;
+    _Alignas(8) char room[DESCRIPTOR_ROOM];
+} descriptor;
+
+typedef struct mca_btl_base_endpoint_t {
+    uint32_t rank;
+    /* Sends that wait for room, oldest first. */
+    descriptor *head, *tail;
+    bool is_backlogged;
+    struct mca_btl_base_endpoint_t *next_backlogged;
+} peer;
+
+typedef struct {
+    shmfifo_fragment_endpoint *endpoint;
+    peer *peers;
+    /* Peers that may have a queue. */
+    peer *backlogged;
+    /* Descriptors kept for reuse. */
+    descriptor *spare;
+    size_t spares;
+    bool is_progressing;
+    uint64_t sent, queued;
+    /* Guards all of the above. It is recursive, because ob1 sends from inside its callbacks. */
+    pthread_mutex_t lock;
+} btl_state;
+
+extern btl_state btl;
+extern mca_btl_base_module_t btl_module;
+
+static inline void lock(void) {
+    if (opal_using_threads()) pthread_mutex_lock(&btl.lock);
+}
+
+static inline void unlock(void) {
+    if (opal_using_threads()) pthread_mutex_unlock(&btl.lock);
+}
+
+/* descriptor.c */
+mca_btl_base_descriptor_t *btl_alloc(mca_btl_base_module_t *module, peer *to, uint8_t order,
+                                     size_t size, uint32_t flags);
+mca_btl_base_descriptor_t *btl_prepare_src(mca_btl_base_module_t *module, peer *to,
+                                           struct opal_convertor_t *convertor, uint8_t order,
+                                           size_t reserve, size_t *size, uint32_t flags);
+int btl_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *base);
+void free_spare_descriptors(void);
+/* Packs up to `size` bytes, and returns how many. */
+size_t pack(struct opal_convertor_t *convertor, void *to, size_t size);
+
+/* traffic.c */
+int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,
+             mca_btl_base_tag_t tag);
+int btl_sendi(mca_btl_base_module_t *module, peer *to, struct opal_convertor_t *convertor,
+              void *header, size_t header_size, size_t payload_size, uint8_t order, uint32_t flags,
+              mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **fallback);
+int btl_progress(void);
+
+#endif

@@ -1,0 +1,139 @@
+/* The BTL as Open MPI sees it: its parameters, its start, its peers and its end. */
+#define _GNU_SOURCE
+#include "btl.h"
+
+#include "opal/class/opal_bitmap.h"
+#include "opal/mca/base/mca_base_var.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* No header of ob1 is longer. It refuses an eager limit with no room for one. */
+enum { HEADER_ROOM = 64, DEFAULT_EAGER_LIMIT = 32 << 10 };
+
+extern EXPORTED mca_btl_base_component_t mca_btl_shmfifo_component;
+static const mca_base_component_t *const self = &mca_btl_shmfifo_component.btl_version;
+
+btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+static shmfifo_config *config;
+static size_t eager_limit;
+
+static int register_parameters(void) {
+    if (!admit_series(self)) return OPAL_ERR_NOT_AVAILABLE;
+    register_settings(self, NULL);
+    eager_limit = DEFAULT_EAGER_LIMIT;
+    mca_base_component_var_register(self, "eager_limit",
+                                    "The longest message that is sent without waiting for its "
+                                    "receive, up to the fragment size",
+                                    MCA_BASE_VAR_TYPE_SIZE_T, NULL, 0, 0, OPAL_INFO_LVL_1,
+                                    MCA_BASE_VAR_SCOPE_READONLY, &eager_limit);
+    return OPAL_SUCCESS;
+}
+
+static void set_limits(size_t fragment_size) {
+    size_t most = fragment_size - HEADER_ROOM;
+    btl_module.btl_max_send_size = fragment_size;
+    btl_module.btl_eager_limit = (eager_limit < most ? eager_limit : most) + HEADER_ROOM;
+    btl_module.btl_rndv_eager_limit = btl_module.btl_eager_limit;
+}
+
+static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads) {
+    (void)progress_threads, (void)mpi_threads;
+    *count = 0;
+    /* Open MPI starts every BTL that is not excluded, and we would take vader's peers. */
+    if (!is_asked_for(self)) return NULL;
+    config = read_settings(self, NULL);
+    meet_neighbours(self);
+    set_limits(HEADER_ROOM);
+    mca_btl_base_module_t **modules = malloc(sizeof *modules);
+    if (!modules) fail("out of memory for the BTL");
+    modules[0] = &btl_module;
+    *count = 1;
+    return modules;
+}
+
+static void attach(void) {
+    shmfifo_segment *segment = open_segment(self, config);
+    require(shmfifo_fragment_attach(segment, local.rank, config, &btl.endpoint));
+    shmfifo_segment_free(segment);
+    set_limits(shmfifo_fragment_size(btl.endpoint));
+    if (!(btl.peers = calloc(local.ranks, sizeof *btl.peers))) fail("out of memory for the BTL");
+    for (uint32_t rank = 0; rank < local.ranks; rank++) btl.peers[rank].rank = rank;
+}
+
+static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs, peer **peers,
+                     opal_bitmap_t *reachable) {
+    (void)module;
+    for (size_t i = 0; i < count; i++) {
+        int rank = local_rank_of(procs[i]->proc_name);
+        peers[i] = NULL;
+        if (rank < 0 || rank == (int)local.rank) continue;
+        /* ob1 adds all local ranks at once, in MPI_Init. Under another PML they come one by one,
+         * if ever, and then the first rank may never make the segment. */
+        if (!btl.endpoint && count < local.ranks) continue;
+        if (!btl.endpoint) attach();
+        peers[i] = &btl.peers[rank];
+        if (reachable) opal_bitmap_set_bit(reachable, i);
+    }
+    return OPAL_SUCCESS;
+}
+
+static int del_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs, peer **peers) {
+    (void)module, (void)count, (void)procs, (void)peers;
+    return OPAL_SUCCESS;
+}
+
+static int finalize(mca_btl_base_module_t *module) {
+    (void)module;
+    if (btl.endpoint) {
+        if (wants_report)
+            fprintf(stderr, "shmfifo btl: rank %u sent %" PRIu64 " fragments, of which %" PRIu64
+                    " had to wait, among %u local ranks\n",
+                    OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks);
+        /* Every rank has reached MPI_Finalize, so nobody waits for what has not been received. */
+        require(shmfifo_fragment_close(btl.endpoint));
+    }
+    free_spare_descriptors();
+    free(btl.peers);
+    btl.endpoint = NULL;
+    btl.peers = btl.backlogged = NULL;
+    shmfifo_config_free(config);
+    config = NULL;
+    forget_neighbours();
+    return OPAL_SUCCESS;
+}
+
+static void dump(mca_btl_base_module_t *module, peer *to, int verbose) {
+    (void)module, (void)verbose;
+    size_t waiting = 0;
+    lock();
+    for (const descriptor *send = to->head; send; send = send->next) waiting++;
+    unlock();
+    fprintf(stderr, "shmfifo btl: %zu sends wait for local rank %u\n", waiting, to->rank);
+}
+
+mca_btl_base_module_t btl_module = {
+    .btl_component = &mca_btl_shmfifo_component,
+    /* Above vader, so that the job may keep that for one-sided calls. */
+    .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
+    .btl_latency = 1,
+    .btl_bandwidth = 100000,
+    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE,
+    .btl_add_procs = add_procs,
+    .btl_del_procs = del_procs,
+    .btl_finalize = finalize,
+    .btl_alloc = btl_alloc,
+    .btl_free = btl_free,
+    .btl_prepare_src = btl_prepare_src,
+    .btl_send = btl_send,
+    .btl_sendi = btl_sendi,
+    .btl_dump = dump,
+};
+
+mca_btl_base_component_t mca_btl_shmfifo_component = {
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("shmfifo"),
+                    .mca_register_component_params = register_parameters},
+    .btl_init = init,
+    .btl_progress = btl_progress,
+};

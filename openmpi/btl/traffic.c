@@ -1,0 +1,143 @@
+/* Sending, receiving, and retrying what had to wait. */
+#include "btl.h"
+
+#include "opal/datatype/opal_convertor.h"
+
+#include <string.h>
+
+/* What `btl_send` returns to ob1. */
+enum { SEND_QUEUED = 0, SEND_GONE = 1 };
+
+static inline bool was_sent(shmfifo_code code) {
+    require(code);
+    btl.sent += code == SHMFIFO_OK;
+    return code == SHMFIFO_OK;
+}
+
+static inline bool try_send(const peer *to, const descriptor *send) {
+    const mca_btl_base_segment_t *parts = send->segments;
+    return was_sent(shmfifo_fragment_try_send(btl.endpoint, to->rank, send->tag,
+                                              parts[0].seg_addr.pval, parts[0].seg_len,
+                                              parts[1].seg_addr.pval, parts[1].seg_len));
+}
+
+static inline void complete(peer *to, descriptor *send, bool call_back) {
+    /* The callback may free a descriptor that is not ours to free. */
+    bool is_ours = send->base.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
+    if (call_back && send->base.des_cbfunc)
+        send->base.des_cbfunc(&btl_module, to, &send->base, OPAL_SUCCESS);
+    if (is_ours) btl_free(&btl_module, &send->base);
+}
+
+static void enqueue(peer *to, descriptor *send) {
+    send->next = NULL;
+    *(to->head ? &to->tail->next : &to->head) = send;
+    to->tail = send;
+    btl.queued++;
+    if (!to->is_backlogged) {
+        to->is_backlogged = true;
+        to->next_backlogged = btl.backlogged;
+        btl.backlogged = to;
+    }
+}
+
+int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,
+             mca_btl_base_tag_t tag) {
+    (void)module;
+    descriptor *send = (descriptor *)base;
+    send->tag = tag;
+    lock();
+    bool is_gone = !to->head && try_send(to, send);
+    if (!is_gone) enqueue(to, send);
+    unlock();
+    if (!is_gone) return SEND_QUEUED;
+    complete(to, send, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
+    return SEND_GONE;
+}
+
+/* A header, and a payload that is scattered in the user's memory. */
+typedef struct {
+    const void *header;
+    size_t header_size;
+    opal_convertor_t *convertor;
+} scattered;
+
+static void gather(void *user, void *bytes, size_t len) {
+    const scattered *from = user;
+    size_t payload_size = len - from->header_size;
+    memcpy(bytes, from->header, from->header_size);
+    if (pack(from->convertor, (char *)bytes + from->header_size, payload_size) != payload_size)
+        fail("a datatype packed to less than its size");
+}
+
+int btl_sendi(mca_btl_base_module_t *module, peer *to, opal_convertor_t *convertor, void *header,
+              size_t header_size, size_t payload_size, uint8_t order, uint32_t flags,
+              mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **fallback) {
+    size_t size = header_size + payload_size;
+    bool is_gone;
+    lock();
+    if (OPAL_UNLIKELY(to->head != NULL)) {
+        is_gone = false;
+    } else if (payload_size && opal_convertor_need_buffers(convertor)) {
+        scattered from = {header, header_size, convertor};
+        is_gone = was_sent(shmfifo_fragment_try_write(btl.endpoint, to->rank, tag, size, gather, &from));
+    } else {
+        void *payload = NULL;
+        if (payload_size) opal_convertor_get_current_pointer(convertor, &payload);
+        is_gone = was_sent(shmfifo_fragment_try_send(btl.endpoint, to->rank, tag, header, header_size,
+                                                     payload, payload_size));
+    }
+    unlock();
+    if (OPAL_LIKELY(is_gone)) return OPAL_SUCCESS;
+    /* ob1 comes straight back to `btl_send`, with this descriptor or one that it prepares. */
+    if (fallback) *fallback = btl_alloc(module, to, order, size, flags);
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+/* Sends what now has room, and returns how many sends that was. */
+static int retry_queues(void) {
+    int sent = 0;
+    /* Callbacks send, and so may add to the list. They see our peers as still being in it. */
+    peer *rest = btl.backlogged;
+    btl.backlogged = NULL;
+    for (peer *to; (to = rest);) {
+        rest = to->next_backlogged;
+        for (descriptor *send; (send = to->head) && try_send(to, send); sent++) {
+            to->head = send->next;
+            complete(to, send, true);
+        }
+        to->is_backlogged = to->head != NULL;
+        if (to->is_backlogged) {
+            to->next_backlogged = btl.backlogged;
+            btl.backlogged = to;
+        }
+    }
+    return sent;
+}
+
+static void deliver(void *user, uint32_t source, uint8_t tag, const void *bytes, size_t len) {
+    (void)user;
+    /* One delivery is made at a time, and its receiver reads only the segments. */
+    static mca_btl_base_segment_t segment;
+    static mca_btl_base_descriptor_t arrival = {.des_segments = &segment, .des_segment_count = 1};
+    const mca_btl_active_message_callback_t *receiver = &mca_btl_base_active_message_trigger[tag];
+    if (OPAL_UNLIKELY(tag >= MCA_BTL_TAG_MAX || !receiver->cbfunc))
+        fail("local rank %u sent a fragment with the unknown tag %u", source, tag);
+    segment.seg_addr.pval = (void *)bytes;
+    segment.seg_len = len;
+    receiver->cbfunc(&btl_module, tag, &arrival, receiver->cbdata);
+}
+
+int btl_progress(void) {
+    if (opal_using_threads() && pthread_mutex_trylock(&btl.lock) != 0) return 0;
+    size_t moved = 0;
+    /* A callback may ask for progress in its turn. */
+    if (!btl.is_progressing && btl.endpoint) {
+        btl.is_progressing = true;
+        require(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &moved));
+        if (btl.backlogged) moved += retry_queues();
+        btl.is_progressing = false;
+    }
+    unlock();
+    return moved;
+}

@@ -1,0 +1,89 @@
+/* How a job's processes on one machine find each other, and come to share a segment. */
+#include "common.h"
+
+#include "opal/mca/pmix/pmix.h"
+#include "opal/util/argv.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+neighbours local;
+
+/* Known from the start only to the first rank. */
+static char segment_name[64];
+
+static int compare_vpids(const void *left, const void *right) {
+    opal_vpid_t a = *(const opal_vpid_t *)left, b = *(const opal_vpid_t *)right;
+    return (a > b) - (a < b);
+}
+
+int local_rank_of(opal_process_name_t name) {
+    if (name.jobid != OPAL_PROC_MY_NAME.jobid) return -1;
+    opal_vpid_t *found = bsearch(&name.vpid, local.vpids, local.ranks, sizeof *found, compare_vpids);
+    return found ? (int)(found - local.vpids) : -1;
+}
+
+static void list_neighbours(void) {
+    opal_process_name_t job = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = OPAL_VPID_WILDCARD};
+    char *list = NULL;
+    int code;
+    OPAL_MODEX_RECV_VALUE(code, OPAL_PMIX_LOCAL_PEERS, &job, &list, OPAL_STRING);
+    /* A process that was started without a launcher may have no list. */
+    char **words = code == OPAL_SUCCESS && list ? opal_argv_split(list, ',') : NULL;
+    local.ranks = words ? opal_argv_count(words) : 1;
+    local.vpids = calloc(local.ranks, sizeof *local.vpids);
+    if (!local.vpids) fail("out of memory for the list of local ranks");
+    for (uint32_t i = 0; i < local.ranks; i++)
+        local.vpids[i] = words ? strtoul(words[i], NULL, 10) : OPAL_PROC_MY_NAME.vpid;
+    qsort(local.vpids, local.ranks, sizeof *local.vpids, compare_vpids);
+    opal_argv_free(words);
+    free(list);
+
+    int rank = local_rank_of(OPAL_PROC_MY_NAME);
+    if (rank < 0) fail("the launcher does not list this process among those on its machine");
+    local.rank = rank;
+}
+
+void meet_neighbours(const mca_base_component_t *component) {
+    list_neighbours();
+    if (local.rank != 0) return;
+    /* Process and job numbers repeat across containers that share a directory. */
+    uint64_t nonce;
+    if (getrandom(&nonce, sizeof nonce, 0) != sizeof nonce)
+        fail("cannot draw a name for the segment: %s", strerror(errno));
+    snprintf(segment_name, sizeof segment_name, "shmfifo-%s-%d-%016" PRIx64,
+             component->mca_type_name, (int)getpid(), nonce);
+    int code;
+    OPAL_MODEX_SEND(code, OPAL_PMIX_LOCAL, component, segment_name, sizeof segment_name);
+    if (code != OPAL_SUCCESS) fail("cannot publish the segment's name: %s", opal_strerror(code));
+}
+
+shmfifo_segment *open_segment(const mca_base_component_t *component, const shmfifo_config *config) {
+    shmfifo_segment *segment;
+    /* The file is made this late so that a job that fails to start leaves none behind. */
+    if (local.rank == 0) {
+        require(shmfifo_segment_create(segment_name, local.ranks, config, &segment));
+        return segment;
+    }
+    opal_process_name_t first = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = local.vpids[0]};
+    char *name = NULL;
+    size_t size = 0;
+    int code;
+    OPAL_MODEX_RECV(code, component, &first, (void **)&name, &size);
+    if (code != OPAL_SUCCESS || size != sizeof segment_name)
+        fail("rank %u does not use the shmfifo %s: give every rank the same `--mca %s`", first.vpid,
+             component->mca_type_name, component->mca_type_name);
+    require(shmfifo_segment_open(name, config, &segment));
+    free(name);
+    return segment;
+}
+
+void forget_neighbours(void) {
+    free(local.vpids);
+    local = (neighbours){0};
+}

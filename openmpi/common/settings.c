@@ -1,0 +1,51 @@
+/* The library's settings as MCA parameters. They are text, so that the library alone reads and
+ * checks them, and one that is not set leaves its SHMFIFO_* variable or its default in force. */
+#include "common.h"
+
+#include "opal/mca/base/mca_base_var.h"
+
+bool wants_report;
+
+static setting segment_settings[] = {
+    {"dir", "The directory of the job's shared file", NULL},
+    {"free_list_limit", "The slots in each lane, and the most fragments in each rank's pool", NULL},
+    {"fragment_size", "The bytes in the largest fragment, such as 64k", NULL},
+    {"pool_size", "The most bytes in each rank's pool of fragments, such as 4M", NULL},
+    {"attach_timeout", "How long MPI_Init waits for the file and its other ranks, such as 2min", NULL},
+    {"keep", "Whether the file stays after the job, for a post-mortem: on or off", NULL},
+    {0},
+};
+
+static void register_list(const mca_base_component_t *component, setting *list) {
+    for (; list && list->name; list++) {
+        list->value = NULL;
+        mca_base_component_var_register(component, list->name, list->help, MCA_BASE_VAR_TYPE_STRING,
+                                        NULL, 0, 0, OPAL_INFO_LVL_1, MCA_BASE_VAR_SCOPE_READONLY,
+                                        &list->value);
+    }
+}
+
+void register_settings(const mca_base_component_t *component, setting *own) {
+    register_list(component, segment_settings);
+    register_list(component, own);
+    wants_report = false;
+    mca_base_component_var_register(component, "report",
+                                    "Have each rank print what it carried, in MPI_Finalize",
+                                    MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_1,
+                                    MCA_BASE_VAR_SCOPE_READONLY, &wants_report);
+}
+
+static void apply(const mca_base_component_t *component, const setting *list, shmfifo_config *config) {
+    for (; list && list->name; list++) {
+        if (list->value && *list->value && shmfifo_config_set(config, list->name, list->value) < 0)
+            fail("%s_shmfifo_%s: %s", component->mca_type_name, list->name, shmfifo_last_error());
+    }
+}
+
+shmfifo_config *read_settings(const mca_base_component_t *component, const setting *own) {
+    shmfifo_config *config;
+    require(shmfifo_config_new(&config));
+    apply(component, segment_settings, config);
+    apply(component, own, config);
+    return config;
+}

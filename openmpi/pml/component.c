@@ -1,0 +1,159 @@
+/* The PML as Open MPI sees it: its parameters, its start, its peers, communicators and its end. */
+#include "background.h"
+
+#include "ompi/mca/pml/base/base.h"
+#include "ompi/proc/proc.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define USE_THE_BTL "use `--mca pml ob1 --mca btl self,shmfifo,tcp`"
+
+extern EXPORTED mca_pml_base_component_t mca_pml_shmfifo_component;
+static const mca_base_component_t *const self = &mca_pml_shmfifo_component.pmlm_version;
+
+pml_state pml;
+static shmfifo_config *config;
+
+static setting settings[] = {
+    {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL},
+    {"budget_policy", "When a rank lends beyond its budget: grow, grow-on-stall or error", NULL},
+    {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G", NULL},
+    {"stall_timeout", "How long a rank's sends may be parked before it warns, such as 30s", NULL},
+    {"eager_limit", "The longest message that is sent without waiting for its receive", NULL},
+    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL},
+    {"wait", "What a blocked rank does: adaptive, spin or sleep", NULL},
+    {0},
+};
+
+static int register_parameters(void) {
+    if (!admit_series(self)) return OMPI_ERR_NOT_AVAILABLE;
+    register_settings(self, settings);
+    return OMPI_SUCCESS;
+}
+
+static void attach(void) {
+    shmfifo_segment *segment = open_segment(self, config);
+    require(shmfifo_attach(segment, local.rank, config, opal_using_threads(), &pml.endpoint));
+    shmfifo_segment_free(segment);
+    watch_background();
+    replace_waits();
+}
+
+static int add_procs(ompi_proc_t **procs, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (local_rank_of(procs[i]->super.proc_name) >= 0) continue;
+        fprintf(stderr, "shmfifo: the PML cannot reach a process of another job: " USE_THE_BTL "\n");
+        return OMPI_ERR_UNREACH;
+    }
+    if (pml.endpoint) return OMPI_SUCCESS;
+    int error = mca_pml_base_pml_check_selected(self->mca_component_name, procs, count);
+    if (error == OMPI_SUCCESS) attach();
+    return error;
+}
+
+static int del_procs(ompi_proc_t **procs, size_t count) {
+    (void)procs, (void)count;
+    return OMPI_SUCCESS;
+}
+
+static int enable(bool is_enabled) {
+    (void)is_enabled;
+    return OMPI_SUCCESS;
+}
+
+static int add_comm(ompi_communicator_t *comm) {
+    int peers = ompi_group_size(comm->c_remote_group);
+    struct mca_pml_comm_t *map = calloc(1, sizeof *map + (peers + local.ranks) * sizeof(uint16_t));
+    if (!map) return OMPI_ERR_OUT_OF_RESOURCE;
+    map->peer_of_rank = map->rank_of_peer + peers;
+    for (int peer = 0; peer < peers; peer++) {
+        int rank = local_rank_of(ompi_group_get_proc_name(comm->c_remote_group, peer));
+        if (rank < 0) {
+            free(map);
+            return OMPI_ERR_UNREACH;
+        }
+        map->rank_of_peer[peer] = rank;
+        map->peer_of_rank[rank] = peer;
+    }
+    comm->c_pml_comm = map;
+    return OMPI_SUCCESS;
+}
+
+static int del_comm(ompi_communicator_t *comm) {
+    free(comm->c_pml_comm);
+    comm->c_pml_comm = NULL;
+    /* Otherwise its going could hide the coming of another. */
+    background.is_unsettled = true;
+    return OMPI_SUCCESS;
+}
+
+static int dump(ompi_communicator_t *comm, int verbose) {
+    (void)comm, (void)verbose;
+    shmfifo_budget use;
+    require(shmfifo_get_budget(pml.endpoint, &use));
+    fprintf(stderr, "shmfifo pml: rank %u sent %" PRIu64 " messages, kept at most %" PRIu64
+            " unexpected bytes on a budget of %" PRIu64 ", and lent at most %" PRIu64 "\n",
+            local.rank, pml.sends, use.most_unexpected, use.budget, use.most_loaned);
+    return OMPI_SUCCESS;
+}
+
+static mca_pml_base_module_t module = {
+    .pml_add_procs = add_procs,
+    .pml_del_procs = del_procs,
+    .pml_enable = enable,
+    .pml_progress = pml_progress,
+    .pml_add_comm = add_comm,
+    .pml_del_comm = del_comm,
+    .pml_start = pml_start,
+    .pml_dump = dump,
+    /* Two contexts for each, all below SHMFIFO_ANY. */
+    .pml_max_contextid = INT_MAX - 1,
+    .pml_max_tag = INT_MAX,
+    .pml_flags = MCA_PML_BASE_FLAG_REQUIRE_WORLD,
+};
+
+static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
+    (void)progress_threads, (void)mpi_threads;
+    if (!is_asked_for(self)) return NULL;
+    meet_neighbours(self);
+    if (local.ranks < ompi_process_info.num_procs) {
+        if (local.rank == 0)
+            fprintf(stderr, "shmfifo: the PML declines, because only %u of the job's %u ranks are on "
+                    "%s: " USE_THE_BTL "\n",
+                    local.ranks, ompi_process_info.num_procs, ompi_process_info.nodename);
+        forget_neighbours();
+        return NULL;
+    }
+    config = read_settings(self, settings);
+    offer_transfers(&module);
+    offer_probes(&module);
+    *priority = 100;
+    return &module;
+}
+
+static int finalize(void) {
+    if (pml.endpoint) {
+        if (wants_report) dump(NULL, 0);
+        restore_waits();
+        drop_all_requests();
+        /* Every rank has reached MPI_Finalize, so this can only fail for a send that none wanted. */
+        shmfifo_close(pml.endpoint);
+        pml.endpoint = NULL;
+    }
+    shmfifo_config_free(config);
+    config = NULL;
+    forget_neighbours();
+    return OMPI_SUCCESS;
+}
+
+mca_pml_base_component_t mca_pml_shmfifo_component = {
+    .pmlm_version = {MCA_PML_BASE_VERSION_2_0_0, .mca_component_name = "shmfifo",
+                     MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                                           OMPI_RELEASE_VERSION),
+                     .mca_register_component_params = register_parameters},
+    .pmlm_init = init,
+    .pmlm_finalize = finalize,
+};

@@ -1,0 +1,144 @@
+/* The PML: MPI's point-to-point calls over shmfifo's message layer.
+ *
+ * A call that waits does so in one of two ways. It *blocks* in the library, which is fastest, sleeps,
+ * proves deadlocks and grants loans. Or, while some other part of Open MPI needs this rank to keep
+ * running opal_progress, it *polls*. background.c decides which. */
+#ifndef SHMFIFO_PML_H
+#define SHMFIFO_PML_H
+
+#include "../common/common.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/pml/pml.h"
+#include "ompi/request/request.h"
+
+/* On the way of every message: all that it calls is inlined, so that arguments stay in registers. */
+#define HOT __attribute__((flatten))
+
+typedef struct {
+    shmfifo_endpoint *endpoint;
+    /* For the report. Threads may lose counts of each other's. */
+    uint64_t sends;
+} pml_state;
+
+extern pml_state pml;
+
+/* A communicator's peers, as ranks of the segment and back. */
+struct mca_pml_comm_t {
+    uint16_t *peer_of_rank;
+    uint16_t rank_of_peer[];
+};
+
+/* Each communicator has two contexts. Open MPI's own messages, whose tags are negative, go in the
+ * second, where MPI_ANY_TAG cannot match them. */
+static inline shmfifo_address address_of(const ompi_communicator_t *comm, int peer, int tag) {
+    bool is_internal = tag < MPI_ANY_TAG;
+    _Static_assert((uint32_t)MPI_ANY_TAG == SHMFIFO_ANY, "tags need no translation");
+    return (shmfifo_address){
+        .rank = peer == MPI_ANY_SOURCE ? SHMFIFO_ANY : comm->c_pml_comm->rank_of_peer[peer],
+        .tag = tag,
+        .context = 2 * comm->c_contextid + is_internal,
+    };
+}
+
+/* Describes the first `len` bytes of a message. */
+static inline void describe(ompi_status_public_t *status, const ompi_communicator_t *comm,
+                            const shmfifo_status *message, size_t len) {
+    if (status == MPI_STATUS_IGNORE) return;
+    status->MPI_SOURCE = comm->c_pml_comm->peer_of_rank[message->rank];
+    status->MPI_TAG = message->tag;
+    status->_ucount = len;
+    status->_cancelled = false;
+}
+
+/* Describes the result of a receive into `room` bytes, and returns its MPI error. */
+static inline int describe_receipt(ompi_status_public_t *status, const ompi_communicator_t *comm,
+                                   shmfifo_code code, const shmfifo_status *message, size_t room) {
+    bool is_cut = code == SHMFIFO_ERROR_TRUNCATED;
+    if (!is_cut) require(code);
+    describe(status, comm, message, is_cut ? room : message->len);
+    return is_cut ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
+/* data.c */
+
+/* A user's buffer, as MPI gives it. */
+typedef struct {
+    void *base;
+    size_t count;
+    ompi_datatype_t *type;
+} data;
+
+static inline size_t size_of(data user) { return user.count * user.type->super.size; }
+
+static inline bool is_contiguous(data user) {
+    uint16_t flags = user.type->super.flags;
+    return (flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
+           (user.count == 1 && (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS)) || size_of(user) == 0;
+}
+
+/* Where contiguous data starts. The base may be MPI_BOTTOM, which is null. */
+static inline void *start_of(data user) {
+    return (void *)((uintptr_t)user.base + user.type->super.true_lb);
+}
+
+void pack(data user, void *to);
+void unpack(data user, const void *from, size_t len);
+
+/* request.c */
+
+typedef struct request {
+    ompi_request_t ompi;
+    shmfifo_request operation;
+    data user;
+    shmfifo_address address;
+    mca_pml_base_send_mode_t mode;
+    bool is_receive;
+    /* Whether it is in the list of active requests, which is while `operation` is not empty. */
+    bool is_active;
+    /* Whether its end matters to somebody who will not wait for it. */
+    bool is_background;
+    /* One for the user, until it is freed, and one for each run that has not been completed. */
+    volatile int32_t holders;
+    /* The message as one stretch of bytes, if the user's buffer will not do. */
+    void *staged;
+    struct request *previous, *next;
+} request;
+
+static inline request *as_ours(ompi_request_t *any) {
+    return any->req_type == OMPI_REQUEST_PML ? (request *)any : NULL;
+}
+
+/* Gives the user a request that was started, or frees one that was not. */
+static inline int hand_over(request *made, int error, ompi_request_t **handle) {
+    *handle = &made->ompi;
+    if (OPAL_UNLIKELY(error != OMPI_SUCCESS)) ompi_request_free(handle);
+    return error;
+}
+
+request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent);
+/* Each takes the data from `user`, and a claimed message may be null. */
+int start_send(request *send);
+int start_receive(request *receive, shmfifo_message *claimed);
+int pml_start(size_t count, ompi_request_t **requests);
+/* Hands over a plain send of contiguous data that the library has begun. */
+void adopt_send(request *send, const shmfifo_request *operation);
+/* Completes those of the requests that are ours and have ended. */
+void refresh(size_t count, ompi_request_t **handles);
+/* Blocks until an active request has ended, and completes it. */
+void block_on(request *active);
+int pml_progress(void);
+void drop_all_requests(void);
+
+/* wait.c */
+void replace_waits(void);
+void restore_waits(void);
+/* Waits for a request that the user never sees, frees it, and returns its MPI error. */
+int wait_and_free(request *started, ompi_status_public_t *status);
+
+/* transfer.c and probe.c */
+void offer_transfers(mca_pml_base_module_t *module);
+void offer_probes(mca_pml_base_module_t *module);
+
+#endif

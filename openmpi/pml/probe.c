@@ -1,0 +1,81 @@
+/* Probes, matched probes, and the receiving of what those have claimed. */
+#include "background.h"
+
+#include "ompi/message/message.h"
+#include "opal/runtime/opal_progress.h"
+
+static ompi_message_t *wrap(shmfifo_message *claimed, ompi_communicator_t *comm,
+                            const shmfifo_status *found) {
+    ompi_message_t *message = ompi_message_alloc();
+    if (!message) fail("out of memory for a matched message");
+    OBJ_RETAIN(comm);
+    message->comm = comm;
+    message->req_ptr = claimed;
+    message->peer = comm->c_pml_comm->peer_of_rank[found->rank];
+    message->count = found->len;
+    return message;
+}
+
+/* Looks for a message, and claims it if there is a `message` to fill. */
+static bool look(int peer, int tag, ompi_communicator_t *comm, bool block, ompi_message_t **message,
+                 ompi_status_public_t *status) {
+    shmfifo_address from = address_of(comm, peer, tag);
+    shmfifo_message *claimed = NULL;
+    shmfifo_status found;
+    shmfifo_code code = message ? shmfifo_claim(pml.endpoint, from, block, &claimed, &found)
+                                : shmfifo_probe(pml.endpoint, from, block, &found);
+    require(code);
+    if (message) *message = claimed ? wrap(claimed, comm, &found) : MPI_MESSAGE_NULL;
+    if (code == SHMFIFO_OK) describe(status, comm, &found, found.len);
+    else opal_progress();
+    return code == SHMFIFO_OK;
+}
+
+static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+                       ompi_message_t **message, ompi_status_public_t *status) {
+    *matched = look(peer, tag, comm, false, message, status);
+    return OMPI_SUCCESS;
+}
+
+static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+                      ompi_status_public_t *status) {
+    while (!look(peer, tag, comm, may_block(), message, status)) {}
+    return OMPI_SUCCESS;
+}
+
+static int pml_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+                      ompi_status_public_t *status) {
+    return pml_improbe(peer, tag, comm, matched, NULL, status);
+}
+
+static int pml_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
+    return pml_mprobe(peer, tag, comm, NULL, status);
+}
+
+static int pml_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+                      ompi_request_t **handle) {
+    ompi_communicator_t *comm = (*message)->comm;
+    request *receive = new_request(comm, (data){base, count, type}, (shmfifo_address){0}, false);
+    int error = hand_over(receive, start_receive(receive, (*message)->req_ptr), handle);
+    if (error != OMPI_SUCCESS) return error;
+    OBJ_RELEASE(comm);
+    ompi_message_return(*message);
+    *message = MPI_MESSAGE_NULL;
+    return OMPI_SUCCESS;
+}
+
+static int pml_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+                     ompi_status_public_t *status) {
+    ompi_request_t *receive;
+    int error = pml_imrecv(base, count, type, message, &receive);
+    return error == OMPI_SUCCESS ? wait_and_free(as_ours(receive), status) : error;
+}
+
+void offer_probes(mca_pml_base_module_t *module) {
+    module->pml_probe = pml_probe;
+    module->pml_iprobe = pml_iprobe;
+    module->pml_mprobe = pml_mprobe;
+    module->pml_improbe = pml_improbe;
+    module->pml_mrecv = pml_mrecv;
+    module->pml_imrecv = pml_imrecv;
+}

@@ -1,0 +1,292 @@
+/* Open MPI's requests, each around one of the library's: their life from start to completion. */
+#include "background.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Beyond this many, the requests of a burst go back to the allocator. */
+    MOST_SPARES = 1024,
+    /* The unfinished requests that one round of progress looks at, after the oldest. */
+    LOOKS_PER_ROUND = 32,
+    /* Enough rounds of progress for a question and its answer. */
+    ROUNDS_TO_CANCEL = 4,
+};
+
+/* Guards these, `background.requests`, and the `operation` and the flags of each active request.
+ * It is never held across a callback. */
+static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
+static request *oldest, *newest, *cursor, *spare;
+static size_t spares;
+
+static int free_request(ompi_request_t **handle);
+static int cancel_request(ompi_request_t *handle, int flag);
+
+static request *allocate(void) {
+    request *fresh = malloc(sizeof *fresh);
+    if (!fresh) fail("out of memory for a request");
+    OBJ_CONSTRUCT(&fresh->ompi, ompi_request_t);
+    fresh->ompi.req_type = OMPI_REQUEST_PML;
+    fresh->ompi.req_start = pml_start;
+    fresh->ompi.req_free = free_request;
+    fresh->ompi.req_cancel = cancel_request;
+    fresh->is_active = false;
+    fresh->staged = NULL;
+    return fresh;
+}
+
+static void deallocate(request *old) {
+    OBJ_DESTRUCT(&old->ompi);
+    free(old);
+}
+
+request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent) {
+    OPAL_THREAD_LOCK(&lock);
+    request *fresh = spare;
+    if (fresh) spare = fresh->next, spares--;
+    OPAL_THREAD_UNLOCK(&lock);
+    if (OPAL_UNLIKELY(!fresh)) fresh = allocate();
+
+    OMPI_REQUEST_INIT(&fresh->ompi, persistent);
+    fresh->ompi.req_status = ompi_status_empty;
+    fresh->ompi.req_mpi_object.comm = comm;
+    fresh->user = user;
+    fresh->address = address;
+    fresh->mode = MCA_PML_BASE_SEND_STANDARD;
+    fresh->is_receive = false;
+    fresh->holders = 1;
+    /* The user may free either first, and the communicator's contexts must not be reused. */
+    OBJ_RETAIN(comm);
+    OMPI_DATATYPE_RETAIN(user.type);
+    return fresh;
+}
+
+static inline void let_go(request *held) {
+    if (OPAL_THREAD_ADD_FETCH32(&held->holders, -1) > 0) return;
+    OMPI_REQUEST_FINI(&held->ompi);
+    OMPI_DATATYPE_RELEASE(held->user.type);
+    OBJ_RELEASE(held->ompi.req_mpi_object.comm);
+    OPAL_THREAD_LOCK(&lock);
+    bool is_kept = spares < MOST_SPARES;
+    if (is_kept) held->next = spare, spare = held, spares++;
+    OPAL_THREAD_UNLOCK(&lock);
+    if (!is_kept) deallocate(held);
+}
+
+static inline void begin_run(request *run) {
+    run->ompi.req_state = OMPI_REQUEST_ACTIVE;
+    run->ompi.req_complete = REQUEST_PENDING;
+    run->ompi.req_status.MPI_ERROR = MPI_SUCCESS;
+    run->ompi.req_status._cancelled = false;
+}
+
+static inline void activate(request *started) {
+    begin_run(started);
+    OPAL_THREAD_ADD_FETCH32(&started->holders, 1);
+    OPAL_THREAD_LOCK(&lock);
+    started->is_active = true;
+    started->is_background = is_background_tag(started->address.tag);
+    if (started->is_background) background.requests++, background.is_unsettled = true;
+    started->previous = newest;
+    started->next = NULL;
+    *(newest ? &newest->next : &oldest) = started;
+    newest = started;
+    OPAL_THREAD_UNLOCK(&lock);
+}
+
+/* The caller has the lock. */
+static inline void deactivate(request *ended) {
+    ended->is_active = false;
+    background.requests -= ended->is_background;
+    if (cursor == ended) cursor = ended->next;
+    *(ended->previous ? &ended->previous->next : &oldest) = ended->next;
+    *(ended->next ? &ended->next->previous : &newest) = ended->previous;
+}
+
+static void unstage(request *ended) {
+    if (ended->is_receive && !ended->ompi.req_status._cancelled)
+        unpack(ended->user, ended->staged, ended->ompi.req_status._ucount);
+    if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) mca_pml_base_bsend_request_free(ended->staged);
+    else free(ended->staged);
+    ended->staged = NULL;
+}
+
+static inline void complete(request *ended, shmfifo_code code, const shmfifo_status *message) {
+    ompi_status_public_t *status = &ended->ompi.req_status;
+    if (OPAL_UNLIKELY(code == SHMFIFO_ERROR_CANCELLED)) {
+        *status = ompi_status_empty;
+        status->_cancelled = true;
+    } else {
+        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, message,
+                                             size_of(ended->user));
+    }
+    if (ended->staged) unstage(ended);
+    ompi_request_complete(&ended->ompi, true);
+    let_go(ended);
+}
+
+/* Completes an active request if it has ended. The caller has the lock, which is then dropped for a
+ * while, so that the list may change. */
+static bool complete_if_ended(request *active) {
+    shmfifo_status message;
+    shmfifo_code code = shmfifo_check(&active->operation, &message);
+    if (code == SHMFIFO_AGAIN) return false;
+    deactivate(active);
+    OPAL_THREAD_UNLOCK(&lock);
+    complete(active, code, &message);
+    OPAL_THREAD_LOCK(&lock);
+    return true;
+}
+
+void refresh(size_t count, ompi_request_t **handles) {
+    OPAL_THREAD_LOCK(&lock);
+    for (size_t i = 0; i < count; i++) {
+        request *ours = as_ours(handles[i]);
+        if (ours && ours->is_active) complete_if_ended(ours);
+    }
+    OPAL_THREAD_UNLOCK(&lock);
+}
+
+void block_on(request *active) {
+    shmfifo_status message;
+    shmfifo_code code = shmfifo_wait(&active->operation, &message);
+    /* No other thread calls MPI, or we could not have blocked. */
+    deactivate(active);
+    complete(active, code, &message);
+}
+
+/* Requests mostly end in order, so look at the oldest, and then at a few others in turn. */
+static int complete_ended(size_t looks) {
+    int completed = 0;
+    OPAL_THREAD_LOCK(&lock);
+    while (oldest && complete_if_ended(oldest)) completed++;
+    if (!cursor && oldest) cursor = oldest->next;
+    while (cursor && looks > 0) {
+        request *next = cursor;
+        cursor = next->next;
+        if (complete_if_ended(next)) completed++;
+        else looks--;
+    }
+    OPAL_THREAD_UNLOCK(&lock);
+    return completed;
+}
+
+int pml_progress(void) {
+    if (OPAL_UNLIKELY(!pml.endpoint)) return 0;
+    shmfifo_code code = shmfifo_progress(pml.endpoint);
+    require(code);
+    return (code == SHMFIFO_OK) + complete_ended(LOOKS_PER_ROUND);
+}
+
+static int post_send(request *send, const void *bytes) {
+    pml.sends++;
+    require(shmfifo_isend(pml.endpoint, send->address, bytes, size_of(send->user),
+                          send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS, &send->operation));
+    activate(send);
+    /* A small send has ended already, and its staged copy can go. */
+    refresh(1, &(ompi_request_t *){&send->ompi});
+    return OMPI_SUCCESS;
+}
+
+void adopt_send(request *send, const shmfifo_request *operation) {
+    send->operation = *operation;
+    activate(send);
+}
+
+static void *take_attached_room(size_t len) {
+    void *room = mca_pml_base_bsend_request_alloc_buf(len);
+    if (room) return room;
+    /* Sends that have ended may still hold some. Two passes reach those on both sides of the cursor. */
+    complete_ended(SIZE_MAX);
+    complete_ended(SIZE_MAX);
+    return mca_pml_base_bsend_request_alloc_buf(len);
+}
+
+/* The user's request completes at once, and one of our own sends a copy from the attached buffer. */
+static int start_buffered(request *send) {
+    size_t len = size_of(send->user);
+    void *room = NULL;
+    if (len > 0) {
+        if (!(room = take_attached_room(len))) return OMPI_ERR_BUFFER;
+        pack(send->user, room);
+    }
+    request *copy = new_request(send->ompi.req_mpi_object.comm, send->user, send->address, false);
+    copy->mode = MCA_PML_BASE_SEND_BUFFERED;
+    copy->staged = room;
+    post_send(copy, room);
+    free_request(&(ompi_request_t *){&copy->ompi});
+    begin_run(send);
+    return ompi_request_complete(&send->ompi, true);
+}
+
+int start_send(request *send) {
+    if (send->mode == MCA_PML_BASE_SEND_BUFFERED) return start_buffered(send);
+    if (is_contiguous(send->user)) return post_send(send, start_of(send->user));
+    if (!(send->staged = malloc(size_of(send->user)))) return OMPI_ERR_OUT_OF_RESOURCE;
+    pack(send->user, send->staged);
+    return post_send(send, send->staged);
+}
+
+int start_receive(request *receive, shmfifo_message *claimed) {
+    size_t room = size_of(receive->user);
+    void *buffer = start_of(receive->user);
+    if (!is_contiguous(receive->user) && !(buffer = receive->staged = malloc(room)))
+        return OMPI_ERR_OUT_OF_RESOURCE;
+    receive->is_receive = true;
+    require(claimed ? shmfifo_irecv_claimed(claimed, buffer, room, &receive->operation)
+                    : shmfifo_irecv(pml.endpoint, receive->address, buffer, room, &receive->operation));
+    activate(receive);
+    return OMPI_SUCCESS;
+}
+
+int pml_start(size_t count, ompi_request_t **requests) {
+    for (size_t i = 0; i < count; i++) {
+        request *next = requests[i] ? as_ours(requests[i]) : NULL;
+        if (!next) continue;
+        if (next->is_active) return OMPI_ERR_REQUEST;
+        int error = next->is_receive ? start_receive(next, NULL) : start_send(next);
+        if (error != OMPI_SUCCESS) return error;
+    }
+    return OMPI_SUCCESS;
+}
+
+HOT static int free_request(ompi_request_t **handle) {
+    request *freed = (request *)*handle;
+    *handle = MPI_REQUEST_NULL;
+    OPAL_THREAD_LOCK(&lock);
+    if (OPAL_UNLIKELY(freed->is_active) && !freed->is_background) {
+        freed->is_background = true;
+        background.requests++;
+    }
+    OPAL_THREAD_UNLOCK(&lock);
+    let_go(freed);
+    return OMPI_SUCCESS;
+}
+
+static int cancel_request(ompi_request_t *handle, int flag) {
+    (void)flag;
+    request *doomed = (request *)handle;
+    OPAL_THREAD_LOCK(&lock);
+    if (doomed->is_active) {
+        require(shmfifo_cancel(&doomed->operation));
+        /* A send to ourselves needs only our own answer, so its fate can be known at once. */
+        for (int round = 0; round < ROUNDS_TO_CANCEL && !complete_if_ended(doomed); round++)
+            require(shmfifo_progress(pml.endpoint));
+    }
+    OPAL_THREAD_UNLOCK(&lock);
+    return OMPI_SUCCESS;
+}
+
+void drop_all_requests(void) {
+    /* Their communicators are gone, so those still active cannot be completed or let go. */
+    while (oldest) {
+        shmfifo_cancel(&oldest->operation);
+        shmfifo_request_free(&oldest->operation);
+        deactivate(oldest);
+    }
+    for (request *old; (old = spare); spares--) {
+        spare = old->next;
+        deallocate(old);
+    }
+}

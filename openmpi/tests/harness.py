@@ -1,0 +1,132 @@
+"""Runs MPI jobs against a scratch installation, under a watchdog."""
+
+import atexit
+import functools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+# Debian's names, since `mpirun` may be another MPI's.
+MPIRUN = shutil.which("mpirun.openmpi") or "mpirun"
+
+COMPONENTS = ("btl", "pml")
+SELECTION = {
+    "btl": {"pml": "ob1", "btl": "self,shmfifo"},
+    "pml": {"pml": "shmfifo", "btl": "self"},
+    "vader": {"pml": "ob1", "btl": "self,vader"},
+    "default": {},
+}
+
+
+def scratch():
+    directory = tempfile.mkdtemp(prefix="shmfifo-test-")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return Path(directory)
+
+
+def make(*arguments):
+    command = ["make", "-s", "-C", ROOT, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@functools.cache
+def environment():
+    """That of a user whose home holds nothing but the components."""
+    home = scratch()
+    installed = make("install", f"PREFIX={home}/.openmpi")
+    assert installed.returncode == 0, installed.stderr
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("OMPI_", "SHMFIFO_"))}
+    return kept | {
+        "HOME": str(home),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMP_NUM_THREADS": "1",
+    }
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    def __str__(self):
+        return f"exit code {self.code}\n{self.out[-4000:]}\n{self.err[-4000:]}"
+
+    def senders(self, component):
+        """The ranks that report having sent something through the component."""
+        return {int(n) for n in re.findall(rf"shmfifo {component}: rank (\d+) sent [1-9]", self.err)}
+
+
+def execute(command, *, timeout=60, env=None, cwd=None):
+    with subprocess.Popen(
+        [str(word) for word in command],
+        env=environment() | (env or {}),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            # Asked politely, mpirun ends its ranks too.
+            process.terminate()
+            try:
+                out, err = process.communicate(timeout=10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                out = err = ""
+            result = Result(process.returncode, out, err)
+            raise AssertionError(f"{command} hung for {timeout} s: {result}") from None
+    return Result(process.returncode, out, err)
+
+
+def options(transport, mca=None):
+    parameters = {
+        "oob_tcp_if_include": "lo",
+        "btl_tcp_if_include": "lo",
+        # Open MPI cannot know that threads, other jobs or other test hosts want the CPUs too.
+        "mpi_yield_when_idle": 1,
+        "btl_shmfifo_report": 1,
+        "pml_shmfifo_report": 1,
+    }
+    parameters |= SELECTION[transport] | (mca or {})
+    return [word for pair in parameters.items() for word in ("--mca", *pair)]
+
+
+def launch(transport, ranks, *program, mca=None, **how):
+    """Runs a job, which may fail."""
+    # Unbound, so that a rank's threads, and two jobs at once, can use every CPU.
+    mpirun = [MPIRUN, "--oversubscribe", "--bind-to", "none", "-n", ranks]
+    return execute([*mpirun, *options(transport, mca), *program], **how)
+
+
+def run(transport, ranks, *program, **how):
+    """Runs a job that must succeed, with every rank sending through our component and no other."""
+    result = launch(transport, ranks, *program, **how)
+    assert result.code == 0, result
+    for component in COMPONENTS:
+        expected = set(range(ranks)) if component == transport else set()
+        assert result.senders(component) == expected, result
+    return result
+
+
+def over_both(test):
+    """Runs a test once for each component."""
+
+    @functools.wraps(test)
+    def both(self):
+        for component in COMPONENTS:
+            with self.subTest(component):
+                test(self, component)
+
+    return both

@@ -1,0 +1,63 @@
+"""mpi4py's own tests. They and the package come from PyPI, into the build directory."""
+
+import re
+import subprocess
+import sys
+import tarfile
+import unittest
+
+from harness import BUILD, over_both, run, scratch
+
+VERSION = "4.1.2"
+HOME = BUILD / "mpi4py"
+PYTHON = HOME / "venv/bin/python"
+SOURCE = HOME / f"mpi4py-{VERSION}"
+
+MESSAGES = "test_p2p|test_cco"
+# These start or join other jobs, which neither component reaches.
+OTHER_JOBS = "test_spawn|test_dynproc"
+
+
+def fetch():
+    def pip(*arguments):
+        subprocess.run([PYTHON, "-m", "pip", "--quiet", *arguments], check=True)
+
+    subprocess.run([sys.executable, "-m", "venv", HOME / "venv"], check=True)
+    pip("install", "--only-binary", ":all:", "numpy", f"mpi4py=={VERSION}")
+    pip("download", "--no-deps", "--no-binary", "mpi4py", "--dest", HOME, f"mpi4py=={VERSION}")
+    with tarfile.open(f"{SOURCE}.tar.gz") as archive:
+        archive.extractall(HOME)
+
+
+class Mpi4py(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        if not SOURCE.exists():
+            fetch()
+
+    def passes(self, component, ranks, *arguments, mca=None):
+        """Returns how many tests each rank ran, and how many of them mpi4py skipped."""
+        program = [PYTHON, SOURCE / "test/main.py", *arguments]
+        env = {"MPI4PY_LIBMPI": "libmpi.so.40"}
+        result = run(component, ranks, *program, mca=mca, env=env, cwd=scratch(), timeout=600)
+        counts = set(re.findall(r"Ran (\d+) tests", result.err))
+        skips = re.findall(r"OK \(skipped=(\d+)\)", result.err)
+        self.assertEqual(len(counts), 1, result)
+        return int(counts.pop()), max(map(int, skips), default=0)
+
+    @over_both
+    def test_messages_on_two_ranks(self, component):
+        self.assertEqual(self.passes(component, 2, "-i", MESSAGES), (703, 172))
+
+    @over_both
+    def test_messages_on_three_ranks(self, component):
+        self.assertEqual(self.passes(component, 3, "-i", MESSAGES)[0], 703)
+
+    def test_messages_when_the_pml_may_block(self):
+        self.assertEqual(self.passes("pml", 3, "--no-threads", "-i", MESSAGES)[0], 703)
+
+    @over_both
+    def test_the_rest(self, component):
+        mca = {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
+        ran, _ = self.passes(component, 2, "-e", f"{MESSAGES}|{OTHER_JOBS}", mca=mca)
+        self.assertGreater(ran, 1000)

@@ -1,0 +1,59 @@
+"""MPI's rules hold over both components."""
+
+import unittest
+
+from harness import BUILD, launch, over_both, run
+
+
+class Semantics(unittest.TestCase):
+    def passes(self, component, ranks, *arguments, mca=None):
+        result = run(component, ranks, BUILD / "semantics", *arguments, mca=mca)
+        self.assertEqual(result.out, "passed\n")
+
+    @over_both
+    def test_two_ranks(self, component):
+        self.passes(component, 2, "single")
+
+    @over_both
+    def test_more_ranks_than_cpus(self, component):
+        self.passes(component, 12, "single")
+
+    @over_both
+    def test_threads(self, component):
+        for ranks in (2, 4):
+            self.passes(component, ranks, "multiple")
+
+    @over_both
+    def test_the_smallest_segment(self, component):
+        sizes = {"free_list_limit": 2, "fragment_size": "1k", "pool_size": "2k"}
+        mca = {f"{component}_shmfifo_{name}": value for name, value in sizes.items()}
+        self.passes(component, 4, "single", mca=mca)
+
+    @over_both
+    def test_windows_by_messages(self, component):
+        self.passes(component, 4, "single", "windows", mca={"osc": "sm,pt2pt"})
+
+    @over_both
+    def test_windows_by_vader_with_and_without_threads(self, component):
+        mca = {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
+        for level in ("single", "multiple"):
+            self.passes(component, 4, level, "windows", mca=mca)
+
+    def test_the_pml_cancels_a_send_that_nobody_receives(self):
+        result = run("pml", 2, BUILD / "misuse", "cancel-send")
+        self.assertEqual(result.out, "cancelled 1\n" * 2)
+
+    @over_both
+    def test_unfinished_requests_do_not_hold_up_the_end(self, component):
+        run(component, 2, BUILD / "misuse", "leftovers")
+
+    def test_a_rank_that_waits_in_the_pml_sleeps(self):
+        cpu_seconds = float(run("pml", 2, BUILD / "misuse", "late").out)
+        self.assertLess(cpu_seconds, 0.1)
+
+    def test_the_pml_reports_a_deadlock_in_any_kind_of_wait(self):
+        for name in ("recv", "wait", "barrier"):
+            with self.subTest(name):
+                result = launch("pml", 2, BUILD / "misuse", name, timeout=20)
+                self.assertNotEqual(result.code, 0)
+                self.assertRegex(result.err, r"(?s)shmfifo: rank \d: .*deadlock.*tag 41")
