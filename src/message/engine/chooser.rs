@@ -11,6 +11,8 @@ pub(super) const LEAST_TIMED: usize = 32 << 10;
 
 /// Runs of the best way between trials.
 const RUNS_BETWEEN_TRIALS: u32 = 200;
+/// How much faster than a plain pipeline another way must be.
+const HANDICAP: f64 = 1.15;
 /// A run is this many bytes, within `RUN_TRANSFERS`.
 const RUN_BYTES: usize = 2 << 20;
 const RUN_TRANSFERS: (usize, usize) = (1, 24);
@@ -36,6 +38,8 @@ impl Method {
 #[derive(Clone, Copy, Default)]
 struct Class {
     method: Method,
+    /// Whether a run has passed. The first pays for mapping the fragments, and is not counted.
+    is_warm: bool,
     /// Seconds a byte, at each method's trial.
     costs: [f64; 4],
     /// Runs until the next trial. Zero during one.
@@ -92,6 +96,9 @@ impl Chooser {
 impl Class {
     fn end_run(&mut self, cost: f64) {
         (self.transfers, self.bytes, self.seconds) = (0, 0.0, 0.0);
+        if !std::mem::replace(&mut self.is_warm, true) {
+            return;
+        }
         let at = self.method as usize;
         if self.countdown == 0 {
             self.costs[at] = cost;
@@ -101,7 +108,7 @@ impl Class {
             }
             return;
         }
-        let usual = (0.7..1.4).contains(&(cost / self.costs[at]));
+        let usual = (0.6..1.6).contains(&(cost / self.costs[at]));
         self.surprises = if usual { 0 } else { self.surprises + 1 };
         self.countdown -= 1;
         if self.countdown == 0 || self.surprises == 3 {
@@ -110,7 +117,9 @@ impl Class {
     }
 
     fn settle(&mut self) {
-        let cost = |method: &Method| self.costs[*method as usize];
+        // Timing does not show that a plain pipeline leaves the bytes in the receiver's cache.
+        let handicap = |method: &Method| if *method == Method::Pipeline { 1.0 } else { HANDICAP };
+        let cost = |method: &Method| self.costs[*method as usize] * handicap(method);
         let best = Method::ALL.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
         (self.method, self.countdown, self.surprises) =
             (best.unwrap_or_default(), RUNS_BETWEEN_TRIALS, 0);
