@@ -15,6 +15,7 @@ pub struct Deadlock {
 
 /// One rank's part in a [`Deadlock`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "json", derive(serde::Deserialize, serde::Serialize))]
 #[non_exhaustive]
 pub struct Blocked {
     /// The rank that waits.
@@ -33,6 +34,8 @@ pub struct Blocked {
 
 /// Why a rank is [`Blocked`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "json", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "json", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Reason {
     /// Its send does not fit the receiver's budget.

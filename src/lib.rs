@@ -6,6 +6,7 @@
 //! - [`fragment`]: ordered, exactly-once delivery of bounded fragments between ranks, with bounded
 //!   memory and no congestion deadlock.
 //! - [`message`]: tagged messages of any size with MPI's semantics, within a memory budget.
+//! - [`inspect`]: snapshots of a job's queues and memory, with a diagnosis.
 //!
 //! [`Config`] holds the settings of every layer, and [`Error`] their failures.
 
@@ -17,6 +18,7 @@ mod copy;
 mod deadlock;
 mod error;
 pub mod fragment;
+pub mod inspect;
 pub mod message;
 mod segment;
 

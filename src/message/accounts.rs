@@ -2,8 +2,9 @@
 
 use crate::fragment::Usage;
 
-/// A number of bytes, and its high-water mark.
+/// A number, and its high-water mark.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "json", derive(serde::Deserialize, serde::Serialize))]
 #[non_exhaustive]
 pub struct Level {
     /// What it is now.

@@ -1,0 +1,235 @@
+//! What a snapshot holds. These names are also the keys of its JSON.
+
+#[cfg(feature = "json")]
+use serde::{Deserialize, Serialize};
+
+use crate::message::{Blocked, Level};
+
+/// Declares a part of a snapshot.
+macro_rules! part {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Eq, PartialEq)]
+        #[cfg_attr(feature = "json", derive(Deserialize, Serialize), serde(rename_all = "snake_case"))]
+        #[non_exhaustive]
+        $item
+    )*};
+}
+
+part! {
+    /// A job's queues and memory at one moment. `None` always means unavailable, never zero.
+    ///
+    /// The job is not stopped, so the numbers of a busy one are not all from the same instant.
+    pub struct Snapshot {
+        /// The version of this format.
+        pub version: u32,
+        /// When it was taken, in milliseconds since 1970.
+        pub taken_ms: u64,
+        /// The file.
+        pub segment: SegmentInfo,
+        /// Every rank, in order.
+        pub ranks: Vec<Rank>,
+        /// Every sender and receiver between which anything has happened, in order.
+        pub pairs: Vec<Pair>,
+        /// The diagnosis, gravest first. A healthy job has none.
+        pub findings: Vec<Finding>,
+    }
+
+    /// The file that a snapshot is of.
+    pub struct SegmentInfo {
+        /// Its device and inode, which tell the snapshots of one job from another's.
+        pub id: String,
+        /// Its name, if it still has one.
+        pub path: Option<String>,
+        /// Its size.
+        pub bytes: u64,
+        /// The slots in each lane.
+        pub free_list_limit: u64,
+        /// The fragments in each rank's pool.
+        pub fragments: u64,
+    }
+
+    /// One rank.
+    pub struct Rank {
+        /// Its number in the segment.
+        pub rank: usize,
+        /// What it is doing.
+        pub state: State,
+        /// Its process ID: as we see it if we can see the process, and else as it saw it.
+        pub pid: Option<u32>,
+        /// Its process, if that lives and we can see it.
+        pub process: Option<Process>,
+        /// Its fragments that receivers have not read.
+        pub fragments: Level,
+        /// Its sends that are accepted and not finished.
+        pub pending_sends: Level,
+        /// The user bytes that those hold.
+        pub send_buffers: u64,
+        /// The time that its sends have lacked room or credit, added over its receivers.
+        pub stalled_ms: u64,
+        /// What only the message layer knows.
+        pub messages: Option<Messages>,
+        /// What it waits for, or was waiting for when it died or was stopped.
+        pub wait: Option<Wait>,
+    }
+
+    /// What a rank is doing.
+    #[derive(Copy)]
+    pub enum State {
+        /// It has not attached.
+        Absent,
+        /// It is moving messages, or is busy outside the library.
+        Running,
+        /// It is in the library, and has lately finished nothing.
+        Waiting,
+        /// A signal or a debugger has stopped it.
+        Stopped,
+        /// It has closed its endpoint.
+        Closed,
+        /// Its process ended without closing, or without attaching.
+        Dead,
+    }
+
+    /// A rank's process.
+    pub struct Process {
+        /// Its name. The process chooses it, so it may hold any character.
+        pub name: String,
+        /// Its resident bytes, with the pages of the segment that it has touched.
+        pub resident: Level,
+        /// The resident bytes that are its alone: heap and stacks.
+        pub private: u64,
+    }
+
+    /// A rank's message layer.
+    pub struct Messages {
+        /// The cap on `unexpected`, apart from loans.
+        pub budget: u64,
+        /// How many messages have arrived and not been matched.
+        pub unexpected_messages: u64,
+        /// What they are charged: their buffered payloads, and 256 bytes each.
+        pub unexpected: Level,
+        /// How many receives have been posted and have not finished.
+        pub posted_receives: u64,
+        /// The user bytes that those hold.
+        pub receive_buffers: u64,
+        /// The heap bytes that hold unexpected payloads, requests and queues.
+        pub heap: u64,
+        /// How many requests had been neither finished nor dropped when it closed.
+        pub leaked_requests: u64,
+        /// Its queues by peer and tag: a bounded sample that favours the oldest entries.
+        pub groups: Vec<Group>,
+        /// The age of `groups`, which a rank renews only inside calls. `None` if it never has.
+        pub groups_age_ms: Option<u64>,
+    }
+
+    /// The entries of one queue that have the same peer, context and tag.
+    pub struct Group {
+        /// Which queue.
+        pub queue: Queue,
+        /// The other rank, or `None` for any.
+        pub peer: Option<usize>,
+        /// The context.
+        pub context: u32,
+        /// The tag, or `None` for any.
+        pub tag: Option<u32>,
+        /// How many entries.
+        pub count: u64,
+        /// The lengths of their messages or buffers, added up.
+        pub bytes: u64,
+    }
+
+    /// One of a rank's queues.
+    #[derive(Copy)]
+    pub enum Queue {
+        /// Sends that have not finished.
+        Pending,
+        /// Messages that no receive has matched.
+        Unexpected,
+        /// Receives that have not finished.
+        Posted,
+    }
+
+    /// A stretch of time in the library in which a rank has finished nothing.
+    pub struct Wait {
+        /// How long it had lasted when the rank last spoke.
+        pub for_ms: u64,
+        /// How long ago that was.
+        pub age_ms: u64,
+        /// Whether the rank can do nothing else. If not, it polls or has other threads.
+        pub is_blocked: bool,
+        /// An operation that it waits for. The fragment layer knows of none.
+        pub operation: Option<Blocked>,
+        /// The ranks that could end the wait, as far as is known.
+        pub awaited: Vec<usize>,
+    }
+
+    /// What passes from one rank to another.
+    pub struct Pair {
+        /// The sending rank.
+        pub sender: usize,
+        /// The receiving rank.
+        pub receiver: usize,
+        /// The entries sent so far: small messages, chunks of large ones, and control messages.
+        pub entries: u64,
+        /// The bytes sent so far, counting whole slots.
+        pub bytes: u64,
+        /// The entries in the lane.
+        pub unread_entries: u64,
+        /// The sender's fragments that those hold.
+        pub fragments_held: u64,
+        /// The sends that are accepted and not finished.
+        pub pending_sends: u64,
+        /// The user bytes that those hold.
+        pub send_buffers: Level,
+        /// The time that the sender has lacked room or credit.
+        pub stalled_ms: u64,
+        /// Whether it has lacked either for most of the recent past.
+        pub is_held_back: bool,
+        /// What only the receiver's message layer knows.
+        pub messages: Option<PairMessages>,
+    }
+
+    /// A receiver's queues for one sender.
+    pub struct PairMessages {
+        /// How many of the sender's messages have arrived and not been matched.
+        pub unexpected_messages: u64,
+        /// What they are charged.
+        pub unexpected: Level,
+        /// How many unfinished receives name the sender.
+        pub posted_receives: u64,
+        /// The user bytes that those hold.
+        pub receive_buffers: Level,
+    }
+
+    /// One thing that is wrong with a job.
+    pub struct Finding {
+        /// What kind of thing.
+        pub fault: Fault,
+        /// The ranks at fault. Those of a wait cycle all wait for each other.
+        pub ranks: Vec<usize>,
+        /// The other ranks that suffer from it.
+        pub affected: Vec<usize>,
+        /// The same in plain words, with the cure.
+        pub text: String,
+    }
+
+    /// A kind of [`Finding`].
+    #[derive(Copy)]
+    pub enum Fault {
+        /// A rank died.
+        DeadRank,
+        /// Ranks wait for a rank that is stopped, has closed or has not attached.
+        MissingRank,
+        /// Ranks wait for each other.
+        WaitCycle,
+        /// A receive waits for one tag while messages with another pile up.
+        TagMismatch,
+        /// Every rank waits, for something that the transport does not know of.
+        Standstill,
+        /// A rank holds senders back.
+        SlowConsumer,
+        /// A rank has much more memory than the others.
+        UnusualMemory,
+        /// A rank closed with fragments, messages or requests outstanding.
+        Leak,
+    }
+}
