@@ -185,6 +185,13 @@ enum shmfifo_code shmfifo_fragment_send(const struct shmfifo_fragment_endpoint *
                                         shmfifo_release release,
                                         void *user);
 
+// For a caller with queues of its own: says how many `sends` to `dest` wait there now, and their
+// `bytes`, so that `shmfifo inspect` counts them as pending.
+enum shmfifo_code shmfifo_fragment_report_backlog(const struct shmfifo_fragment_endpoint *endpoint,
+                                                  uint32_t dest,
+                                                  uint64_t sends,
+                                                  uint64_t bytes);
+
 // Sends `bytes`, waiting for room and receiving meanwhile. A negative timeout waits for ever.
 enum shmfifo_code shmfifo_fragment_send_blocking(const struct shmfifo_fragment_endpoint *endpoint,
                                                  uint32_t dest,
@@ -251,7 +258,8 @@ enum shmfifo_code shmfifo_get_budget(const struct shmfifo_endpoint *endpoint,
                                      struct shmfifo_budget *budget);
 
 // Finishes the sends whose requests were freed, and leaves the job. It frees the endpoint even if
-// it fails. Its requests must be empty, and its claimed messages received.
+// it fails. Its claimed messages must have been received. Requests that are not empty count as
+// leaked, and may not be used again.
 enum shmfifo_code shmfifo_close(struct shmfifo_endpoint *endpoint);
 
 // Describes a message that `from` matches, without receiving it.

@@ -248,6 +248,21 @@ pub unsafe extern "C" fn shmfifo_fragment_send(
     })
 }
 
+/// For a caller with queues of its own: says how many `sends` to `dest` wait there now, and their
+/// `bytes`, so that `shmfifo inspect` counts them as pending.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_fragment_report_backlog(
+    endpoint: Option<&shmfifo_fragment_endpoint>,
+    dest: u32,
+    sends: u64,
+    bytes: u64,
+) -> shmfifo_code {
+    boundary(|| {
+        sending!(endpoint, |sender| sender.report_backlog(dest as usize, sends, bytes))?;
+        Ok(ShmfifoOk)
+    })
+}
+
 /// Sends `bytes`, waiting for room and receiving meanwhile. A negative timeout waits for ever.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_fragment_send_blocking(

@@ -213,7 +213,8 @@ pub extern "C" fn shmfifo_get_budget(
 }
 
 /// Finishes the sends whose requests were freed, and leaves the job. It frees the endpoint even if
-/// it fails. Its requests must be empty, and its claimed messages received.
+/// it fails. Its claimed messages must have been received. Requests that are not empty count as
+/// leaked, and may not be used again.
 #[unsafe(no_mangle)]
 pub extern "C" fn shmfifo_close(endpoint: Option<Box<shmfifo_endpoint>>) -> shmfifo_code {
     boundary(|| {

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use shmfifo::fragment::Endpoint;
 
 /// The header and two boards come first.
-const FIFOS: u64 = 4096 + 2 * 16384;
+const FIFOS: u64 = 4096 + 2 * 20480;
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u16, u64)>| {
     let (segment, file) = common::segment();

@@ -30,6 +30,7 @@ typedef struct mca_btl_base_endpoint_t {
     uint32_t rank;
     /* Sends that wait for room, oldest first. */
     descriptor *head, *tail;
+    uint64_t queued, queued_bytes;
     bool is_backlogged;
     struct mca_btl_base_endpoint_t *next_backlogged;
 } peer;

@@ -29,11 +29,19 @@ static inline void complete(peer *to, descriptor *send, bool call_back) {
     if (is_ours) btl_free(&btl_module, &send->base);
 }
 
+/* Tells observers that `send` has joined the queue, or left it if `change` is -1. */
+static void count(peer *to, const descriptor *send, int change) {
+    to->queued += change;
+    to->queued_bytes += change * (send->segments[0].seg_len + send->segments[1].seg_len);
+    require(shmfifo_fragment_report_backlog(btl.endpoint, to->rank, to->queued, to->queued_bytes));
+}
+
 static void enqueue(peer *to, descriptor *send) {
     send->next = NULL;
     *(to->head ? &to->tail->next : &to->head) = send;
     to->tail = send;
     btl.queued++;
+    count(to, send, 1);
     if (!to->is_backlogged) {
         to->is_backlogged = true;
         to->next_backlogged = btl.backlogged;
@@ -104,6 +112,7 @@ static int retry_queues(void) {
         rest = to->next_backlogged;
         for (descriptor *send; (send = to->head) && try_send(to, send); sent++) {
             to->head = send->next;
+            count(to, send, -1);
             complete(to, send, true);
         }
         to->is_backlogged = to->head != NULL;

@@ -279,10 +279,10 @@ static int cancel_request(ompi_request_t *handle, int flag) {
 }
 
 void drop_all_requests(void) {
-    /* Their communicators are gone, so those still active cannot be completed or let go. */
+    /* Their communicators are gone, so those still active cannot be completed or let go. The
+     * library counts them as leaked. */
     while (oldest) {
         shmfifo_cancel(&oldest->operation);
-        shmfifo_request_free(&oldest->operation);
         deactivate(oldest);
     }
     for (request *old; (old = spare); spares--) {

@@ -14,6 +14,7 @@ use super::{Delivery, Outbox, Rejected, Reservation, Sent, Usage};
 use crate::config::Config;
 use crate::copy::copy;
 use crate::error::{Error, Result, warn};
+use crate::segment::bulletin::Bulletin;
 use crate::segment::{Member, Segment, sys};
 
 /// One rank of a segment, sending and receiving fragments.
@@ -29,6 +30,7 @@ pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
     sleeper: Sleeper,
     watcher: Option<Watcher>,
     pub(crate) pace: Pace,
+    pub(crate) bulletin: Bulletin,
     pub(crate) member: Arc<Member>,
 }
 
@@ -58,6 +60,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             sleeper: Sleeper::new(&member, light_fences),
             watcher: None,
             pace: Pace::new(config.wait),
+            bulletin: Bulletin::default(),
             member,
         })
     }
@@ -110,6 +113,11 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         self.outbox.reserve(dest, len)
     }
 
+    /// See [`Outbox::report_backlog`].
+    pub fn report_backlog(&mut self, dest: usize, sends: u64, bytes: u64) -> Result<()> {
+        self.outbox.report_backlog(dest, sends, bytes)
+    }
+
     /// Sends `bytes` to rank `dest`, waiting for room and receiving meanwhile.
     ///
     /// If it fails, nothing was sent. A send that has begun to go [in pieces](Outbox::try_send)
@@ -160,7 +168,20 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     #[inline]
     pub fn poll(&mut self, handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
         self.outbox.report_loss()?;
-        self.poll_all(handler)
+        let moved = self.poll_all(handler)?;
+        if self.inbox.is_rare_poll() {
+            self.post_notice();
+        }
+        Ok(moved)
+    }
+
+    /// Tells observers how long it is since anything moved.
+    #[inline(never)]
+    fn post_notice(&mut self) {
+        if self.bulletin.is_due() {
+            let sent = self.outbox.links.iter().map(|link| u64::from(link.lane.mark().to_cursor()));
+            self.bulletin.post(&self.member, self.inbox.progress() + sent.sum::<u64>(), &[]);
+        }
     }
 
     #[inline(always)]
@@ -344,6 +365,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             if moved > 0 {
                 (backoff, alarm) = (Backoff::default(), None);
             } else if let Some(alarm) = alarm.take() {
+                self.post_notice();
                 alarm.wait(left.min(PULSE), self.pace.sleeps());
             } else if !backoff.snooze(&mut self.pace) {
                 alarm = Some(self.arm(for_room));

@@ -103,6 +103,17 @@ impl Inbox {
         Some(source)
     }
 
+    /// True on a few polls in a thousand.
+    #[inline(always)]
+    pub(super) fn is_rare_poll(&self) -> bool {
+        self.polls.is_multiple_of(256)
+    }
+
+    /// A number that changes whenever an entry is read.
+    pub(super) fn progress(&self) -> u64 {
+        self.inlets.iter().map(|inlet| u64::from(inlet.lane.position().to_cursor())).sum()
+    }
+
     pub(super) fn has_arrival_from(&self, source: usize) -> bool {
         self.inlets[source].lane.peek().is_some()
     }

@@ -15,6 +15,7 @@ use super::slot::{HEADER, Header, INLINE_MAX, Kind, Position, SINGLE_MAX, span};
 use crate::segment::Member;
 use crate::segment::layout::{SLOT, lane};
 use crate::segment::memory::{AtomicU32, AtomicU64, Bytes, BytesMut, Region, Word};
+use crate::segment::tally::{Tally, pair};
 
 /// What the two ends of a lane have in common.
 struct Ring {
@@ -68,6 +69,7 @@ pub(super) struct Writer {
     end: u32,
     /// Slots lent out by a reservation that was not committed.
     lent: u32,
+    pub(super) tally: Tally,
 }
 
 /// The cursor is somewhere that the reader cannot be.
@@ -76,7 +78,13 @@ pub(super) struct BadCursor;
 impl Writer {
     pub(super) fn new(member: &Member, receiver: usize) -> Self {
         let ring = Ring::new(member, member.rank(), receiver);
-        Self { end: ring.limit, ring, seen: Position::START, lent: 0 }
+        Self {
+            end: ring.limit,
+            ring,
+            seen: Position::START,
+            lent: 0,
+            tally: Tally::of(member, receiver),
+        }
     }
 
     /// Whether an entry with `len` inline bytes is known to fit.
@@ -100,7 +108,9 @@ impl Writer {
         // Pairs with the Release in `Reader::release`.
         let cursor = Position::from_cursor(self.ring.cursor.load(Acquire));
         self.ring.position.ahead_of(cursor, self.ring.limit).ok_or(BadCursor)?;
-        self.seen = cursor;
+        if std::mem::replace(&mut self.seen, cursor) != cursor {
+            self.tally.stall(pair::NO_ROOM, false);
+        }
         self.find_end();
         Ok(())
     }
@@ -186,8 +196,12 @@ impl Writer {
         // Pairs with the Acquire in `Reader::published`.
         ring.head().store(Header::new(position.lap(), tag, len, kind).0, Release);
         ring.position = position.after(slots, ring.limit);
+        if slots > 1 {
+            self.tally.add(pair::EXTRA_SLOTS, u64::from(slots - 1));
+        }
         if ring.position.index() == 0 {
             std::hint::cold_path();
+            self.tally.add(pair::LAPS, 1);
             self.find_end();
             return;
         }
@@ -220,6 +234,10 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn new(member: &Member, sender: usize) -> Self {
         Self { ring: Ring::new(member, sender, member.rank()) }
+    }
+
+    pub(super) fn position(&self) -> Position {
+        self.ring.position
     }
 
     /// The header of the next entry, if it has been published.

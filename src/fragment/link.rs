@@ -12,6 +12,7 @@ use super::wake::Waker;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::tally::pair;
 
 /// A line that takes longer than this to come from another CPU would come as soon from memory.
 const SLOW_READ: Duration = Duration::from_nanos(90);
@@ -30,6 +31,8 @@ pub(super) struct Link {
     pub(super) lane: Writer,
     pub(super) queue: Queue,
     pub(super) holding: Holding,
+    /// The sends and bytes that the caller says it has queued.
+    pub(super) backlog: (u64, u64),
     pub(super) waker: Waker,
     button: Button,
     rank: usize,
@@ -44,6 +47,7 @@ impl Link {
             lane: Writer::new(member, rank),
             queue: Queue::EMPTY,
             holding: Holding::EMPTY,
+            backlog: (0, 0),
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
             rank,
@@ -148,6 +152,7 @@ impl Link {
         let number = pool.take(class);
         self.publish(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
+        self.lane.tally.add(pair::BULK_BYTES, len as u64);
         pool.warm(class, len);
     }
 

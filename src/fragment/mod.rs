@@ -43,6 +43,7 @@ mod ranks;
 mod reservation;
 mod retry;
 mod slot;
+mod survey;
 mod wake;
 mod watcher;
 
@@ -55,6 +56,7 @@ pub(crate) use self::lane::lane_is_empty;
 pub use self::outbox::Outbox;
 pub(crate) use self::ranks::RankSet;
 pub use self::reservation::Reservation;
+pub(crate) use self::survey::Survey;
 pub(crate) use self::wake::Alarm;
 use crate::error::Error;
 

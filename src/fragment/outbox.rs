@@ -14,6 +14,7 @@ use crate::copy::{copy, copy_fresh};
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::sys::Lineage;
+use crate::segment::tally::{Tally, count_sends, pair};
 
 /// Only sends this long have time to spare for timing the cursor, and use for the result.
 const LEAST_TIMED: usize = 4096;
@@ -42,6 +43,7 @@ pub struct Outbox<B = Vec<u8>> {
     /// Why pending sends were discarded, until the user has been told.
     pub(super) loss: Option<Error>,
     max_len: usize,
+    pub(super) totals: Tally,
     pub(super) lineage: Lineage,
     pub(super) member: Arc<Member>,
 }
@@ -67,6 +69,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             loss: None,
             lineage: member.lineage,
             max_len: member.layout().fragment_size(),
+            totals: Tally::totals(member),
             member: Arc::clone(member),
         })
     }
@@ -109,13 +112,26 @@ impl<B: AsRef<[u8]>> Outbox<B> {
                 return Ok(Sent::Now);
             }
             Ok(_) if self.pending.has_room(&self.links[dest].queue) => {
-                self.enqueue(dest, tag, Source::Caller(buffer));
+                let len = bytes.len();
+                self.enqueue(dest, tag, Source::Caller(buffer), len);
                 return Ok(Sent::Pending);
             }
             Ok(_) => Error::PendingFull { rank: dest, limit: self.pending.limit },
             Err(error) => error,
         };
         Err(Rejected { error, buffer })
+    }
+
+    /// For a caller with queues of its own: says how many sends to `dest` wait there now, and their
+    /// bytes, so that [`inspect`](crate::inspect) counts them as pending.
+    pub fn report_backlog(&mut self, dest: usize, sends: u64, bytes: u64) -> Result<()> {
+        self.member.require_unforked()?;
+        let ranks = self.links.len();
+        let link = self.links.get_mut(dest).ok_or(Error::NoSuchRank { rank: dest, ranks })?;
+        let (old_sends, old_bytes) = std::mem::replace(&mut link.backlog, (sends, bytes));
+        let change = (sends.wrapping_sub(old_sends), bytes.wrapping_sub(old_bytes));
+        count_sends(&link.lane.tally, &self.totals, change.0, change.1);
+        Ok(())
     }
 
     /// Sends `header` followed by `payload`. False if there is no room.
@@ -238,13 +254,15 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     fn enqueue_stage(&mut self, dest: usize, tag: u8, len: usize) {
         self.stage.truncate(len);
         let copy = std::mem::take(&mut self.stage);
-        self.enqueue(dest, tag, Source::Staged(copy));
+        self.enqueue(dest, tag, Source::Staged(copy), len);
         // The send is accepted. The next poll meets any error again, and reports it.
         let _ = self.retry_one(dest);
     }
 
-    fn enqueue(&mut self, dest: usize, tag: u8, source: Source<B>) {
-        self.pending.push(&mut self.links[dest].queue, tag, source);
+    fn enqueue(&mut self, dest: usize, tag: u8, source: Source<B>, len: usize) {
+        let link = &mut self.links[dest];
+        self.pending.push(&mut link.queue, tag, source, len);
+        count_sends(&link.lane.tally, &self.totals, 1, len as u64);
         self.backlogged.insert(dest);
     }
 
@@ -272,13 +290,20 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             return Err(Error::Forked);
         }
         match self.links[dest].route(&self.pool, len) {
-            None => self.reclaim_and_route(dest, len),
+            None => self.route_or_stall(dest, len),
             known => Ok(known),
         }
     }
 
-    /// Cursors are read only here, when what is known does not suffice.
     #[inline(never)]
+    fn route_or_stall(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        let route = self.reclaim_and_route(dest, len);
+        self.links[dest].lane.tally.stall(pair::NO_ROOM, matches!(route, Ok(None)));
+        route
+    }
+
+    /// Cursors are read only here, when what is known does not suffice.
+    #[inline]
     fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         self.member.require(dest)?;
         let link = &mut self.links[dest];

@@ -19,6 +19,8 @@ pub(super) struct Send<B> {
     pub(super) tag: u8,
     /// The bytes that have gone ahead as pieces.
     pub(super) sent: usize,
+    /// The bytes that it was counted as.
+    pub(super) len: usize,
 }
 
 impl<B: AsRef<[u8]>> Send<B> {
@@ -77,8 +79,8 @@ impl<B> Pending<B> {
         self.len < self.limit || queue.is_empty()
     }
 
-    pub(super) fn push(&mut self, queue: &mut Queue, tag: u8, source: Source<B>) {
-        let node = Node { send: Some(Send { source, tag, sent: 0 }), next: NONE };
+    pub(super) fn push(&mut self, queue: &mut Queue, tag: u8, source: Source<B>, len: usize) {
+        let node = Node { send: Some(Send { source, tag, sent: 0, len }), next: NONE };
         let index = if let Some(free) = self.nodes.get_mut(self.free as usize) {
             std::mem::replace(&mut self.free, std::mem::replace(free, node).next)
         } else {

@@ -8,6 +8,7 @@ use super::slot::{Header, Position};
 use crate::segment::Member;
 use crate::segment::layout::{CLASSES, Layout, SLOT};
 use crate::segment::memory::{Bytes, BytesMut, Region};
+use crate::segment::tally::{Tally, totals};
 
 const NONE: u16 = u16::MAX;
 /// From a page up, sends come in trains whose lines the CPU prefetches by itself.
@@ -77,6 +78,7 @@ pub(super) struct Pool {
     free: [Vec<u16>; CLASSES],
     held: usize,
     most_held: usize,
+    totals: Tally,
 }
 
 impl Pool {
@@ -104,6 +106,7 @@ impl Pool {
             free,
             held: 0,
             most_held: 0,
+            totals: Tally::totals(member),
         }
     }
 
@@ -162,7 +165,10 @@ impl Pool {
         }
         holding.newest = number;
         self.held += 1;
-        self.most_held = self.most_held.max(self.held);
+        if self.held > self.most_held {
+            self.most_held = self.held;
+            self.totals.set(totals::MOST_FRAGMENTS, self.held as u64);
+        }
     }
 
     /// Frees the fragments whose entries `lane` knows to have been read.

@@ -2,9 +2,10 @@
 
 use super::link::Route;
 use super::outbox::Outbox;
-use super::pending::Source;
+use super::pending::{Send, Source};
 use crate::copy::copy;
 use crate::error::{Error, Result};
+use crate::segment::tally::uncount_sends;
 
 impl<B: AsRef<[u8]>> Outbox<B> {
     /// Retries every pending queue, and returns the number of entries published.
@@ -33,13 +34,20 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             let Some(route) = route else { break };
             published += 1;
             if self.advance_front(dest, len, route)
-                && let Some(send) = self.pending.pop(&mut self.links[dest].queue)
+                && let Some(send) = self.dequeue(dest)
                 && let Source::Staged(copy) = send.source
             {
                 self.stage = copy;
             }
         }
         Ok(published)
+    }
+
+    fn dequeue(&mut self, dest: usize) -> Option<Send<B>> {
+        let link = &mut self.links[dest];
+        let send = self.pending.pop(&mut link.queue)?;
+        uncount_sends(&link.lane.tally, &self.totals, 1, send.len as u64);
+        Some(send)
     }
 
     /// Publishes one entry of the oldest pending send. True if that was its last.
@@ -65,7 +73,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         if self.member.require(dest).is_ok() {
             return Err(error);
         }
-        while self.pending.pop(&mut self.links[dest].queue).is_some() {}
+        while self.dequeue(dest).is_some() {}
         self.loss.get_or_insert(error);
         Ok(0)
     }

@@ -16,8 +16,13 @@
 //! # Ok::<(), shmfifo::Error>(())
 //! ```
 
+mod diagnosis;
+mod job;
+mod processes;
+mod read;
 mod snapshot;
 
+pub use self::job::Job;
 pub use self::snapshot::{
     Fault, Finding, Group, Messages, Pair, PairMessages, Process, Queue, Rank, SegmentInfo,
     Snapshot, State, Wait,

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{Blocked, Level};
 
+/// The version of the format. A release that changes a key or its meaning raises it.
+pub(super) const VERSION: u32 = 1;
+
 /// Declares a part of a snapshot.
 macro_rules! part {
     ($($item:item)*) => {$(
@@ -68,7 +71,7 @@ part! {
         pub stalled_ms: u64,
         /// What only the message layer knows.
         pub messages: Option<Messages>,
-        /// What it waits for, or was waiting for when it died or was stopped.
+        /// What it waits for. If it is dead or stopped, this is the last that it said.
         pub wait: Option<Wait>,
     }
 
@@ -217,7 +220,7 @@ part! {
     pub enum Fault {
         /// A rank died.
         DeadRank,
-        /// Ranks wait for a rank that is stopped, has closed or has not attached.
+        /// A rank is stopped, or has not attached.
         MissingRank,
         /// Ranks wait for each other.
         WaitCycle,

@@ -1,6 +1,7 @@
 //! Where a rank's memory is.
 
 use crate::fragment::Usage;
+use crate::segment::tally::Gauge;
 
 /// A number, and its high-water mark.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -11,6 +12,12 @@ pub struct Level {
     pub now: u64,
     /// The most that it has been.
     pub most: u64,
+}
+
+impl Level {
+    pub(crate) fn of(gauge: Gauge) -> Self {
+        Self { now: gauge.bytes, most: gauge.most }
+    }
 }
 
 /// A rank's memory, over all its peers.

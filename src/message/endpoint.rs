@@ -253,7 +253,10 @@ impl<T: Threading> Endpoint<T> {
     fn finish(&mut self) -> Result<()> {
         self.is_closed = true;
         self.usable_ranks()?;
-        self.access.with(|engine| engine.cancel_all(None, false));
+        self.access.with(|engine| {
+            engine.state.count_leaks();
+            engine.cancel_all(None, false);
+        });
         self.access.block(&mut Settled::new(None))?;
         self.access.with(Engine::lost_send)
     }

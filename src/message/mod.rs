@@ -38,6 +38,7 @@ pub use self::accounts::{Accounts, Level, PeerAccounts};
 pub use self::address::{Address, Pattern, Status};
 pub use self::buffer::{Buffer, BufferMut};
 pub use self::endpoint::{Endpoint, SharedEndpoint};
+pub(crate) use self::engine::summary;
 pub use self::probe::Message;
 pub use self::request::Request;
 pub use self::scope::Scope;

@@ -34,6 +34,10 @@ pub(super) fn open_existing(path: &Path, write: bool) -> std::io::Result<File> {
     options(libc::O_NOFOLLOW | libc::O_NONBLOCK).write(write).open(path)
 }
 
+pub(super) fn open_to_read(path: &Path) -> std::io::Result<File> {
+    options(libc::O_NONBLOCK).write(false).open(path)
+}
+
 /// Creates the file at `path`, or leaves nothing there.
 pub(super) fn create(path: &Path, ranks: usize, config: &Config) -> Result<(File, Layout)> {
     let dir = path.parent().unwrap_or(path);
@@ -180,6 +184,12 @@ fn check_kind(metadata: &fs::Metadata, path: &Path) -> Result<()> {
 pub(super) fn read_layout(file: &File, path: &Path) -> Result<Option<Layout>> {
     let failed = |cause| Error::os(format!("read {}", path.display()), cause);
     check_kind(&file.metadata().map_err(failed)?, path)?;
+    read_header(file, path)
+}
+
+/// The same, whoever owns the file.
+pub(super) fn read_header(file: &File, path: &Path) -> Result<Option<Layout>> {
+    let failed = |cause| Error::os(format!("read {}", path.display()), cause);
     match header::read_start(file).map_err(failed)? {
         Start::Blank | Start::Begun => return Ok(None),
         Start::NoSpace { needed, free } => {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
-//! board   | presence, pid | wake word, watched bits | doorbell | message layer | reserved |
+//! board   | presence, pid | wake word, watched bits | doorbell | message layer | notices | tallies |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
 //! lane    | cursor, credit | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
@@ -21,6 +21,8 @@ const APART: usize = 128;
 /// The most slots that one entry may span: enough for 512 bytes and the headers of two layers.
 pub(crate) const MAX_SPAN: usize = 9;
 pub(crate) const CLASSES: usize = 3;
+pub(crate) const NOTICE_WORDS: usize = 512;
+pub(crate) const TALLY_WORDS: usize = 24;
 
 /// Offsets in a rank's board.
 pub(crate) mod board {
@@ -33,7 +35,9 @@ pub(crate) mod board {
     pub(crate) const WATCHED: usize = WAKE + 8;
     pub(crate) const DOORBELL: usize = WAKE + 256;
     pub(crate) const MESSAGE: usize = super::PAGE;
-    pub(crate) const LEN: usize = 4 * super::PAGE;
+    pub(crate) const NOTICES: usize = 2 * super::PAGE;
+    /// Not at the start of a page, for the same reason as `WAKE`.
+    pub(crate) const TALLIES: usize = NOTICES + 2 * 8 * super::NOTICE_WORDS + 1280;
 }
 
 /// Offsets in a lane.
@@ -98,7 +102,6 @@ impl Layout {
         self.classes[CLASSES - 1].size as usize
     }
 
-    #[cfg(test)]
     pub(crate) fn fragments(&self) -> usize {
         self.classes.iter().map(|class| class.count as usize).sum()
     }
@@ -106,6 +109,10 @@ impl Layout {
     /// An odd multiple of [`APART`], so that lanes start in different cache sets.
     fn lane_len(&self) -> usize {
         (lane::SLOTS + (self.limit + MAX_SPAN - 1) * SLOT).next_multiple_of(APART) | APART
+    }
+
+    fn board_len(&self) -> usize {
+        (board::TALLIES + (self.ranks + 2) * 8 * TALLY_WORDS).next_multiple_of(PAGE)
     }
 
     fn fifo_len(&self) -> u64 {
@@ -117,7 +124,8 @@ impl Layout {
     }
 
     fn fifo_start(&self, rank: usize) -> u64 {
-        (PAGE + self.ranks * board::LEN) as u64 + rank as u64 * (self.fifo_len() + self.pool_len())
+        (PAGE + self.ranks * self.board_len()) as u64
+            + rank as u64 * (self.fifo_len() + self.pool_len())
     }
 
     pub(crate) fn file_len(&self) -> u64 {
@@ -125,7 +133,12 @@ impl Layout {
     }
 
     pub(crate) fn board(&self, rank: usize) -> Range<usize> {
-        PAGE + rank * board::LEN..PAGE + (rank + 1) * board::LEN
+        PAGE + rank * self.board_len()..PAGE + (rank + 1) * self.board_len()
+    }
+
+    /// The offset of one of a rank's rows of counters, of which there are two more than ranks.
+    pub(crate) fn tally(&self, rank: usize, row: usize) -> usize {
+        self.board(rank).start + board::TALLIES + row * 8 * TALLY_WORDS
     }
 
     pub(crate) fn lane(&self, sender: usize, receiver: usize) -> Range<usize> {

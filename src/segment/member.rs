@@ -11,11 +11,11 @@ use super::sys::Lineage;
 use super::{Segment, file, header, sys};
 use crate::error::{Error, Result};
 
-const ABSENT: u32 = 0;
+pub(super) const ABSENT: u32 = 0;
 const ATTACHED: u32 = 1;
-const CLOSED: u32 = 2;
-const DEAD: u32 = 3;
-const WRITTEN_OFF: u32 = 4;
+pub(super) const CLOSED: u32 = 2;
+pub(super) const DEAD: u32 = 3;
+pub(super) const WRITTEN_OFF: u32 = 4;
 
 /// The sole right to act as one rank. Dropping it marks the rank closed.
 pub(crate) struct Member {

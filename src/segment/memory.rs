@@ -62,6 +62,12 @@ impl Region {
         Word { at: self.atomic(offset), _mapping: Arc::clone(&self.mapping) }
     }
 
+    /// Words that no protocol depends on, and that the models therefore leave out.
+    pub(crate) fn counters<const N: usize>(&self, offset: usize) -> Word<[AtomicU64; N]> {
+        assert!(offset.is_multiple_of(8));
+        Word { at: self.at(offset, 8 * N).cast(), _mapping: Arc::clone(&self.mapping) }
+    }
+
     #[inline(always)]
     pub(crate) fn u32_at(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: in bounds, aligned, mapped while `self` lives, and valid for any bits.
@@ -114,7 +120,7 @@ impl Region {
     }
 }
 
-/// One atomic in the mapping, checked once and reached with no arithmetic.
+/// An atomic, or an array of them, in the mapping, checked once and reached with no arithmetic.
 pub(crate) struct Word<T> {
     at: NonNull<T>,
     _mapping: Arc<MmapRaw>,

@@ -1,5 +1,6 @@
 //! The file that ranks share: its layout, how it is made and found, and who is attached.
 
+pub(crate) mod bulletin;
 mod file;
 mod header;
 mod launch;
@@ -8,8 +9,10 @@ mod leftovers;
 mod lock;
 mod member;
 pub(crate) mod memory;
+pub(crate) mod observer;
 mod plan;
 pub(crate) mod sys;
+pub(crate) mod tally;
 
 use std::fmt;
 use std::fs::File;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::time::{ClockId, clock_gettime};
 
 /// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early for no reason.
 pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
@@ -31,6 +32,14 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
 pub(crate) fn futex_wake(word: &AtomicU32) {
     // SAFETY: the kernel uses the address only as a key.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+}
+
+/// Milliseconds since boot, to within a few, at a fraction of the cost of `Instant`.
+#[inline]
+pub(crate) fn coarse_millis() -> u64 {
+    let time =
+        clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).map(Duration::from).unwrap_or_default();
+    time.as_secs() * 1000 + u64::from(time.subsec_millis())
 }
 
 fn membarrier(command: libc::c_int) -> bool {

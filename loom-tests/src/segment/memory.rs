@@ -9,6 +9,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut, Range};
 use std::rc::Rc;
+use std::sync::atomic::AtomicU64 as Counter;
 
 use loom::cell::{ConstPtr, MutPtr, UnsafeCell};
 
@@ -84,6 +85,10 @@ impl Region {
         Word::clone(self.u64_at(offset))
     }
 
+    pub(crate) fn counters<const N: usize>(&self, _: usize) -> Word<[Counter; N]> {
+        Rc::new([const { Counter::new(0) }; N])
+    }
+
     pub(crate) fn u32_at(&self, offset: usize) -> &Word<AtomicU32> {
         match self.parts.get(&self.absolute(offset, 4).start) {
             Some(Part::Word32(word)) => word,
@@ -131,8 +136,6 @@ impl Region {
     }
 
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
-
-    pub(crate) fn prefetch(&self, _offset: usize) {}
 }
 
 /// Shared bytes on loan, with an access of kind `A` to each of their cells.

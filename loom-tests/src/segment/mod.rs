@@ -1,6 +1,8 @@
 //! A segment in loom's memory, with the real layout and the real presence protocol.
 
 mod atomic;
+#[path = "../../../src/segment/bulletin.rs"]
+pub(crate) mod bulletin;
 #[path = "../../../src/segment/header.rs"]
 mod header;
 #[path = "../../../src/segment/layout.rs"]
@@ -9,6 +11,8 @@ pub(crate) mod layout;
 mod member;
 pub(crate) mod memory;
 pub(crate) mod sys;
+#[path = "../../../src/segment/tally.rs"]
+pub(crate) mod tally;
 
 use std::ops::{Deref, Range};
 use std::rc::Rc;

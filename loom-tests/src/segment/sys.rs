@@ -75,6 +75,11 @@ pub(crate) fn futex_wake(word: &AtomicU32) {
     woken.iter().for_each(|(_, thread)| thread.unpark());
 }
 
+/// Time stands still, so that no notice is ever due.
+pub(crate) fn coarse_millis() -> u64 {
+    0
+}
+
 pub(crate) fn enable_light_fences() -> bool {
     own_clock().is_some()
 }

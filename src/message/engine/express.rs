@@ -7,7 +7,7 @@
 
 use super::State;
 use super::ledger::ENVELOPE;
-use super::op::{End, Kind, Outcome};
+use super::op::{End, Outcome};
 use super::slab::MOST;
 use super::wire;
 use crate::copy::copy;
@@ -83,6 +83,12 @@ impl Express {
         })
     }
 
+    /// How many requests have a ticket and no operation.
+    pub(super) fn in_use(&self) -> usize {
+        let is_used = |ticket: &&Ticket| !matches!(ticket.state, Use::Free | Use::Became { .. });
+        self.tickets.iter().filter(is_used).count()
+    }
+
     /// The operation that a request's number stands for, or else its ticket.
     #[inline(always)]
     pub(super) fn resolve(&self, id: u32) -> Result<u32, &Ticket> {
@@ -115,7 +121,7 @@ impl Express {
 impl State {
     #[inline(always)]
     pub(super) fn post_ticket(&mut self, key: Key, buffer: Held, scope: u32) -> u32 {
-        self.user_bytes(key, Kind::Receive).add(buffer.len());
+        self.tally(key).enter_ticket(buffer.len());
         let at = self.express.next;
         self.express.tickets[usize::from(at)] =
             Ticket { buffer, key, state: Use::Waiting { scope } };
@@ -138,8 +144,8 @@ impl State {
         ticket.state = Use::Filled { len: payload.len() as u32 };
         let peer = &mut self.peers[rank];
         match std::mem::replace(&mut ticket.key, key).peer {
-            ANY => self.any_source_bytes.now -= room,
-            _ => peer.receiving_bytes.now -= room,
+            ANY => self.any_source.leave_ticket(room),
+            _ => peer.tally.leave_ticket(room),
         }
         // No sender is parked, or there would be no tickets.
         peer.grant(ENVELOPE + payload.len() as u64);
@@ -173,7 +179,7 @@ impl State {
         let (key, buffer) = (ticket.key, std::mem::replace(&mut ticket.buffer, Held::empty()));
         ticket.state = Use::Cancelled;
         self.express.skip_to_waiting();
-        self.user_bytes(key, Kind::Receive).now -= buffer.len();
+        self.tally(key).leave_ticket(buffer.len());
         (key, buffer)
     }
 

@@ -7,6 +7,7 @@ use super::{Engine, State, asking};
 use crate::error::Result;
 use crate::message::accounts::{Accounts, Level, PeerAccounts};
 use crate::message::address::Key;
+use crate::segment::tally::{Tally, count_sends, pair, totals, uncount_sends};
 
 /// Unexpected payloads of this many bytes make a burst, after which memory goes back.
 const BURST: usize = 256 << 10;
@@ -28,21 +29,43 @@ impl Gauge {
             self.most = self.now;
         }
     }
-
-    fn level(self) -> Level {
-        Level { now: self.now as u64, most: self.most as u64 }
-    }
 }
 
 impl State {
-    /// The gauge of user buffers that an operation with this key counts in.
+    /// The row that an operation with this key counts in.
     #[inline(always)]
-    pub(super) fn user_bytes(&mut self, key: Key, kind: Kind) -> &mut Gauge {
-        match self.peers.get_mut(key.rank()) {
-            Some(peer) if kind == Kind::Receive => &mut peer.receiving_bytes,
-            Some(peer) => &mut peer.sending_bytes,
-            None => &mut self.any_source_bytes,
+    pub(super) fn tally(&self, key: Key) -> &Tally {
+        self.peers.get(key.rank()).map_or(&self.any_source, |peer| &peer.tally)
+    }
+
+    /// Counts an operation, and the user bytes that it holds.
+    #[inline(always)]
+    pub(super) fn count_in(&self, key: Key, kind: Kind, bytes: usize) {
+        match kind {
+            Kind::Receive => self.tally(key).enter(pair::RECEIVES, 1, bytes as u64),
+            _ => count_sends(self.tally(key), &self.totals, 1, bytes as u64),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_out(&self, key: Key, kind: Kind, bytes: usize) {
+        match kind {
+            Kind::Receive => self.tally(key).leave(pair::RECEIVES, 1, bytes as u64),
+            _ => uncount_sends(self.tally(key), &self.totals, 1, bytes as u64),
+        }
+    }
+
+    /// Call with each new entry's number, so that observers see a table swell between notices.
+    #[inline(always)]
+    pub(super) fn count_growth(&self, id: u32) {
+        if id % 1024 == 1023 {
+            self.count_queue_bytes();
+        }
+    }
+
+    #[cold]
+    pub(super) fn count_queue_bytes(&self) {
+        self.totals.set(totals::QUEUE_BYTES, self.queue_bytes() as u64);
     }
 
     /// The most replies that one step can queue: one for each seat, two for each peer, and a few.
@@ -114,6 +137,7 @@ impl State {
             peer.backlog.shrink();
         }
         self.payload_bytes.most = self.payload_bytes.now;
+        self.count_queue_bytes();
         // glibc keeps freed pages in the middle of its heap until it is asked.
         #[cfg(target_env = "gnu")]
         // SAFETY: it takes no pointers, and locks the heap itself.
@@ -149,7 +173,7 @@ impl Engine {
             stall_warnings: state.stall_warnings,
             payload_bytes: state.payload_bytes.now as u64,
             queue_bytes: state.queue_bytes() as u64,
-            any_source_buffers: state.any_source_bytes.level(),
+            any_source_buffers: Level::of(state.any_source.gauge(pair::RECEIVES)),
         }
     }
 
@@ -162,8 +186,8 @@ impl Engine {
             window: peer.account.window,
             queued_sends: peer.backlog.len(),
             parked: peer.parked.is_some(),
-            send_buffers: peer.sending_bytes.level(),
-            receive_buffers: peer.receiving_bytes.level(),
+            send_buffers: Level::of(peer.tally.gauge(pair::SENDS)),
+            receive_buffers: Level::of(peer.tally.gauge(pair::RECEIVES)),
             kernel_copies: peer.kernel_copies,
         }
     }

@@ -11,6 +11,7 @@
 //! | `ledger`, `credit` | the budget |
 //! | `parking`, `asking` | matching sends that the budget holds back |
 //! | `waiting`, `board`, `proof` | sleeping, and proving deadlocks |
+//! | `memory`, `summary` | counting, for the caller and for observers |
 
 mod asking;
 mod board;
@@ -30,6 +31,7 @@ mod receiving;
 mod rendezvous;
 mod sending;
 mod slab;
+pub(crate) mod summary;
 mod waiting;
 mod wire;
 
@@ -57,6 +59,7 @@ use crate::config::{BudgetPolicy, Config};
 use crate::error::{Error, Result};
 use crate::fragment::{self, Flow, Pace, RankSet};
 use crate::segment::Segment;
+use crate::segment::tally::{Tally, pair, totals};
 
 /// The scope of an operation that is in none.
 pub(super) const NO_SCOPE: u32 = NONE;
@@ -76,7 +79,7 @@ pub struct Engine {
     pub(super) state: State,
     polls: u32,
     /// When the peers of all operations were last checked on.
-    last_round: Duration,
+    last_round: u64,
     /// The ranks that have been probed in vain since then.
     probed: proof::Record,
     /// Whether a poll has moved anything since the last watch.
@@ -122,7 +125,9 @@ pub struct State {
 
     /// Unexpected payloads on the heap. The high-water mark is since the last trim.
     payload_bytes: Gauge,
-    any_source_bytes: Gauge,
+    any_source: Tally,
+    totals: Tally,
+    rendezvous_finished: u64,
     last_trim: Option<Instant>,
     /// Whether a departure has failed an operation or a probe since the last watch.
     has_bad_news: bool,
@@ -150,6 +155,9 @@ impl Engine {
             (0..ranks).map(|peer| Peer::new(member, peer, ledger.base)).collect();
         let (board, cookie) = (Board::of(member, rank), Cookie::new(rank));
         board.introduce(ledger.possible_credit(), config.kernel_copy.then(|| cookie.identity()));
+        let totals = Tally::totals(member);
+        totals.set(totals::HAS_MESSAGES, 1);
+        totals.set(totals::BUDGET, ledger.budget);
         member.announce();
         segment.wait_for_ranks(config.attach_timeout)?;
         for (rank, peer) in peers.iter_mut().enumerate() {
@@ -176,7 +184,9 @@ impl Engine {
             seats: Seats::new(),
             parked_at: RankSet::new(ranks),
             payload_bytes: Gauge::default(),
-            any_source_bytes: Gauge::default(),
+            any_source: Tally::of(member, ranks),
+            totals,
+            rendezvous_finished: 0,
             last_trim: None,
             has_bad_news: false,
             loans: 0,
@@ -188,7 +198,7 @@ impl Engine {
             net,
             state,
             polls: 0,
-            last_round: Duration::ZERO,
+            last_round: 0,
             probed: proof::Record::default(),
             has_stirred: false,
             board,
@@ -241,6 +251,8 @@ impl Engine {
             }
             written => written?,
         };
+        let peer = &self.state.peers[rank];
+        peer.tally.stall(pair::NO_CREDIT, peer.parked.is_some() && !peer.backlog.is_empty());
         if !self.state.has_output(rank) {
             let peer = &mut self.state.peers[rank];
             peer.clear_to =

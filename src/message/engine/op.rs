@@ -188,11 +188,11 @@ impl State {
     /// Adds an operation, for which there must be room.
     #[inline(always)]
     pub(super) fn add_op(&mut self, key: Key, buffer: Held, kind: Kind, scope: u32) -> u32 {
-        self.user_bytes(key, kind).add(buffer.len());
+        self.count_in(key, kind, buffer.len());
         if scope != NONE {
             self.scopes[scope].unfinished += 1;
         }
-        self.ops.insert(Op {
+        let id = self.ops.insert(Op {
             len: buffer.len() as u64,
             buffer,
             key,
@@ -204,7 +204,9 @@ impl State {
             kind,
             cancelling: false,
             detached: false,
-        })
+        });
+        self.count_growth(id);
+        id
     }
 
     /// Ends an operation that is on no list. The engine will not touch its buffer again.
@@ -214,7 +216,7 @@ impl State {
         op.stage = Stage::Done(end);
         let Op { key, kind, scope, transfer, detached, .. } = *op;
         let len = op.buffer.len();
-        self.user_bytes(key, kind).now -= len;
+        self.count_out(key, kind, len);
         if scope != NONE {
             self.scopes[scope].unfinished -= 1;
         }
@@ -227,6 +229,7 @@ impl State {
     fn tidy(&mut self, id: u32) {
         let op = &mut self.ops[id];
         if op.transfer != NONE {
+            self.rendezvous_finished += 1;
             self.transfers.remove(std::mem::replace(&mut op.transfer, NONE));
         }
         if op.detached {

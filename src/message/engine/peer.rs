@@ -8,7 +8,6 @@ use super::board::Board;
 use super::chooser::Chooser;
 use super::kernel::Window;
 use super::ledger::{Account, ENVELOPE};
-use super::memory::Gauge;
 use super::op::{End, Stage};
 use super::parking::Parked;
 use super::queue::Queue;
@@ -19,6 +18,7 @@ use crate::message::address::Key;
 use crate::segment::Member;
 use crate::segment::layout::lane;
 use crate::segment::memory::{AtomicU64, Word};
+use crate::segment::tally::{Tally, pair};
 
 /// Credit is counted in bytes since the start, in 64 bits, which take centuries to wrap.
 pub(super) struct Peer {
@@ -39,7 +39,6 @@ pub(super) struct Peer {
     pub(super) offers: u32,
     pub(super) streams: List,
     pub(super) warned: bool,
-    pub(super) sending_bytes: Gauge,
 
     // As our sender.
     granted_by_us: Word<AtomicU64>,
@@ -56,10 +55,10 @@ pub(super) struct Peer {
     pub(super) timed: usize,
     pub(super) chooser: Chooser,
     pub(super) kernel_copies: u64,
-    pub(super) receiving_bytes: Gauge,
 
     /// Control messages, which go ahead of all else.
     pub(super) replies: List,
+    pub(super) tally: Tally,
     pub(super) window: Window,
     pub(super) last_pulse: Option<Instant>,
     pub(super) gone: Option<End>,
@@ -84,7 +83,6 @@ impl Peer {
             offers: 0,
             streams: List::EMPTY,
             warned: false,
-            sending_bytes: Gauge::default(),
             granted_by_us: credit_word(rank, member.rank()),
             account: Account::new(base),
             need: None,
@@ -95,7 +93,7 @@ impl Peer {
             timed: 0,
             chooser: Chooser::default(),
             kernel_copies: 0,
-            receiving_bytes: Gauge::default(),
+            tally: Tally::of(member, rank),
             replies: List::EMPTY,
             window: Window::new(None),
             last_pulse: None,
@@ -120,6 +118,11 @@ impl Peer {
         self.granted_by_us.store(self.granted_by_us.load(Relaxed).wrapping_add(credit), Relaxed);
     }
 
+    /// The credit that its messages have given back by matching.
+    pub(super) fn refunded(&self) -> u64 {
+        self.granted_by_us.load(Relaxed).wrapping_sub(self.account.window)
+    }
+
     pub(super) fn refresh_credit(&mut self) {
         self.granted = self.granted_to_us.load(Relaxed).min(u64::MAX / 2);
     }
@@ -139,6 +142,7 @@ impl State {
         let peer = &mut self.peers[rank];
         self.has_bad_news |= peer.gone.is_none();
         (peer.gone, peer.parked, peer.timed, peer.clear_to) = (Some(end), None, 0, 0);
+        peer.tally.stall(pair::NO_CREDIT, false);
         (peer.streams, peer.pulls) = (List::EMPTY, List::EMPTY);
         if let Some(Target::Unexpected(id)) = peer.filling.take() {
             self.unstore(id);

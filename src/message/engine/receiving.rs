@@ -3,6 +3,7 @@
 use super::ledger::ENVELOPE;
 use super::op::{End, Kind, Outcome, Stage};
 use super::sending::EAGER_CHUNK;
+use super::slab::NONE;
 use super::wire::{self, Control, Remote};
 use super::{Engine, Started, State, garbled};
 use crate::copy::copy;
@@ -10,9 +11,12 @@ use crate::error::{Error, Result};
 use crate::fragment::Delivery;
 use crate::message::address::{ANY, Key, Status};
 use crate::message::buffer::Held;
+use crate::segment::tally::{pair, totals};
 
 /// A payload this small is kept in its queue entry.
 const SMALL: usize = 23;
+/// More unexpected messages than this are worth describing to observers.
+const LONG_QUEUE: usize = 8;
 
 enum Body {
     Small([u8; SMALL]),
@@ -23,7 +27,7 @@ enum Body {
 
 /// A message that no receive has matched.
 pub(super) struct Unexpected {
-    len: u64,
+    pub(super) len: u64,
     body: Body,
 }
 
@@ -123,8 +127,12 @@ impl Engine {
 
     #[inline(never)]
     fn search_or_post(&mut self, pattern: Key, buffer: Held, scope: u32) -> Result<Started> {
+        self.state.post_tickets()?;
+        // A slow consumer finds each message here, and so never waits or keeps house.
+        if self.state.unexpected.len() > LONG_QUEUE && self.net.bulletin.is_due() {
+            self.post_notice(&NONE, false);
+        }
         let state = &mut self.state;
-        state.post_tickets()?;
         state.reserve_receive()?;
         let started = if let Some(found) = state.find(pattern) {
             let filling = matches!(found, Found::Unexpected(id) if state.is_filling(id));
@@ -245,8 +253,8 @@ impl State {
         let (pattern, room) = (std::mem::replace(&mut op.key, key), op.buffer.len());
         op.len = len;
         if pattern.peer == ANY {
-            self.user_bytes(pattern, Kind::Receive).now -= room;
-            self.user_bytes(key, Kind::Receive).add(room);
+            self.count_out(pattern, Kind::Receive, room);
+            self.count_in(key, Kind::Receive, room);
         }
         id
     }
@@ -399,7 +407,12 @@ impl State {
     fn store(&mut self, key: Key, message: Unexpected) -> u32 {
         self.ledger.hold(&mut self.peers[key.rank()].account, message.charge());
         self.payload_bytes.add(message.heap_bytes());
-        self.unexpected.push(key, message)
+        self.peers[key.rank()].tally.enter(pair::UNEXPECTED, 1, message.charge());
+        self.totals.raise(totals::MOST_UNEXPECTED, self.ledger.held);
+        self.totals.set(totals::PAYLOAD_BYTES, self.payload_bytes.now as u64);
+        let id = self.unexpected.push(key, message);
+        self.count_growth(id);
+        id
     }
 
     pub(super) fn unstore(&mut self, id: u32) -> Claim {
@@ -407,6 +420,8 @@ impl State {
         let (key, message) = (entry.key, entry.value);
         self.ledger.unhold(&mut self.peers[key.rank()].account, message.charge());
         self.payload_bytes.now -= message.heap_bytes();
+        self.peers[key.rank()].tally.leave(pair::UNEXPECTED, 1, message.charge());
+        self.totals.set(totals::PAYLOAD_BYTES, self.payload_bytes.now as u64);
         self.refund(key.rank(), message.charge());
         Claim { key, message }
     }

@@ -13,6 +13,7 @@ use super::wire::{self, Control, LONG_HEADER, Remote};
 use super::{Outbox, State, garbled};
 use crate::copy::{copy, copy_streaming};
 use crate::error::Result;
+use crate::segment::tally::pair;
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
 /// keeps the pipeline full between short ones, but would blur the timing of long ones.
@@ -226,6 +227,8 @@ impl State {
                     continue;
                 }
                 let len = rest.len() as u64;
+                // The receiver reads what comes before, itself.
+                self.peers[rank].tally.add(pair::BULK_BYTES, transfer.end as u64);
                 self.reply(rank, Control::Written { recv, len });
                 self.pump_replies(outbox, rank).ok();
             } else {

@@ -4,8 +4,6 @@ use std::mem::take;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use nix::time::{ClockId, clock_gettime};
-
 use super::board::Board;
 use super::op::{End, Kind, Stage};
 use super::proof::{Record, find_knot};
@@ -16,14 +14,13 @@ use crate::deadlock::{Deadlock, Reason};
 use crate::error::{Error, Result, warn};
 use crate::fragment::{Alarm, PULSE};
 use crate::message::address::{ANY, Key, Status};
+use crate::segment::sys::coarse_millis;
 
 /// Polls between rounds of housekeeping, for a rank that never gets to sleep.
 const POLLS_PER_ROUND: u32 = 4096;
 
-/// The time since boot, to a few milliseconds, at a fraction of the cost of `Instant`.
-fn coarse_clock() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).map_or(Duration::ZERO, Duration::from)
-}
+/// Milliseconds between rounds of checking on peers.
+const ROUND_MS: u64 = PULSE.as_millis() as u64 / 2;
 
 /// Something that a call waits for.
 pub trait Goal {
@@ -134,7 +131,7 @@ impl Engine {
         let moved = self.progress()?;
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(POLLS_PER_ROUND) {
-            self.keep_house(goal)?;
+            self.keep_house(goal, false)?;
         }
         Ok(moved)
     }
@@ -144,8 +141,8 @@ impl Engine {
     pub(in crate::message) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
         let moved = self.progress()?;
         self.has_stirred |= moved > 0;
-        if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
-            self.keep_house(goal)?;
+        if coarse_millis().abs_diff(self.last_round) >= ROUND_MS {
+            self.keep_house(goal, false)?;
         }
         Ok(moved)
     }
@@ -166,8 +163,8 @@ impl Engine {
     pub(in crate::message) fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.net.begin_watch(true)?;
         let mut moved = self.progress()?;
-        self.last_round = Duration::ZERO;
-        self.keep_house(&NONE)?;
+        self.last_round = 0;
+        self.keep_house(&NONE, false)?;
         self.state.relieve_parked();
         moved += self.progress()?;
         // Testing one request may have ended another, which the caller had tested before.
@@ -198,24 +195,28 @@ impl Engine {
         }
     }
 
-    /// Looks for stalls, deaths and memory to give back.
+    /// Looks for stalls, deaths and memory to give back, and tells observers of the wait.
     ///
     /// Returns who could reach the goal and, if only this rank still could, one that has gone.
     #[cold]
     pub(in crate::message) fn keep_house(
         &mut self,
         goal: &dyn Goal,
+        is_blocked: bool,
     ) -> Result<(Record, Option<usize>)> {
         let now = Instant::now();
         self.state.trim_after_burst(now);
         self.state.post_tickets()?;
         self.state.reserving(State::reserve_replies)?;
         self.state.report_stalls(now);
+        if self.net.bulletin.is_due() {
+            self.post_notice(goal, is_blocked);
+        }
         for at in 0..self.state.busy.len() {
             self.is_gone(self.state.busy[at], now);
         }
-        if coarse_clock().abs_diff(self.last_round) >= PULSE / 2 {
-            self.last_round = coarse_clock();
+        if coarse_millis().abs_diff(self.last_round) >= ROUND_MS {
+            self.last_round = coarse_millis();
             self.check_on_peers(now);
             let mut present = self.state.peers.iter().enumerate().filter(|(_, p)| p.gone.is_none());
             present.try_for_each(|(rank, _)| self.net.outbox.require_intact(rank))?;
@@ -305,7 +306,7 @@ impl Engine {
         if self.progress()? > 0 || goal.is_reached(self)? {
             return Ok(None);
         }
-        let (mut record, hopeless) = self.keep_house(goal)?;
+        let (mut record, hopeless) = self.keep_house(goal, alone)?;
         if goal.is_reached(self)? || self.progress()? > 0 {
             return Ok(None);
         }
@@ -336,7 +337,7 @@ impl Engine {
     /// A waiting thread's turn while another naps. True if its goal is reached.
     pub(in crate::message) fn follow(&mut self, goal: &mut dyn Goal) -> Result<bool> {
         let replies = self.state.replies.len();
-        let (record, hopeless) = self.keep_house(goal)?;
+        let (record, hopeless) = self.keep_house(goal, false)?;
         let reached = goal.is_reached(self)?;
         if reached || replies != self.state.replies.len() {
             self.wake_self();

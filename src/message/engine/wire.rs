@@ -17,6 +17,7 @@ pub(super) const EAGER: u8 = 0;
 pub(super) const HEAD: u8 = 1;
 pub(super) const MORE: u8 = 2;
 pub(super) const DATA: u8 = 3;
+pub(super) const ANNOUNCE: u8 = 4;
 
 pub(super) const EAGER_HEADER: usize = 8;
 pub(super) const LONG_HEADER: usize = 16;
@@ -143,7 +144,7 @@ impl Control {
     pub(super) fn encode(self) -> (u8, [u64; 5]) {
         match self {
             Self::Announce { label, len, remote } => {
-                (4, [remote.op.into(), label, len, remote.address, 0])
+                (ANNOUNCE, [remote.op.into(), label, len, remote.address, 0])
             }
             Self::Pull { send, recv, start, end, address, method } => {
                 (5, [pair(send, recv), start, end, address, method as u64])
@@ -172,7 +173,7 @@ impl Control {
         let (send, recv) = (ops as u32, (ops >> 32) as u32);
         let remote = Remote { op: send, address: c };
         Some(match tag {
-            4 => Self::Announce { label: a, len: b, remote },
+            ANNOUNCE => Self::Announce { label: a, len: b, remote },
             5 => {
                 let method = *Method::ALL.get(usize::try_from(d).ok()?)?;
                 Self::Pull { send, recv, start: a, end: b, address: c, method }

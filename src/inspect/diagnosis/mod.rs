@@ -1,0 +1,167 @@
+//! Saying what is wrong with a job, from its snapshot alone.
+
+mod memory;
+mod waits;
+mod words;
+
+use std::collections::BTreeSet;
+
+use self::words::{count, have, list, seconds, size};
+use super::read::sum;
+use super::{Fault, Finding, Pair, Rank, Snapshot, State};
+use crate::message::Reason;
+
+/// A wait that has lasted this long is worth explaining.
+const LONG_MS: u64 = 1000;
+
+pub(super) fn diagnose(job: &Snapshot) -> Vec<Finding> {
+    let mut findings: Vec<_> = missing_ranks(job).collect();
+    findings.extend(waits::cycles(job));
+    findings.extend(job.ranks.iter().filter_map(|rank| waits::mismatch(job, rank)));
+    if findings.is_empty() {
+        findings.extend(waits::standstill(job));
+    }
+    // A rank that is stuck holds its senders back too, but is not slow.
+    let stuck: BTreeSet<_> = findings.iter().flat_map(|finding| finding.ranks.clone()).collect();
+    findings.extend(slow_consumers(job, &stuck));
+    findings.extend(memory::outliers(job));
+    findings.extend(job.ranks.iter().filter_map(|rank| memory::leak(job, rank)));
+    findings
+}
+
+impl Snapshot {
+    fn pair(&self, sender: usize, receiver: usize) -> Option<&Pair> {
+        let at = self.pairs.binary_search_by_key(&(sender, receiver), |p| (p.sender, p.receiver));
+        at.ok().map(|at| &self.pairs[at])
+    }
+
+    fn pairs_into(&self, receiver: usize) -> impl Iterator<Item = &Pair> {
+        (0..self.ranks.len()).filter_map(move |sender| self.pair(sender, receiver))
+    }
+
+    fn ranks_that(&self, test: impl Fn(&Rank) -> bool) -> Vec<usize> {
+        self.ranks.iter().filter(|rank| test(rank)).map(|rank| rank.rank).collect()
+    }
+
+    /// Whether `rank` lives and has something outstanding with `other`.
+    fn depends_on(&self, rank: &Rank, other: usize) -> bool {
+        let sends = |pair: &Pair| pair.pending_sends > 0 || pair.unread_entries > 0;
+        let receives = |pair: &Pair| pair.messages.as_ref().is_some_and(|m| m.posted_receives > 0);
+        matches!(rank.state, State::Running | State::Waiting)
+            && (rank.wait.as_ref().is_some_and(|wait| wait.awaited.contains(&other))
+                || self.pair(rank.rank, other).is_some_and(sends)
+                || self.pair(other, rank.rank).is_some_and(receives))
+    }
+}
+
+fn missing_ranks(job: &Snapshot) -> impl Iterator<Item = Finding> {
+    let kinds = [
+        (
+            State::Dead,
+            Fault::DeadRank,
+            "died without closing",
+            "See what was printed, and the kernel's log for a lack of memory",
+        ),
+        (
+            State::Stopped,
+            Fault::MissingRank,
+            "been stopped by a signal or a debugger",
+            "`kill -CONT` ends a signal's stop",
+        ),
+        (
+            State::Absent,
+            Fault::MissingRank,
+            "not attached",
+            "Unless the job is only just starting, check the launcher",
+        ),
+    ];
+    kinds.into_iter().filter_map(|(state, fault, what, cure)| {
+        let ranks = job.ranks_that(|rank| rank.state == state);
+        let affected = job.ranks_that(|rank| ranks.iter().any(|&gone| job.depends_on(rank, gone)));
+        let process = match job.ranks[*ranks.first()?].pid {
+            Some(pid) if ranks.len() == 1 => format!(" (process {pid})"),
+            _ => String::new(),
+        };
+        let mut text = format!("{}{process} {} {what}", list(&ranks), have(&ranks));
+        if !affected.is_empty() {
+            text += &format!(", which holds up {}", list(&affected));
+        }
+        Some(Finding::new(fault, ranks, affected, format!("{text}. {cure}.")))
+    })
+}
+
+/// The receivers at the ends of chains of senders that are held back.
+fn slow_consumers(job: &Snapshot, stuck: &BTreeSet<usize>) -> Vec<Finding> {
+    let waits_to_send = |pair: &Pair| {
+        let operation = waits::long_wait(&job.ranks[pair.sender]).and_then(|wait| wait.operation);
+        operation.is_some_and(|op| {
+            matches!(op.reason, Reason::Budget | Reason::Rendezvous | Reason::Synchronous)
+                && op.peer == Some(pair.receiver)
+        })
+    };
+    let mut held_by = vec![Vec::new(); job.ranks.len()];
+    let mut is_held = vec![false; job.ranks.len()];
+    for pair in job.pairs.iter().filter(|pair| pair.sender != pair.receiver) {
+        if pair.is_held_back || waits_to_send(pair) {
+            held_by[pair.receiver].push(pair.sender);
+            is_held[pair.sender] = true;
+        }
+    }
+    let is_slow = |rank: &Rank| {
+        let lives = matches!(rank.state, State::Running | State::Waiting);
+        lives
+            && !held_by[rank.rank].is_empty()
+            && !is_held[rank.rank]
+            && !stuck.contains(&rank.rank)
+    };
+    let finding = |slow: usize| {
+        let affected = Vec::from_iter(reachable(&held_by, slow));
+        Finding::new(
+            Fault::SlowConsumer,
+            vec![slow],
+            affected.clone(),
+            slowness(job, slow, &affected),
+        )
+    };
+    job.ranks_that(is_slow).into_iter().map(finding).collect()
+}
+
+fn slowness(job: &Snapshot, slow: usize, affected: &[usize]) -> String {
+    let total = |part: fn(&Pair) -> u64| sum(job.pairs_into(slow).map(part));
+    let mut text = format!(
+        "rank {slow} is a slow consumer, and holds back {}. Its senders have {} pending and have \
+         been stalled for {} in all. It has {} unread",
+        list(affected),
+        count(total(|pair| pair.pending_sends), "send"),
+        seconds(total(|pair| pair.stalled_ms)),
+        count(total(|pair| pair.unread_entries), "entry"),
+    );
+    if let Some(messages) = &job.ranks[slow].messages {
+        text += &format!(
+            " and {}, which take {} of its budget of {}",
+            count(messages.unexpected_messages, "unexpected message"),
+            size(messages.unexpected.now),
+            size(messages.budget),
+        );
+    }
+    match waits::long_wait(&job.ranks[slow]).and_then(|wait| wait.operation) {
+        Some(operation) => text + &format!(". It is waiting itself: {operation}."),
+        None => text + ". Have it receive more often, or give it less work.",
+    }
+}
+
+/// The nodes that one or more edges lead to from `start`.
+fn reachable(edges: &[Vec<usize>], start: usize) -> BTreeSet<usize> {
+    let (mut seen, mut next) = (vec![false; edges.len()], vec![start]);
+    while let Some(node) = next.pop() {
+        next.extend(edges[node].iter().filter(|&&to| !std::mem::replace(&mut seen[to], true)));
+    }
+    (0..edges.len()).filter(|&node| seen[node]).collect()
+}
+
+impl Finding {
+    fn new(fault: Fault, ranks: Vec<usize>, affected: Vec<usize>, mut text: String) -> Self {
+        text[..1].make_ascii_uppercase();
+        Self { fault, ranks, affected, text }
+    }
+}

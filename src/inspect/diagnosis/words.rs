@@ -1,0 +1,62 @@
+//! Numbers and lists, as a diagnosis says them.
+
+/// The runs of ranks that a list spells out before it only counts them.
+const MOST_RUNS: usize = 8;
+
+/// "rank 3", or "ranks 0, 2 and 5 to 9". The ranks must be in order.
+pub(super) fn list(ranks: &[usize]) -> String {
+    let (mut parts, mut shown) = (Vec::new(), 0);
+    for run in ranks.chunk_by(|a, b| a + 1 == *b).take(MOST_RUNS) {
+        match run {
+            [first, _, .., last] => parts.push(format!("{first} to {last}")),
+            _ => parts.extend(run.iter().map(usize::to_string)),
+        }
+        shown += run.len();
+    }
+    parts.extend((shown < ranks.len()).then(|| format!("{} more", ranks.len() - shown)));
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    match parts.split_last() {
+        None => "no rank".into(),
+        Some((last, [])) => format!("{noun} {last}"),
+        Some((last, rest)) => format!("{noun} {} and {last}", rest.join(", ")),
+    }
+}
+
+pub(super) fn have(ranks: &[usize]) -> &'static str {
+    if ranks.len() == 1 { "has" } else { "have" }
+}
+
+pub(super) fn count(number: u64, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{number} {stem}ies"),
+        None => format!("{number} {noun}s"),
+    }
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    match bytes.max(1).ilog2() / 10 {
+        0 => format!("{bytes} B"),
+        1 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        2 => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
+pub(super) fn seconds(milliseconds: u64) -> String {
+    format!("{:.1} s", milliseconds as f64 / 1000.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::list;
+
+    #[test]
+    fn lists_of_ranks_stay_short() {
+        assert_eq!(list(&[3]), "rank 3");
+        assert_eq!(list(&[0, 1]), "ranks 0 and 1");
+        assert_eq!(list(&[0, 2, 5, 6, 7]), "ranks 0, 2 and 5 to 7");
+        let even = Vec::from_iter((0..256).step_by(2));
+        assert_eq!(list(&even), "ranks 0, 2, 4, 6, 8, 10, 12, 14 and 120 more");
+    }
+}

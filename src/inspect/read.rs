@@ -1,0 +1,216 @@
+//! Turning the file into a snapshot. Any word may be torn or garbage, so sums saturate.
+
+use std::time::SystemTime;
+
+use super::processes::{Finder, identity};
+use super::snapshot::VERSION;
+use super::{Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State, Wait};
+use crate::error::{Error, Result};
+use crate::fragment::Survey;
+use crate::message::Level;
+use crate::message::summary::{self, Sample, Summary};
+use crate::segment::bulletin::{Notice, SILENCE_MS};
+use crate::segment::layout::{NOTICE_WORDS, SLOT, TALLY_WORDS, board};
+use crate::segment::observer::{Observer, Presence};
+use crate::segment::sys::coarse_millis;
+use crate::segment::tally::{Gauge, Row, Stall, pair, totals};
+
+/// The pressure, in milliseconds, from which a sender counts as held back.
+const HELD_BACK_MS: u64 = 300;
+
+pub(super) fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
+
+/// A copy of what one rank has published.
+struct Board {
+    presence: Presence,
+    pid: u32,
+    notices: Vec<u64>,
+    tallies: Vec<u64>,
+    /// When it was copied.
+    now: u64,
+}
+
+impl Board {
+    fn copy(file: &Observer, rank: usize) -> Result<Self> {
+        let (layout, start) = (&file.layout, file.layout.board(rank).start);
+        Ok(Self {
+            presence: file.presence(rank)?,
+            pid: file.word32(start + board::PID)?,
+            notices: file.words(start + board::NOTICES, 2 * NOTICE_WORDS)?,
+            tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
+            now: coarse_millis(),
+        })
+    }
+
+    /// Those of the peers, and then that of any source.
+    fn rows(&self) -> &[Row] {
+        self.tallies.as_chunks().0.split_last().map_or(&[], |(_, rows)| rows)
+    }
+
+    fn total(&self, word: usize) -> u64 {
+        self.tallies[self.tallies.len() - TALLY_WORDS + word]
+    }
+
+    fn has_messages(&self) -> bool {
+        self.total(totals::HAS_MESSAGES) == 1
+    }
+
+    /// The count and the bytes of a gauge, over all rows.
+    fn gauge(&self, at: usize) -> (u64, u64) {
+        let gauges = || self.rows().iter().map(|row| Gauge::of(row, at));
+        (sum(gauges().map(|gauge| gauge.count)), sum(gauges().map(|gauge| gauge.bytes)))
+    }
+
+    fn level(&self, now: u64, most: usize) -> Level {
+        Level { now, most: self.total(most).max(now) }
+    }
+}
+
+pub(super) fn snapshot(file: &Observer) -> Result<Snapshot> {
+    let layout = &file.layout;
+    let metadata = file.file.metadata().map_err(|cause| Error::os("read the segment", cause))?;
+    let taken_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let boards: Vec<_> =
+        (0..layout.ranks).map(|rank| Board::copy(file, rank)).collect::<Result<_>>()?;
+    let (mut finder, mut ranks, mut pairs) = (Finder::new(identity(&metadata)), vec![], vec![]);
+    for (sender, board) in boards.iter().enumerate() {
+        let first = pairs.len();
+        for receiver in 0..layout.ranks {
+            pairs.extend(read_pair(file, &boards, sender, receiver)?);
+        }
+        ranks.push(read_rank(sender, board, &pairs[first..], &mut finder));
+    }
+    let segment = SegmentInfo {
+        id: format!("{}:{}", identity(&metadata).0, identity(&metadata).1),
+        path: file.path().map(|path| path.to_string_lossy().into_owned()),
+        bytes: layout.file_len(),
+        free_list_limit: layout.limit as u64,
+        fragments: layout.fragments() as u64,
+    };
+    Ok(Snapshot { version: VERSION, taken_ms, segment, ranks, pairs, findings: Vec::new() })
+}
+
+/// `None` if nothing has ever happened between the two.
+fn read_pair(
+    file: &Observer,
+    boards: &[Board],
+    sender: usize,
+    receiver: usize,
+) -> Result<Option<Pair>> {
+    let start = file.layout.lane(sender, receiver).start;
+    let (from, to) = (&boards[sender], &boards[receiver]);
+    // A rank may close with control messages unread, and nothing is lost by that.
+    let has_left = to.presence == Presence::Closed && to.has_messages();
+    let counts = |tag| !has_left || summary::begins_message(tag);
+    let lane = Survey::of(file.layout.limit, counts, |at, bytes| file.read(start + at, bytes))?;
+    let (out, back) = (&from.rows()[receiver], &to.rows()[sender]);
+    let (slots, sends) = (lane.slots_written(out[pair::LAPS]), Gauge::of(out, pair::SENDS));
+    let (unexpected, posted) = (Gauge::of(back, pair::UNEXPECTED), Gauge::of(back, pair::RECEIVES));
+    if slots == 0 && sends.count == 0 && posted.count == 0 {
+        return Ok(None);
+    }
+    let lives = from.presence == Presence::Attached;
+    let room = Stall::of(out, pair::NO_ROOM, from.now, lives && lane.entries > 0);
+    let credit = Stall::of(out, pair::NO_CREDIT, from.now, lives && sends.count > 0);
+    Ok(Some(Pair {
+        sender,
+        receiver,
+        entries: slots.saturating_sub(out[pair::EXTRA_SLOTS]),
+        bytes: sum([slots.saturating_mul(SLOT as u64), out[pair::BULK_BYTES]]),
+        unread_entries: lane.entries,
+        fragments_held: lane.fragments,
+        pending_sends: sends.count,
+        send_buffers: Level::of(sends),
+        stalled_ms: sum([room.total, credit.total]),
+        is_held_back: lives && room.pressure.max(credit.pressure) >= HELD_BACK_MS,
+        messages: to.has_messages().then(|| PairMessages {
+            unexpected_messages: unexpected.count,
+            unexpected: Level::of(unexpected),
+            posted_receives: posted.count,
+            receive_buffers: Level::of(posted),
+        }),
+    }))
+}
+
+/// `pairs` are those in which the rank sends.
+fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) -> Rank {
+    let status = (board.presence == Presence::Attached).then(|| finder.find(board.pid)).flatten();
+    let notice = Notice::newest(&board.notices);
+    let wait = notice.as_ref().and_then(|notice| read_wait(rank, board, notice));
+    let state = match board.presence {
+        Presence::Absent => State::Absent,
+        Presence::Closed => State::Closed,
+        Presence::Dead => State::Dead,
+        Presence::Attached if status.as_ref().is_some_and(|s| s.is_stopped()) => State::Stopped,
+        Presence::Attached if wait.as_ref().is_some_and(|w| w.age_ms < SILENCE_MS) => {
+            State::Waiting
+        }
+        Presence::Attached => State::Running,
+    };
+    let (sends, send_buffers) = board.gauge(pair::SENDS);
+    Rank {
+        rank,
+        state,
+        pid: status.as_ref().map(|status| status.pid).or((board.pid != 0).then_some(board.pid)),
+        process: status.and_then(|status| status.process()),
+        fragments: board.level(sum(pairs.iter().map(|p| p.fragments_held)), totals::MOST_FRAGMENTS),
+        pending_sends: board.level(sends, totals::MOST_SENDS),
+        send_buffers,
+        stalled_ms: sum(pairs.iter().map(|pair| pair.stalled_ms)),
+        messages: board.has_messages().then(|| read_messages(board, notice.as_ref())),
+        wait: wait.filter(|_| matches!(state, State::Waiting | State::Stopped | State::Dead)),
+    }
+}
+
+fn read_wait(rank: usize, board: &Board, notice: &Notice<'_>) -> Option<Wait> {
+    let (summary, ranks) = (Summary::read(notice.body), board.rows().len() - 1);
+    let operation = summary.as_ref().and_then(|summary| summary.operation(rank));
+    Some(Wait {
+        for_ms: notice.posted.checked_sub(notice.idle_since).filter(|&time| time > 0)?,
+        age_ms: board.now.saturating_sub(notice.posted),
+        is_blocked: summary.as_ref().is_some_and(|summary| summary.is_blocked),
+        operation: operation.filter(|op| op.peer.is_none_or(|peer| peer < ranks)),
+        awaited: summary.map(|summary| summary.awaited(ranks)).unwrap_or_default(),
+    })
+}
+
+fn read_messages(board: &Board, notice: Option<&Notice<'_>>) -> Messages {
+    let (unexpected_messages, unexpected) = board.gauge(pair::UNEXPECTED);
+    let (posted_receives, receive_buffers) = board.gauge(pair::RECEIVES);
+    // A sample can be old, but the counters show which of its queues have emptied since.
+    let group = |Sample { queue, peer, context, tag, count, bytes }| {
+        let (queue, gauge) = match queue {
+            summary::PENDING => (Queue::Pending, pair::SENDS),
+            summary::UNEXPECTED => (Queue::Unexpected, pair::UNEXPECTED),
+            _ => (Queue::Posted, pair::RECEIVES),
+        };
+        let (any_source, peers) = board.rows().split_last()?;
+        let row = peer.map_or(Some(any_source), |peer| peers.get(peer))?;
+        (Gauge::of(row, gauge).count > 0).then_some(Group {
+            queue,
+            peer,
+            context,
+            tag,
+            count,
+            bytes,
+        })
+    };
+    let summary = notice.and_then(|notice| Summary::read(notice.body));
+    let mut groups: Vec<_> = summary.iter().flat_map(Summary::samples).filter_map(group).collect();
+    groups.sort_by_key(|group| {
+        (std::cmp::Reverse(group.count), group.peer, group.context, group.tag)
+    });
+    Messages {
+        budget: board.total(totals::BUDGET),
+        unexpected_messages,
+        unexpected: board.level(unexpected, totals::MOST_UNEXPECTED),
+        posted_receives,
+        receive_buffers,
+        heap: sum([totals::PAYLOAD_BYTES, totals::QUEUE_BYTES].map(|word| board.total(word))),
+        leaked_requests: board.total(totals::LEAKED_REQUESTS),
+        groups,
+        groups_age_ms: notice.map(|notice| board.now.saturating_sub(notice.posted)),
+    }
+}

@@ -1,0 +1,76 @@
+//! What a rank says of itself a few times a second while it is in the library: how long it has been
+//! idle, and whatever else its layer adds.
+//!
+//! Notices go to two places in turn, each with a checksum. A reader takes the newer whole one. So
+//! neither side needs any ordering, and a rank killed while it writes leaves the notice before.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::layout::{NOTICE_WORDS, board};
+use super::memory::Word;
+use super::{Member, sys};
+
+const INTERVAL_MS: u64 = 200;
+/// A rank that waits posts well within this, since it never sleeps as long.
+pub(crate) const SILENCE_MS: u64 = 1000;
+/// The checksum, the time, since when the rank has been idle, and the body's length.
+const HEAD: usize = 4;
+pub(crate) const MOST_BODY: usize = NOTICE_WORDS - HEAD;
+
+fn mix(sum: u64, word: u64) -> u64 {
+    (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_add(1)
+}
+
+#[derive(Default)]
+pub(crate) struct Bulletin {
+    turn: usize,
+    posted: u64,
+    idle_since: u64,
+    progress: u64,
+}
+
+impl Bulletin {
+    #[inline]
+    pub(crate) fn is_due(&self) -> bool {
+        sys::coarse_millis().abs_diff(self.posted) >= INTERVAL_MS
+    }
+
+    /// `progress` is any number that changes whenever the rank gets something done.
+    pub(crate) fn post(&mut self, member: &Member, progress: u64, body: &[u64]) {
+        let now = sys::coarse_millis();
+        if progress != self.progress || now.abs_diff(self.posted) > SILENCE_MS {
+            self.idle_since = now;
+        }
+        (self.turn, self.posted, self.progress) = (1 - self.turn, now, progress);
+        let start = member.layout().board(member.rank()).start + board::NOTICES;
+        let place: Word<[AtomicU64; NOTICE_WORDS]> =
+            member.memory().counters(start + self.turn * 8 * NOTICE_WORDS);
+        let head = [now, self.idle_since, body.len() as u64];
+        let mut sum = 0;
+        for (to, &word) in place[1..].iter().zip(head.iter().chain(body)) {
+            to.store(word, Relaxed);
+            sum = mix(sum, word);
+        }
+        place[0].store(sum, Relaxed);
+    }
+}
+
+/// Times are those of [`sys::coarse_millis`].
+pub(crate) struct Notice<'a> {
+    pub(crate) posted: u64,
+    pub(crate) idle_since: u64,
+    pub(crate) body: &'a [u64],
+}
+
+impl<'a> Notice<'a> {
+    /// The newest whole notice in a copy of both places.
+    pub(crate) fn newest(places: &'a [u64]) -> Option<Self> {
+        let whole = places.chunks_exact(NOTICE_WORDS).filter_map(|words| {
+            let body = words[HEAD..].get(..usize::try_from(words[3]).ok()?)?;
+            let sum = words[1..HEAD + body.len()].iter().fold(0, |sum, &word| mix(sum, word));
+            (sum == words[0]).then_some(Self { posted: words[1], idle_since: words[2], body })
+        });
+        whole.max_by_key(|notice| notice.posted)
+    }
+}

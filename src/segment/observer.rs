@@ -1,0 +1,82 @@
+//! A segment as an outsider reads it.
+//!
+//! It reads with system calls and has no mapping. So it cannot write, takes no lock, and is not
+//! killed if the file shrinks.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::layout::{Layout, board};
+use super::member::{ABSENT, CLOSED, DEAD, WRITTEN_OFF};
+use super::{Segment, file, lock};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Presence {
+    Absent,
+    Attached,
+    Closed,
+    Dead,
+}
+
+#[derive(Debug)]
+pub(crate) struct Observer {
+    pub(crate) file: File,
+    pub(crate) layout: Layout,
+}
+
+impl Observer {
+    /// Follows links, since those in `/proc` are the only way to a file that has lost its name.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let file = file::open_to_read(path)
+            .map_err(|cause| Error::os(format!("open {}", path.display()), cause))?;
+        let layout = file::read_header(&file, path)?
+            .ok_or_else(|| file::refuse(path, "it has no header; check the path"))?;
+        Ok(Self { file, layout })
+    }
+
+    pub(crate) fn of(segment: &Segment) -> Result<Self> {
+        Self::open(format!("/proc/self/fd/{}", segment.as_fd().as_raw_fd()).as_ref())
+    }
+
+    pub(crate) fn path(&self) -> Option<PathBuf> {
+        file::path_of(&self.file)
+    }
+
+    /// Whether any process has it open as a segment.
+    pub(crate) fn is_in_use(&self) -> bool {
+        !lock::is_free(&self.file, lock::IN_USE)
+    }
+
+    pub(crate) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.file
+            .read_exact_at(bytes, offset as u64)
+            .map_err(|cause| Error::os("read the segment", cause))
+    }
+
+    pub(crate) fn words(&self, offset: usize, count: usize) -> Result<Vec<u64>> {
+        let mut bytes = vec![0; 8 * count];
+        self.read(offset, &mut bytes)?;
+        Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+    }
+
+    pub(crate) fn word32(&self, offset: usize) -> Result<u32> {
+        let mut bytes = [0; 4];
+        self.read(offset, &mut bytes).map(|()| u32::from_ne_bytes(bytes))
+    }
+
+    pub(crate) fn presence(&self, rank: usize) -> Result<Presence> {
+        let read = || self.word32(self.layout.board(rank).start + board::PRESENCE);
+        Ok(match read()? {
+            ABSENT => Presence::Absent,
+            CLOSED => Presence::Closed,
+            DEAD | WRITTEN_OFF => Presence::Dead,
+            _ if !lock::is_free(&self.file, rank) => Presence::Attached,
+            // It may have closed between our two looks.
+            _ if read()? == CLOSED => Presence::Closed,
+            _ => Presence::Dead,
+        })
+    }
+}
