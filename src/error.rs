@@ -83,6 +83,10 @@ pub enum Error {
     #[error("cannot use {} as a segment: {why}", path.display())]
     BadSegment { path: PathBuf, why: String },
 
+    /// The bytes are not a snapshot that this library can load.
+    #[error("cannot load the snapshot: {why}")]
+    BadSnapshot { why: String },
+
     /// The file system cannot hold the segment.
     #[error(
         "the segment needs {needed} bytes but {} has {free} free: lower SHMFIFO_POOL_SIZE or \

@@ -18,11 +18,15 @@
 
 mod diagnosis;
 mod job;
+#[cfg(feature = "json")]
+mod json;
+mod plan;
 mod processes;
 mod read;
 mod snapshot;
 
 pub use self::job::Job;
+pub use self::plan::Plan;
 pub use self::snapshot::{
     Fault, Finding, Group, Messages, Pair, PairMessages, Process, Queue, Rank, SegmentInfo,
     Snapshot, State, Wait,

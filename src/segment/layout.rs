@@ -128,6 +128,12 @@ impl Layout {
             + rank as u64 * (self.fifo_len() + self.pool_len())
     }
 
+    /// The lengths of the header, a board, a FIFO and a pool.
+    pub(crate) fn part_lens(&self) -> [u64; 4] {
+        let board = self.board(0);
+        [board.start as u64, board.len() as u64, self.fifo_len(), self.pool_len()]
+    }
+
     pub(crate) fn file_len(&self) -> u64 {
         self.fifo_start(self.ranks)
     }

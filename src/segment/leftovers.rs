@@ -24,13 +24,19 @@ impl Segment {
 }
 
 pub(super) fn sweep(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
+    let mut leftovers = list(dir, kept_too)?;
+    leftovers.retain(|path| reap(path, kept_too));
+    Ok(leftovers)
+}
+
+pub(crate) fn list(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
     let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
     let could_be_ours = |metadata: &Metadata| {
         metadata.is_file()
             && metadata.uid() == geteuid().as_raw()
             && metadata.mode() & 0o7777 == 0o600
     };
-    let (mut removed, mut open_here) = (Vec::new(), None);
+    let (mut found, mut open_here) = (Vec::new(), None);
     for entry in fs::read_dir(dir)?.flatten() {
         let Some(metadata) = entry.metadata().ok().filter(could_be_ours) else { continue };
         // Closing any descriptor of a file drops this process's classic locks on it, so a file that
@@ -42,12 +48,16 @@ pub(super) fn sweep(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>>
                 .map(|m| identity(&m))
                 .collect()
         });
-        if !open_here.contains(&identity(&metadata)) && reap(&entry.path(), kept_too) {
-            removed.push(entry.path());
+        // Other programs' files are only ever opened for reading.
+        if !open_here.contains(&identity(&metadata))
+            && file::open_existing(&entry.path(), false)
+                .is_ok_and(|file| is_leftover(&file, kept_too))
+        {
+            found.push(entry.path());
         }
     }
-    removed.sort();
-    Ok(removed)
+    found.sort();
+    Ok(found)
 }
 
 /// Whether a file is a segment, finished or not, that nobody has open. Nobody can then open it.
@@ -61,14 +71,10 @@ pub(super) fn is_leftover(file: &File, kept_too: bool) -> bool {
 }
 
 fn reap(path: &Path, kept_too: bool) -> bool {
-    // Other programs' files are only ever opened for reading.
-    let looks_left =
-        file::open_existing(path, false).is_ok_and(|file| is_leftover(&file, kept_too));
     // The lock keeps a second reaper from removing a new file that has taken the name.
-    looks_left
-        && file::open_existing(path, true).is_ok_and(|file| {
-            is_leftover(&file, kept_too)
-                && lock::take(&file, lock::REAPING).unwrap_or(false)
-                && file::remove(path, &file)
-        })
+    file::open_existing(path, true).is_ok_and(|file| {
+        is_leftover(&file, kept_too)
+            && lock::take(&file, lock::REAPING).unwrap_or(false)
+            && file::remove(path, &file)
+    })
 }

@@ -5,12 +5,12 @@ mod file;
 mod header;
 mod launch;
 pub(crate) mod layout;
-mod leftovers;
+pub(crate) mod leftovers;
 mod lock;
 mod member;
 pub(crate) mod memory;
 pub(crate) mod observer;
-mod plan;
+pub(crate) mod plan;
 pub(crate) mod sys;
 pub(crate) mod tally;
 

@@ -10,6 +10,12 @@ const MODEST_HALVINGS: u32 = 2;
 
 /// The largest layout that fits `free` bytes, or else the smallest that the settings allow.
 pub(super) fn plan(ranks: usize, config: &Config, free: u64) -> Result<Layout> {
+    let (limit, pool) = sizes(ranks, config, free)?;
+    Ok(Layout::new(ranks, limit, config.fragment_size, pool))
+}
+
+/// That layout's limit and pool size.
+pub(crate) fn sizes(ranks: usize, config: &Config, free: u64) -> Result<(usize, usize)> {
     Bounds::RANKS.check(ranks)?;
     config.check()?;
     let halved = |times: u32| {
@@ -17,10 +23,10 @@ pub(super) fn plan(ranks: usize, config: &Config, free: u64) -> Result<Layout> {
             config.free_list_limit.unwrap_or((Layout::default_limit(ranks) >> times).max(1));
         let pool =
             config.pool_size.unwrap_or((DEFAULT_POOL_SIZE >> times).max(config.fragment_size));
-        Layout::new(ranks, limit, config.fragment_size, pool)
+        (limit, pool)
     };
-    let fits =
-        |times| halved(times).file_len() <= if times < MODEST_HALVINGS { free / 2 } else { free };
+    let len = |(limit, pool)| Layout::new(ranks, limit, config.fragment_size, pool).file_len();
+    let fits = |times| len(halved(times)) <= if times < MODEST_HALVINGS { free / 2 } else { free };
     Ok(halved((0..10).find(|&times| fits(times)).unwrap_or(10)))
 }
 

@@ -1,0 +1,91 @@
+//! Saving and loading snapshots.
+
+use std::fmt::Write;
+
+use serde::Deserialize;
+use serde_json::error::Category;
+
+use super::Snapshot;
+use super::snapshot::VERSION;
+use crate::config::Bounds;
+use crate::error::{Error, Result};
+
+const CURE: &str = "save one with `shmfifo inspect --json`";
+
+/// All that the snapshots of every version have in common.
+#[derive(Deserialize)]
+#[serde(expecting = "a snapshot")]
+struct Versioned {
+    version: u32,
+}
+
+impl Snapshot {
+    /// The snapshot as JSON, which is all printable ASCII whatever its strings hold.
+    pub fn to_json(&self) -> String {
+        let json = serde_json::to_string_pretty(self).expect("every key is a string");
+        let mut ascii = String::with_capacity(json.len() + 1);
+        for character in json.chars().chain(['\n']) {
+            if character <= '~' {
+                ascii.push(character);
+                continue;
+            }
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                let _ = write!(ascii, "\\u{unit:04x}");
+            }
+        }
+        ascii
+    }
+
+    /// Loads what [`to_json`](Self::to_json) wrote, in UTF-8 or any encoding that a byte-order mark
+    /// names. Every rank that the result mentions is an index into its `ranks`.
+    pub fn from_json(bytes: &[u8]) -> Result<Self> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let Versioned { version } = serde_json::from_str(&text).map_err(unreadable)?;
+        if version != VERSION {
+            let cure = if version > VERSION { "read it with a newer shmfifo" } else { CURE };
+            let why = format!("it has version {version} and this reads version {VERSION}; {cure}");
+            return Err(Error::BadSnapshot { why });
+        }
+        let snapshot: Self = serde_json::from_str(&text).map_err(unreadable)?;
+        snapshot
+            .check_ranks()
+            .map_err(|why| Error::BadSnapshot { why: format!("{why}; {CURE}") })?;
+        Ok(snapshot)
+    }
+
+    fn check_ranks(&self) -> Result<(), String> {
+        let ranks = self.ranks.len();
+        if !Bounds::RANKS.range.contains(&ranks) {
+            return Err(format!("it has {ranks} ranks, which no job has"));
+        }
+        if let Some((place, rank)) = self.ranks.iter().enumerate().find(|(n, r)| r.rank != *n) {
+            return Err(format!("it has rank {} where rank {place} belongs", rank.rank));
+        }
+        match self.mentioned_ranks().find(|&rank| rank >= ranks) {
+            Some(rank) => Err(format!("it mentions rank {rank} but has ranks 0 to {}", ranks - 1)),
+            None => Ok(()),
+        }
+    }
+
+    fn mentioned_ranks(&self) -> impl Iterator<Item = usize> {
+        let layers = self.ranks.iter().filter_map(|rank| rank.messages.as_ref());
+        let waits = || self.ranks.iter().filter_map(|rank| rank.wait.as_ref());
+        let operations = waits().filter_map(|wait| wait.operation);
+        (self.pairs.iter().flat_map(|pair| [pair.sender, pair.receiver]))
+            .chain(layers.flat_map(|layer| &layer.groups).filter_map(|group| group.peer))
+            .chain(waits().flat_map(|wait| &wait.awaited).copied())
+            .chain(operations.flat_map(|blocked| blocked.peer.into_iter().chain([blocked.rank])))
+            .chain(self.findings.iter().flat_map(|f| f.ranks.iter().chain(&f.affected)).copied())
+    }
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    let what = match error.classify() {
+        Category::Eof => "it is empty or cut short",
+        Category::Data => "it is JSON of another shape",
+        Category::Syntax | Category::Io => "it is not JSON",
+    };
+    // The parser quotes its input, which may hold anything.
+    let detail = error.to_string().replace(char::is_control, "\u{fffd}");
+    Error::BadSnapshot { why: format!("{what} ({detail}); {CURE}") }
+}
