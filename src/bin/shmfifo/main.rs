@@ -1,9 +1,17 @@
 //! The `shmfifo` command.
 
 mod bench;
+mod diff;
+mod doctor;
+mod floor;
+mod inspect;
 mod job;
+mod plan;
 mod run;
+mod source;
 mod stress;
+mod text;
+mod top;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -27,6 +35,16 @@ enum Command {
     Run(run::Args),
     /// Run a checked pattern that congests the transport, and print its time and memory
     Stress(stress::Args),
+    /// Show a job's queues and memory, and say why it is stuck
+    Inspect(inspect::Args),
+    /// Watch a job live, with rates and a heat map
+    Top(top::Args),
+    /// Compare two snapshots, or two ranks of one
+    Diff(diff::Args),
+    /// Print the size of a job's file and each rank's worst-case memory, or settings that fit
+    Plan(plan::Args),
+    /// Check what this machine allows, and say how to cure what it does not
+    Doctor,
     /// Remove the segments that killed jobs left in SHMFIFO_DIR; never one that is in use
     Clean {
         /// Also remove those that SHMFIFO_KEEP kept
@@ -40,6 +58,11 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Stress(args) => stress::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Top(args) => top::run(&args),
+        Command::Diff(args) => diff::run(&args),
+        Command::Plan(args) => plan::run(&args),
+        Command::Doctor => doctor::run(),
         Command::Clean { kept } => clean(kept),
     };
     result.unwrap_or_else(|error| {

@@ -1,6 +1,5 @@
 //! `shmfifo bench`: two processes exchange checked messages over each layer.
 
-mod floor;
 mod pattern;
 mod report;
 mod transport;
@@ -15,10 +14,10 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use shmfifo::{Config, Segment, fragment, message};
 
-use self::floor::{Floor, Page};
 use self::pattern::{Player, Test};
 use self::report::{Row, Sample};
 use self::transport::{Pair, Transport};
+use crate::floor::{Floor, Page};
 use crate::job;
 
 /// The samples of each row that `--rows` prints, as in `speed.c`.

@@ -1,0 +1,93 @@
+//! Numbers, tables and strangers' strings as text for a terminal.
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use comfy_table::CellAlignment;
+
+/// Stands for what cannot be known, which is never shown as zero.
+pub const UNAVAILABLE: &str = "n/a";
+/// Where sentences are wrapped.
+const WIDTH: usize = 100;
+
+/// Writes a command's output. A reader that leaves early, as `head` does, is no failure.
+pub fn print(output: &str) -> Result<ExitCode> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(output.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// `text` with everything unprintable spelled out, so that nothing in it can act on a terminal.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::new();
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => plain.push(character),
+            _ => plain.extend(character.escape_debug()),
+        }
+    }
+    plain
+}
+
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
+}
+
+pub fn time(ms: u64) -> String {
+    match ms {
+        0..1000 => format!("{ms} ms"),
+        1000..120_000 => format!("{:.1} s", ms as f64 / 1e3),
+        120_000..7_200_000 => format!("{} min", ms / 60_000),
+        _ => format!("{:.1} h", ms as f64 / 3.6e6),
+    }
+}
+
+pub fn count(number: u64) -> String {
+    number.to_string()
+}
+
+/// Such as "1 rank" or "2 ranks".
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A sum of numbers that a damaged file may have made huge.
+pub fn total(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0, u64::saturating_add)
+}
+
+/// Wraps `text` after `lead`, with its later lines indented as far.
+pub fn paragraph(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.len());
+    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(text, options) + "\n"
+}
+
+/// The line that ends a list of which only some were shown.
+pub fn omitted(shown: usize, all: usize, noun: &str) -> String {
+    match all.saturating_sub(shown) {
+        0 => String::new(),
+        more => {
+            format!("and {}: --all shows them\n", counted(more as u64, &format!("more {noun}")))
+        }
+    }
+}
+
+/// Aligns columns to the right, or to the left if their title starts with `<`.
+pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.set_header(titles.iter().map(|title| title.trim_start_matches('<'))).add_rows(rows);
+    for (column, title) in table.column_iter_mut().zip(titles) {
+        let side = if title.starts_with('<') { CellAlignment::Left } else { CellAlignment::Right };
+        column.set_padding((0, 2)).set_cell_alignment(side);
+    }
+    table.trim_fmt() + "\n"
+}

@@ -1,0 +1,111 @@
+//! `shmfifo top`: a job, live.
+
+mod heat;
+mod rates;
+mod screen;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use shmfifo::inspect::{Job, Snapshot, State};
+
+use self::screen::Screen;
+use crate::inspect::report;
+use crate::source::Source;
+use crate::text;
+
+/// How soon a signal is noticed.
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A rank's or launcher's process ID, or a segment [default: your one job]
+    #[arg(value_name = "PID")]
+    source: Option<PathBuf>,
+    /// Milliseconds between snapshots
+    #[arg(long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(50..=3_600_000))]
+    interval: u64,
+}
+
+enum End {
+    Quit,
+    Signal(u8),
+    JobEnded(Box<Snapshot>),
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    ensure!(
+        std::io::stdout().is_terminal(),
+        "top needs a terminal: use `shmfifo inspect` for a file or a pipe"
+    );
+    let Source::Job(job) = Source::one(args.source.as_deref())? else {
+        bail!("a saved snapshot does not change: use `shmfifo inspect`, or name a process");
+    };
+    // These would otherwise end the process with the terminal still raw.
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
+    signals.thread_block()?;
+    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?;
+    let end = ratatui::try_init()
+        .context("cannot take over the terminal: use `shmfifo inspect`")
+        .and_then(|mut terminal| {
+            watch(&mut terminal, &job, Duration::from_millis(args.interval), &signals)
+        });
+    ratatui::restore();
+    match end? {
+        End::Quit => Ok(ExitCode::SUCCESS),
+        End::Signal(number) => Ok(ExitCode::from(128 + number)),
+        End::JobEnded(last) => {
+            let diagnosis = report::diagnosis(&last.findings, report::MOST_ROWS);
+            text::print(&format!("The job has ended.\n\n{diagnosis}"))
+        }
+    }
+}
+
+fn watch(
+    terminal: &mut DefaultTerminal,
+    job: &Job,
+    interval: Duration,
+    signals: &SignalFd,
+) -> Result<End> {
+    let (mut screen, mut taken, mut is_stale) =
+        (Screen::new(job.snapshot()?), Instant::now(), true);
+    loop {
+        if screen
+            .snapshot
+            .ranks
+            .iter()
+            .all(|rank| matches!(rank.state, State::Closed | State::Dead))
+        {
+            return Ok(End::JobEnded(screen.snapshot.into()));
+        }
+        if let Some(signal) = signals.read_signal()? {
+            return Ok(End::Signal(signal.ssi_signo as u8));
+        }
+        if std::mem::take(&mut is_stale) {
+            terminal.draw(|frame| screen.draw(frame))?;
+        }
+        if event::poll(interval.saturating_sub(taken.elapsed()).min(TICK))? {
+            if let Event::Key(key) = event::read()? {
+                match key.code {
+                    KeyCode::Char('q' | 'Q') | KeyCode::Esc => return Ok(End::Quit),
+                    KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => {
+                        return Ok(End::Quit);
+                    }
+                    code => screen.press(code),
+                }
+            }
+            is_stale = true;
+        }
+        if taken.elapsed() >= interval {
+            screen.update(job.snapshot()?);
+            (taken, is_stale) = (Instant::now(), true);
+        }
+    }
+}

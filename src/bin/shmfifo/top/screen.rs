@@ -1,0 +1,201 @@
+//! What `top` draws, and the keys that change it.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Stylize};
+use ratatui::text::{Line, Text};
+use ratatui::widgets::{Block, Borders, Paragraph};
+use shmfifo::inspect::{Rank, Snapshot};
+
+use super::heat::Heat;
+use super::rates::{Rate, Rates};
+use crate::inspect::{measures, report};
+use crate::text::{UNAVAILABLE, count, plain, size, table};
+
+const KEYS: &str = "q quit   m change the map   ↑ ↓ PgUp PgDn scroll the ranks";
+
+/// What the map shows, and the pairs are sorted by.
+#[derive(Clone, Copy)]
+enum Metric {
+    Bytes,
+    Entries,
+    Queued,
+}
+
+pub struct Screen {
+    pub snapshot: Snapshot,
+    /// There are none until the second snapshot.
+    rates: Option<Rates>,
+    metric: Metric,
+    first_rank: usize,
+    /// How many ranks were last shown.
+    page: usize,
+}
+
+impl Screen {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self { snapshot, rates: None, metric: Metric::Bytes, first_rank: 0, page: 1 }
+    }
+
+    pub fn update(&mut self, snapshot: Snapshot) {
+        self.rates = Rates::between(&self.snapshot, &snapshot);
+        self.snapshot = snapshot;
+    }
+
+    pub fn press(&mut self, key: KeyCode) {
+        match key {
+            KeyCode::Char('m') => {
+                self.metric =
+                    [Metric::Entries, Metric::Queued, Metric::Bytes][self.metric as usize];
+            }
+            KeyCode::Up => self.first_rank = self.first_rank.saturating_sub(1),
+            KeyCode::Down => self.first_rank += 1,
+            KeyCode::PageUp => self.first_rank = self.first_rank.saturating_sub(self.page),
+            KeyCode::PageDown => self.first_rank += self.page,
+            _ => {}
+        }
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame) {
+        let Rect { width, height, .. } = frame.area();
+        let diagnosis = self.diagnosis(width.into());
+        let [heading, ranks, traffic, findings, keys] = Layout::vertical([
+            Length(1),
+            Length((self.snapshot.ranks.len() as u16 + 2).min((height / 4).max(6))),
+            Fill(1),
+            Length((diagnosis.height() + 1).min(usize::from(height / 4)) as u16),
+            Length(1),
+        ])
+        .areas(frame.area());
+        frame.render_widget(report::heading(&self.snapshot).bold(), heading);
+        self.draw_ranks(frame, ranks);
+        self.draw_traffic(frame, traffic);
+        frame.render_widget(panel("Diagnosis", diagnosis), findings);
+        frame.render_widget(KEYS.dim(), keys);
+    }
+
+    fn diagnosis(&self, width: usize) -> Text<'static> {
+        if self.snapshot.findings.is_empty() {
+            return Text::from(report::HEALTHY).fg(Color::Green);
+        }
+        let options = textwrap::Options::new(width).initial_indent("- ").subsequent_indent("  ");
+        let findings =
+            self.snapshot.findings.iter().map(|f| textwrap::fill(&plain(&f.text), &options));
+        Text::from(findings.collect::<Vec<_>>().join("\n")).fg(Color::Red)
+    }
+
+    fn draw_ranks(&mut self, frame: &mut Frame, area: Rect) {
+        let all = self.snapshot.ranks.len();
+        self.page = usize::from(area.height).saturating_sub(2).clamp(1, all);
+        self.first_rank = self.first_rank.min(all - self.page);
+        let ranks = match self.page == all {
+            true => self.snapshot.ranks.iter().collect(),
+            false => measures::heaviest_ranks(&self.snapshot),
+        };
+        // The process comes last, where a narrow terminal cuts least.
+        let titles = [
+            "<rank",
+            "<state",
+            "out/s",
+            "in/s",
+            "pending",
+            "unexpected",
+            "posted",
+            "resident",
+            "fragments",
+            "stalled",
+            "pid",
+            "<process",
+        ];
+        let rows = ranks[self.first_rank..][..self.page].iter().map(|rank| self.rank_row(rank));
+        let title = match self.page == all {
+            true => "Ranks".into(),
+            false => format!(
+                "Ranks, heaviest first: {} to {} of {all}",
+                self.first_rank + 1,
+                self.first_rank + self.page
+            ),
+        };
+        frame.render_widget(panel(&title, headed(&table(&titles, rows))), area);
+    }
+
+    fn rank_row(&self, rank: &Rank) -> Vec<String> {
+        let known = |value: Option<String>| value.unwrap_or(UNAVAILABLE.into());
+        let (rates, layer) = (self.rates.as_ref(), rank.messages.as_ref());
+        vec![
+            rank.rank.to_string(),
+            measures::state(rank),
+            known(rates.map(|rates| size(rates.sent[rank.rank].bytes))),
+            known(rates.map(|rates| size(rates.received[rank.rank].bytes))),
+            count(rank.pending_sends.now),
+            known(layer.map(|layer| size(layer.unexpected.now))),
+            known(layer.map(|layer| count(layer.posted_receives))),
+            known(rank.process.as_ref().map(|process| size(process.resident.now))),
+            count(rank.fragments.now),
+            crate::text::time(rank.stalled_ms),
+            known(rank.pid.map(|pid| pid.to_string())),
+            measures::name(rank),
+        ]
+    }
+
+    fn rate(&self, pair: usize) -> Option<Rate> {
+        Some(self.rates.as_ref()?.pairs[pair])
+    }
+
+    fn value(&self, pair: usize) -> u64 {
+        match self.metric {
+            Metric::Bytes => self.rate(pair).unwrap_or_default().bytes,
+            Metric::Entries => self.rate(pair).unwrap_or_default().entries,
+            Metric::Queued => measures::queued(&self.snapshot.pairs[pair]),
+        }
+    }
+
+    fn draw_traffic(&self, frame: &mut Frame, area: Rect) {
+        let (pairs, rows) = (&self.snapshot.pairs, usize::from(area.height).saturating_sub(1));
+        let side = rows.saturating_sub(Heat::EXTRA_LINES).min(usize::from(area.width) / 4);
+        let values = pairs.iter().enumerate().map(|(n, p)| (p.sender, p.receiver, self.value(n)));
+        let (title, unit): (_, fn(u64) -> String) = match self.metric {
+            Metric::Bytes => ("Bytes a second", size),
+            Metric::Entries => ("Entries a second", count),
+            Metric::Queued => ("Bytes queued", size),
+        };
+        let map = match (self.metric, &self.rates) {
+            (Metric::Bytes | Metric::Entries, None) => Text::from("measuring"),
+            _ => Heat::new(self.snapshot.ranks.len(), side, values).lines(unit).into(),
+        };
+        let [left, right] = Layout::horizontal([Length(map.width().max(22) as u16), Fill(1)])
+            .spacing(2)
+            .areas(area);
+        frame.render_widget(panel(title, map), left);
+
+        let mut order: Vec<_> = (0..pairs.len()).collect();
+        order.sort_by_cached_key(|&n| Reverse((self.value(n), measures::queued(&pairs[n]))));
+        let row = |&n: &usize| {
+            let (pair, rate) = (&pairs[n], self.rate(n));
+            vec![
+                measures::ends(pair),
+                rate.map_or(UNAVAILABLE.into(), |rate| size(rate.bytes)),
+                rate.map_or(UNAVAILABLE.into(), |rate| count(rate.entries)),
+                size(measures::queued(pair)),
+                if pair.is_held_back { "held back".into() } else { String::new() },
+            ]
+        };
+        let titles = ["<pair", "bytes/s", "entries/s", "queued", "<"];
+        let pairs = headed(&table(&titles, order.iter().take(rows).map(row)));
+        frame.render_widget(panel("Pairs", pairs), right);
+    }
+}
+
+fn panel<'a>(title: &str, text: Text<'a>) -> Paragraph<'a> {
+    Paragraph::new(text).block(Block::new().borders(Borders::TOP).title(format!("{title} ").bold()))
+}
+
+/// A table with its first line set apart.
+fn headed(table: &str) -> Text<'static> {
+    let lines = table.lines().map(|line| Line::from(line.to_owned()));
+    lines.enumerate().map(|(n, line)| if n == 0 { line.dim() } else { line }).collect()
+}
