@@ -1,0 +1,12 @@
+//! Looking into jobs: the diagnosis, saved snapshots, and the commands that show them.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod diagnosis;
+mod doctor;
+mod live;
+mod outputs;
+mod plan;
+mod saved;
+mod support;
+mod top;
