@@ -222,6 +222,15 @@ enum shmfifo_code shmfifo_fragment_flush(const struct shmfifo_fragment_endpoint 
 // Leaves the segment and frees the endpoint. Sends still pending are discarded, so flush first.
 enum shmfifo_code shmfifo_fragment_close(struct shmfifo_fragment_endpoint *endpoint);
 
+// Gives a snapshot of a segment's queues and memory, with a diagnosis, as the JSON that
+// `shmfifo inspect --json` prints. Free it with `shmfifo_snapshot_free`. It is null on failure.
+//
+// Any thread may call this at any time: it only reads, and needs no endpoint.
+enum shmfifo_code shmfifo_snapshot(const struct shmfifo_segment *segment, char **json);
+
+// Frees a snapshot's text, whose length must not have changed, or does nothing with null.
+void shmfifo_snapshot_free(char *json);
+
 // Becomes `rank` of the segment, and waits for all other ranks to attach too.
 //
 // If `shared`, threads may call it at once; it then takes locks, and proves no deadlocks.

@@ -11,6 +11,7 @@
 mod arguments;
 mod error;
 mod fragment;
+mod inspect;
 mod message;
 mod probe;
 mod request;

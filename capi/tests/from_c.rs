@@ -32,3 +32,8 @@ fn fragments_arrive_in_order_and_callbacks_cannot_block() {
 fn messages_and_requests_end_as_documented() {
     passes("messages");
 }
+
+#[test]
+fn a_snapshot_shows_what_is_in_a_lane() {
+    passes("snapshot");
+}
