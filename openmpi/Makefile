@@ -15,7 +15,7 @@ PYTHON ?= python3
 BUILD := build
 DESTINATION := $(DESTDIR)$(PREFIX)/components
 COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
-PROGRAMS := $(addprefix $(BUILD)/,semantics misuse pressure)
+PROGRAMS := $(addprefix $(BUILD)/,semantics misuse pressure stuck)
 HEADERS := $(wildcard common/*.h btl/*.h pml/*.h) $(CAPI)/include/shmfifo.h
 
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)))
@@ -65,6 +65,7 @@ uninstall:
 
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
 $(BUILD)/misuse: tests/misuse.c
+$(BUILD)/stuck: tests/stuck.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)
@@ -74,9 +75,14 @@ $(BUILD)/other_series.so: tests/other_series.c | series
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -shared $< -o $@
 
+$(BUILD)/shmfifo: FORCE
+	@mkdir -p $(@D)
+	$(CARGO) build --quiet --manifest-path ../Cargo.toml --target-dir $(dir $(CAPI_BUILD)) --bin shmfifo
+	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
+
 # TESTS may name some, as in TESTS='-k deadlock'.
-check: all $(PROGRAMS) $(BUILD)/other_series.so
-	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure
+check: all $(PROGRAMS) $(BUILD)/other_series.so $(BUILD)/shmfifo
+	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_inspect
 
 check-apps: all $(PROGRAMS)
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_applications test_hosts test_mpi4py

@@ -1,0 +1,69 @@
+"""`shmfifo inspect`, given mpirun's process ID, names the ranks at fault."""
+
+import contextlib
+import json
+import subprocess
+import time
+import unittest
+
+from harness import BUILD, MPIRUN, environment, execute, options
+
+
+def inspect(pid, *words):
+    return execute([BUILD / "shmfifo", "inspect", pid, *words])
+
+
+@contextlib.contextmanager
+def stuck(transport, how):
+    """The process ID of the mpirun of a job that never ends."""
+    # Its own timeout ends the job even if this process is killed.
+    mpirun = [MPIRUN, "--timeout", 60, "--oversubscribe", "--bind-to", "none", "-n", 3]
+    command = [str(word) for word in (*mpirun, *options(transport), BUILD / "stuck", how)]
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with subprocess.Popen(command, env=environment(), **quiet) as process:
+        try:
+            yield process.pid
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
+
+
+def diagnosed(pid, fault, ranks):
+    """The first snapshot that blames these ranks for the fault, and that finding."""
+    deadline = time.monotonic() + 30
+    while True:
+        result = inspect(pid, "--json")
+        snapshot = json.loads(result.out) if result.code == 0 else {"findings": []}
+        for finding in snapshot["findings"]:
+            if (finding["fault"], finding["ranks"]) == (fault, ranks):
+                return snapshot, finding
+        assert time.monotonic() < deadline, result
+        time.sleep(0.05)
+
+
+class Inspect(unittest.TestCase):
+    def test_a_cycle_over_the_pml_is_named_with_its_tags(self):
+        with stuck("pml", "cycle") as pid:
+            _, finding = diagnosed(pid, "wait_cycle", [1, 2])
+            self.assertRegex(finding["text"], "2500 bytes with tag 41 .* 2500 bytes with tag 42")
+
+    def test_a_flood_over_the_pml_is_a_mismatch_within_the_budget(self):
+        with stuck("pml", "flood") as pid:
+            snapshot, finding = diagnosed(pid, "tag_mismatch", [1])
+            self.assertRegex(finding["text"], "tag 2, .* tag 1")
+            layer = snapshot["ranks"][1]["messages"]
+            self.assertLessEqual(layer["unexpected"]["most"], layer["budget"])
+
+    def test_over_the_btl_a_rank_swells_and_its_receives_are_unavailable(self):
+        with stuck("btl", "flood") as pid:
+            snapshot, finding = diagnosed(pid, "unusual_memory", [1])
+            self.assertIn("ob1", finding["text"])
+            self.assertEqual([rank["messages"] for rank in snapshot["ranks"]], [None] * 3)
+            self.assertIn("posted receives are unavailable", inspect(pid).out)
+
+    def test_over_the_btl_a_cycle_is_only_a_standstill(self):
+        with stuck("btl", "cycle") as pid:
+            _, finding = diagnosed(pid, "standstill", [0, 1, 2])
+            self.assertIn("--mca pml shmfifo", finding["text"])
