@@ -118,6 +118,9 @@ fn strings_stay_text_in_every_output() {
     assert!(picture.descendants().any(|node| node.text() == Some(spelled)), "{svg}");
     assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), snapshot);
 
+    snapshot["ranks"][0]["process"]["name"] = json!("गुरु's e\u{301}");
+    assert_has(&show("inspect", &snapshot), &["गुरु's e\u{301}"]);
+
     snapshot["ranks"][0]["state"] = json!("\x1b[2J");
     assert!(!refusal(shmfifo("inspect").arg(save(&snapshot).path())).contains('\x1b'));
 }

@@ -25,14 +25,12 @@ pub fn print(output: &str) -> Result<ExitCode> {
 
 /// `text` with everything unprintable spelled out, so that nothing in it can act on a terminal.
 pub fn plain(text: &str) -> String {
-    let mut plain = String::new();
-    for character in text.chars() {
-        match character {
-            '"' | '\'' | '\\' => plain.push(character),
-            _ => plain.extend(character.escape_debug()),
-        }
-    }
-    plain
+    const KEPT: [char; 3] = ['"', '\'', '\\'];
+    let spell = |part: &str| {
+        let body = part.trim_end_matches(KEPT);
+        body.escape_debug().to_string() + &part[body.len()..]
+    };
+    text.split_inclusive(KEPT).map(spell).collect()
 }
 
 pub fn size(bytes: u64) -> String {

@@ -14,7 +14,7 @@ use shmfifo::inspect::{Rank, Snapshot};
 use super::heat::Heat;
 use super::rates::{Rate, Rates};
 use crate::inspect::{measures, report};
-use crate::text::{UNAVAILABLE, count, plain, size, table};
+use crate::text::{UNAVAILABLE, count, plain, size, table, time};
 
 const KEYS: &str = "q quit   m change the map   ↑ ↓ PgUp PgDn scroll the ranks";
 
@@ -74,7 +74,9 @@ impl Screen {
         frame.render_widget(report::heading(&self.snapshot).bold(), heading);
         self.draw_ranks(frame, ranks);
         self.draw_traffic(frame, traffic);
-        frame.render_widget(panel("Diagnosis", diagnosis), findings);
+        let is_cut = diagnosis.height() >= findings.height.into();
+        let title = if is_cut { "Diagnosis: `shmfifo inspect` has the rest" } else { "Diagnosis" };
+        frame.render_widget(panel(title, diagnosis), findings);
         frame.render_widget(KEYS.dim(), keys);
     }
 
@@ -136,7 +138,7 @@ impl Screen {
             known(layer.map(|layer| count(layer.posted_receives))),
             known(rank.process.as_ref().map(|process| size(process.resident.now))),
             count(rank.fragments.now),
-            crate::text::time(rank.stalled_ms),
+            time(rank.stalled_ms),
             known(rank.pid.map(|pid| pid.to_string())),
             measures::name(rank),
         ]
