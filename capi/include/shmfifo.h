@@ -205,6 +205,14 @@ enum shmfifo_code shmfifo_fragment_poll(const struct shmfifo_fragment_endpoint *
                                         void *user,
                                         size_t *moved);
 
+// Arms a descriptor for `poll` or `epoll`, and gives it as `fd`, or -1 on failure.
+//
+// It is readable as soon as something has arrived, a receiver has made room or a rank has gone, and
+// may be so for no reason. Then poll until `SHMFIFO_AGAIN`, and call this again. It is always the
+// same, and is the endpoint's: do not read or close it. The first call starts a thread, which
+// sleeps in this rank's place. Any call may retry pending sends, and so release their buffers.
+enum shmfifo_code shmfifo_fragment_watch(const struct shmfifo_fragment_endpoint *endpoint, int *fd);
+
 // Waits, receiving meanwhile, until every send so far has been received. A negative timeout waits
 // for ever.
 enum shmfifo_code shmfifo_fragment_flush(const struct shmfifo_fragment_endpoint *endpoint,
@@ -245,6 +253,14 @@ enum shmfifo_code shmfifo_barrier(const struct shmfifo_endpoint *endpoint);
 
 // Moves what can be moved without waiting, and gives `SHMFIFO_AGAIN` if that was nothing.
 enum shmfifo_code shmfifo_progress(const struct shmfifo_endpoint *endpoint);
+
+// Arms a descriptor for `poll` or `epoll`, and gives it as `fd`, or -1 on failure.
+//
+// Call it when `shmfifo_progress` and then checks and probes have found nothing. It is readable as
+// soon as they may find something: after an arrival, room to send or a rank's departure, or for no
+// reason. It is always the same, and is the endpoint's: do not read or close it. The first call
+// starts a thread, which sleeps in this rank's place. Waiting this way proves no deadlock.
+enum shmfifo_code shmfifo_watch(const struct shmfifo_endpoint *endpoint, int *fd);
 
 // Says how this rank's budget is used.
 enum shmfifo_code shmfifo_get_budget(const struct shmfifo_endpoint *endpoint,

@@ -5,6 +5,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -300,6 +301,27 @@ pub unsafe extern "C" fn shmfifo_fragment_poll(
 #[inline(never)]
 fn wait(endpoint: &mut Endpoint<Kept>, ms: c_int, handler: Handler<'_>) -> shmfifo::Result<usize> {
     endpoint.wait(timeout(ms), |outbox, got| handler.call(outbox, got))
+}
+
+/// Arms a descriptor for `poll` or `epoll`, and gives it as `fd`, or -1 on failure.
+///
+/// It is readable as soon as something has arrived, a receiver has made room or a rank has gone, and
+/// may be so for no reason. Then poll until `SHMFIFO_AGAIN`, and call this again. It is always the
+/// same, and is the endpoint's: do not read or close it. The first call starts a thread, which
+/// sleeps in this rank's place. Any call may retry pending sends, and so release their buffers.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_fragment_watch(
+    endpoint: Option<&shmfifo_fragment_endpoint>,
+    fd: Option<&mut MaybeUninit<c_int>>,
+) -> shmfifo_code {
+    boundary(|| {
+        let fd = required(fd, "fd")?.write(-1);
+        let handle = required(endpoint, "endpoint")?;
+        let _former = handle.take()?;
+        // SAFETY: nothing else had the endpoint, and nothing can until `_former` drops.
+        *fd = unsafe { &mut *handle.endpoint.get() }.watch()?.as_raw_fd();
+        Ok(ShmfifoOk)
+    })
 }
 
 /// Waits, receiving meanwhile, until every send so far has been received. A negative timeout waits

@@ -1,7 +1,8 @@
 //! The message layer: attaching, the blocking calls, and leaving.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 
 use shmfifo::Error;
 use shmfifo::message::{Address, Endpoint, Pattern, SharedEndpoint, Status};
@@ -190,6 +191,24 @@ pub extern "C" fn shmfifo_progress(endpoint: Option<&shmfifo_endpoint>) -> shmfi
     boundary(|| {
         let moved = either!(&required(endpoint, "endpoint")?.0, |world| world.progress())?;
         Ok(if moved { ShmfifoOk } else { ShmfifoAgain })
+    })
+}
+
+/// Arms a descriptor for `poll` or `epoll`, and gives it as `fd`, or -1 on failure.
+///
+/// Call it when `shmfifo_progress` and then checks and probes have found nothing. It is readable as
+/// soon as they may find something: after an arrival, room to send or a rank's departure, or for no
+/// reason. It is always the same, and is the endpoint's: do not read or close it. The first call
+/// starts a thread, which sleeps in this rank's place. Waiting this way proves no deadlock.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_watch(
+    endpoint: Option<&shmfifo_endpoint>,
+    fd: Option<&mut MaybeUninit<c_int>>,
+) -> shmfifo_code {
+    boundary(|| {
+        let fd = required(fd, "fd")?.write(-1);
+        *fd = either!(&required(endpoint, "endpoint")?.0, |world| world.watch())?.as_raw_fd();
+        Ok(ShmfifoOk)
     })
 }
 

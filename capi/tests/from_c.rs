@@ -29,6 +29,11 @@ fn fragments_arrive_in_order_and_callbacks_cannot_block() {
 }
 
 #[test]
+fn the_descriptor_wakes_an_event_loop_on_both_layers() {
+    passes("watch");
+}
+
+#[test]
 fn messages_and_requests_end_as_documented() {
     passes("messages");
 }
