@@ -2,7 +2,8 @@
  *
  * A send is never refused, because ob1 would retry it out of order. One that finds no room joins
  * its peer's queue, which nothing overtakes, and completes only when it is in the lane. So blocking
- * sends wait, and the queue holds only what the application has outstanding. */
+ * sends wait, and the queue holds only what the application has outstanding or has attached
+ * a buffer for. */
 #ifndef SHMFIFO_BTL_H
 #define SHMFIFO_BTL_H
 
@@ -69,6 +70,10 @@ int btl_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *base);
 void free_spare_descriptors(void);
 /* Packs up to `size` bytes, and returns how many. */
 size_t pack(struct opal_convertor_t *convertor, void *to, size_t size);
+
+/* buffered.c */
+/* Whether ob1 may take a send as gone though it is yet to be queued. Call it without the lock. */
+bool adopt_if_buffered(descriptor *send);
 
 /* traffic.c */
 int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,

@@ -41,6 +41,14 @@ static void enqueue(peer *to, descriptor *send) {
     }
 }
 
+static int send_later(peer *to, descriptor *send) {
+    int outcome = adopt_if_buffered(send) ? SEND_GONE : SEND_QUEUED;
+    lock();
+    enqueue(to, send);
+    unlock();
+    return outcome;
+}
+
 int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,
              mca_btl_base_tag_t tag) {
     (void)module;
@@ -48,9 +56,8 @@ int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t 
     send->tag = tag;
     lock();
     bool is_gone = !to->head && try_send(to, send);
-    if (!is_gone) enqueue(to, send);
     unlock();
-    if (!is_gone) return SEND_QUEUED;
+    if (OPAL_UNLIKELY(!is_gone)) return send_later(to, send);
     complete(to, send, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
     return SEND_GONE;
 }

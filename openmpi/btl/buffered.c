@@ -1,0 +1,32 @@
+/* Short buffered sends that find no room.
+ *
+ * ob1 copies one into our descriptor, not the attached buffer, and ends it when we say that it has
+ * gone. MPI wants it to end whatever the receiver does, so we say so at once. Meanwhile it holds
+ * room in the attached buffer, which bounds the queue and makes MPI_Buffer_detach wait for it. */
+#include "btl.h"
+
+/* Leaves out a header that the requests do not need, and that includes one that is not installed. */
+#define _PERUSE_INTERNAL_H_
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+#include "ompi/mca/pml/base/pml_base_sendreq.h"
+
+/* ob1's tag for a whole message, whose callback data is its request. Its header is not installed. */
+enum { WHOLE_MESSAGE = MCA_BTL_TAG_PML + 1 };
+
+static void return_room(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,
+                        int status) {
+    (void)module, (void)to, (void)status;
+    mca_pml_base_bsend_request_free(base->des_cbdata);
+}
+
+bool adopt_if_buffered(descriptor *send) {
+    if (send->tag != WHOLE_MESSAGE) return false;
+    const mca_pml_base_send_request_t *request = send->base.des_cbdata;
+    if (request->req_send_mode != MCA_PML_BASE_SEND_BUFFERED) return false;
+    /* ob1's header is shorter than MPI_BSEND_OVERHEAD. */
+    void *room = mca_pml_base_bsend_request_alloc_buf(send->segments[0].seg_len);
+    if (!room) return false;
+    send->base.des_cbfunc = return_room;
+    send->base.des_cbdata = room;
+    return true;
+}
