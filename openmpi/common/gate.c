@@ -22,6 +22,13 @@ bool is_asked_for(const mca_base_component_t *component) {
     return value && *value && **value != '^' && strstr(*value, component->mca_component_name);
 }
 
+/* Open MPI 5's launcher can hang if one rank ends while another is connecting to it. */
+static void wait_for_all_ranks(void) {
+    /* It fails at once in a process that has no launcher, such as ompi_info. */
+    extern int PMIx_Fence(const void *, size_t, const void *, size_t) __attribute__((weak));
+    if (PMIx_Fence) PMIx_Fence(NULL, 0, NULL, 0);
+}
+
 bool admit_series(const mca_base_component_t *component) {
     static const char series[] = "Open MPI v4.1.";
     char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
@@ -33,6 +40,7 @@ bool admit_series(const mca_base_component_t *component) {
             "shmfifo: the %s component works only with Open MPI 4.1, and this is %.*s: "
             "use Open MPI 4.1, or do not ask for shmfifo\n",
             component->mca_type_name, (int)strcspn(version, ","), version);
+    wait_for_all_ranks();
     exit(EXIT_FAILURE);
 }
 

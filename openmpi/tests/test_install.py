@@ -22,6 +22,15 @@ class Installation(unittest.TestCase):
         self.assertEqual(make("uninstall", f"PREFIX={prefix}").returncode, 0)
         self.assertEqual(list((prefix / "components").iterdir()), [])
 
+    @over_both
+    def test_another_prefix_works_once_open_mpi_is_told(self, component):
+        prefix, env = scratch(), {"HOME": str(scratch())}
+        self.assertEqual(make("install", f"PREFIX={prefix}").returncode, 0)
+        self.assertNotEqual(launch(component, 2, *JOB, env=env).code, 0)
+        own = execute(["ompi_info", "--parsable", "--path", "pkglibdir"]).out.strip().split(":")[2]
+        env["OMPI_MCA_mca_base_component_path"] = f"{prefix}/components:{own}"
+        run(component, 2, *JOB, env=env)
+
     def test_a_job_that_does_not_ask_is_not_changed(self):
         # Not even a bad setting is looked at.
         for mca in ({}, {"btl": "^tcp,openib,ofi,uct"}, {"btl": "^shmfifo,openib,ofi,uct"}):
@@ -74,6 +83,12 @@ class Installation(unittest.TestCase):
         result = launch(component, 2, *OTHER_SERIES, *JOB)
         self.assertNotEqual(result.code, 0)
         self.assertIn("works only with Open MPI 4.1, and this is Open MPI v5.0.7", result.err)
+
+    def test_another_series_is_refused_only_once_every_rank_has_started(self):
+        # Longer than mpirun takes to end a job.
+        late = ("sh", "-c", 'sleep $((OMPI_COMM_WORLD_RANK * 4)); exec "$@"', "sh")
+        result = launch("pml", 2, *OTHER_SERIES, *late, *JOB)
+        self.assertEqual(result.err.count("works only with Open MPI 4.1"), 2, result)
 
     def test_another_series_hears_nothing_unless_it_asks(self):
         self.assertNotIn("shmfifo", run("default", 2, *OTHER_SERIES, *JOB).err)
