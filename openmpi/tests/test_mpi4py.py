@@ -14,8 +14,8 @@ PYTHON = HOME / "venv/bin/python"
 SOURCE = HOME / f"mpi4py-{VERSION}"
 
 MESSAGES = "test_p2p|test_cco"
-# These start or join other jobs, which neither component reaches.
-OTHER_JOBS = "test_spawn|test_dynproc"
+# Open MPI's launcher often hangs in these, over any transport.
+OTHER_JOBS = "test_spawn"
 
 
 def fetch():

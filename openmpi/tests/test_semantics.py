@@ -2,7 +2,7 @@
 
 import unittest
 
-from harness import BUILD, launch, over_both, run
+from harness import BUILD, launch, over_both, run, scratch
 
 
 class Semantics(unittest.TestCase):
@@ -38,6 +38,30 @@ class Semantics(unittest.TestCase):
         mca = {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
         for level in ("single", "multiple"):
             self.passes(component, 4, level, "windows", mca=mca)
+
+    @over_both
+    def test_buffered_sends_end_while_the_receiver_is_away(self, component):
+        for size in (0, 4, 1000, 20000):
+            with self.subTest(size=size):
+                result = run(component, 2, BUILD / "buffered", scratch() / "sent", size, 3000, 10)
+                self.assertEqual(result.out, "ended early\n")
+
+    def test_the_btl_buffers_no_more_than_was_attached(self):
+        result = run("btl", 2, BUILD / "buffered", scratch() / "sent", 1000, 10, 1)
+        self.assertEqual(result.out, "waited\n")
+
+    def test_the_btl_leaves_spawned_processes_to_tcp(self):
+        result = run("btl", 2, BUILD / "spawn", mca={"btl": "self,shmfifo,tcp"})
+        self.assertEqual(result.out, "4 processes\n")
+        self.assertEqual(result.err.count("among 2 local ranks"), 4, result)
+
+    def test_spawning_with_no_way_to_the_children_ends_the_job_and_says_why(self):
+        reasons = {"btl": "unable to reach each other", "pml": "cannot reach a process of another"}
+        for component, reason in reasons.items():
+            with self.subTest(component):
+                result = launch(component, 2, BUILD / "spawn")
+                self.assertNotEqual(result.code, 0)
+                self.assertIn(reason, result.err)
 
     def test_the_pml_cancels_a_send_that_nobody_receives(self):
         result = run("pml", 2, BUILD / "misuse", "cancel-send")

@@ -27,4 +27,4 @@ void send_modes(void), synchronous_sends_wait(void), buffered_sends_do_not_wait(
 void datatypes(void), truncation(void), persistent_requests(void), order_across_sizes(void);
 void probes(void), cancel(void), freed_requests(void), waits_for_some(void), messages_to_self(void);
 void communicators(void), wildcards_miss_collectives(void), collectives_go_on_behind_a_receive(void);
-void windows(void), threads(void);
+void allocated_windows(void), windows(void), threads(void);

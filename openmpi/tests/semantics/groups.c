@@ -84,6 +84,23 @@ void collectives_go_on_behind_a_receive(void) {
     MPI_Comm_free(&copy);
 }
 
+/* These need no setting, so every run has them. */
+void allocated_windows(void) {
+    int (*const allocators[])(MPI_Aint, int, MPI_Info, MPI_Comm, void *, MPI_Win *) = {
+        MPI_Win_allocate, MPI_Win_allocate_shared};
+    for (int i = 0; i < COUNT(allocators); i++) {
+        int *exposed;
+        MPI_Win window;
+        allocators[i](sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, &exposed, &window);
+        *exposed = -1;
+        MPI_Win_fence(0, window);
+        MPI_Put(&rank, 1, MPI_INT, partner, 0, 1, MPI_INT, window);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+        CHECK(*exposed == partner);
+        MPI_Win_free(&window);
+    }
+}
+
 void windows(void) {
     int count = 50000, one = 1, before, *exposed = zeroes(count), *out = numbers(count, rank);
     int *back = zeroes(count);

@@ -38,7 +38,7 @@ int main(int argc, char **argv) {
         send_modes, synchronous_sends_wait, buffered_sends_do_not_wait, datatypes, truncation,
         persistent_requests, order_across_sizes, probes, cancel, freed_requests, waits_for_some,
         messages_to_self, communicators, wildcards_miss_collectives,
-        collectives_go_on_behind_a_receive,
+        collectives_go_on_behind_a_receive, allocated_windows,
     };
     bool is_threaded = argc > 1 && !strcmp(argv[1], "multiple");
     int wanted = is_threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
