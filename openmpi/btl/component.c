@@ -16,7 +16,6 @@ extern EXPORTED mca_btl_base_component_t mca_btl_shmfifo_component;
 static const mca_base_component_t *const self = &mca_btl_shmfifo_component.btl_version;
 
 btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
-static shmfifo_config *config;
 static size_t eager_limit;
 
 static int register_parameters(void) {
@@ -43,7 +42,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     *count = 0;
     /* Open MPI starts every BTL that is not excluded, and we would take vader's peers. */
     if (!is_asked_for(self)) return NULL;
-    config = read_settings(self, NULL);
+    read_settings(self, NULL);
     meet_neighbours(self);
     set_limits(HEADER_ROOM);
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
@@ -54,8 +53,8 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
 }
 
 static void attach(void) {
-    shmfifo_segment *segment = open_segment(self, config);
-    require(shmfifo_fragment_attach(segment, local.rank, config, &btl.endpoint));
+    shmfifo_segment *segment = open_segment(self);
+    require(shmfifo_fragment_attach(segment, local.rank, job_config, &btl.endpoint));
     shmfifo_segment_free(segment);
     set_limits(shmfifo_fragment_size(btl.endpoint));
     if (!(btl.peers = calloc(local.ranks, sizeof *btl.peers))) fail("out of memory for the BTL");
@@ -98,9 +97,7 @@ static int finalize(mca_btl_base_module_t *module) {
     free(btl.peers);
     btl.endpoint = NULL;
     btl.peers = btl.backlogged = NULL;
-    shmfifo_config_free(config);
-    config = NULL;
-    forget_neighbours();
+    forget_job();
     return OPAL_SUCCESS;
 }
 

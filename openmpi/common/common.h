@@ -40,10 +40,12 @@ typedef struct {
 
 /* The parameter `report`. */
 extern bool wants_report;
+/* The settings, from `read_settings` until `forget_job`. */
+extern shmfifo_config *job_config;
 
 /* Registers the segment's settings, `report`, and the component's `own` settings if it has any. */
 void register_settings(const mca_base_component_t *component, setting *own);
-shmfifo_config *read_settings(const mca_base_component_t *component, const setting *own);
+void read_settings(const mca_base_component_t *component, const setting *own);
 
 /* job.c */
 
@@ -58,9 +60,9 @@ extern neighbours local;
 /* Fills `local`, and has its first rank publish a name for the segment. It must come before the
  * exchange in MPI_Init, and `open_segment` after it. */
 void meet_neighbours(const mca_base_component_t *component);
-shmfifo_segment *open_segment(const mca_base_component_t *component, const shmfifo_config *config);
+shmfifo_segment *open_segment(const mca_base_component_t *component);
 /* A process's rank in the segment, or -1 if it is on another machine or of another job. */
 int local_rank_of(opal_process_name_t name);
-void forget_neighbours(void);
+void forget_job(void);
 
 #endif

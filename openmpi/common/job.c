@@ -63,11 +63,11 @@ void meet_neighbours(const mca_base_component_t *component) {
     if (code != OPAL_SUCCESS) fail("cannot publish the segment's name: %s", opal_strerror(code));
 }
 
-shmfifo_segment *open_segment(const mca_base_component_t *component, const shmfifo_config *config) {
+shmfifo_segment *open_segment(const mca_base_component_t *component) {
     shmfifo_segment *segment;
     /* The file is made this late so that a job that fails to start leaves none behind. */
     if (local.rank == 0) {
-        require(shmfifo_segment_create(segment_name, local.ranks, config, &segment));
+        require(shmfifo_segment_create(segment_name, local.ranks, job_config, &segment));
         return segment;
     }
     opal_process_name_t first = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = local.vpids[0]};
@@ -78,12 +78,14 @@ shmfifo_segment *open_segment(const mca_base_component_t *component, const shmfi
     if (code != OPAL_SUCCESS || size != sizeof segment_name)
         fail("rank %u does not use the shmfifo %s: give every rank the same `--mca %s`", first.vpid,
              component->mca_type_name, component->mca_type_name);
-    require(shmfifo_segment_open(name, config, &segment));
+    require(shmfifo_segment_open(name, job_config, &segment));
     free(name);
     return segment;
 }
 
-void forget_neighbours(void) {
+void forget_job(void) {
+    shmfifo_config_free(job_config);
+    job_config = NULL;
     free(local.vpids);
     local = (neighbours){0};
 }

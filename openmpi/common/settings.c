@@ -5,6 +5,7 @@
 #include "opal/mca/base/mca_base_var.h"
 
 bool wants_report;
+shmfifo_config *job_config;
 
 static setting segment_settings[] = {
     {"dir", "The directory of the job's shared file", NULL},
@@ -35,17 +36,15 @@ void register_settings(const mca_base_component_t *component, setting *own) {
                                     MCA_BASE_VAR_SCOPE_READONLY, &wants_report);
 }
 
-static void apply(const mca_base_component_t *component, const setting *list, shmfifo_config *config) {
+static void apply(const mca_base_component_t *component, const setting *list) {
     for (; list && list->name; list++) {
-        if (list->value && *list->value && shmfifo_config_set(config, list->name, list->value) < 0)
+        if (list->value && *list->value && shmfifo_config_set(job_config, list->name, list->value) < 0)
             fail("%s_shmfifo_%s: %s", component->mca_type_name, list->name, shmfifo_last_error());
     }
 }
 
-shmfifo_config *read_settings(const mca_base_component_t *component, const setting *own) {
-    shmfifo_config *config;
-    require(shmfifo_config_new(&config));
-    apply(component, segment_settings, config);
-    apply(component, own, config);
-    return config;
+void read_settings(const mca_base_component_t *component, const setting *own) {
+    require(shmfifo_config_new(&job_config));
+    apply(component, segment_settings);
+    apply(component, own);
 }

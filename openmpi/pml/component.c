@@ -15,7 +15,6 @@ extern EXPORTED mca_pml_base_component_t mca_pml_shmfifo_component;
 static const mca_base_component_t *const self = &mca_pml_shmfifo_component.pmlm_version;
 
 pml_state pml;
-static shmfifo_config *config;
 
 static setting settings[] = {
     {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL},
@@ -35,8 +34,8 @@ static int register_parameters(void) {
 }
 
 static void attach(void) {
-    shmfifo_segment *segment = open_segment(self, config);
-    require(shmfifo_attach(segment, local.rank, config, opal_using_threads(), &pml.endpoint));
+    shmfifo_segment *segment = open_segment(self);
+    require(shmfifo_attach(segment, local.rank, job_config, opal_using_threads(), &pml.endpoint));
     shmfifo_segment_free(segment);
     watch_background();
     replace_waits();
@@ -124,10 +123,10 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
             fprintf(stderr, "shmfifo: the PML declines, because only %u of the job's %u ranks are on "
                     "%s: " USE_THE_BTL "\n",
                     local.ranks, ompi_process_info.num_procs, ompi_process_info.nodename);
-        forget_neighbours();
+        forget_job();
         return NULL;
     }
-    config = read_settings(self, settings);
+    read_settings(self, settings);
     offer_transfers(&module);
     offer_probes(&module);
     *priority = 100;
@@ -143,9 +142,7 @@ static int finalize(void) {
         shmfifo_close(pml.endpoint);
         pml.endpoint = NULL;
     }
-    shmfifo_config_free(config);
-    config = NULL;
-    forget_neighbours();
+    forget_job();
     return OMPI_SUCCESS;
 }
 
