@@ -4,6 +4,8 @@ use super::graph::{Graph, Kind};
 
 /// With more edges than this, their labels become tooltips.
 const MOST_LABELS: usize = 20;
+/// With more ranks than this, they show only their number.
+const MOST_NAMED: usize = 32;
 
 pub fn draw(graph: &Graph) -> String {
     let notes = graph.notes.iter().flat_map(|note| textwrap::wrap(note, 100));
@@ -14,7 +16,7 @@ pub fn draw(graph: &Graph) -> String {
         "digraph shmfifo {".into(),
         // Ranks in rows would make a long cycle one tall column.
         format!(
-            "  layout={}; outputorder=edgesfirst; nodesep=0.4",
+            "  layout={}; outputorder=edgesfirst; nodesep=0.4; mindist=0.6",
             if is_small { "dot" } else { "circo" }
         ),
         format!(
@@ -26,7 +28,10 @@ pub fn draw(graph: &Graph) -> String {
     for node in &graph.nodes {
         let (rank, fill, outline) = (node.rank, node.fill(), node.outline());
         let name = if node.name.is_empty() { "" } else { &(escape(&node.name) + "\\n") };
-        let label = format!("rank {rank}\\n{name}{}", node.state);
+        let label = match graph.nodes.len() {
+            ..=MOST_NAMED => format!("rank {rank}\\n{name}{}", node.state),
+            _ => rank.to_string(),
+        };
         lines.push(format!(
             "  {rank} [label=\"{label}\", fillcolor=\"{fill}\", color=\"{outline}\"]"
         ));

@@ -3,6 +3,7 @@
 mod dot;
 mod graph;
 pub mod measures;
+mod point;
 pub mod report;
 mod svg;
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::f64::consts::{PI, TAU};
 
 use super::graph::{Edge, Graph, Kind, Node};
+use super::point::Point;
 
 const MARGIN: f64 = 20.0;
 const LINE: f64 = 20.0;
@@ -14,66 +15,46 @@ const MOST_LISTED: usize = 16;
 /// With more ranks than this, they are small and show only their number.
 const MOST_NAMED: usize = 16;
 
-#[derive(Clone, Copy)]
-struct Point(f64, f64);
-
-impl Point {
-    fn distance(self, other: Self) -> f64 {
-        (other.0 - self.0).hypot(other.1 - self.1)
-    }
-
-    fn toward(self, other: Self, length: f64) -> Self {
-        self.between(other, length / self.distance(other))
-    }
-
-    fn between(self, other: Self, share: f64) -> Self {
-        Self(self.0 + (other.0 - self.0) * share, self.1 + (other.1 - self.1) * share)
-    }
-
-    fn step(self, angle: f64, length: f64) -> Self {
-        Self(self.0 + length * angle.cos(), self.1 + length * angle.sin())
-    }
-}
-
-impl std::fmt::Display for Point {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:.0},{:.0}", self.0, self.1)
-    }
-}
-
 /// Where the ranks are.
 struct Ring {
     centre: Point,
     radius: f64,
     node_radius: f64,
+    /// The distance along the ring from one rank to the next.
+    spacing: f64,
     is_named: bool,
     angles: HashMap<usize, f64>,
+    /// The rank in the middle, if there is one.
+    hub: Option<usize>,
     /// The corner of the box around it that is opposite the picture's origin.
     corner: Point,
 }
 
 impl Ring {
     fn new(graph: &Graph) -> Self {
-        let count = graph.nodes.len() as f64;
+        let hub = hub(graph);
+        let around = || graph.nodes.iter().filter(|node| Some(node.rank) != hub);
+        let count = around().count() as f64;
         let is_named = graph.nodes.len() <= MOST_NAMED;
         let (node_radius, spacing) = match graph.nodes.len() {
-            0..=MOST_NAMED => (30.0, 105.0),
+            _ if is_named => (30.0, 105.0),
             ..=64 => (13.0, 46.0),
             _ => (3.5, 14.0),
         };
-        let radius = (count * spacing / TAU).max(150.0);
+        let radius = (count * spacing / TAU).max(if hub.is_some() { 220.0 } else { 150.0 });
         let angle = |(place, node): (usize, &Node)| (node.rank, PI + TAU * place as f64 / count);
         // Names, and the loops of ranks that send to themselves, lie outside the ring.
         let half_width = radius + node_radius + 45.0;
         let half_height = if count <= 2.0 { 100.0 } else { half_width };
         let centre = Point(MARGIN + half_width, 2.0 * MARGIN + half_height);
         let corner = Point(centre.0 + half_width, centre.1 + half_height);
-        let angles = graph.nodes.iter().enumerate().map(angle).collect();
-        Self { centre, radius, node_radius, is_named, angles, corner }
+        let angles = around().enumerate().map(angle).chain(hub.map(|hub| (hub, 0.0))).collect();
+        let spacing = TAU * radius / count;
+        Self { centre, radius, node_radius, spacing, is_named, angles, hub, corner }
     }
 
     fn place(&self, rank: usize) -> Point {
-        self.centre.step(self.angles[&rank], self.radius)
+        self.centre.step(self.angles[&rank], if self.hub == Some(rank) { 0.0 } else { self.radius })
     }
 
     fn node(&self, node: &Node) -> String {
@@ -90,7 +71,11 @@ impl Ring {
             let outside = if y < self.centre.1 - 1.0 { -radius - 6.0 } else { radius + 14.0 };
             text(Point(x, y - 2.0), r#" text-anchor="middle" font-weight="bold""#, &number)
                 + &text(Point(x, y + 12.0), small, &node.state)
-                + &text(Point(x, y + outside), small, &node.name)
+                + &text(
+                    Point(x, y + outside),
+                    small,
+                    if self.hub == Some(rank) { "" } else { &node.name },
+                )
         } else if radius > 10.0 {
             text(Point(x, y + 4.0), small, &number)
         } else {
@@ -119,10 +104,14 @@ impl Ring {
         let (middle, length) = (from.between(to, 0.5), from.distance(to));
         let right = (to.1 - from.1).atan2(to.0 - from.0) + PI / 2.0;
         let bow = (length / 5.0).clamp(22.0, 42.0) * (0.5 + nth);
-        let mut control = middle.step(right, bow);
-        if !self.is_named {
+        let is_spoke = self.hub.is_some_and(|hub| hub == edge.from || hub == edge.to);
+        let mut control = middle.step(right, if is_spoke { bow / 2.0 } else { bow });
+        if !is_spoke && self.angles.len() > MOST_NAMED / 2 && length > 1.2 * self.spacing {
             // A chord between near ranks would hide under those between them.
-            control = control.between(self.centre, (length / self.radius).min(0.5));
+            control = control.between(
+                self.centre,
+                (length / self.radius).min(if self.hub.is_some() { 0.3 } else { 0.6 }),
+            );
         }
         let (start, end) =
             (from.toward(control, self.node_radius), to.toward(control, self.node_radius + 1.0));
@@ -143,6 +132,14 @@ impl Ring {
         // The weightiest go on top.
         paths.into_iter().rev().collect::<String>() + &letters
     }
+}
+
+/// Among more than a few ranks, one that most edges touch.
+fn hub(graph: &Graph) -> Option<usize> {
+    let touching = |rank| graph.edges.iter().filter(|e| (e.from == rank) != (e.to == rank)).count();
+    let ranks = graph.nodes.iter().map(|node| node.rank);
+    let busiest = ranks.max_by_key(|&rank| touching(rank)).filter(|_| graph.nodes.len() > 5)?;
+    (2 * touching(busiest) > graph.edges.len().max(8)).then_some(busiest)
 }
 
 pub fn draw(graph: &Graph) -> String {
