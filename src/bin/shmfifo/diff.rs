@@ -68,7 +68,8 @@ impl Change {
     }
 
     fn of_words(name: &'static str, sides: [String; 2]) -> Self {
-        let size = if sides[0] == sides[1] { 0 } else { u64::MAX / 2 };
+        // States flicker in a busy job, and must not crowd out a rank that swells.
+        let size = if sides[0] == sides[1] { 0 } else { 1 << 20 };
         Self { name, sides, difference: String::new(), size }
     }
 
