@@ -8,6 +8,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::Pid;
 use shmfifo::{Config, Segment};
 
+use crate::common::seccomp::forbid;
 use crate::support::*;
 
 #[test]
@@ -41,4 +42,19 @@ fn doctor_reports_each_limit_with_its_cure() {
     let lost = shmfifo("doctor").env("SHMFIFO_DIR", "/no/such/directory").output().unwrap();
     assert_eq!(lost.status.code(), Some(1));
     assert_has(&String::from_utf8(lost.stdout).unwrap(), &["FAIL segment", "SHMFIFO_DIR", "floor"]);
+}
+
+#[test]
+fn doctor_notices_a_kernel_copy_that_is_refused_either_way() {
+    for call in [nix::libc::SYS_process_vm_readv, nix::libc::SYS_process_vm_writev] {
+        // The filter binds only this thread, and what it starts.
+        let report = std::thread::spawn(move || {
+            forbid(call);
+            output(&mut shmfifo("doctor"))
+        });
+        assert_has(
+            &report.join().unwrap(),
+            &["note kernel copy refused (EPERM", "fragments Cure:"],
+        );
+    }
 }

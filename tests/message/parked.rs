@@ -36,7 +36,7 @@ fn alternating_probes_all_find_their_messages_behind_a_backlog() {
                 break;
             }
         }
-        assert_eq!(unseen, [], "with a gap of {gap} and {config:?}");
+        assert_eq!(unseen, [0u32; 0], "with a gap of {gap} and {config:?}");
         (0..200 + PATTERNS).for_each(|_| assert!(is_payload(&receive(&worlds, Pattern::ANY).1, 0)));
     }
 }
