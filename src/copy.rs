@@ -4,6 +4,9 @@
 //! about 2 KiB glibc uses `rep movsb`, which on AMD Zen 3 runs twenty times slower when the
 //! destination lies just past the source, modulo 4,096.
 
+/// From this length, bytes reach a CPU that shares no cache with ours sooner through memory.
+pub(crate) const LEAST_STREAMED: usize = 8192;
+
 /// Copies `from` to `to`, which must be as long.
 #[inline(always)]
 pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
@@ -44,7 +47,8 @@ pub(crate) fn copy_fresh(to: &mut [u8], from: &[u8]) {
 fn bytewise(to: &mut [u8], from: &[u8]) {
     // SAFETY: the pointer comes from a reference. Volatile only keeps the loads apart.
     let byte = |n: usize| u64::from(unsafe { std::ptr::read_volatile(&from[n]) }) << (8 * n);
-    to.copy_from_slice(&(0..8).map(byte).fold(0, |word, byte| word | byte).to_le_bytes());
+    let word = byte(0) | byte(1) | byte(2) | byte(3) | byte(4) | byte(5) | byte(6) | byte(7);
+    to.copy_from_slice(&word.to_le_bytes());
 }
 
 /// Copies the first and the last `N` bytes.
@@ -62,18 +66,53 @@ pub(crate) fn copy_streaming(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() == from.len() && from.len() > 64 && is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2, and the lengths are equal and above 64.
-        return unsafe { avx2::copy::<true>(to, from) };
+        return unsafe { avx2::stream(to, from) };
     }
     copy(to, from);
+}
+
+/// Copies `header` and then `payload` to `to`. With `streaming`, the header's line is a ragged end.
+#[inline(always)]
+pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], streaming: bool) {
+    let (first, second) = to.split_at_mut(header.len());
+    if streaming {
+        copy_streaming(second, payload);
+        copy(first, header);
+    } else {
+        copy(first, header);
+        copy(second, payload);
+    }
 }
 
 fn long(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2, and `copy` passes equal lengths above 64.
-        return unsafe { avx2::copy::<false>(to, from) };
+        return unsafe { avx2::copy(to, from) };
     }
     to.copy_from_slice(from);
+}
+
+/// Asks for a line that will soon be read. Any address will do: a prefetch cannot fault.
+#[inline(always)]
+pub(crate) fn prefetch(line: *const u8) {
+    // SAFETY: a prefetch changes nothing that a program can see.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+    }
+    let _ = line;
+}
+
+/// The same for a line that will soon be written.
+#[inline(always)]
+pub(crate) fn prefetch_for_write(line: *const u8) {
+    // SAFETY: a prefetch changes nothing that a program can see.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    let _ = line;
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -82,44 +121,84 @@ mod avx2 {
         __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256,
     };
 
-    /// Copies whole cache lines of the destination, and an overlapping line at each ragged end.
-    ///
+    use super::{prefetch, prefetch_for_write};
+
+    /// How far ahead a long copy asks for its source. Past the end may be another rank's to write.
+    const AHEAD: usize = 512;
+
     /// # Safety
-    /// The slices must have the same length, of at least 64.
+    /// 64 bytes from `at` must lie in both slices, and be an aligned line of `to` if `STREAM`.
+    #[inline]
     #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn copy<const STREAM: bool>(to: &mut [u8], from: &[u8]) {
-        let (last, to, from) = (from.len() - 64, to.as_mut_ptr(), from.as_ptr());
-        // SAFETY: every `at` below is at most `last`, so 64 bytes from it lie in both slices, and
-        // only aligned lines are streamed.
-        let line = |at: usize, stream: bool| unsafe {
-            let (to, from) = (to.add(at).cast::<__m256i>(), from.add(at).cast::<__m256i>());
+    unsafe fn line<const STREAM: bool>(to: &mut [u8], from: &[u8], at: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let to = to.as_mut_ptr().add(at).cast::<__m256i>();
+            let from = from.as_ptr().add(at).cast::<__m256i>();
             let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
-            if stream {
+            if STREAM {
                 _mm256_stream_si256(to, low);
                 _mm256_stream_si256(to.add(1), high);
             } else {
                 _mm256_storeu_si256(to, low);
                 _mm256_storeu_si256(to.add(1), high);
             }
-            // Keeps the optimiser from turning the loop back into `memcpy`.
+            // Keeps the optimiser from turning a loop of these back into `memcpy`.
             std::arch::asm!("", options(nostack, preserves_flags));
-        };
-        let first = to.addr().wrapping_neg() % 64;
-        if first > 0 {
-            line(0, false);
         }
-        let mut at = first;
-        while at <= last {
-            line(at, STREAM);
-            at += 64;
+    }
+
+    /// Copies whole cache lines of the destination, and an overlapping line at each ragged end.
+    ///
+    /// # Safety
+    /// The slices must have the same length, of at least 64.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn copy(to: &mut [u8], from: &[u8]) {
+        let (last, mut at) = (from.len() - 64, to.as_ptr().addr().wrapping_neg() % 64);
+        // SAFETY: every offset is at most `last`.
+        unsafe {
+            if at > 0 {
+                line::<false>(to, from, 0);
+            }
+            if last > 4 * AHEAD {
+                while at + AHEAD <= last {
+                    prefetch(from.as_ptr().add(at + AHEAD));
+                    line::<false>(to, from, at);
+                    at += 64;
+                }
+            }
+            while at <= last {
+                line::<false>(to, from, at);
+                at += 64;
+            }
+            if at < last + 64 {
+                line::<false>(to, from, last);
+            }
         }
-        if STREAM {
-            // Streaming stores are not ordered by a Release, nor with the stores below.
-            _mm_sfence();
+    }
+
+    /// Streams the whole lines. The ragged ends come last, and are fetched meanwhile, because a
+    /// store that misses holds up all that follow it.
+    ///
+    /// # Safety
+    /// The slices must have the same length, of at least 64.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn stream(to: &mut [u8], from: &[u8]) {
+        let first = to.as_ptr().addr().wrapping_neg() % 64;
+        let end = from.len() - (from.len() - first) % 64;
+        for ragged in [&to[..first], &to[end..]] {
+            if !ragged.is_empty() {
+                prefetch_for_write(ragged.as_ptr());
+            }
         }
-        if at < last + 64 {
-            line(last, false);
+        for at in (first..end).step_by(64) {
+            // SAFETY: the lines from `first` to `end` are aligned, and lie in both slices.
+            unsafe { line::<true>(to, from, at) };
         }
+        // Streaming stores are not ordered by a Release.
+        _mm_sfence();
+        super::copy(&mut to[..first], &from[..first]);
+        super::copy(&mut to[end..], &from[end..]);
     }
 }
 

@@ -257,6 +257,14 @@ enum shmfifo_code shmfifo_send(const struct shmfifo_endpoint *endpoint,
                                size_t len,
                                bool synchronous);
 
+// Sends `bytes` if they are few and can be buffered at once, and otherwise gives `SHMFIFO_AGAIN`.
+//
+// It is the cheapest send, but any call may decline, so follow it with one that cannot.
+enum shmfifo_code shmfifo_try_send(const struct shmfifo_endpoint *endpoint,
+                                   struct shmfifo_address to,
+                                   const void *bytes,
+                                   size_t len);
+
 // Receives the oldest message that `from` matches.
 enum shmfifo_code shmfifo_recv(const struct shmfifo_endpoint *endpoint,
                                struct shmfifo_address from,

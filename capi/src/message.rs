@@ -157,6 +157,24 @@ pub unsafe extern "C" fn shmfifo_send(
     })
 }
 
+/// Sends `bytes` if they are few and can be buffered at once, and otherwise gives `SHMFIFO_AGAIN`.
+///
+/// It is the cheapest send, but any call may decline, so follow it with one that cannot.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_try_send(
+    endpoint: Option<&shmfifo_endpoint>,
+    to: shmfifo_address,
+    bytes: *const c_void,
+    len: usize,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers.
+        let bytes = unsafe { readable(bytes, len) }?;
+        let sent = either!(&required(endpoint, "endpoint")?.0, |world| world.try_send(to, bytes))?;
+        Ok(if sent { ShmfifoOk } else { ShmfifoAgain })
+    })
+}
+
 /// Receives the oldest message that `from` matches.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_recv(

@@ -35,11 +35,17 @@ struct mca_pml_comm_t {
 static inline shmfifo_address address_of(const ompi_communicator_t *comm, int peer, int tag) {
     bool is_internal = tag < MPI_ANY_TAG;
     _Static_assert((uint32_t)MPI_ANY_TAG == SHMFIFO_ANY, "tags need no translation");
-    return (shmfifo_address){
-        .rank = peer == MPI_ANY_SOURCE ? SHMFIFO_ANY : comm->c_pml_comm->rank_of_peer[peer],
-        .tag = tag,
-        .context = 2 * comm->c_contextid + is_internal,
-    };
+    uint32_t rank = peer == MPI_ANY_SOURCE ? SHMFIFO_ANY : comm->c_pml_comm->rank_of_peer[peer];
+    /* Given fields, GCC stores two and loads them as one word. Such a load waits for every earlier
+     * store, and so for the last send's cache miss. */
+    union {
+        shmfifo_address address;
+        uint64_t rank_and_tag;
+    } both;
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the rank is the low half");
+    both.rank_and_tag = rank | (uint64_t)(uint32_t)tag << 32;
+    both.address.context = 2 * comm->c_contextid + is_internal;
+    return both.address;
 }
 
 /* Describes the first `len` bytes of a message. */
@@ -91,9 +97,11 @@ void unpack(data user, const void *from, size_t len);
 typedef struct request {
     ompi_request_t ompi;
     shmfifo_request operation;
-    data user;
-    shmfifo_address address;
-    mca_pml_base_send_mode_t mode;
+    /* The bytes of `user`. */
+    size_t size;
+    struct request *previous, *next;
+    /* Whether it is a plain receive, which has no `user` or `address`: see plain.h. */
+    bool is_plain;
     bool is_receive;
     /* Whether it is in the list of active requests, which is while `operation` is not empty. */
     bool is_active;
@@ -103,8 +111,39 @@ typedef struct request {
     volatile int32_t holders;
     /* The message as one stretch of bytes, if the user's buffer will not do. */
     void *staged;
-    struct request *previous, *next;
+    data user;
+    shmfifo_address address;
+    mca_pml_base_send_mode_t mode;
 } request;
+
+enum { ANY, PLAIN };
+/* Beyond this many, the requests of a burst go back to the allocator. */
+enum { MOST_SPARES = 1024 };
+
+typedef struct {
+    /* The active requests, as a ring through this one, which is no request. */
+    request active;
+    /* The next that a round of progress will look at. It may be `active`. */
+    request *cursor;
+    /* Requests kept for reuse: any, and those that are ready to be plain receives. */
+    request *spares[2];
+    size_t spare_count;
+} request_lists;
+
+extern request_lists requests;
+
+static inline void enlist(request *started) {
+    started->previous = requests.active.previous;
+    started->next = &requests.active;
+    requests.active.previous = started->previous->next = started;
+}
+
+static inline void delist(request *ended) {
+    request *previous = ended->previous, *next = ended->next;
+    if (OPAL_UNLIKELY(requests.cursor == ended)) requests.cursor = next;
+    previous->next = next;
+    next->previous = previous;
+}
 
 static inline request *as_ours(ompi_request_t *any) {
     return any->req_type == OMPI_REQUEST_PML ? (request *)any : NULL;
@@ -121,13 +160,15 @@ request *new_request(ompi_communicator_t *comm, data user, shmfifo_address addre
 /* Each takes the data from `user`, and a claimed message may be null. */
 int start_send(request *send);
 int start_receive(request *receive, shmfifo_message *claimed);
-int pml_start(size_t count, ompi_request_t **requests);
+int pml_start(size_t count, ompi_request_t **handles);
 /* Hands over a plain send of contiguous data that the library has begun. */
 void adopt_send(request *send, const shmfifo_request *operation);
 /* Completes those of the requests that are ours and have ended. */
 void refresh(size_t count, ompi_request_t **handles);
 /* Blocks until an active request has ended, and completes it. */
 void block_on(request *active);
+/* Completes an active request whose operation has given this result, while there are no threads. */
+void conclude(request *active, shmfifo_code code, const shmfifo_status *message);
 int pml_progress(void);
 void drop_all_requests(void);
 

@@ -1,24 +1,29 @@
 /* Open MPI's requests, each around one of the library's: their life from start to completion. */
 #include "background.h"
+#include "plain.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
 #include <stdlib.h>
 
 enum {
-    /* Beyond this many, the requests of a burst go back to the allocator. */
-    MOST_SPARES = 1024,
     /* The unfinished requests that one round of progress looks at, after the oldest. */
     LOOKS_PER_ROUND = 32,
     /* Enough rounds of progress for a question and its answer. */
     ROUNDS_TO_CANCEL = 4,
 };
 
-/* Guards these, `background.requests`, and the `operation` and the flags of each active request.
+/* Guards `requests`, `background.requests`, and the `operation` and the flags of each active request.
  * It is never held across a callback. */
 static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
-static request *oldest, *newest, *cursor, *spare;
-static size_t spares;
+request_lists requests = {
+    .active = {.previous = &requests.active, .next = &requests.active},
+    .cursor = &requests.active,
+};
+
+static inline request *oldest(void) {
+    return requests.active.next == &requests.active ? NULL : requests.active.next;
+}
 
 static int free_request(ompi_request_t **handle);
 static int cancel_request(ompi_request_t *handle, int flag);
@@ -31,20 +36,20 @@ static request *allocate(void) {
     fresh->ompi.req_start = pml_start;
     fresh->ompi.req_free = free_request;
     fresh->ompi.req_cancel = cancel_request;
-    fresh->is_active = false;
     fresh->staged = NULL;
     return fresh;
 }
 
 static void deallocate(request *old) {
+    old->ompi.req_state = OMPI_REQUEST_INVALID;
     OBJ_DESTRUCT(&old->ompi);
     free(old);
 }
 
 request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent) {
     OPAL_THREAD_LOCK(&lock);
-    request *fresh = spare;
-    if (fresh) spare = fresh->next, spares--;
+    request **spares = &requests.spares[requests.spares[ANY] ? ANY : PLAIN], *fresh = *spares;
+    if (fresh) *spares = fresh->next, requests.spare_count--;
     OPAL_THREAD_UNLOCK(&lock);
     if (OPAL_UNLIKELY(!fresh)) fresh = allocate();
 
@@ -54,7 +59,8 @@ request *new_request(ompi_communicator_t *comm, data user, shmfifo_address addre
     fresh->user = user;
     fresh->address = address;
     fresh->mode = MCA_PML_BASE_SEND_STANDARD;
-    fresh->is_receive = false;
+    fresh->size = size_of(user);
+    fresh->is_plain = fresh->is_receive = fresh->is_active = false;
     fresh->holders = 1;
     /* The user may free either first, and the communicator's contexts must not be reused. */
     OBJ_RETAIN(comm);
@@ -62,14 +68,29 @@ request *new_request(ompi_communicator_t *comm, data user, shmfifo_address addre
     return fresh;
 }
 
+/* Leaves a spare request as a plain receive is while it is active. */
+static void make_plain(request *spare) {
+    OMPI_REQUEST_INIT(&spare->ompi, false);
+    spare->ompi.req_state = OMPI_REQUEST_ACTIVE;
+    spare->ompi.req_status = ompi_status_empty;
+    spare->is_plain = spare->is_receive = spare->is_active = true;
+    spare->is_background = false;
+    spare->holders = 2;
+}
+
 static inline void let_go(request *held) {
     if (OPAL_THREAD_ADD_FETCH32(&held->holders, -1) > 0) return;
     OMPI_REQUEST_FINI(&held->ompi);
-    OMPI_DATATYPE_RELEASE(held->user.type);
+    if (!held->is_plain) OMPI_DATATYPE_RELEASE(held->user.type);
     OBJ_RELEASE(held->ompi.req_mpi_object.comm);
     OPAL_THREAD_LOCK(&lock);
-    bool is_kept = spares < MOST_SPARES;
-    if (is_kept) held->next = spare, spare = held, spares++;
+    bool is_kept = requests.spare_count < MOST_SPARES;
+    if (is_kept) {
+        bool is_plain = held->is_receive && !opal_using_threads();
+        if (is_plain) make_plain(held);
+        request **spares = &requests.spares[is_plain ? PLAIN : ANY];
+        held->next = *spares, *spares = held, requests.spare_count++;
+    }
     OPAL_THREAD_UNLOCK(&lock);
     if (!is_kept) deallocate(held);
 }
@@ -88,10 +109,7 @@ static inline void activate(request *started) {
     started->is_active = true;
     started->is_background = is_background_tag(started->address.tag);
     if (started->is_background) background.requests++, background.is_unsettled = true;
-    started->previous = newest;
-    started->next = NULL;
-    *(newest ? &newest->next : &oldest) = started;
-    newest = started;
+    enlist(started);
     OPAL_THREAD_UNLOCK(&lock);
 }
 
@@ -99,9 +117,7 @@ static inline void activate(request *started) {
 static inline void deactivate(request *ended) {
     ended->is_active = false;
     background.requests -= ended->is_background;
-    if (cursor == ended) cursor = ended->next;
-    *(ended->previous ? &ended->previous->next : &oldest) = ended->next;
-    *(ended->next ? &ended->next->previous : &newest) = ended->previous;
+    delist(ended);
 }
 
 static void unstage(request *ended) {
@@ -119,7 +135,7 @@ static inline void complete(request *ended, shmfifo_code code, const shmfifo_sta
         status->_cancelled = true;
     } else {
         status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, message,
-                                             size_of(ended->user));
+                                             ended->size);
     }
     if (ended->staged) unstage(ended);
     ompi_request_complete(&ended->ompi, true);
@@ -151,20 +167,23 @@ void refresh(size_t count, ompi_request_t **handles) {
 void block_on(request *active) {
     shmfifo_status message;
     shmfifo_code code = shmfifo_wait(&active->operation, &message);
-    /* No other thread calls MPI, or we could not have blocked. */
+    conclude(active, code, &message);
+}
+
+void conclude(request *active, shmfifo_code code, const shmfifo_status *message) {
     deactivate(active);
-    complete(active, code, &message);
+    complete(active, code, message);
 }
 
 /* Requests mostly end in order, so look at the oldest, and then at a few others in turn. */
 static int complete_ended(size_t looks) {
     int completed = 0;
     OPAL_THREAD_LOCK(&lock);
-    while (oldest && complete_if_ended(oldest)) completed++;
-    if (!cursor && oldest) cursor = oldest->next;
-    while (cursor && looks > 0) {
-        request *next = cursor;
-        cursor = next->next;
+    while (oldest() && complete_if_ended(oldest())) completed++;
+    if (requests.cursor == &requests.active && oldest()) requests.cursor = oldest()->next;
+    while (requests.cursor != &requests.active && looks > 0) {
+        request *next = requests.cursor;
+        requests.cursor = next->next;
         if (complete_if_ended(next)) completed++;
         else looks--;
     }
@@ -240,9 +259,9 @@ int start_receive(request *receive, shmfifo_message *claimed) {
     return OMPI_SUCCESS;
 }
 
-int pml_start(size_t count, ompi_request_t **requests) {
+int pml_start(size_t count, ompi_request_t **handles) {
     for (size_t i = 0; i < count; i++) {
-        request *next = requests[i] ? as_ours(requests[i]) : NULL;
+        request *next = handles[i] ? as_ours(handles[i]) : NULL;
         if (!next) continue;
         if (next->is_active) return OMPI_ERR_REQUEST;
         int error = next->is_receive ? start_receive(next, NULL) : start_send(next);
@@ -281,12 +300,11 @@ static int cancel_request(ompi_request_t *handle, int flag) {
 void drop_all_requests(void) {
     /* Their communicators are gone, so those still active cannot be completed or let go. The
      * library counts them as leaked. */
-    while (oldest) {
-        shmfifo_cancel(&oldest->operation);
-        deactivate(oldest);
-    }
-    for (request *old; (old = spare); spares--) {
-        spare = old->next;
-        deallocate(old);
+    for (request *active; (active = oldest()); deactivate(active)) shmfifo_cancel(&active->operation);
+    for (request **spares = &requests.spares[ANY]; spares <= &requests.spares[PLAIN]; spares++) {
+        for (request *old; (old = *spares); requests.spare_count--) {
+            *spares = old->next;
+            deallocate(old);
+        }
     }
 }

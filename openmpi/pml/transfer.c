@@ -1,13 +1,14 @@
 /* Sends and receives. Contiguous data takes the short way, with no request where none is needed. */
 #include "background.h"
+#include "plain.h"
 
 static inline bool is_plain(mca_pml_base_send_mode_t mode) {
     return mode != MCA_PML_BASE_SEND_BUFFERED && mode != MCA_PML_BASE_SEND_SYNCHRONOUS;
 }
 
-static int pml_isend(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
-                     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
-                     ompi_request_t **handle) {
+__attribute__((noinline)) static int
+start_any_send(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
+               mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle) {
     data user = {(void *)base, count, type};
     shmfifo_address to = address_of(comm, peer, tag);
     if (OPAL_UNLIKELY(!is_plain(mode) || !is_contiguous(user) || is_background_tag(tag))) {
@@ -27,6 +28,21 @@ static int pml_isend(const void *base, size_t count, ompi_datatype_t *type, int 
     request *send = new_request(comm, user, to, false);
     adopt_send(send, &operation);
     return hand_over(send, OMPI_SUCCESS, handle);
+}
+
+static int pml_isend(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
+                     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                     ompi_request_t **handle) {
+    data user = {(void *)base, count, type};
+    /* Any error will come again. */
+    if (OPAL_LIKELY(is_plain(mode) && is_contiguous(user) && !is_background_tag(tag)) &&
+        shmfifo_try_send(pml.endpoint, address_of(comm, peer, tag), start_of(user), size_of(user)) ==
+            SHMFIFO_OK) {
+        pml.sends++;
+        *handle = &ompi_request_empty;
+        return OMPI_SUCCESS;
+    }
+    return start_any_send(base, count, type, peer, tag, mode, comm, handle);
 }
 
 static int pml_send(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
@@ -52,10 +68,24 @@ static int pml_isend_init(const void *base, size_t count, ompi_datatype_t *type,
     return hand_over(send, OMPI_SUCCESS, handle);
 }
 
-HOT static int pml_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
-                         ompi_communicator_t *comm, ompi_request_t **handle) {
+__attribute__((noinline)) static int
+start_any_receive(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
+                  ompi_communicator_t *comm, ompi_request_t **handle) {
     request *receive = new_request(comm, (data){base, count, type}, address_of(comm, peer, tag), false);
     return hand_over(receive, start_receive(receive, NULL), handle);
+}
+
+static int pml_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
+                     ompi_communicator_t *comm, ompi_request_t **handle) {
+    data user = {base, count, type};
+    if (OPAL_UNLIKELY(!is_contiguous(user) || is_background_tag(tag) || !has_plain_spare()))
+        return start_any_receive(base, count, type, peer, tag, comm, handle);
+    size_t room = size_of(user);
+    request *receive = take_plain(comm, room);
+    *handle = &receive->ompi;
+    require(shmfifo_irecv(pml.endpoint, address_of(comm, peer, tag), start_of(user), room,
+                          &receive->operation));
+    return OMPI_SUCCESS;
 }
 
 static int pml_recv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,

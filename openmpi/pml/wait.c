@@ -3,6 +3,7 @@
  * A wait blocks in the library while it may, and a test asks it about the requests given. Open MPI's
  * own function then does the rest: it polls for what is left, fills in statuses and frees requests. */
 #include "background.h"
+#include "plain.h"
 
 #include "opal/runtime/opal_progress.h"
 
@@ -28,15 +29,30 @@ int wait_and_free(request *started, ompi_status_public_t *status) {
     return error;
 }
 
-HOT static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
+/* Ends the wait for a send that is long gone or for a plain receive, and says whether it did. */
+static inline bool finish_quickly(ompi_request_t **handle, ompi_status_public_t *status, bool blocks) {
+    if (*handle == &ompi_request_empty) {
+        if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, ompi_request_empty.req_status, false);
+    } else if (!blocks || !as_ours(*handle) || !finish_plain(as_ours(*handle), status)) {
+        return false;
+    }
+    *handle = MPI_REQUEST_NULL;
+    return true;
+}
+
+static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
+    if (finish_quickly(handle, status, as_ours(*handle) && may_block())) return OMPI_SUCCESS;
     if (as_ours(*handle)) await(*handle);
     return stock.req_wait(handle, status);
 }
 
-HOT static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+    /* No callback runs in this loop, so the answer holds. */
+    for (bool blocks = may_block(); count && finish_quickly(handles, statuses, blocks); count--, handles++)
+        if (statuses != MPI_STATUSES_IGNORE) statuses++->MPI_ERROR = MPI_SUCCESS;
     for (size_t i = 0; i < count; i++)
         if (as_ours(handles[i])) await(handles[i]);
-    return stock.req_wait_all(count, handles, statuses);
+    return count ? stock.req_wait_all(count, handles, statuses) : OMPI_SUCCESS;
 }
 
 /* Blocks until one of the requests is complete, if all that could be are ours. */

@@ -105,7 +105,7 @@ impl Default for Config {
             pending_limit: 4096,
             wait: Wait::Adaptive,
             attach_timeout: Duration::from_secs(60),
-            eager_limit: 32 << 10,
+            eager_limit: 64 << 10,
             budget: 8 << 20,
             budget_policy: BudgetPolicy::Grow,
             loan_ceiling: 1 << 30,
@@ -174,7 +174,7 @@ impl Config {
 
     /// The longest message that this rank sends without waiting for its receive: 0 to 1 GiB.
     ///
-    /// The default is 32 KiB. A message that could never fit its share of the receiver's budget,
+    /// The default is 64 KiB. A message that could never fit its share of the receiver's budget,
     /// which is at least a quarter, waits whatever this is.
     pub fn eager_limit(self, bytes: usize) -> Self {
         Self { eager_limit: bytes, ..self }

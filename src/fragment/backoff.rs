@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::config::Wait;
 
 /// The range of polls before the first yield.
-const SPINS: (u32, u32) = (4, 4096);
+const SPINS: (u32, u32) = (4, 1024);
 /// A yield that finds nothing else to run returns well within this.
 const QUICK_YIELD: Duration = Duration::from_nanos(1500);
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
@@ -61,6 +61,7 @@ impl Backoff {
     #[inline(always)]
     pub(crate) fn is_spinning(&mut self, pace: &Pace) -> bool {
         self.polls = self.polls.saturating_add(1);
+        std::hint::spin_loop();
         self.polls <= pace.spins
     }
 

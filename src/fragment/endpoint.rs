@@ -12,7 +12,6 @@ use super::wake::{Alarm, Sleeper};
 use super::watcher::Watcher;
 use super::{Delivery, Outbox, Rejected, Reservation, Sent, Usage};
 use crate::config::Config;
-use crate::copy::copy;
 use crate::error::{Error, Result, warn};
 use crate::segment::bulletin::Bulletin;
 use crate::segment::{Member, Segment, sys};
@@ -146,7 +145,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         timeout: Option<Duration>,
         handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
     ) -> Result<()> {
-        let mut accepted = self.outbox.write_with(dest, tag, bytes.len(), |to| copy(to, bytes))?;
+        let mut accepted = self.outbox.write_any(dest, tag, &[], bytes)?;
         if accepted && !self.outbox.has_pending(dest) {
             return Ok(());
         }
@@ -208,12 +207,22 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         let read = self.inbox.poll(&mut self.outbox, &mut handler)?;
         if read > 0 {
             self.sleeper.received(read);
+            self.end_runs();
         }
         Ok(published + read)
     }
 
+    /// A rank that turns to receive is not streaming.
     #[inline(always)]
-    fn may_catch(&self) -> bool {
+    fn end_runs(&mut self) {
+        if let &[source] = self.inbox.watched() {
+            self.outbox.links[source].lane.run = 0;
+        }
+    }
+
+    #[inline(always)]
+    fn may_catch(&mut self) -> bool {
+        self.end_runs();
         self.outbox.pending.len == 0 && self.sleeper.is_busy() && !self.outbox.lineage.has_forked()
     }
 
@@ -233,16 +242,11 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         )
     }
 
-    /// The same for a delivery of any size.
+    /// The same for deliveries of any size, which may be there already. It returns how many were
+    /// taken.
     #[inline(always)]
-    pub(crate) fn catch_any<T>(
-        &mut self,
-        take: impl FnMut(Delivery<'_>) -> Option<T>,
-    ) -> Option<T> {
-        if !self.may_catch() {
-            return None;
-        }
-        self.inbox.catch_any(self.pace.spins(), take)
+    pub(crate) fn skim(&mut self, take: impl FnMut(Delivery<'_>) -> Flow) -> usize {
+        if self.may_catch() { self.inbox.skim(self.pace.spins(), take) } else { 0 }
     }
 
     /// Polls until a poll does something, and returns its count, or zero if time runs out.

@@ -80,15 +80,11 @@ impl Inbox {
         self.inlets[source].catch(spins, &self.doorbell, take)
     }
 
-    /// The same for [`Inlet::catch_any`].
+    /// The same for [`Inlet::skim`].
     #[inline(always)]
-    pub(super) fn catch_any<T>(
-        &mut self,
-        spins: u32,
-        take: impl FnMut(Delivery<'_>) -> Option<T>,
-    ) -> Option<T> {
-        let source = self.only_watched()?;
-        self.inlets[source].catch_any(spins, &self.doorbell, &mut self.common, take)
+    pub(super) fn skim(&mut self, spins: u32, take: impl FnMut(Delivery<'_>) -> Flow) -> usize {
+        let Some(source) = self.only_watched() else { return 0 };
+        self.inlets[source].skim(spins, &self.doorbell, &self.common.catalogue, take)
     }
 
     /// The one lane that a poll would look at, if that is all that it would do. It counts as one.
@@ -101,6 +97,12 @@ impl Inbox {
         }
         self.polls = polls;
         Some(source)
+    }
+
+    /// The ranks that have lately sent the most.
+    #[inline(always)]
+    pub(super) fn watched(&self) -> &[usize] {
+        &self.watched
     }
 
     /// True on a few polls in a thousand.

@@ -61,6 +61,7 @@ impl Inlet {
     pub(super) fn look(&mut self) -> Option<Header> {
         let header = self.lane.peek();
         if header.is_none() {
+            self.lane.fetch_second();
             self.was_empty = true;
         }
         header
@@ -77,9 +78,13 @@ impl Inlet {
         doorbell: &Doorbell,
         take: impl FnOnce(Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
-        let (source, give_up) = (self.source, self.begin_catch(spins, doorbell)?);
+        if self.look().is_some() {
+            return None;
+        }
+        self.active = true;
+        let source = self.source;
         let taken = self.lane.catch(
-            give_up,
+            patience(spins, doorbell),
             #[inline(always)]
             |tag, bytes| take(Delivery { source, tag, bytes }),
         )?;
@@ -87,80 +92,93 @@ impl Inlet {
         Some(taken)
     }
 
-    /// Like `catch`, for an entry of any kind.
+    /// Waits like `catch`, and then offers entries of any size for as long as `take` asks for more.
+    /// It returns how many were taken. A poll meets whatever else there is, errors included.
     #[inline(always)]
-    pub(super) fn catch_any<T>(
+    pub(super) fn skim(
         &mut self,
         spins: u32,
         doorbell: &Doorbell,
-        common: &mut Common,
-        mut take: impl FnMut(Delivery<'_>) -> Option<T>,
-    ) -> Option<T> {
-        let give_up = self.begin_catch(spins, doorbell)?;
-        let header = self.lane.spin(give_up)?;
-        let mut taken = None;
-        // A poll meets any error again.
-        let _ = self.deliver_inlined(header, common, &mut (), &mut |(), delivery| {
-            taken = take(delivery);
-            if taken.is_some() { Flow::Continue } else { Flow::Refuse }
-        });
+        catalogue: &Catalogue,
+        take: impl FnMut(Delivery<'_>) -> Flow,
+    ) -> usize {
+        self.active = true;
+        let Some(header) = self.look().or_else(|| self.lane.spin(patience(spins, doorbell))) else {
+            return 0;
+        };
+        let (read, _) = self.deliver_batch(header, catalogue, take);
         self.release();
-        taken
-    }
-
-    /// If the lane is empty, the test of when to stop waiting.
-    #[inline(always)]
-    fn begin_catch<'a>(
-        &mut self,
-        mut spins: u32,
-        doorbell: &'a Doorbell,
-    ) -> Option<impl FnMut() -> bool + use<'a>> {
-        if self.lane.peek().is_some() {
-            return None;
-        }
-        (self.was_empty, self.active) = (true, true);
-        let has_rung = doorbell.lookout();
-        Some(move || {
-            spins = spins.saturating_sub(1);
-            spins == 0 || has_rung()
-        })
+        read
     }
 
     /// Delivers a batch, publishes the cursor, and returns the number of entries read.
     #[inline(always)]
     pub(super) fn drain<O>(
         &mut self,
-        mut header: Header,
+        header: Header,
         common: &mut Common,
         outbox: &mut O,
         handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
+        self.active = true;
+        let (read, odd) = self.deliver_batch(
+            header,
+            &common.catalogue,
+            #[inline(always)]
+            |delivery| handler(outbox, delivery),
+        );
+        let pieces = if odd { self.take_pieces(common, outbox, handler) } else { Ok(0) };
+        self.release();
+        Ok(read + pieces?)
+    }
+
+    /// Returns the number of entries read, and whether the next is a piece or is impossible.
+    #[inline(always)]
+    fn deliver_batch(
+        &mut self,
+        mut header: Header,
+        catalogue: &Catalogue,
+        mut handler: impl FnMut(Delivery<'_>) -> Flow,
+    ) -> (usize, bool) {
         // An entry that finds us waiting is probably alone and urgent. Looking behind it would
         // cost a cache miss before the caller could answer.
         let batch = if std::mem::take(&mut self.was_empty) { 1 } else { BATCH };
-        self.active = true;
         let mut read = 0;
-        let result = loop {
-            let flow = if header.is_single() {
-                Ok(self.deliver_single(header, outbox, handler))
-            } else {
-                self.deliver(header, common, outbox, handler)
-            };
-            match flow {
-                Ok(Flow::Refuse) => break Ok(read),
-                Err(error) => break Err(error),
-                Ok(flow) => {
-                    read += 1;
-                    if flow == Flow::Stop || read == batch {
-                        break Ok(read);
+        loop {
+            let flow = {
+                let bytes = if header.is_inline() {
+                    if !header.is_single() {
+                        self.lane.fetch(header.inline_len());
                     }
-                }
+                    self.lane.inline(header.inline_len())
+                } else if let Kind::Fragment(number) = header.kind()
+                    // SAFETY: the header is the pool owner's, and the loan ends before `release`.
+                    && let Some(bytes) = unsafe { catalogue.bytes(&self.pool, number, header) }
+                {
+                    bytes
+                } else {
+                    return (read, true);
+                };
+                handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+            };
+            if flow == Flow::Refuse {
+                return (read, false);
             }
-            let Some(next) = self.lane.peek() else { break Ok(read) };
-            header = next;
-        };
-        self.release();
-        result
+            if header.is_single() {
+                self.lane.advance(0);
+            } else if header.is_inline() {
+                self.lane.advance(header.inline_len());
+            } else {
+                self.lane.advance(0);
+                // Fragments are scarcer than slots, so each goes back at once.
+                self.release();
+            }
+            read += 1;
+            match (flow == Flow::Continue && read < batch).then(|| self.lane.peek()).flatten() {
+                Some(next) => header = next,
+                None => return (read, false),
+            }
+        }
     }
 
     #[inline(always)]
@@ -169,68 +187,31 @@ impl Inlet {
         self.waker.made_room();
     }
 
-    #[inline(always)]
-    fn deliver_single<O>(
+    /// Reads the next entry, which is a piece unless it is impossible, and the pieces that follow.
+    #[cold]
+    fn take_pieces<O>(
         &mut self,
-        header: Header,
+        common: &mut Common,
         outbox: &mut O,
         handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
-    ) -> Flow {
-        let flow = {
-            let bytes = self.lane.inline(header.single_len());
-            handler(outbox, Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+    ) -> Result<usize> {
+        let is_piece = |header: &Header| {
+            matches!(header.kind(), Kind::Piece | Kind::LastPiece) && header.len() <= INLINE_MAX
         };
-        if flow != Flow::Refuse {
-            self.lane.advance(0);
-        }
-        flow
-    }
-
-    #[inline(never)]
-    fn deliver<O>(
-        &mut self,
-        header: Header,
-        common: &mut Common,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
-    ) -> Result<Flow> {
-        self.deliver_inlined(header, common, outbox, handler)
-    }
-
-    #[inline(always)]
-    fn deliver_inlined<O>(
-        &mut self,
-        header: Header,
-        common: &mut Common,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
-    ) -> Result<Flow> {
-        let kind = header.kind();
-        let flow = {
-            let bytes = match kind {
-                Kind::Fragment(number) => {
-                    // SAFETY: the header is the pool owner's, and the loan ends before `release`.
-                    unsafe { common.catalogue.bytes(&self.pool, number, header) }
-                }
-                _ if header.len() > INLINE_MAX => None,
-                Kind::Inline => Some(self.lane.inline(header.len())),
-                _ => return self.take_piece(header, common, outbox, handler),
+        let mut header = self.lane.peek().filter(is_piece).ok_or_else(|| self.corrupt())?;
+        let mut read = 0;
+        while self.take_piece(header, common, outbox, handler)? != Flow::Refuse {
+            read += 1;
+            let goes_on = header.kind() == Kind::Piece && read < BATCH;
+            let Some(next) = self.lane.peek().filter(|next| goes_on && is_piece(next)) else {
+                break;
             };
-            let Some(bytes) = bytes else { return Err(self.corrupt()) };
-            handler(outbox, Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
-        };
-        if flow != Flow::Refuse && kind == Kind::Inline {
-            self.lane.advance(header.len());
-        } else if flow != Flow::Refuse {
-            self.lane.advance(0);
-            // Fragments are scarcer than slots, so each goes back at once.
-            self.release();
+            header = next;
         }
-        Ok(flow)
+        Ok(read)
     }
 
     /// Gathers a piece in private memory, and delivers the whole with the last.
-    #[cold]
     fn take_piece<O>(
         &mut self,
         header: Header,
@@ -270,6 +251,16 @@ impl Inlet {
     #[cold]
     fn corrupt(&self) -> Error {
         Error::Corrupt { rank: self.source, what: "an impossible length or fragment" }
+    }
+}
+
+/// The test of when to stop waiting.
+#[inline(always)]
+fn patience(mut spins: u32, doorbell: &Doorbell) -> impl FnMut() -> bool {
+    let has_rung = doorbell.lookout();
+    move || {
+        spins = spins.saturating_sub(1);
+        spins == 0 || has_rung()
     }
 }
 

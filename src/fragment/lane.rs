@@ -69,8 +69,13 @@ pub(super) struct Writer {
     end: u32,
     /// Slots lent out by a reservation that was not committed.
     lent: u32,
+    /// The entries published since anything was received, up to `STREAM`.
+    pub(super) run: u32,
     pub(super) tally: Tally,
 }
+
+/// This many entries in a row are a stream, and not one side of a conversation.
+const STREAM: u32 = 2;
 
 /// The cursor is somewhere that the reader cannot be.
 pub(super) struct BadCursor;
@@ -83,6 +88,7 @@ impl Writer {
             ring,
             seen: Position::START,
             lent: 0,
+            run: 0,
             tally: Tally::of(member, receiver),
         }
     }
@@ -208,10 +214,27 @@ impl Writer {
         // Far enough ahead to be in time, and no further: the reader's CPU prefetches too, and
         // takes back any line that we own for long.
         let ahead = 4 + 2 * slots;
-        if position.index() + ahead + slots <= self.end {
+        if self.run < STREAM {
+            // Writing ahead would slow a lone entry.
+            self.run += 1;
+            if self.run == STREAM {
+                self.own(1, ahead);
+            } else if slots > 1 {
+                self.own(1, slots);
+            }
+        } else if position.index() + ahead + slots <= self.end {
             for slot in ahead..ahead + slots {
                 ring.slots.prefetch_for_write(position.offset() + slot as usize * SLOT);
             }
+        }
+    }
+
+    /// Asks for the lines that lie `from..to` slots past the position, as far as they are free.
+    #[inline(never)]
+    fn own(&self, from: u32, to: u32) {
+        let index = self.ring.position.index();
+        for slot in index + from..self.end.min(index + to) {
+            self.ring.slots.prefetch_for_write(slot as usize * SLOT);
         }
     }
 }
@@ -259,7 +282,11 @@ impl Reader {
         let (head, position) = (self.ring.head(), self.ring.position);
         loop {
             match Self::published(head, position) {
-                None if !give_up() => {}
+                None if !give_up() => {
+                    self.fetch_second();
+                    // A loop that never pauses takes longer to leave, and longer to get the rest.
+                    std::hint::spin_loop();
+                }
                 found => return found,
             }
         }
@@ -274,7 +301,7 @@ impl Reader {
     ) -> Option<T> {
         let next = self.ring.position.after(1, self.ring.limit);
         let header = self.spin(give_up).filter(|header| header.is_single())?;
-        let taken = take(header.tag(), &self.inline(header.single_len()))?;
+        let taken = take(header.tag(), &self.inline(header.inline_len()))?;
         self.ring.position = next;
         self.release();
         Some(taken)
@@ -289,13 +316,30 @@ impl Reader {
         unsafe { self.ring.slots.bytes(self.ring.position.offset() + HEADER, len) }
     }
 
+    /// Keeps asking for the line after the header's, or it would come a whole miss later.
+    #[inline(always)]
+    pub(super) fn fetch_second(&self) {
+        self.ring.slots.prefetch(self.ring.position.offset() + SLOT);
+    }
+
+    /// Asks at once for the other lines of an entry with `len` inline bytes.
+    #[inline(always)]
+    pub(super) fn fetch(&self, len: usize) {
+        for slot in 1..span(len) as usize {
+            self.ring.slots.prefetch(self.ring.position.offset() + slot * SLOT);
+        }
+    }
+
     /// Steps over an entry with `len` inline bytes.
     #[inline(always)]
     pub(super) fn advance(&mut self, len: usize) {
         let ring = &mut self.ring;
         let (slots, next_lap) = (ring.slots_for(len), ring.position.lap().wrapping_add(1));
-        for word in (1..slots).map(|ahead| ring.word(ahead)) {
+        for ahead in 1..slots as usize {
+            // SAFETY: an entry's slots end at the limit, and are aligned.
+            let word = unsafe { ring.slots.u64_unchecked(ring.position.offset() + ahead * SLOT) };
             if Header(word.load(Relaxed)).lap() == next_lap {
+                std::hint::cold_path();
                 word.store(Header::blank(next_lap).0, Relaxed);
             }
         }

@@ -10,7 +10,7 @@ use super::ranks::RankSet;
 use super::slot::{INLINE_MAX, Kind, SINGLE_MAX};
 use super::{Rejected, Sent, Usage};
 use crate::config::Config;
-use crate::copy::{copy, copy_fresh};
+use crate::copy::{LEAST_STREAMED, copy, copy_fresh, gather_long};
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::sys::Lineage;
@@ -170,14 +170,54 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         true
     }
 
+    /// The same for what fits the slots that are known to be free, after a short header.
+    #[inline(always)]
+    pub(crate) fn write_slots(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> bool {
+        let len = header.len() + payload.len();
+        let Some(link) = self.links.get_mut(dest) else { return false };
+        let parts = SINGLE_MAX.checked_sub(header.len()).and_then(|n| payload.split_at_checked(n));
+        let Some((start, rest)) = parts else { return false };
+        if !link.queue.is_empty() || !link.lane.has_room(len) || self.lineage.has_forked() {
+            return false;
+        }
+        {
+            let bytes = &mut *link.lane.inline(len);
+            let (first, others) = bytes.split_at_mut(SINGLE_MAX);
+            // The reader polls the first slot, and would take it back while we wrote the others.
+            copy(others, rest);
+            gather(first, header, start);
+        }
+        link.publish(tag, len, Kind::Inline);
+        true
+    }
+
     #[inline(never)]
-    fn write_any(&mut self, dest: usize, tag: u8, header: &[u8], payload: &[u8]) -> Result<bool> {
-        self.write_with(dest, tag, header.len() + payload.len(), |to| gather(to, header, payload))
+    pub(super) fn write_any(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<bool> {
+        if self.write_slots(dest, tag, header, payload) {
+            return Ok(true);
+        }
+        let streaming =
+            payload.len() >= LEAST_STREAMED && self.links.get(dest).is_some_and(Link::is_distant);
+        self.write_with(dest, tag, header.len() + payload.len(), |to| {
+            gather_long(to, header, payload, streaming);
+        })
     }
 
     /// Sends the `len` bytes that `fill` writes. False if there is no room.
     #[inline(always)]
-    pub(crate) fn write_with(
+    fn write_with(
         &mut self,
         dest: usize,
         tag: u8,

@@ -133,9 +133,15 @@ impl Header {
         self.0 >> 24 <= SINGLE_MAX as u64
     }
 
-    /// The length of an entry that `is_single`.
+    /// Whether the entry is inline and of a possible length, likewise.
     #[inline(always)]
-    pub(super) fn single_len(self) -> usize {
+    pub(super) fn is_inline(self) -> bool {
+        self.0 >> 24 <= INLINE_MAX as u64
+    }
+
+    /// The length of an entry that `is_inline`.
+    #[inline(always)]
+    pub(super) fn inline_len(self) -> usize {
         (self.0 >> 24) as usize
     }
 

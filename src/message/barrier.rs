@@ -58,8 +58,8 @@ impl<T: Threading> Endpoint<T> {
             loop {
                 match *heard {
                     Started::Done(outcome) => break outcome.result(0).map(drop)?,
-                    Started::Pending(mut id) => {
-                        self.access.block(&mut id)?;
+                    Started::Pending(id) => {
+                        self.access.block_on(id)?;
                         *heard = self.access.with(|engine| engine.state.started(id));
                     }
                 }

@@ -100,13 +100,23 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     pub fn send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
         let key = to.into().key(self.usable_ranks()?)?;
-        if self.access.with(
+        if self.send_now(key, bytes) { Ok(()) } else { self.send_and_wait(key, bytes, false) }
+    }
+
+    /// Sends `bytes` if they are few and can be buffered at once, and says whether it did.
+    ///
+    /// It is the cheapest send, but any call may decline, so follow it with one that cannot.
+    #[inline(always)]
+    pub fn try_send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<bool> {
+        Ok(self.send_now(to.into().key(self.usable_ranks()?)?, bytes))
+    }
+
+    #[inline(always)]
+    fn send_now(&self, key: Key, bytes: &[u8]) -> bool {
+        self.access.with(
             #[inline(always)]
             |engine| engine.send_now(key, bytes),
-        ) {
-            return Ok(());
-        }
-        self.send_and_wait(key, bytes, false)
+        )
     }
 
     /// Sends `bytes`, and returns only once a receive has matched them.
@@ -156,12 +166,12 @@ impl<T: Threading> Endpoint<T> {
     /// Waits for an operation on a borrowed buffer. Whatever happens, it is done on return.
     #[inline(always)]
     pub(super) fn complete(&self, started: Started, room: usize) -> Result<Status> {
-        let mut id = match started {
+        let id = match started {
             Started::Done(outcome) => return outcome.result(room),
             Started::Pending(id) => id,
         };
         let guard = AbortOnUnwind;
-        let waited = self.access.block(&mut id);
+        let waited = self.access.block_on(id);
         if waited.is_err() {
             self.abandon(id);
         }

@@ -75,8 +75,8 @@ impl<'a, T: Threading> Request<'a, T> {
             if let Some(status) = self.check()? {
                 return Ok(status);
             }
-            if let Started::Pending(mut id) = self.state {
-                self.endpoint.access.block(&mut id)?;
+            if let Started::Pending(id) = self.state {
+                self.endpoint.access.block_on(id)?;
             }
         }
     }

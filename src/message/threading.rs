@@ -21,6 +21,15 @@ pub trait Access {
     /// Makes progress until the goal is reached.
     fn block(&self, goal: &mut impl Goal) -> Result<()>;
 
+    /// The same for an operation.
+    #[inline(always)]
+    fn block_on(&self, mut id: u32) -> Result<()> {
+        if Self::MAY_LINGER && self.with(|engine| engine.await_ticket(id)) {
+            return Ok(());
+        }
+        self.block(&mut id)
+    }
+
     /// Whether a call may spin for a while inside `with`.
     const MAY_LINGER: bool;
 }
@@ -124,8 +133,9 @@ impl Access for ManyThreads {
             let mut pace = *engine.pace();
             drop(guarded);
             if backoff.is_spinning(&pace) {
-                std::hint::spin_loop();
-            } else if backoff.snooze(&mut pace) {
+                continue;
+            }
+            if backoff.snooze(&mut pace) {
                 *self.lock().engine.pace() = pace;
             } else {
                 self.nap(goal)?;

@@ -107,16 +107,16 @@ impl Region {
         unsafe { NonNull::slice_from_raw_parts(self.start.add(offset), len).as_mut() }
     }
 
-    /// Asks for a line that will soon be written. Any offset will do: a prefetch cannot fault.
+    /// Asks for a line that will soon be read. Any offset will do.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, offset: usize) {
+        crate::copy::prefetch(self.start.as_ptr().wrapping_add(offset));
+    }
+
+    /// Asks for a line that will soon be written. Any offset will do.
     #[inline(always)]
     pub(crate) fn prefetch_for_write(&self, offset: usize) {
-        let line = self.start.as_ptr().wrapping_add(offset);
-        // SAFETY: a prefetch changes nothing that a program can see.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        let _ = line;
+        crate::copy::prefetch_for_write(self.start.as_ptr().wrapping_add(offset));
     }
 }
 

@@ -135,6 +135,8 @@ impl Region {
         Loan { parts: &self.parts, range, copy, _accesses: accesses }
     }
 
+    pub(crate) fn prefetch(&self, _offset: usize) {}
+
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
 }
 

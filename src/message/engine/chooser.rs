@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-/// Below this, a pipeline through the caches always wins.
+/// Below this, a transfer is too short to time.
 pub(super) const LEAST_TIMED: usize = 32 << 10;
 
 /// Runs of the best way between trials.
@@ -24,15 +24,25 @@ pub(super) enum Method {
     Pipeline,
     /// The same, where the receiver's stores bypass the caches: for buffers that are in none.
     Uncached,
-    /// The same, where both sides' stores do: for CPUs that share no cache.
+    /// The same, where the sender's do: for CPUs that share no cache.
+    Distant,
+    /// The same, where both sides' do.
     Streaming,
     /// The kernel copies once: the receiver reads one half while the sender writes the other.
     Kernel,
 }
 
 impl Method {
-    pub(super) const ALL: [Self; 4] =
-        [Self::Pipeline, Self::Uncached, Self::Streaming, Self::Kernel];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Pipeline, Self::Uncached, Self::Distant, Self::Streaming, Self::Kernel];
+
+    pub(super) fn sender_streams(self) -> bool {
+        matches!(self, Self::Distant | Self::Streaming)
+    }
+
+    pub(super) fn receiver_streams(self) -> bool {
+        matches!(self, Self::Uncached | Self::Streaming)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,7 +51,7 @@ struct Class {
     /// Whether a run has passed. The first pays for mapping the fragments, and is not counted.
     is_warm: bool,
     /// Seconds a byte, at each method's trial.
-    costs: [f64; 4],
+    costs: [f64; Method::ALL.len()],
     /// Runs until the next trial. Zero during one.
     countdown: u32,
     /// Runs in a row whose cost was unlike the trial's.
@@ -136,10 +146,10 @@ mod tests {
     fn shares(
         chooser: &mut Chooser,
         now: &mut Instant,
-        micros: [u64; 4],
+        micros: [u64; 5],
         kernel: bool,
-    ) -> [u32; 4] {
-        let mut counts = [0; 4];
+    ) -> [u32; 5] {
+        let mut counts = [0; 5];
         for _ in 0..300 {
             let (start, method) = (*now, chooser.choose(1 << 20, kernel));
             *now += Duration::from_micros(micros[method as usize]);
@@ -152,9 +162,9 @@ mod tests {
     #[test]
     fn it_follows_the_fastest_method_that_is_allowed() {
         let (chooser, now) = (&mut Chooser::default(), &mut Instant::now());
-        assert!(shares(chooser, now, [50, 70, 200, 150], true)[0] > 270);
-        assert!(shares(chooser, now, [250, 240, 100, 60], true)[3] > 270);
-        let without_kernel = shares(chooser, now, [250, 240, 100, 60], false);
-        assert!(without_kernel[2] > 270 && without_kernel[3] == 0);
+        assert!(shares(chooser, now, [50, 70, 190, 200, 150], true)[0] > 270);
+        assert!(shares(chooser, now, [250, 240, 120, 100, 60], true)[4] > 270);
+        let without_kernel = shares(chooser, now, [250, 240, 120, 100, 60], false);
+        assert!(without_kernel[3] > 270 && without_kernel[4] == 0);
     }
 }

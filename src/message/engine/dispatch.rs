@@ -4,18 +4,17 @@ use super::asking::Offer;
 use super::wire::{self, Control, Remote};
 use super::{State, garbled};
 use crate::error::Result;
-use crate::fragment::Delivery;
+use crate::fragment::{Delivery, Flow};
 
 impl State {
     #[inline(always)]
-    pub(super) fn on_delivery(
-        &mut self,
-        Delivery { source, tag, bytes }: Delivery<'_>,
-    ) -> Result<()> {
-        if tag == wire::EAGER && self.fill_ticket(source, bytes) {
-            return Ok(());
+    pub(super) fn on_delivery(&mut self, delivery: Delivery<'_>) -> Result<Flow> {
+        match self.fill_ticket(delivery) {
+            Flow::Refuse => self
+                .on_other(delivery.source, delivery.tag, delivery.bytes)
+                .map(|()| Flow::Continue),
+            flow => Ok(flow),
         }
-        self.on_other(source, tag, bytes)
     }
 
     #[inline(never)]

@@ -5,13 +5,13 @@
 //! it. Anything else first turns the waiting tickets into ordinary posted receives, so the rest of
 //! the engine never sees one.
 
-use super::State;
 use super::ledger::ENVELOPE;
 use super::op::{End, Outcome};
 use super::slab::MOST;
-use super::wire;
+use super::{Engine, State, wire};
 use crate::copy::copy;
 use crate::error::Result;
+use crate::fragment::{Delivery, Flow};
 use crate::message::address::{ANY, Key};
 use crate::message::buffer::Held;
 
@@ -27,11 +27,17 @@ enum Use {
 pub(super) struct Ticket {
     buffer: Held,
     /// The pattern, and then the message's key.
-    key: Key,
+    label: u64,
+    peer: u32,
     state: Use,
 }
 
 impl Ticket {
+    #[inline(always)]
+    fn key(&self) -> Key {
+        wire::key(self.label, self.peer as usize)
+    }
+
     #[inline(always)]
     pub(super) fn is_done(&self) -> bool {
         matches!(self.state, Use::Filled { .. } | Use::Cancelled)
@@ -39,8 +45,8 @@ impl Ticket {
 }
 
 pub(super) struct Express {
-    tickets: Box<[Ticket; 256]>,
-    /// All that wait are from `oldest`, which does, up to `next`.
+    tickets: [Ticket; 256],
+    /// All that wait are from `oldest` up to `next`.
     oldest: u8,
     next: u8,
 }
@@ -53,9 +59,8 @@ pub(super) fn is_ticket(id: u32) -> bool {
 
 impl Express {
     pub(super) fn new() -> Self {
-        let key = Key { context: 0, tag: 0, peer: 0 };
-        let free = |_| Ticket { buffer: Held::empty(), key, state: Use::Free };
-        Self { tickets: Box::new(std::array::from_fn(free)), oldest: 0, next: 0 }
+        let free = |_| Ticket { buffer: Held::empty(), label: 0, peer: 0, state: Use::Free };
+        Self { tickets: std::array::from_fn(free), oldest: 0, next: 0 }
     }
 
     #[inline(always)]
@@ -118,40 +123,71 @@ impl Express {
     }
 }
 
+impl Engine {
+    /// The short way to wait for a request that has a ticket. False if a wait must follow.
+    #[inline(never)]
+    pub(in crate::message) fn await_ticket(&mut self, id: u32) -> bool {
+        let state = &mut self.state;
+        while let Err(Ticket { state: Use::Waiting { .. }, .. }) = state.express.resolve(id)
+            && state.busy.is_empty()
+        {
+            let taken = self.net.skim(
+                #[inline(always)]
+                |delivery| state.fill_ticket(delivery),
+            );
+            if taken == 0 {
+                return false;
+            }
+        }
+        state.is_done(id)
+    }
+}
+
 impl State {
     #[inline(always)]
     pub(super) fn post_ticket(&mut self, key: Key, buffer: Held, scope: u32) -> u32 {
-        self.tally(key).enter_ticket(buffer.len());
-        let at = self.express.next;
-        self.express.tickets[usize::from(at)] =
-            Ticket { buffer, key, state: Use::Waiting { scope } };
+        let (at, room) = (self.express.next, buffer.len());
+        self.express.tickets[usize::from(at)] = Ticket {
+            buffer,
+            label: wire::label(key),
+            peer: key.peer,
+            state: Use::Waiting { scope },
+        };
         self.express.next = at.wrapping_add(1);
+        self.tally(key).enter_ticket(room);
         MOST as u32 + u32::from(at)
     }
 
-    /// Gives a whole eager message to the oldest ticket. False if that will not do.
+    /// Gives a delivery to the oldest ticket, if it is a whole eager message that will do.
+    ///
+    /// After the last ticket it stops, since what follows may soon have a receive of its own.
     #[inline(always)]
-    pub(super) fn fill_ticket(&mut self, rank: usize, bytes: &[u8]) -> bool {
+    pub(super) fn fill_ticket(&mut self, Delivery { source, tag, bytes }: Delivery<'_>) -> Flow {
         let express = &mut self.express;
-        let Some(([label], payload)) = wire::split(bytes) else { return false };
-        let (key, is_open) = (wire::key(label, rank), !express.is_empty() && !self.ledger.is_tight);
-        let ticket = &mut express.tickets[usize::from(express.oldest)];
-        let room = ticket.buffer.len();
-        if !is_open || !ticket.key.matches(key) || payload.len() > room {
-            return false;
+        let oldest = express.oldest;
+        let ticket = &mut express.tickets[usize::from(oldest)];
+        let Some(([label], payload)) = wire::split(bytes) else { return Flow::Refuse };
+        let (room, peer) = (ticket.buffer.len(), &self.peers[source]);
+        let is_open = matches!(ticket.state, Use::Waiting { .. }) && !self.ledger.is_tight;
+        if tag != wire::EAGER || !is_open || payload.len() > room {
+            return Flow::Refuse;
         }
-        copy(ticket.buffer.part_mut(0, payload.len()), payload);
-        ticket.state = Use::Filled { len: payload.len() as u32 };
-        let peer = &mut self.peers[rank];
-        match std::mem::replace(&mut ticket.key, key).peer {
-            ANY => self.any_source.leave_ticket(room),
-            _ => peer.tally.leave_ticket(room),
+        let mut tally = &peer.tally;
+        if ticket.label != label || ticket.peer != source as u32 {
+            if !ticket.key().matches(wire::key(label, source)) {
+                return Flow::Refuse;
+            }
+            tally = if ticket.peer == ANY { &self.any_source } else { tally };
+            (ticket.label, ticket.peer) = (label, source as u32);
         }
+        tally.leave_ticket(room);
         // No sender is parked, or there would be no tickets.
         peer.grant(ENVELOPE + payload.len() as u64);
-        express.oldest = express.oldest.wrapping_add(1);
-        express.skip_to_waiting();
-        true
+        ticket.state = Use::Filled { len: payload.len() as u32 };
+        express.oldest = oldest.wrapping_add(1);
+        let flow = if express.oldest == express.next { Flow::Stop } else { Flow::Continue };
+        copy(ticket.buffer.part_mut(0, payload.len()), payload);
+        flow
     }
 
     /// Turns the tickets that wait into posted receives.
@@ -170,13 +206,14 @@ impl State {
             let op = self.post(key, buffer, scope);
             self.express.tickets[usize::from(at)].state = Use::Became { op };
         }
+        self.express.skip_to_waiting();
         Ok(())
     }
 
     /// Marks a waiting ticket cancelled, and returns what it held.
     fn end_wait(&mut self, at: u8) -> (Key, Held) {
         let ticket = &mut self.express.tickets[usize::from(at)];
-        let (key, buffer) = (ticket.key, std::mem::replace(&mut ticket.buffer, Held::empty()));
+        let (key, buffer) = (ticket.key(), std::mem::replace(&mut ticket.buffer, Held::empty()));
         ticket.state = Use::Cancelled;
         self.express.skip_to_waiting();
         self.tally(key).leave_ticket(buffer.len());
@@ -199,12 +236,20 @@ impl State {
 
     #[inline(always)]
     pub(super) fn collect_ticket(&mut self, id: u32) -> Option<Outcome> {
-        let Ticket { key, state, .. } = self.express.tickets[id as usize % 256];
+        let ticket = &mut self.express.tickets[id as usize % 256];
+        let Use::Filled { len } = ticket.state else { return self.collect_odd_ticket(id) };
+        ticket.state = Use::Free;
+        Some(Outcome::moved(ticket.key(), len.into()))
+    }
+
+    #[inline(always)]
+    fn collect_odd_ticket(&mut self, id: u32) -> Option<Outcome> {
+        let ticket = &self.express.tickets[id as usize % 256];
+        let (key, state) = (ticket.key(), ticket.state);
         let outcome = match state {
-            Use::Filled { len } => Outcome::moved(key, len.into()),
             Use::Cancelled => Outcome::new(key, 0, End::Cancelled),
             Use::Became { op } => self.collect_op(op)?,
-            Use::Free | Use::Waiting { .. } => return None,
+            _ => return None,
         };
         self.express.tickets[id as usize % 256].state = Use::Free;
         Some(outcome)

@@ -35,7 +35,11 @@ impl State {
     /// The row that an operation with this key counts in.
     #[inline(always)]
     pub(super) fn tally(&self, key: Key) -> &Tally {
-        self.peers.get(key.rank()).map_or(&self.any_source, |peer| &peer.tally)
+        let Some(peer) = self.peers.get(key.rank()) else {
+            std::hint::cold_path();
+            return &self.any_source;
+        };
+        &peer.tally
     }
 
     /// Counts an operation, and the user bytes that it holds.

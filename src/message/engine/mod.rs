@@ -216,7 +216,7 @@ impl Engine {
         let read = self.net.poll_with(
             #[inline(always)]
             |_, delivery| match state.on_delivery(delivery) {
-                Ok(()) => Flow::Continue,
+                Ok(flow) => flow,
                 Err(error) => {
                     failure = Some(error);
                     Flow::Refuse

@@ -70,7 +70,7 @@ impl Peer {
         let credit_word = |sender, receiver| {
             member.memory().word64(member.layout().lane(sender, receiver).start + lane::CREDIT)
         };
-        let mut peer = Self {
+        let peer = Self {
             spent: 0,
             clear_to: 0,
             eager_below: 0,
@@ -114,7 +114,7 @@ impl Peer {
     /// Credit guards no memory that the sender reads, so it needs no ordering. A parked sender
     /// sees it because our `Resume` is published later.
     #[inline(always)]
-    pub(super) fn grant(&mut self, credit: u64) {
+    pub(super) fn grant(&self, credit: u64) {
         self.granted_by_us.store(self.granted_by_us.load(Relaxed).wrapping_add(credit), Relaxed);
     }
 

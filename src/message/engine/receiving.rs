@@ -8,7 +8,7 @@ use super::wire::{self, Control, Remote};
 use super::{Engine, Started, State, garbled};
 use crate::copy::copy;
 use crate::error::{Error, Result};
-use crate::fragment::Delivery;
+use crate::fragment::{Delivery, Flow};
 use crate::message::address::{ANY, Key, Status};
 use crate::message::buffer::Held;
 use crate::segment::tally::{pair, totals};
@@ -89,7 +89,7 @@ impl Engine {
         )
     }
 
-    /// The same for a message of one fragment.
+    /// The same for a message of one entry, which may be there already.
     #[inline(always)]
     pub(in crate::message) fn recv_medium(
         &mut self,
@@ -97,13 +97,17 @@ impl Engine {
         buffer: &mut [u8],
     ) -> Option<Status> {
         let state = &mut self.state;
-        if !(49..=EAGER_CHUNK).contains(&buffer.len()) || !state.is_idle() {
-            return None;
+        let mut status = None;
+        if state.is_idle() {
+            self.net.skim(
+                #[inline(always)]
+                |got| {
+                    status = state.take_directly(pattern, buffer, got);
+                    if status.is_some() { Flow::Stop } else { Flow::Refuse }
+                },
+            );
         }
-        self.net.catch_any(
-            #[inline(always)]
-            |got| state.take_directly(pattern, buffer, got),
-        )
+        status
     }
 
     #[inline(always)]

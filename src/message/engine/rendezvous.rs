@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::chooser::{LEAST_TIMED, Method};
 use super::op::{End, Stage, Transfer};
-use super::sending::write_control;
+use super::sending::{chunk_for, write_control};
 use super::slab::NONE;
 use super::wire::{self, Control, LONG_HEADER, Remote};
 use super::{Outbox, State, garbled};
@@ -17,18 +17,9 @@ use crate::segment::tally::pair;
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
 /// keeps the pipeline full between short ones, but would blur the timing of long ones.
-const MOST_TIMED: usize = 128 << 10;
+const MOST_TIMED: usize = 256 << 10;
 /// The most fragments written to one peer before other work has its turn.
 const CHUNKS_AT_ONCE: usize = 16;
-
-/// Smaller chunks fill the pipeline sooner, and larger ones cost less each.
-fn chunk_for(len: usize) -> usize {
-    (len / 4).next_multiple_of(4096).clamp(4096, 32 << 10)
-}
-
-fn copy_by(streaming: bool, to: &mut [u8], from: &[u8]) {
-    if streaming { copy_streaming(to, from) } else { copy(to, from) }
-}
 
 /// The receiver's side.
 impl State {
@@ -115,11 +106,12 @@ impl State {
         let id = self.pulling(rank, recv, offset, chunk.len() as u64)?;
         let op = &mut self.ops[id];
         let method = self.transfers[op.transfer].method;
-        copy_by(
-            matches!(method, Method::Uncached | Method::Streaming),
-            op.buffer.part_mut(offset as usize, chunk.len()),
-            chunk,
-        );
+        let to = op.buffer.part_mut(offset as usize, chunk.len());
+        if method.receiver_streams() {
+            copy_streaming(to, chunk)
+        } else {
+            copy(to, chunk)
+        }
         self.arrived(id, chunk.len());
         Ok(())
     }
@@ -232,12 +224,11 @@ impl State {
                 self.reply(rank, Control::Written { recv, len });
                 self.pump_replies(outbox, rank).ok();
             } else {
-                let wanted = LONG_HEADER + rest.len().min(chunk_for(op.len as usize));
+                let streaming = transfer.method.sender_streams();
+                let wanted = LONG_HEADER + rest.len().min(chunk_for(op.len, streaming));
                 let Some(room) = outbox.find_room(rank, wanted)? else { break };
                 let (chunk, words) = (&rest[..room.len - LONG_HEADER], [recv.into(), op.at as u64]);
-                outbox.fill(room, wire::DATA, |to| {
-                    copy_by(transfer.method == Method::Streaming, wire::put(&words, to), chunk)
-                });
+                outbox.fill(room, wire::DATA, |to| wire::put_chunk(&words, chunk, streaming, to));
                 op.at += chunk.len();
                 if op.at < transfer.end {
                     steps += 1;

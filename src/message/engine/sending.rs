@@ -5,15 +5,20 @@ use super::op::{End, Kind, Op, Outcome, Stage};
 use super::slab::NONE;
 use super::wire::{self, CONTROL_LEN, Control, EAGER_HEADER, LONG_HEADER, Remote};
 use super::{Engine, Outbox, Started, State};
-use crate::copy::{copy, copy_streaming};
+use crate::copy::{LEAST_STREAMED, copy};
 use crate::error::Result;
 use crate::message::address::Key;
 use crate::message::buffer::Held;
 
 /// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
 pub(super) const EAGER_CHUNK: usize = 4096;
-/// From this length, a payload reaches a distant CPU sooner through memory, in chunks of this.
-const STREAMED_CHUNK: usize = 8192;
+
+/// Smaller chunks fill the pipeline sooner, and larger ones cost less each: much less if they are
+/// streamed, since each ends in a fence.
+pub(super) fn chunk_for(len: u64, streaming: bool) -> usize {
+    let least = if streaming { 16 << 10 } else { EAGER_CHUNK };
+    ((len / 4).min(32 << 10) as usize).next_multiple_of(4096).max(least)
+}
 
 impl Engine {
     /// Sends a message at once if it is small and nothing is in its way.
@@ -79,6 +84,9 @@ impl Engine {
 /// Anything amiss is left for the backlog to find.
 #[inline(never)]
 fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
+    if outbox.write_slots(key.rank(), wire::EAGER, &wire::label(key).to_le_bytes(), bytes) {
+        return true;
+    }
     let len = EAGER_HEADER + bytes.len();
     let Ok(Some(room)) = outbox.find_room(key.rank(), len) else { return false };
     if room.len == len {
@@ -108,13 +116,12 @@ impl Op {
     fn write_eager(&mut self, outbox: &mut Outbox) -> Result<bool> {
         let (rest, label) = (&self.buffer.bytes()[self.at..], wire::label(self.key));
         let header = if self.at == 0 { LONG_HEADER } else { 0 };
-        let streaming = outbox.is_distant(self.key.rank()) && self.len >= STREAMED_CHUNK as u64;
-        let wanted = header + rest.len().min(if streaming { STREAMED_CHUNK } else { EAGER_CHUNK });
+        let streaming = outbox.is_distant(self.key.rank()) && self.len >= LEAST_STREAMED as u64;
+        let wanted = header + rest.len().min(chunk_for(self.len, streaming));
         let Some(room) = outbox.find_room(self.key.rank(), wanted)? else { return Ok(false) };
         let (chunk, words) = (&rest[..room.len - header], [label, self.len]);
         let kind = if self.at == 0 { wire::HEAD } else { wire::MORE };
-        let copy = if streaming { copy_streaming } else { copy };
-        outbox.fill(room, kind, |to| copy(wire::put(&words[..header / 8], to), chunk));
+        outbox.fill(room, kind, |to| wire::put_chunk(&words[..header / 8], chunk, streaming, to));
         self.at += chunk.len();
         Ok(true)
     }

@@ -11,6 +11,7 @@
 //! Numbers are little-endian. `send` and `recv` are operations' numbers at their own ranks.
 
 use super::chooser::Method;
+use crate::copy::gather_long;
 use crate::message::address::Key;
 
 pub(super) const EAGER: u8 = 0;
@@ -53,6 +54,14 @@ pub(super) fn put<'a>(words: &[u64], bytes: &'a mut [u8]) -> &'a mut [u8] {
         *to = word.to_le_bytes();
     }
     rest
+}
+
+/// Writes words and then a chunk.
+#[inline(always)]
+pub(super) fn put_chunk(words: &[u64], chunk: &[u8], streaming: bool, to: &mut [u8]) {
+    let mut header = [0; LONG_HEADER];
+    put(words, &mut header);
+    gather_long(to, &header[..8 * words.len()], chunk, streaming);
 }
 
 /// An operation at the other rank, and its buffer.
