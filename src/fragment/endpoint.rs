@@ -245,8 +245,12 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// The same for deliveries of any size, which may be there already. It returns how many were
     /// taken.
     #[inline(always)]
-    pub(crate) fn skim(&mut self, take: impl FnMut(Delivery<'_>) -> Flow) -> usize {
-        if self.may_catch() { self.inbox.skim(self.pace.spins(), take) } else { 0 }
+    pub(crate) fn skim(
+        &mut self,
+        wanted: Option<usize>,
+        take: impl FnMut(Delivery<'_>) -> Flow,
+    ) -> usize {
+        if self.may_catch() { self.inbox.skim(wanted, self.pace.spins(), take) } else { 0 }
     }
 
     /// Polls until a poll does something, and returns its count, or zero if time runs out.

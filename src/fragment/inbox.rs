@@ -14,6 +14,8 @@ use crate::segment::Member;
 const WATCHED: usize = 8;
 /// Polls between steps of the sweep.
 const SWEEP_EVERY: u32 = 64;
+/// Polls between those that no short way replaces, so that one busy lane cannot starve the others.
+const FULL_POLL_EVERY: u32 = 1024;
 /// Steps of the sweep between reviews of the watched lanes.
 const REVIEW_EVERY: u32 = 256;
 
@@ -58,10 +60,15 @@ impl Inbox {
         if self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY) {
             read = self.poll_unwatched(outbox, handler)?;
         }
-        for &source in &self.watched {
+        for (at, &source) in self.watched.iter().enumerate() {
             let inlet = &mut self.inlets[source];
             if let Some(header) = inlet.look() {
-                read += inlet.drain(header, &mut self.common, outbox, handler)?;
+                let (batch, stopped) = inlet.drain(header, &mut self.common, outbox, handler)?;
+                read += batch;
+                if stopped {
+                    self.send_to_back(at);
+                    break;
+                }
             }
         }
         Ok(read)
@@ -76,27 +83,59 @@ impl Inbox {
         spins: u32,
         take: impl FnOnce(Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
-        let source = self.only_watched()?;
+        let &[source] = &self.watched[..] else { return None };
+        if !self.may_skip_poll() {
+            return None;
+        }
         self.inlets[source].catch(spins, &self.doorbell, take)
     }
 
-    /// The same for [`Inlet::skim`].
+    /// The same for [`Inlet::skim`], and for one of several watched lanes too: that of the `wanted`
+    /// sender or, with none named, the next that has something.
     #[inline(always)]
-    pub(super) fn skim(&mut self, spins: u32, take: impl FnMut(Delivery<'_>) -> Flow) -> usize {
-        let Some(source) = self.only_watched() else { return 0 };
+    pub(super) fn skim(
+        &mut self,
+        wanted: Option<usize>,
+        spins: u32,
+        take: impl FnMut(Delivery<'_>) -> Flow,
+    ) -> usize {
+        let source = if let &[only] = &self.watched[..] { Some(only) } else { self.choose(wanted) };
+        let Some(source) = source.filter(|_| self.may_skip_poll()) else { return 0 };
         self.inlets[source].skim(spins, &self.doorbell, &self.common.catalogue, take)
     }
 
-    /// The one lane that a poll would look at, if that is all that it would do. It counts as one.
-    #[inline(always)]
-    fn only_watched(&mut self) -> Option<usize> {
-        let &[source] = &self.watched[..] else { return None };
-        let polls = self.polls.wrapping_add(1);
-        if self.due != 0 || polls.is_multiple_of(SWEEP_EVERY) {
-            return None;
+    #[inline(never)]
+    fn choose(&mut self, wanted: Option<usize>) -> Option<usize> {
+        if wanted.is_some() {
+            return wanted.filter(|source| self.watched.contains(source));
         }
-        self.polls = polls;
-        Some(source)
+        let ready = self.watched.iter().position(|&source| self.has_arrival_from(source))?;
+        self.send_to_back(ready);
+        self.watched.last().copied()
+    }
+
+    /// Gives the watched lanes after this one their turn, so that none starves.
+    #[inline(always)]
+    fn send_to_back(&mut self, at: usize) {
+        if at + 1 < self.watched.len() {
+            self.watched.rotate_left(at + 1);
+        }
+    }
+
+    /// Whether no other lane is known to need a poll. If so, this counts as one.
+    #[inline(always)]
+    fn may_skip_poll(&mut self) -> bool {
+        if self.due != 0 {
+            return false;
+        }
+        self.polls = self.polls.wrapping_add(1);
+        !self.polls.is_multiple_of(SWEEP_EVERY) || self.sweep_finds_nothing()
+    }
+
+    #[cold]
+    fn sweep_finds_nothing(&mut self) -> bool {
+        self.sweep();
+        self.due == 0 && !self.doorbell.has_rung() && !self.polls.is_multiple_of(FULL_POLL_EVERY)
     }
 
     /// The ranks that have lately sent the most.
@@ -146,7 +185,7 @@ impl Inbox {
                 if let Some(header) = self.inlets[source].lane.peek()
                     && !self.watch(source)
                 {
-                    read += self.inlets[source].drain(header, &mut self.common, outbox, handler)?;
+                    read += self.inlets[source].drain(header, &mut self.common, outbox, handler)?.0;
                     more = true;
                 }
             }
@@ -172,7 +211,7 @@ impl Inbox {
 
     fn sweep(&mut self) {
         self.swept = if self.swept + 1 < self.inlets.len() { self.swept + 1 } else { 0 };
-        if self.inlets[self.swept].lane.peek().is_some() {
+        if !self.watched.contains(&self.swept) && self.has_arrival_from(self.swept) {
             self.due |= group_bit(self.swept);
         }
         if self.polls.is_multiple_of(SWEEP_EVERY * REVIEW_EVERY) {

@@ -17,10 +17,19 @@ const BATCH: usize = 32;
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) enum Flow {
     Continue,
-    /// Read no more from this lane for now.
+    /// Read no more for now.
     Stop,
     /// Leave this entry in the lane, to be delivered again.
     Refuse,
+}
+
+/// Why a batch ended.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum End {
+    Usual,
+    Stopped,
+    /// The next entry is a piece, or is impossible.
+    Odd,
 }
 
 /// What all of a receiver's lanes share.
@@ -111,7 +120,8 @@ impl Inlet {
         read
     }
 
-    /// Delivers a batch, publishes the cursor, and returns the number of entries read.
+    /// Delivers a batch, publishes the cursor, and returns the number of entries read and whether
+    /// the handler said to stop.
     #[inline(always)]
     pub(super) fn drain<O>(
         &mut self,
@@ -119,27 +129,27 @@ impl Inlet {
         common: &mut Common,
         outbox: &mut O,
         handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
-    ) -> Result<usize> {
+    ) -> Result<(usize, bool)> {
         self.active = true;
-        let (read, odd) = self.deliver_batch(
+        let (read, end) = self.deliver_batch(
             header,
             &common.catalogue,
             #[inline(always)]
             |delivery| handler(outbox, delivery),
         );
-        let pieces = if odd { self.take_pieces(common, outbox, handler) } else { Ok(0) };
+        let pieces =
+            if end == End::Odd { self.take_pieces(common, outbox, handler) } else { Ok(0) };
         self.release();
-        Ok(read + pieces?)
+        Ok((read + pieces?, end == End::Stopped))
     }
 
-    /// Returns the number of entries read, and whether the next is a piece or is impossible.
     #[inline(always)]
     fn deliver_batch(
         &mut self,
         mut header: Header,
         catalogue: &Catalogue,
         mut handler: impl FnMut(Delivery<'_>) -> Flow,
-    ) -> (usize, bool) {
+    ) -> (usize, End) {
         // An entry that finds us waiting is probably alone and urgent. Looking behind it would
         // cost a cache miss before the caller could answer.
         let batch = if std::mem::take(&mut self.was_empty) { 1 } else { BATCH };
@@ -157,12 +167,12 @@ impl Inlet {
                 {
                     bytes
                 } else {
-                    return (read, true);
+                    return (read, End::Odd);
                 };
                 handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
             };
             if flow == Flow::Refuse {
-                return (read, false);
+                return (read, End::Usual);
             }
             if header.is_single() {
                 self.lane.advance(0);
@@ -174,10 +184,13 @@ impl Inlet {
                 self.release();
             }
             read += 1;
-            match (flow == Flow::Continue && read < batch).then(|| self.lane.peek()).flatten() {
-                Some(next) => header = next,
-                None => return (read, false),
+            if flow == Flow::Stop {
+                return (read, End::Stopped);
             }
+            let Some(next) = (read < batch).then(|| self.lane.peek()).flatten() else {
+                return (read, End::Usual);
+            };
+            header = next;
         }
     }
 

@@ -148,6 +148,12 @@ impl Key {
         self.peer as usize
     }
 
+    /// The rank, unless it is the wildcard.
+    #[inline(always)]
+    pub(super) fn source(self) -> Option<usize> {
+        (self.peer != ANY).then_some(self.rank())
+    }
+
     #[inline(always)]
     pub(super) fn status(self, len: u64) -> Status {
         Status { rank: self.rank(), tag: self.tag, len: len.try_into().unwrap_or(usize::MAX) }

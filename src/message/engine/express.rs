@@ -128,10 +128,14 @@ impl Engine {
     #[inline(never)]
     pub(in crate::message) fn await_ticket(&mut self, id: u32) -> bool {
         let state = &mut self.state;
-        while let Err(Ticket { state: Use::Waiting { .. }, .. }) = state.express.resolve(id)
+        while let Err(ticket @ Ticket { state: Use::Waiting { .. }, .. }) =
+            state.express.resolve(id)
             && state.busy.is_empty()
         {
+            // An older ticket could be for a sender that stays silent.
+            let wanted = ticket.key().source().filter(|_| id as u8 == state.express.oldest);
             let taken = self.net.skim(
+                wanted,
                 #[inline(always)]
                 |delivery| state.fill_ticket(delivery),
             );

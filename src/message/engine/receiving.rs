@@ -100,6 +100,7 @@ impl Engine {
         let mut status = None;
         if state.is_idle() {
             self.net.skim(
+                pattern.source(),
                 #[inline(always)]
                 |got| {
                     status = state.take_directly(pattern, buffer, got);
