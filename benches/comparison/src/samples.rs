@@ -1,0 +1,264 @@
+//! The raw samples of a section, and their medians and leads by the rules of `benches/mpi/compare`.
+//!
+//! `NAME.txt` holds a command's rows as it printed them, and `NAME.failed` its failed patterns.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use crate::launch::PATTERN_LIMIT_SECONDS;
+use crate::section::Job;
+
+const NEAR_BELOW_NS: f64 = 170.0;
+pub const FEWEST_SAMPLES: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Placement {
+    Near,
+    Far,
+}
+
+pub const PLACEMENTS: [Placement; 2] = [Placement::Near, Placement::Far];
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(["near", "far"][*self as usize])
+    }
+}
+
+/// In order of gravity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Failure {
+    Late,
+    Crashed,
+    Wrong,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(["ran out of time", "failed", "got it wrong"][*self as usize])
+    }
+}
+
+impl Failure {
+    pub fn cell(self) -> String {
+        match self {
+            Self::Late => format!("over {PATTERN_LIMIT_SECONDS} s"),
+            Self::Crashed => "failed".into(),
+            Self::Wrong => "wrong".into(),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    pub test: String,
+    pub size: usize,
+}
+
+impl Row {
+    pub fn new(test: &str, size: usize) -> Self {
+        Self { test: test.into(), size }
+    }
+
+    pub fn floor() -> Self {
+        Self::new("floor", 8)
+    }
+
+    pub fn unit(&self) -> &'static str {
+        match self.test.as_str() {
+            "floor" | "latency" => "ns",
+            "rate" => "M/s",
+            _ => "GB/s",
+        }
+    }
+}
+
+/// One command's runs of a timed pattern.
+#[derive(Default)]
+struct Runs {
+    seconds: Vec<f64>,
+    growth: Vec<f64>,
+    failure: Option<Failure>,
+}
+
+#[derive(Default)]
+pub struct Samples {
+    values: BTreeMap<(String, Placement, Row), Vec<f64>>,
+    runs: BTreeMap<(String, String), Runs>,
+}
+
+pub fn record(directory: &Path, job: &Job, outcome: &Result<String, Failure>) -> Result<()> {
+    let (ending, text) = match outcome {
+        Ok(rows) => ("txt", rows.clone()),
+        Err(failure) => ("failed", format!("{} {failure:?}\n", job.pattern.unwrap_or_default())),
+    };
+    let path = directory.join(&job.name).with_extension(ending);
+    Ok(File::options().append(true).create(true).open(path)?.write_all(text.as_bytes())?)
+}
+
+impl Samples {
+    pub fn load(directory: &Path) -> Result<Self> {
+        let mut samples = Self::default();
+        if !directory.exists() {
+            return Ok(samples);
+        }
+        for entry in fs::read_dir(directory)? {
+            let path = entry?.path();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            for (n, line) in (1..).zip(fs::read_to_string(&path)?.lines()) {
+                samples.add(&name, line).with_context(|| {
+                    format!("{}:{n} is not a sample: delete it, or measure again", path.display())
+                })?;
+            }
+        }
+        Ok(samples)
+    }
+
+    fn add(&mut self, name: &str, line: &str) -> Result<()> {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [pattern, .., seconds, "s", growth, "MiB"] => {
+                self.runs_mut(name, pattern).seconds.push(seconds.parse()?);
+                self.runs_mut(name, pattern).growth.push(growth.parse()?);
+            }
+            [pattern, .., seconds, "s"] => {
+                self.runs_mut(name, pattern).seconds.push(seconds.parse()?);
+            }
+            [pattern, word] => {
+                let mut all = [Failure::Late, Failure::Crashed, Failure::Wrong].into_iter();
+                let failure = all.find(|f| format!("{f:?}") == word).context("no such failure")?;
+                let worst = &mut self.runs_mut(name, pattern).failure;
+                *worst = (*worst).max(Some(failure));
+            }
+            [test, size, value, _, before, after] => {
+                let (before, after): (f64, f64) = (before.parse()?, after.parse()?);
+                let placement = match (before < NEAR_BELOW_NS, after < NEAR_BELOW_NS) {
+                    (true, true) => Placement::Near,
+                    (false, false) => Placement::Far,
+                    _ => return Ok(()),
+                };
+                let sample = (Row::new(test, size.parse()?), value.parse()?);
+                for (row, value) in [sample, (Row::floor(), before)] {
+                    self.values.entry((name.into(), placement, row)).or_default().push(value);
+                }
+            }
+            _ => bail!("it reads {line:?}"),
+        }
+        Ok(())
+    }
+
+    fn runs_mut(&mut self, name: &str, pattern: &str) -> &mut Runs {
+        self.runs.entry((name.into(), pattern.into())).or_default()
+    }
+
+    fn runs(&self, name: &str, pattern: &str) -> Option<&Runs> {
+        self.runs.get(&(name.into(), pattern.into()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty() && self.runs.is_empty()
+    }
+
+    /// Every row but the floor, in the order of `speed.c`.
+    pub fn rows(&self) -> Vec<Row> {
+        let rows: BTreeSet<_> = self.values.keys().map(|(_, _, row)| row).collect();
+        let mut rows: Vec<_> = rows.into_iter().filter(|r| r.test != "floor").cloned().collect();
+        rows.sort_by_key(|row| row.test == "bandwidth");
+        rows
+    }
+
+    /// The median, if there are enough samples.
+    pub fn median(&self, name: &str, placement: Placement, row: &Row) -> Option<f64> {
+        let values = self.values.get(&(name.into(), placement, row.clone()))?;
+        median(values).filter(|_| values.len() >= FEWEST_SAMPLES)
+    }
+
+    /// How many times better `own` is than the best of `peers`, if all have enough samples.
+    pub fn lead(&self, own: &str, peers: &[&str], placement: Placement, row: &Row) -> Option<f64> {
+        let own = self.median(own, placement, row)?;
+        peers.iter().try_fold(f64::INFINITY, |least, peer| {
+            let peer = self.median(peer, placement, row)?;
+            Some(least.min(if row.unit() == "ns" { peer / own } else { own / peer }))
+        })
+    }
+
+    pub fn failure(&self, name: &str, pattern: &str) -> Option<Failure> {
+        self.runs(name, pattern)?.failure
+    }
+
+    pub fn run_count(&self, name: &str, pattern: &str) -> usize {
+        self.runs(name, pattern).map_or(0, |runs| runs.seconds.len())
+    }
+
+    /// The runs of a command that never got the pattern wrong.
+    fn right_runs(&self, name: &str, pattern: &str) -> Option<&Runs> {
+        self.runs(name, pattern).filter(|runs| runs.failure != Some(Failure::Wrong))
+    }
+
+    /// The median of however many runs there are.
+    pub fn seconds(&self, name: &str, pattern: &str) -> Option<f64> {
+        median(&self.right_runs(name, pattern)?.seconds)
+    }
+
+    /// Likewise, in MiB.
+    pub fn growth(&self, name: &str, pattern: &str) -> Option<f64> {
+        median(&self.right_runs(name, pattern)?.growth)
+    }
+
+    pub fn fastest<'a>(&self, peers: &[&'a str], pattern: &str) -> Option<(&'a str, f64)> {
+        let times = peers.iter().filter_map(|&peer| Some((peer, self.seconds(peer, pattern)?)));
+        times.min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}
+
+pub fn median(values: &[f64]) -> Option<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
+}
+
+#[cfg(test)]
+impl Samples {
+    /// Just enough samples of each line for a median.
+    pub fn of(lines: &[(&str, &str)]) -> Self {
+        let mut samples = Self::default();
+        for (name, line) in lines.repeat(FEWEST_SAMPLES) {
+            samples.add(name, line).unwrap();
+        }
+        samples
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lead_is_against_the_best_peer_under_like_placement() {
+        let samples = Samples::of(&[
+            ("own", "latency 8 100 ns 70 70"),
+            ("own", "latency 8 900 ns 70 300"),
+            ("own", "latency 8 400 ns 300 300"),
+            ("a", "latency 8 150 ns 70 70"),
+            ("a", "latency 8 500 ns 300 300"),
+            ("b", "latency 8 200 ns 70 70"),
+        ]);
+        let leads =
+            PLACEMENTS.map(|p| samples.lead("own", &["a", "b"], p, &Row::new("latency", 8)));
+        assert_eq!(leads, [Some(1.5), None]);
+    }
+
+    #[test]
+    fn a_peer_that_was_ever_wrong_does_not_count() {
+        let samples = Samples::of(&[
+            ("a", "queued count=1 0.1 s 5 MiB"),
+            ("a", "queued Wrong"),
+            ("b", "queued count=1 0.5 s 5 MiB"),
+        ]);
+        assert_eq!(samples.fastest(&["a", "b"], "queued"), Some(("b", 0.5)));
+    }
+}

@@ -1,0 +1,134 @@
+//! The Markdown tables.
+
+use crate::measure::OUT_OF_THE_RACE;
+use crate::samples::{FEWEST_SAMPLES, PLACEMENTS, Placement, Row, Samples};
+use crate::section::{BTL_PEERS, CROWD, PATTERNS, PEERS, Section, pattern};
+use crate::sweep;
+use crate::targets::Verdict;
+use crate::text::{self, number, table};
+
+const DIPS_SHOWN: usize = 5;
+
+pub fn verdicts(verdicts: &[Verdict]) -> String {
+    let rows = verdicts.iter().map(|verdict| {
+        let result = match (verdict.met, verdict.complete) {
+            (None, _) => "unscored",
+            (Some(false), _) => "missed",
+            (Some(true), false) => "met where scored",
+            (Some(true), true) => "met",
+        };
+        [&verdict.what, &verdict.target, &verdict.measured, result].map(String::from).into()
+    });
+    table(&["What", "Target", "Measured", "Result"], 4, rows)
+}
+
+pub fn of(section: Section, samples: &Samples) -> String {
+    let jobs = section.jobs();
+    let mut names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
+    let small = [Row::floor(), Row::new("latency", 8)];
+    let (title, body) = match section {
+        Section::Speed => ("Speed".into(), PLACEMENTS.map(|p| speed(samples, &names, p)).concat()),
+        Section::Touch => ("Every byte written and read".into(), touch(samples)),
+        Section::Crowd => {
+            names.sort();
+            let latencies = samples.rows().into_iter().filter(|row| row.test == "latency");
+            let rows: Vec<_> = [Row::floor()].into_iter().chain(latencies).collect();
+            (format!("{CROWD} ranks, two active"), near_and_far(samples, &names, &rows))
+        }
+        Section::Iceoryx => ("iceoryx2".into(), near_and_far(samples, &names, &small)),
+        Section::Sweep => ("Sizes and alignments".into(), dips(samples)),
+        Section::Allreduce => {
+            let row = names.iter().map(|name| run(samples, name, "allreduce")).collect();
+            ("Allreduces on more ranks than CPUs".into(), format!("\n{}", table(&names, 0, [row])))
+        }
+        Section::Pressure => ("Pressure".into(), pressure(samples)),
+    };
+    format!("\n## {title}\n{body}")
+}
+
+fn label(row: &Row) -> String {
+    format!("{}, {}", text::row(row), row.unit())
+}
+
+fn figure(samples: &Samples, name: &str, placement: Placement, row: &Row) -> String {
+    let format =
+        |v: f64| if row.unit() == "ns" { text::whole(v.round() as usize) } else { number(v) };
+    samples.median(name, placement, row).map(format).unwrap_or_default()
+}
+
+fn lead(samples: &Samples, own: &str, peers: &[&str], placement: Placement, row: &Row) -> String {
+    let lead = samples.lead(own, peers, placement, row).filter(|_| *row != Row::floor());
+    lead.map(number).unwrap_or_default()
+}
+
+fn speed(samples: &Samples, names: &[&str], placement: Placement) -> String {
+    let leads = [("message", &PEERS[..]), ("PML", &PEERS), ("BTL", &BTL_PEERS)];
+    let rows = [Row::floor()].into_iter().chain(samples.rows()).map(|row| {
+        let figures = names.iter().map(|name| figure(samples, name, placement, &row));
+        let leads = leads.map(|(own, peers)| lead(samples, own, peers, placement, &row));
+        [label(&row)].into_iter().chain(figures).chain(leads).collect()
+    });
+    let heads = [&["Row"], names, &["message lead", "PML lead", "BTL lead"]].concat();
+    format!("\n### {}\n\n{}", ["Near", "Far"][placement as usize], table(&heads, 1, rows))
+}
+
+fn touch(samples: &Samples) -> String {
+    let rows = samples.rows().into_iter().map(|row| {
+        let cells = PLACEMENTS.map(|p| {
+            let against = |peer| Some((samples.lead("PML", &[peer], p, &row)?, peer));
+            let leads: Option<Vec<_>> = PEERS.into_iter().map(against).collect();
+            let best = leads.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0));
+            let best = best.map(|(_, peer)| format!("{} {peer}", figure(samples, peer, p, &row)));
+            let lead = lead(samples, "PML", &PEERS, p, &row);
+            [figure(samples, "PML", p, &row), best.unwrap_or_default(), lead]
+        });
+        [vec![label(&row)], cells.concat()].concat()
+    });
+    let heads = ["Row", "Near: PML", "best peer", "lead", "Far: PML", "best peer", "lead"];
+    format!("\n{}", table(&heads, 1, rows))
+}
+
+fn near_and_far(samples: &Samples, names: &[&str], rows: &[Row]) -> String {
+    let rows = rows.iter().map(|row| {
+        let cell = |name: &&str| match PLACEMENTS.map(|p| figure(samples, name, p, row)) {
+            [near, far] if near.is_empty() && far.is_empty() => String::new(),
+            both => both.map(|cell| if cell.is_empty() { "-".into() } else { cell }).join(" / "),
+        };
+        [label(row)].into_iter().chain(names.iter().map(cell)).collect()
+    });
+    format!("\n{}", table(&[&["Near / far"], names].concat(), 1, rows))
+}
+
+fn dips(samples: &Samples) -> String {
+    let rows = PLACEMENTS.into_iter().flat_map(|p| {
+        sweep::dips(samples, p).into_iter().take(DIPS_SHOWN).map(move |dip| {
+            let (size, share) = (text::size(dip.row.size), number(dip.share));
+            vec![p.to_string(), dip.row.test, size, number(dip.value), dip.neighbour, share]
+        })
+    });
+    let heads = ["Placement", "Source/destination offset", "Size", "GB/s", "Neighbour", "Share"];
+    format!("\nThe points furthest below a neighbour:\n\n{}", table(&heads, 2, rows))
+}
+
+fn run(samples: &Samples, name: &str, pattern: &str) -> String {
+    let Some(seconds) = samples.seconds(name, pattern) else {
+        return samples.failure(name, pattern).map(|failure| failure.cell()).unwrap_or_default();
+    };
+    let growth = samples.growth(name, pattern).map(|mib| format!(", {} MiB", number(mib)));
+    let mark = if samples.run_count(name, pattern) < FEWEST_SAMPLES { " †" } else { "" };
+    format!("{seconds:.3} s{}{mark}", growth.unwrap_or_default())
+}
+
+fn pressure(samples: &Samples) -> String {
+    let names = [&["PML"], &PEERS[..]].concat();
+    let rows = PATTERNS.map(|(ranks, words)| {
+        let runs = names.iter().map(|name| run(samples, name, pattern(words)));
+        [format!("`{words}`"), ranks.to_string()].into_iter().chain(runs).collect()
+    });
+    format!(
+        "\nTime, and the growth of the worst rank's peak resident memory:\n\n{}\n\
+         † Fewer than {FEWEST_SAMPLES} runs. A peer that takes over {OUT_OF_THE_RACE} times the \
+         fastest peer's time is not run again.\n",
+        table(&[&["Pattern", "Ranks"], &names[..]].concat(), 1, rows)
+    )
+}

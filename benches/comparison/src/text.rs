@@ -1,0 +1,35 @@
+//! Numbers and tables as the documents write them.
+
+use crate::samples::Row;
+
+/// About three significant digits, with commas between thousands.
+pub fn number(value: f64) -> String {
+    match value {
+        ..9.995 => format!("{value:.2}"),
+        ..99.95 => format!("{value:.1}"),
+        _ => whole(value.round() as usize),
+    }
+}
+
+pub fn whole(n: usize) -> String {
+    if n < 1000 { n.to_string() } else { format!("{},{:03}", whole(n / 1000), n % 1000) }
+}
+
+pub fn size(bytes: usize) -> String {
+    match bytes.trailing_zeros() {
+        20.. => format!("{} MiB", bytes >> 20),
+        10.. => format!("{} KiB", whole(bytes >> 10)),
+        _ => format!("{} B", whole(bytes)),
+    }
+}
+
+pub fn row(row: &Row) -> String {
+    if *row == Row::floor() { "floor".into() } else { format!("{} {}", row.test, size(row.size)) }
+}
+
+/// A Markdown table whose first `left` columns are words, and the rest figures.
+pub fn table(heads: &[&str], left: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rules = "---|".repeat(left) + &"--:|".repeat(heads.len() - left);
+    let rows: String = rows.into_iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
+    format!("| {} |\n|{rules}\n{rows}", heads.join(" | "))
+}
