@@ -223,7 +223,12 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     #[inline(always)]
     fn may_catch(&mut self) -> bool {
         self.end_runs();
-        self.outbox.pending.len == 0 && self.sleeper.is_busy() && !self.outbox.lineage.has_forked()
+        if self.outbox.pending.len > 0 || self.outbox.lineage.has_forked() {
+            return false;
+        }
+        // Counted ahead, since what follows an arrival adds to latency.
+        self.sleeper.received(1);
+        true
     }
 
     /// The short way to wait for a small delivery. If it returns `None`, a poll must follow.

@@ -15,7 +15,7 @@ const WATCHED: usize = 8;
 /// Polls between steps of the sweep.
 const SWEEP_EVERY: u32 = 64;
 /// Polls between those that no short way replaces, so that one busy lane cannot starve the others.
-const FULL_POLL_EVERY: u32 = 1024;
+const FULL_POLL_EVERY: u32 = 256;
 /// Steps of the sweep between reviews of the watched lanes.
 const REVIEW_EVERY: u32 = 256;
 
@@ -57,7 +57,9 @@ impl Inbox {
     ) -> Result<usize> {
         let mut read = 0;
         self.polls = self.polls.wrapping_add(1);
-        if self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY) {
+        let is_full =
+            self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY);
+        if is_full {
             read = self.poll_unwatched(outbox, handler)?;
         }
         for (at, &source) in self.watched.iter().enumerate() {
@@ -65,7 +67,7 @@ impl Inbox {
             if let Some(header) = inlet.look() {
                 let (batch, stopped) = inlet.drain(header, &mut self.common, outbox, handler)?;
                 read += batch;
-                if stopped {
+                if stopped && !is_full {
                     self.send_to_back(at);
                     break;
                 }
@@ -99,7 +101,11 @@ impl Inbox {
         spins: u32,
         take: impl FnMut(Delivery<'_>) -> Flow,
     ) -> usize {
-        let source = if let &[only] = &self.watched[..] { Some(only) } else { self.choose(wanted) };
+        let (source, spins) = match self.watched[..] {
+            [only] => (Some(only), spins),
+            // Watched senders do not ring, so a spin on one would be blind to the others.
+            _ => (self.choose(wanted), 0),
+        };
         let Some(source) = source.filter(|_| self.may_skip_poll()) else { return 0 };
         self.inlets[source].skim(spins, &self.doorbell, &self.common.catalogue, take)
     }
@@ -135,7 +141,11 @@ impl Inbox {
     #[cold]
     fn sweep_finds_nothing(&mut self) -> bool {
         self.sweep();
-        self.due == 0 && !self.doorbell.has_rung() && !self.polls.is_multiple_of(FULL_POLL_EVERY)
+        if self.doorbell.has_rung() || self.polls.is_multiple_of(FULL_POLL_EVERY) {
+            // Any bit shuts every short way until a poll has run.
+            self.due |= group_bit(self.swept);
+        }
+        self.due == 0
     }
 
     /// The ranks that have lately sent the most.

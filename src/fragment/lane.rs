@@ -213,7 +213,7 @@ impl Writer {
         }
         // Far enough ahead to be in time, and no further: the reader's CPU prefetches too, and
         // takes back any line that we own for long.
-        let ahead = 4 + 2 * slots;
+        let ahead = 2 + 2 * slots;
         if self.run < STREAM {
             // Writing ahead would slow a lone entry.
             self.run += 1;

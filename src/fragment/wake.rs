@@ -89,11 +89,6 @@ impl Sleeper {
         Self { word, heavy_fences, was_busy: false, countdown: sys::FENCES_PER_HEAVY_FENCE }
     }
 
-    #[inline(always)]
-    pub(super) fn is_busy(&self) -> bool {
-        self.was_busy
-    }
-
     /// Counts entries received, and goes `BUSY` once their fences have cost a heavy one.
     #[inline(always)]
     pub(super) fn received(&mut self, entries: usize) {

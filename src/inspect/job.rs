@@ -47,7 +47,8 @@ impl Job {
         let mut jobs = BTreeMap::new();
         for (link, identity) in pids.flat_map(processes::candidates) {
             if !jobs.contains_key(&identity)
-                && let Some(observer) = Observer::open(&link).ok().filter(Observer::is_in_use)
+                && processes::is_locked_as_segment(&link)
+                && let Ok(observer) = Observer::open(&link)
             {
                 jobs.insert(identity, Self(observer));
             }

@@ -2,12 +2,13 @@
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
 use super::Process;
 use crate::message::Level;
+use crate::segment::IN_USE;
 
 /// A file's device and inode.
 pub(super) type Identity = (u64, u64);
@@ -30,6 +31,16 @@ pub(super) fn candidates(pid: u32) -> impl Iterator<Item = (PathBuf, Identity)> 
         let could_be = is_ours && file.is_file() && file.mode() & 0o7777 == 0o600;
         could_be.then(|| (link.path(), identity(&file)))
     })
+}
+
+/// Whether a [candidate](candidates) has the lock that marks a segment as in use.
+///
+/// Closing a file drops this process's classic locks on it, so no other file may be opened.
+pub(super) fn is_locked_as_segment(link: &Path) -> bool {
+    let info = link.to_string_lossy().replace("/fd/", "/fdinfo/");
+    let range = format!(" {IN_USE} {IN_USE}");
+    let is_it = |line: &str| line.contains(" OFDLCK ") && line.ends_with(&range);
+    fs::read_to_string(info).is_ok_and(|info| info.lines().any(is_it))
 }
 
 /// A process's `status` file.

@@ -20,7 +20,7 @@ use nix::libc;
 use super::layout::PAGE;
 use super::sys::Lineage;
 
-pub(super) const IN_USE: usize = 2048;
+pub(crate) const IN_USE: usize = 2048;
 pub(super) const REAPING: usize = 2049;
 
 fn byte(number: usize, kind: libc::c_int) -> libc::flock {

@@ -27,6 +27,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use self::header::Start;
 use self::layout::Layout;
+pub(crate) use self::lock::IN_USE;
 pub(crate) use self::member::Member;
 use self::memory::Region;
 use self::sys::Lineage;

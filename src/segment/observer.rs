@@ -45,11 +45,6 @@ impl Observer {
         file::path_of(&self.file)
     }
 
-    /// Whether any process has it open as a segment.
-    pub(crate) fn is_in_use(&self) -> bool {
-        !lock::is_free(&self.file, lock::IN_USE)
-    }
-
     pub(crate) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.file
             .read_exact_at(bytes, offset as u64)

@@ -5,6 +5,7 @@ mod common;
 mod diagnosis;
 mod doctor;
 mod live;
+mod locks;
 mod outputs;
 mod plan;
 mod saved;

@@ -7,6 +7,7 @@ mod common;
 mod allocator;
 mod deadlocks;
 mod departures;
+mod fairness;
 mod memory;
 mod parked;
 mod programs;

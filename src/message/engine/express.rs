@@ -131,6 +131,7 @@ impl Engine {
         while let Err(ticket @ Ticket { state: Use::Waiting { .. }, .. }) =
             state.express.resolve(id)
             && state.busy.is_empty()
+            && state.ops.len() == 0
         {
             // An older ticket could be for a sender that stays silent.
             let wanted = ticket.key().source().filter(|_| id as u8 == state.express.oldest);
