@@ -4,9 +4,6 @@
 //! about 2 KiB glibc uses `rep movsb`, which on AMD Zen 3 runs twenty times slower when the
 //! destination lies just past the source, modulo 4,096.
 
-/// From this length, bytes reach a CPU that shares no cache with ours sooner through memory.
-pub(crate) const LEAST_STREAMED: usize = 8192;
-
 /// Copies `from` to `to`, which must be as long.
 #[inline(always)]
 pub(crate) fn copy(to: &mut [u8], from: &[u8]) {

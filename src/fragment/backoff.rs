@@ -8,12 +8,15 @@ use std::time::{Duration, Instant};
 
 use crate::config::Wait;
 
-/// The range of polls before the first yield.
-const SPINS: (u32, u32) = (4, 1024);
+/// The most polls before the first yield.
+const MOST_SPINS: u32 = 1024;
 /// A yield that finds nothing else to run returns well within this.
 const QUICK_YIELD: Duration = Duration::from_nanos(1500);
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
 const BACK_OFF: Duration = Duration::from_micros(200);
+/// A rank that has stopped spinning times only one in this many yields: after a switch, even
+/// reading the clock misses every cache.
+const TIMED_EVERY: u32 = 8;
 /// How long a rank that only spins does so before it looks for deaths and deadlocks.
 const SPIN_CHECK: Duration = Duration::from_millis(10);
 /// How often a waiting rank checks that its peers live.
@@ -24,11 +27,12 @@ pub(crate) const PULSE: Duration = Duration::from_millis(400);
 pub struct Pace {
     wait: Wait,
     spins: u32,
+    yields: u32,
 }
 
 impl Pace {
     pub(super) fn new(wait: Wait) -> Self {
-        Self { wait, spins: if wait == Wait::Sleep { 0 } else { SPINS.1 } }
+        Self { wait, spins: if wait == Wait::Sleep { 0 } else { MOST_SPINS }, yields: 0 }
     }
 
     /// The polls worth making before anything else.
@@ -44,8 +48,9 @@ impl Pace {
 
     fn yield_cpu(&mut self, before: Instant) {
         std::thread::yield_now();
-        let spins = if before.elapsed() < QUICK_YIELD { self.spins * 2 } else { self.spins / 4 };
-        self.spins = spins.clamp(SPINS.0, SPINS.1);
+        let spins =
+            if before.elapsed() < QUICK_YIELD { self.spins * 2 + 1 } else { self.spins / 4 };
+        self.spins = spins.min(MOST_SPINS);
     }
 }
 
@@ -53,6 +58,7 @@ impl Pace {
 #[derive(Default)]
 pub(crate) struct Backoff {
     polls: u32,
+    is_over: bool,
     pauses: Option<(crossbeam_utils::Backoff, Instant)>,
 }
 
@@ -61,8 +67,11 @@ impl Backoff {
     #[inline(always)]
     pub(crate) fn is_spinning(&mut self, pace: &Pace) -> bool {
         self.polls = self.polls.saturating_add(1);
-        std::hint::spin_loop();
-        self.polls <= pace.spins
+        let is_spinning = self.polls <= pace.spins;
+        if is_spinning {
+            std::hint::spin_loop();
+        }
+        is_spinning
     }
 
     /// Passes a little time when spinning has failed. False once it is time to sleep.
@@ -73,9 +82,15 @@ impl Backoff {
             Wait::Spin => SPIN_CHECK,
             Wait::Sleep => return false,
         };
+        pace.yields = pace.yields.wrapping_add(1);
+        if pace.spins == 0 && !self.is_over && !pace.yields.is_multiple_of(TIMED_EVERY) {
+            std::thread::yield_now();
+            return true;
+        }
         let now = Instant::now();
         let (pauses, since) = self.pauses.get_or_insert((crossbeam_utils::Backoff::new(), now));
         if now - *since >= patience {
+            self.is_over = true;
             return false;
         }
         if pace.wait == Wait::Spin {
@@ -84,7 +99,7 @@ impl Backoff {
         }
         self.polls = u32::MAX;
         pace.yield_cpu(now);
-        if pace.spins == SPINS.1 {
+        if pace.spins == MOST_SPINS {
             pauses.spin();
         }
         true

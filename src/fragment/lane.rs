@@ -150,6 +150,11 @@ impl Writer {
         self.seen == self.ring.position
     }
 
+    /// Whether several entries have been published since anything was received.
+    pub(super) fn is_streaming(&self) -> bool {
+        self.run == STREAM
+    }
+
     /// Identifies the entry published last, for [`has_returned`](Self::has_returned).
     pub(super) fn mark(&self) -> Position {
         self.ring.position

@@ -17,6 +17,10 @@ use crate::segment::tally::pair;
 /// A line that takes longer than this to come from another CPU would come as soon from memory.
 const SLOW_READ: Duration = Duration::from_nanos(90);
 
+/// From these lengths, bytes reach a CPU that shares no cache with ours sooner through memory: in
+/// a stream of sends, and alone.
+const LEAST_STREAMED: (usize, usize) = (2048, 8192);
+
 /// Where the bytes of a send can go now.
 #[derive(Clone, Copy)]
 pub(super) enum Route {
@@ -39,6 +43,7 @@ pub(super) struct Link {
     last_pulse: Instant,
     /// Whether each of the last eight timed reads of the cursor was slow.
     slow_reads: u8,
+    refreshes: u8,
 }
 
 impl Link {
@@ -52,6 +57,7 @@ impl Link {
             button: Button::new(member, rank),
             rank,
             slow_reads: 0,
+            refreshes: 0,
             last_pulse: Instant::now(),
         }
     }
@@ -64,8 +70,13 @@ impl Link {
         Ok(())
     }
 
-    /// Refreshes, and learns from the time that takes how far away the destination's cache is.
-    pub(super) fn timed_refresh(&mut self, pool: &mut Pool) -> Result<()> {
+    /// Refreshes for a send of `len`. If that could be streamed, it learns from the time taken how
+    /// far away the destination's cache is: always if the send is long, and else now and then.
+    pub(super) fn refresh_for(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
+        self.refreshes = self.refreshes.wrapping_add(1);
+        if len < if self.refreshes.is_multiple_of(8) { LEAST_STREAMED.0 } else { 4096 } {
+            return self.refresh(pool);
+        }
         let (idle, start) = (Instant::now(), Instant::now());
         let moved = self.lane.has_news();
         let read = start.elapsed().saturating_sub(start - idle);
@@ -76,9 +87,11 @@ impl Link {
         self.refresh(pool)
     }
 
-    /// Whether the destination runs on a CPU that shares no cache with ours.
-    pub(super) fn is_distant(&self) -> bool {
-        self.slow_reads.count_ones() >= 6
+    /// Whether `len` bytes should bypass the caches, as the destination seems to share none with us.
+    #[inline]
+    pub(super) fn streams(&self, len: usize) -> bool {
+        let least = if self.lane.is_streaming() { LEAST_STREAMED.0 } else { LEAST_STREAMED.1 };
+        len >= least && self.slow_reads.count_ones() >= 6
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -153,7 +166,9 @@ impl Link {
         self.publish(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
         self.lane.tally.add(pair::BULK_BYTES, len as u64);
-        pool.warm(class, len);
+        if !self.streams(len) {
+            pool.warm(class, len);
+        }
     }
 
     /// Publishes as much of `rest` as the lane is known to have room for, and says how much.

@@ -10,14 +10,11 @@ use super::ranks::RankSet;
 use super::slot::{INLINE_MAX, Kind, SINGLE_MAX};
 use super::{Rejected, Sent, Usage};
 use crate::config::Config;
-use crate::copy::{LEAST_STREAMED, copy, copy_fresh, gather_long};
+use crate::copy::{copy, copy_fresh, gather_long};
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::sys::Lineage;
 use crate::segment::tally::{Tally, count_sends, pair};
-
-/// Only sends this long have time to spare for timing the cursor, and use for the result.
-const LEAST_TIMED: usize = 4096;
 
 /// The sends that never wait. A handler is lent one, so that it can reply.
 ///
@@ -208,8 +205,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         if self.write_slots(dest, tag, header, payload) {
             return Ok(true);
         }
-        let streaming =
-            payload.len() >= LEAST_STREAMED && self.links.get(dest).is_some_and(Link::is_distant);
+        let streaming = self.streams(dest, payload.len());
         self.write_with(dest, tag, header.len() + payload.len(), |to| {
             gather_long(to, header, payload, streaming);
         })
@@ -347,11 +343,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         self.member.require(dest)?;
         let link = &mut self.links[dest];
-        if len >= LEAST_TIMED {
-            link.timed_refresh(&mut self.pool)?;
-        } else {
-            link.refresh(&mut self.pool)?;
-        }
+        link.refresh_for(len, &mut self.pool)?;
         let route = link.route(&self.pool, len);
         if route.is_none() {
             link.check_on(&self.member)?;
@@ -392,10 +384,10 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         !self.links[dest].queue.is_empty()
     }
 
-    /// Whether `dest` seems to share no cache with us, so that long sends should bypass ours.
+    /// Whether `len` bytes for `dest` should bypass the caches.
     #[inline]
-    pub(crate) fn is_distant(&self, dest: usize) -> bool {
-        self.links[dest].is_distant()
+    pub(crate) fn streams(&self, dest: usize, len: usize) -> bool {
+        self.links.get(dest).is_some_and(|link| link.streams(len))
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

@@ -5,7 +5,6 @@ use super::op::{End, Kind, Op, Outcome, Stage};
 use super::slab::NONE;
 use super::wire::{self, CONTROL_LEN, Control, EAGER_HEADER, LONG_HEADER, Remote};
 use super::{Engine, Outbox, Started, State};
-use crate::copy::{LEAST_STREAMED, copy};
 use crate::error::Result;
 use crate::message::address::Key;
 use crate::message::buffer::Held;
@@ -90,7 +89,10 @@ fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     let len = EAGER_HEADER + bytes.len();
     let Ok(Some(room)) = outbox.find_room(key.rank(), len) else { return false };
     if room.len == len {
-        outbox.fill(room, wire::EAGER, |to| copy(wire::put(&[wire::label(key)], to), bytes));
+        let streaming = outbox.streams(key.rank(), bytes.len());
+        outbox.fill(room, wire::EAGER, |to| {
+            wire::put_chunk(&[wire::label(key)], bytes, streaming, to)
+        });
     }
     room.len == len
 }
@@ -116,7 +118,7 @@ impl Op {
     fn write_eager(&mut self, outbox: &mut Outbox) -> Result<bool> {
         let (rest, label) = (&self.buffer.bytes()[self.at..], wire::label(self.key));
         let header = if self.at == 0 { LONG_HEADER } else { 0 };
-        let streaming = outbox.is_distant(self.key.rank()) && self.len >= LEAST_STREAMED as u64;
+        let streaming = outbox.streams(self.key.rank(), self.buffer.len());
         let wanted = header + rest.len().min(chunk_for(self.len, streaming));
         let Some(room) = outbox.find_room(self.key.rank(), wanted)? else { return Ok(false) };
         let (chunk, words) = (&rest[..room.len - header], [label, self.len]);
