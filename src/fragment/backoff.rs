@@ -46,6 +46,21 @@ impl Pace {
         self.wait != Wait::Spin
     }
 
+    /// Yields, if the CPU is known to be wanted and this is an early `turn` of a wait.
+    pub(super) fn yield_in_crowd(&mut self, turn: u32) -> bool {
+        let is_crowded = self.wait == Wait::Adaptive && self.spins == 0;
+        let yields = is_crowded && turn < TIMED_EVERY / 2;
+        if yields {
+            self.yields = self.yields.wrapping_add(1);
+            if self.yields.is_multiple_of(TIMED_EVERY) {
+                self.yield_cpu(Instant::now());
+            } else {
+                std::thread::yield_now();
+            }
+        }
+        yields
+    }
+
     fn yield_cpu(&mut self, before: Instant) {
         std::thread::yield_now();
         let spins =

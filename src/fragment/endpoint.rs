@@ -258,6 +258,17 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         if self.may_catch() { self.inbox.skim(wanted, self.pace.spins(), take) } else { 0 }
     }
 
+    /// Among more ranks than CPUs, lets `source` run, a few times for each count of `turns`. False
+    /// if a poll is due instead.
+    ///
+    /// After a switch every page is cold, so looking at one lane is much cheaper than a poll.
+    #[cold]
+    pub(crate) fn give_way(&mut self, source: usize, turns: &mut u32) -> bool {
+        *turns += 1;
+        let is_watched = self.inbox.watched().contains(&source);
+        is_watched && !self.has_arrival_from(source) && self.pace.yield_in_crowd(*turns)
+    }
+
     /// Polls until a poll does something, and returns its count, or zero if time runs out.
     #[inline(always)]
     pub fn wait(

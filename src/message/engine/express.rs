@@ -127,7 +127,7 @@ impl Engine {
     /// The short way to wait for a request that has a ticket. False if a wait must follow.
     #[inline(never)]
     pub(in crate::message) fn await_ticket(&mut self, id: u32) -> bool {
-        let state = &mut self.state;
+        let (state, mut turns) = (&mut self.state, 0);
         while let Err(ticket @ Ticket { state: Use::Waiting { .. }, .. }) =
             state.express.resolve(id)
             && state.busy.is_empty()
@@ -140,7 +140,7 @@ impl Engine {
                 #[inline(always)]
                 |delivery| state.fill_ticket(delivery),
             );
-            if taken == 0 {
+            if taken == 0 && !wanted.is_some_and(|source| self.net.give_way(source, &mut turns)) {
                 return false;
             }
         }
