@@ -10,10 +10,10 @@ use crate::fragment::Survey;
 use crate::message::Level;
 use crate::message::summary::{self, Sample, Summary};
 use crate::segment::bulletin::{Notice, SILENCE_MS};
-use crate::segment::layout::{NOTICE_WORDS, SLOT, TALLY_WORDS, board};
+use crate::segment::layout::{NOTICE_WORDS, SLOT, TALLY_WORDS, TICKETS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::{Gauge, Row, Stall, pair, totals};
+use crate::segment::tally::{Gauge, Row, Stall, Tickets, pair, totals};
 
 /// The pressure, in milliseconds, from which a sender counts as held back.
 const HELD_BACK_MS: u64 = 300;
@@ -35,13 +35,20 @@ struct Board {
 impl Board {
     fn copy(file: &Observer, rank: usize) -> Result<Self> {
         let (layout, start) = (&file.layout, file.layout.board(rank).start);
-        Ok(Self {
+        let mut copy = Self {
             presence: file.presence(rank)?,
             pid: file.word32(start + board::PID)?,
             notices: file.words(start + board::NOTICES, 2 * NOTICE_WORDS)?,
             tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
             now: coarse_millis(),
-        })
+        };
+        let tickets = file.words(start + board::TICKETS, TICKETS)?;
+        for (source, bytes) in tickets.into_iter().filter_map(Tickets::read) {
+            let gauge =
+                &mut copy.tallies[source.min(layout.ranks) * TALLY_WORDS + pair::RECEIVES..];
+            (gauge[0], gauge[1]) = (sum([gauge[0], 1]), sum([gauge[1], bytes]));
+        }
+        Ok(copy)
     }
 
     /// Those of the peers, and then that of any source.

@@ -8,25 +8,23 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::TALLY_WORDS;
+use super::layout::{TALLY_WORDS, TICKETS, board};
 use super::memory::Word;
 use super::{Member, sys};
 
 /// The words of a peer's row.
 pub(crate) mod pair {
-    /// Receives that took the short way: their count in the high half, their bytes in the low.
-    pub(crate) const TICKETS: usize = 0;
     /// Three [gauges](super::Gauge).
-    pub(crate) const RECEIVES: usize = 1;
-    pub(crate) const SENDS: usize = 4;
-    pub(crate) const UNEXPECTED: usize = 7;
+    pub(crate) const RECEIVES: usize = 0;
+    pub(crate) const SENDS: usize = 3;
+    pub(crate) const UNEXPECTED: usize = 6;
     /// With the lane's position, these give the entries and bytes sent, at no cost to small sends.
-    pub(crate) const LAPS: usize = 10;
-    pub(crate) const EXTRA_SLOTS: usize = 11;
-    pub(crate) const BULK_BYTES: usize = 12;
+    pub(crate) const LAPS: usize = 9;
+    pub(crate) const EXTRA_SLOTS: usize = 10;
+    pub(crate) const BULK_BYTES: usize = 11;
     /// Two [stalls](super::Stall).
-    pub(crate) const NO_ROOM: usize = 13;
-    pub(crate) const NO_CREDIT: usize = 16;
+    pub(crate) const NO_ROOM: usize = 12;
+    pub(crate) const NO_CREDIT: usize = 15;
 }
 
 /// The words of a rank's last row.
@@ -56,9 +54,7 @@ pub(crate) struct Gauge {
 
 impl Gauge {
     pub(crate) fn of(row: &Row, at: usize) -> Self {
-        let tickets = if at == pair::RECEIVES { row[pair::TICKETS] } else { 0 };
-        let bytes = row[at + 1].wrapping_add(tickets & 0xffff_ffff);
-        Self { count: row[at].wrapping_add(tickets >> 32), bytes, most: row[at + 2].max(bytes) }
+        Self { count: row[at], bytes: row[at + 1], most: row[at + 2].max(row[at + 1]) }
     }
 }
 
@@ -147,17 +143,6 @@ impl Tally {
         self.subtract(gauge + 1, bytes);
     }
 
-    #[inline(always)]
-    pub(crate) fn enter_ticket(&self, bytes: usize) {
-        let tickets = self.add(pair::TICKETS, (1 << 32) + bytes as u64);
-        self.raise(pair::RECEIVES + 2, tickets & 0xffff_ffff);
-    }
-
-    #[inline(always)]
-    pub(crate) fn leave_ticket(&self, bytes: usize) {
-        self.subtract(pair::TICKETS, (1 << 32) + bytes as u64);
-    }
-
     pub(crate) fn gauge(&self, at: usize) -> Gauge {
         Gauge::of(&std::array::from_fn(|word| self.get(word)), at)
     }
@@ -177,6 +162,31 @@ impl Tally {
         self.set(at, now << 1 | u64::from(is_on));
         self.set(at + 1, stall.pressure);
         self.set(at + 2, stall.total);
+    }
+}
+
+/// The small receives that take the short way, a word each. A gauge would cost them a tenth more.
+pub(crate) struct Tickets(Word<[AtomicU64; TICKETS]>);
+
+impl Tickets {
+    pub(crate) fn of(member: &Member) -> Self {
+        Self(member.memory().counters(member.layout().board(member.rank()).start + board::TICKETS))
+    }
+
+    /// `source` is above every rank if it is any.
+    #[inline(always)]
+    pub(crate) fn enter(&self, ticket: u8, source: u32, bytes: usize) {
+        self.0[usize::from(ticket)].store((u64::from(source) << 32) + bytes as u64 + 1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave(&self, ticket: u8) {
+        self.0[usize::from(ticket)].store(0, Relaxed);
+    }
+
+    /// The source and bytes of the receive that a word stands for.
+    pub(crate) fn read(word: u64) -> Option<(usize, u64)> {
+        Some(((word >> 32) as usize, (word & 0xffff_ffff).checked_sub(1)?))
     }
 }
 

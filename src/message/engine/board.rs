@@ -25,7 +25,7 @@ pub(super) struct Board(Region);
 impl Board {
     pub(super) fn of(member: &Member, rank: usize) -> Self {
         let board = member.layout().board(rank);
-        Self(member.memory().part(board.start + board::MESSAGE..board.start + board::NOTICES))
+        Self(member.memory().part(board.start + board::MESSAGE..board.start + board::TICKETS))
     }
 
     fn word(&self, number: usize) -> &AtomicU64 {

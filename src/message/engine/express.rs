@@ -12,8 +12,10 @@ use super::{Engine, State, wire};
 use crate::copy::copy;
 use crate::error::Result;
 use crate::fragment::{Delivery, Flow};
-use crate::message::address::{ANY, Key};
+use crate::message::address::Key;
 use crate::message::buffer::Held;
+use crate::segment::Member;
+use crate::segment::tally::Tickets;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -49,6 +51,7 @@ pub(super) struct Express {
     /// All that wait are from `oldest` up to `next`.
     oldest: u8,
     next: u8,
+    shown: Tickets,
 }
 
 /// Whether a request's number is a ticket's, not an operation's.
@@ -58,9 +61,9 @@ pub(super) fn is_ticket(id: u32) -> bool {
 }
 
 impl Express {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(member: &Member) -> Self {
         let free = |_| Ticket { buffer: Held::empty(), label: 0, peer: 0, state: Use::Free };
-        Self { tickets: std::array::from_fn(free), oldest: 0, next: 0 }
+        Self { tickets: std::array::from_fn(free), oldest: 0, next: 0, shown: Tickets::of(member) }
     }
 
     #[inline(always)]
@@ -86,6 +89,12 @@ impl Express {
             let Use::Waiting { scope } = self.tickets[usize::from(at)].state else { return None };
             Some((at, scope))
         })
+    }
+
+    /// The bytes of the waiting tickets whose pattern names `peer`, which may be the wildcard.
+    pub(super) fn bytes_from(&self, peer: u32) -> u64 {
+        let tickets = self.waiting().map(|(at, _)| &self.tickets[usize::from(at)]);
+        tickets.filter(|ticket| ticket.peer == peer).map(|ticket| ticket.buffer.len() as u64).sum()
     }
 
     /// How many requests have a ticket and no operation.
@@ -159,7 +168,7 @@ impl State {
             state: Use::Waiting { scope },
         };
         self.express.next = at.wrapping_add(1);
-        self.tally(key).enter_ticket(room);
+        self.express.shown.enter(at, key.peer, room);
         MOST as u32 + u32::from(at)
     }
 
@@ -177,15 +186,13 @@ impl State {
         if tag != wire::EAGER || !is_open || payload.len() > room {
             return Flow::Refuse;
         }
-        let mut tally = &peer.tally;
         if ticket.label != label || ticket.peer != source as u32 {
             if !ticket.key().matches(wire::key(label, source)) {
                 return Flow::Refuse;
             }
-            tally = if ticket.peer == ANY { &self.any_source } else { tally };
             (ticket.label, ticket.peer) = (label, source as u32);
         }
-        tally.leave_ticket(room);
+        express.shown.leave(oldest);
         // No sender is parked, or there would be no tickets.
         peer.grant(ENVELOPE + payload.len() as u64);
         ticket.state = Use::Filled { len: payload.len() as u32 };
@@ -221,7 +228,7 @@ impl State {
         let (key, buffer) = (ticket.key(), std::mem::replace(&mut ticket.buffer, Held::empty()));
         ticket.state = Use::Cancelled;
         self.express.skip_to_waiting();
-        self.tally(key).leave_ticket(buffer.len());
+        self.express.shown.leave(at);
         (key, buffer)
     }
 

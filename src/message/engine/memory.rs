@@ -6,7 +6,7 @@ use super::op::Kind;
 use super::{Engine, State, asking};
 use crate::error::Result;
 use crate::message::accounts::{Accounts, Level, PeerAccounts};
-use crate::message::address::Key;
+use crate::message::address::{ANY, Key};
 use crate::segment::tally::{Tally, count_sends, pair, totals, uncount_sends};
 
 /// Unexpected payloads of this many bytes make a burst, after which memory goes back.
@@ -150,6 +150,12 @@ impl State {
         }
     }
 
+    fn receive_buffers(&self, tally: &Tally, peer: u32) -> Level {
+        let now = tally.gauge(pair::RECEIVES).bytes.saturating_add(self.express.bytes_from(peer));
+        tally.raise(pair::RECEIVES + 2, now);
+        Level { now, most: tally.gauge(pair::RECEIVES).most }
+    }
+
     fn queue_bytes(&self) -> usize {
         self.ops.heap_bytes()
             + self.transfers.heap_bytes()
@@ -177,7 +183,7 @@ impl Engine {
             stall_warnings: state.stall_warnings,
             payload_bytes: state.payload_bytes.now as u64,
             queue_bytes: state.queue_bytes() as u64,
-            any_source_buffers: Level::of(state.any_source.gauge(pair::RECEIVES)),
+            any_source_buffers: state.receive_buffers(&state.any_source, ANY),
         }
     }
 
@@ -191,7 +197,7 @@ impl Engine {
             queued_sends: peer.backlog.len(),
             parked: peer.parked.is_some(),
             send_buffers: Level::of(peer.tally.gauge(pair::SENDS)),
-            receive_buffers: Level::of(peer.tally.gauge(pair::RECEIVES)),
+            receive_buffers: self.state.receive_buffers(&peer.tally, rank as u32),
             kernel_copies: peer.kernel_copies,
         }
     }

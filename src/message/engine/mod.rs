@@ -173,7 +173,7 @@ impl Engine {
             scopes: Slab::new(),
             orphans: HashMap::new(),
             lost_send: None,
-            express: Express::new(),
+            express: Express::new(member),
             posted: Queue::new(),
             unexpected: Queue::new(),
             ledger,
