@@ -21,6 +21,7 @@ pub mod fragment;
 pub mod inspect;
 pub mod message;
 mod segment;
+mod units;
 
 pub use config::{BudgetPolicy, Config, Wait, parse_size};
 pub use error::{Error, Result};

@@ -18,6 +18,8 @@ mod error;
 pub mod fragment;
 mod message;
 mod segment;
+#[path = "../../src/units.rs"]
+mod units;
 
 pub use config::{Config, Wait};
 pub use error::{Error, Result};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Bounds;
 use crate::error::{Error, Result};
+use crate::units::parse_time;
 
 /// Reads a size such as `4096`, `4k`, `4 KiB`, `1MB` or `1.5G`. Every unit is a power of 1,024.
 ///
@@ -27,19 +28,7 @@ pub(super) fn bounded(bounds: &Bounds, text: &str) -> Result<usize> {
 }
 
 pub(super) fn duration(name: &'static str, text: &str) -> Result<Duration> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match text[number.len()..].to_ascii_lowercase().as_str() {
-        "ms" => Some(0.001),
-        "" | "s" | "sec" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
-    };
-    unit.zip(number.trim().parse::<f64>().ok())
-        .and_then(|(unit, number)| Duration::try_from_secs_f64(unit * number).ok())
-        .ok_or_else(|| {
-            Error::setting(name, text, "a time of 0 or more, such as 30s, 500ms or 2min")
-        })
+    parse_time(text).map_err(|allowed| Error::setting(name, text, allowed))
 }
 
 pub(super) fn choice<T: Copy>(name: &'static str, text: &str, choices: &[(&str, T)]) -> Result<T> {

@@ -29,5 +29,5 @@ pub use self::job::Job;
 pub use self::plan::Plan;
 pub use self::snapshot::{
     Fault, Finding, Group, Messages, Pair, PairMessages, Process, Queue, Rank, SegmentInfo,
-    Snapshot, State, Wait,
+    Snapshot, State, Waiting,
 };

@@ -4,7 +4,9 @@ use std::time::SystemTime;
 
 use super::processes::{Finder, identity};
 use super::snapshot::VERSION;
-use super::{Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State, Wait};
+use super::{
+    Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State, Waiting,
+};
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
 use crate::message::Level;
@@ -164,10 +166,10 @@ fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) ->
     }
 }
 
-fn read_wait(rank: usize, board: &Board, notice: &Notice<'_>) -> Option<Wait> {
+fn read_wait(rank: usize, board: &Board, notice: &Notice<'_>) -> Option<Waiting> {
     let (summary, ranks) = (Summary::read(notice.body), board.rows().len() - 1);
     let operation = summary.as_ref().and_then(|summary| summary.operation(rank));
-    Some(Wait {
+    Some(Waiting {
         for_ms: notice.posted.checked_sub(notice.idle_since).filter(|&time| time > 0)?,
         age_ms: board.now.saturating_sub(notice.posted),
         is_blocked: summary.as_ref().is_some_and(|summary| summary.is_blocked),

@@ -72,7 +72,7 @@ part! {
         /// What only the message layer knows.
         pub messages: Option<Messages>,
         /// What it waits for. If it is dead or stopped, this is the last that it said.
-        pub wait: Option<Wait>,
+        pub wait: Option<Waiting>,
     }
 
     /// What a rank is doing.
@@ -152,7 +152,7 @@ part! {
     }
 
     /// A stretch of time in the library in which a rank has finished nothing.
-    pub struct Wait {
+    pub struct Waiting {
         /// How long it had lasted when the rank last spoke.
         pub for_ms: u64,
         /// How long ago that was.

@@ -144,7 +144,7 @@ fn garbage_over_a_kept_segments_counters_never_breaks_the_commands() {
         has_changed |= snapshot.ranks.iter().any(|rank| rank.state != State::Closed);
         assert_eq!(Snapshot::from_json(snapshot.to_json().as_bytes()).unwrap(), snapshot);
         if seed % 10 == 0 {
-            for words in ["inspect --all", "inspect --dot", "inspect --svg", "diff --ranks 0 1"] {
+            for words in ["inspect --all", "inspect --dot", "inspect --svg", "diff --between 0 1"] {
                 output(shmfifo(words).arg(&path));
             }
         }

@@ -37,7 +37,7 @@ fn what_is_unavailable_is_never_shown_as_zero() {
     }
     let rows = ["1 n/a n/a waiting n/a n/a n/a n/a 2", "1 n/a n/a n/a n/a n/a n/a 2"];
     assert_has(&show("inspect", &snapshot), &rows);
-    assert_has(&show("diff --ranks 0 1", &snapshot), &["unexpected messages 101 n/a n/a"]);
+    assert_has(&show("diff --between 0 1", &snapshot), &["unexpected messages 101 n/a n/a"]);
 }
 
 #[test]
@@ -105,8 +105,14 @@ fn strings_stay_text_in_every_output() {
     }
     let (file, spelled) = (save(&snapshot), r#"\u{1b}[2J\u{9b}\u{202e}\r\0\u{ffff}"];<b>&lt;\"#);
     let diff = format!("diff {}", file.path().display());
-    let commands =
-        ["inspect", "diff --ranks 0 1", &diff, "inspect --dot", "inspect --svg", "inspect --json"];
+    let commands = [
+        "inspect",
+        "diff --between 0 1",
+        &diff,
+        "inspect --dot",
+        "inspect --svg",
+        "inspect --json",
+    ];
     let outputs = commands.map(|words| show(words, &snapshot));
     for output in &outputs {
         assert!(output.chars().all(|c| matches!(c, '\n' | ' '..='~' | '→')), "{output:?}");
@@ -154,7 +160,7 @@ fn diff_lists_what_changed_and_nothing_else() {
         "change 0 -> 1 unread entries 0 7 +7 Diagnosis new: It died. gone: ",
     ];
     assert_has(&diff(&b), &changes);
-    assert_has(&show("diff --ranks 1 0", &version_1()), &["unexpected messages 1 101 +100"]);
+    assert_has(&show("diff --between 1 0", &version_1()), &["unexpected messages 1 101 +100"]);
 }
 
 #[test]
@@ -168,7 +174,7 @@ fn bad_arguments_are_refused_with_the_cause() {
         ("inspect --json --svg", "cannot be used with"),
         (&format!("diff {four}"), "required"),
         (&format!("diff {four} {nine}"), "4 ranks and the second 9"),
-        (&format!("diff {four} --ranks 0 4"), "ranks 0 to 3"),
+        (&format!("diff {four} --between 0 4"), "ranks 0 to 3"),
         ("top", "needs a terminal"),
         ("plan -n 0", "1 to 1024"),
         ("plan -n 64 --fit 1M", "at least"),

@@ -28,7 +28,7 @@ impl Terminal {
     fn start(pid: u32) -> Self {
         let size = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
         let pty = openpty(&size, None).unwrap();
-        let mut command = shmfifo(&format!("top {pid} --interval 100"));
+        let mut command = shmfifo(&format!("top {pid} --interval 100ms"));
         let end = || pty.slave.try_clone().unwrap();
         command.stdin(end()).stdout(end()).stderr(end());
         // SAFETY: between fork and exec it makes only one system call, to leave the real terminal.

@@ -18,11 +18,11 @@ pub struct Args {
     /// A saved snapshot, a segment or a process ID
     a: PathBuf,
     /// Another, usually later
-    #[arg(required_unless_present = "ranks", conflicts_with = "ranks")]
+    #[arg(required_unless_present = "between", conflicts_with = "between")]
     b: Option<PathBuf>,
     /// Compare two ranks of A
     #[arg(long, num_args = 2, value_names = ["R", "S"], action = clap::ArgAction::Set)]
-    ranks: Option<Vec<usize>>,
+    between: Option<Vec<usize>>,
     /// Show every rank and pair that changed, not only those that changed most
     #[arg(long)]
     all: bool,
@@ -34,7 +34,7 @@ const MOST_CHANGED: usize = 6;
 pub fn run(args: &Args) -> Result<ExitCode> {
     let a = Source::one(Some(&args.a))?.snapshot()?;
     let most = |rows| if args.all { usize::MAX } else { rows };
-    text::print(&match args.ranks.as_deref() {
+    text::print(&match args.between.as_deref() {
         Some(&[r, s]) => two_ranks(&a, [r, s], most(MOST_ROWS))?,
         _ => two_snapshots(&a, &Source::one(args.b.as_deref())?.snapshot()?, most(MOST_CHANGED))?,
     })

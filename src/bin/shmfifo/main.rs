@@ -12,6 +12,8 @@ mod source;
 mod stress;
 mod text;
 mod top;
+#[path = "../../units.rs"]
+mod units;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -2,10 +2,12 @@
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bytesize::ByteSize;
 use comfy_table::CellAlignment;
+
+pub use crate::units::{counted, size, time};
 
 /// Stands for what cannot be known, which is never shown as zero.
 pub const UNAVAILABLE: &str = "n/a";
@@ -33,26 +35,13 @@ pub fn plain(text: &str) -> String {
     text.split_inclusive(KEPT).map(spell).collect()
 }
 
-pub fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().iec().to_string()
-}
-
-pub fn time(ms: u64) -> String {
-    match ms {
-        0..1000 => format!("{ms} ms"),
-        1000..120_000 => format!("{:.1} s", ms as f64 / 1e3),
-        120_000..7_200_000 => format!("{} min", ms / 60_000),
-        _ => format!("{:.1} h", ms as f64 / 3.6e6),
-    }
-}
-
 pub fn count(number: u64) -> String {
     number.to_string()
 }
 
-/// Such as "1 rank" or "2 ranks".
-pub fn counted(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+/// Reads a flag's time as a setting's is read.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    crate::units::parse_time(text.trim()).map_err(|allowed| format!("it takes {allowed}"))
 }
 
 /// A sum of numbers that a damaged file may have made huge.

@@ -1,8 +1,9 @@
 //! Ranks that swell, and ranks that left something behind.
 
-use super::words::{count, list, size};
+use super::words::list;
 use crate::inspect::read::sum;
 use crate::inspect::{Fault, Finding, Pair, Rank, Snapshot, State};
+use crate::units::{counted, size};
 
 /// A rank is unlike the others if it exceeds their median by half, and by at least this.
 const LEAST_EXCESS: u64 = 4 << 20;
@@ -46,9 +47,9 @@ fn outlier(rank: &Rank, private: u64, typical: &Rank, usual: u64) -> Finding {
         Some(messages) if heap >= excess / 2 => format!(
             "The transport accounts for {} of the difference: it holds {}, {} and {}",
             size(heap.min(excess)),
-            count(messages.unexpected_messages, "unexpected message"),
-            count(rank.pending_sends.now, "pending send"),
-            count(messages.posted_receives, "posted receive"),
+            counted(messages.unexpected_messages, "unexpected message"),
+            counted(rank.pending_sends.now, "pending send"),
+            counted(messages.posted_receives, "posted receive"),
         ),
         _ if sum([heap, buffers]) >= excess / 2 => format!(
             "Its unfinished transfers hold {} more of the program's buffers, which may account for \
@@ -85,7 +86,8 @@ pub(super) fn leak(job: &Snapshot, rank: &Rank) -> Option<Finding> {
         (sum(pairs().map(|pair| pair.fragments_held)), "fragment", "never returned"),
     ];
     let leaks = leaks.iter().filter(|leak| leak.0 > 0);
-    let leaks: Vec<_> = leaks.map(|(n, noun, how)| format!("{} {how}", count(*n, noun))).collect();
+    let leaks: Vec<_> =
+        leaks.map(|(n, noun, how)| format!("{} {how}", counted(*n, noun))).collect();
     let lost = |pair: &&Pair| {
         let unexpected = pair.messages.as_ref().map_or(0, |messages| messages.unexpected_messages);
         pair.sender != rank.rank && sum([unread(pair), pair.fragments_held, unexpected]) > 0

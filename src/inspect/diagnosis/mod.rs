@@ -6,10 +6,11 @@ mod words;
 
 use std::collections::BTreeSet;
 
-use self::words::{count, have, list, seconds, size};
+use self::words::{have, list};
 use super::read::sum;
 use super::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::message::Reason;
+use crate::units::{counted, size, time};
 
 /// A wait that has lasted this long is worth explaining.
 const LONG_MS: u64 = 1000;
@@ -132,14 +133,14 @@ fn slowness(job: &Snapshot, slow: usize, affected: &[usize]) -> String {
         "rank {slow} is a slow consumer, and holds back {}. Its senders have {} pending and have \
          been stalled for {} in all. It has {} unread",
         list(affected),
-        count(total(|pair| pair.pending_sends), "send"),
-        seconds(total(|pair| pair.stalled_ms)),
-        count(total(|pair| pair.unread_entries), "entry"),
+        counted(total(|pair| pair.pending_sends), "send"),
+        time(total(|pair| pair.stalled_ms)),
+        counted(total(|pair| pair.unread_entries), "entry"),
     );
     if let Some(messages) = &job.ranks[slow].messages {
         text += &format!(
             " and {}, which take {} of its budget of {}",
-            count(messages.unexpected_messages, "unexpected message"),
+            counted(messages.unexpected_messages, "unexpected message"),
             size(messages.unexpected.now),
             size(messages.budget),
         );

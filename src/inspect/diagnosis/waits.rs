@@ -1,16 +1,17 @@
 //! Why ranks wait: cycles, tags that do not match, and standstills.
 
-use super::words::{count, list, seconds, size};
+use super::words::list;
 use super::{LONG_MS, reachable};
-use crate::inspect::{Fault, Finding, Group, Queue, Rank, Snapshot, State, Wait};
+use crate::inspect::{Fault, Finding, Group, Queue, Rank, Snapshot, State, Waiting};
 use crate::message::Reason;
+use crate::units::{self, counted, size};
 
 /// This many messages with one tag are a pile, whatever their sender is doing.
 const PILE: u64 = 8;
 /// The waits of a cycle that are spelt out.
 const MOST_SHOWN: usize = 8;
 
-pub(super) fn long_wait(rank: &Rank) -> Option<&Wait> {
+pub(super) fn long_wait(rank: &Rank) -> Option<&Waiting> {
     rank.wait.as_ref().filter(|wait| rank.state == State::Waiting && wait.for_ms >= LONG_MS)
 }
 
@@ -61,7 +62,7 @@ fn cycle(job: &Snapshot, ranks: Vec<usize>, affected: Vec<usize>, time: u64) -> 
     let mut text = format!(
         "{} {who} for {}: {}",
         list(&ranks),
-        seconds(time),
+        units::time(time),
         Vec::from_iter(operations.take(MOST_SHOWN)).join("; ")
     );
     if ranks.len() > MOST_SHOWN {
@@ -75,7 +76,7 @@ fn cycle(job: &Snapshot, ranks: Vec<usize>, affected: Vec<usize>, time: u64) -> 
     } else {
         ". This is a deadlock, unless a rank that polls or has threads is also doing other work."
     };
-    let sends = |wait: &Wait| {
+    let sends = |wait: &Waiting| {
         wait.operation.is_some_and(|op| matches!(op.reason, Reason::Budget | Reason::Rendezvous))
     };
     text += if waits().any(sends) {
@@ -114,9 +115,9 @@ pub(super) fn mismatch(job: &Snapshot, rank: &Rank) -> Option<Finding> {
     let text = format!(
         "rank {me} has waited {} for a message with {}, while it holds {} ({}) with {} from rank \
          {sender} that nothing receives. Check the tags on both sides.",
-        seconds(wait.for_ms),
+        units::time(wait.for_ms),
         label(context, tag),
-        count(pile.count, "message"),
+        counted(pile.count, "message"),
         size(pile.bytes),
         label(pile.context, pile.tag),
     );
@@ -131,7 +132,7 @@ pub(super) fn mismatch(job: &Snapshot, rank: &Rank) -> Option<Finding> {
 /// Every rank that is left waits, and no cycle explains it.
 pub(super) fn standstill(job: &Snapshot) -> Option<Finding> {
     let ranks = job.ranks_that(|rank| rank.state != State::Closed);
-    let time = seconds(common_wait(job, &ranks)?);
+    let time = units::time(common_wait(job, &ranks)?);
     let cure = if ranks.iter().all(|&rank| job.ranks[rank].messages.is_some()) {
         "They wait for something outside shmfifo, or for a message that no receive has been posted for"
     } else {

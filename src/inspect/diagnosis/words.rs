@@ -1,4 +1,4 @@
-//! Numbers and lists, as a diagnosis says them.
+//! Lists of ranks, as a diagnosis says them.
 
 /// The runs of ranks that a list spells out before it only counts them.
 const MOST_RUNS: usize = 8;
@@ -24,27 +24,6 @@ pub(super) fn list(ranks: &[usize]) -> String {
 
 pub(super) fn have(ranks: &[usize]) -> &'static str {
     if ranks.len() == 1 { "has" } else { "have" }
-}
-
-pub(super) fn count(number: u64, noun: &str) -> String {
-    match noun.strip_suffix('y') {
-        _ if number == 1 => format!("1 {noun}"),
-        Some(stem) => format!("{number} {stem}ies"),
-        None => format!("{number} {noun}s"),
-    }
-}
-
-pub(super) fn size(bytes: u64) -> String {
-    match bytes.max(1).ilog2() / 10 {
-        0 => format!("{bytes} B"),
-        1 => format!("{:.1} KiB", bytes as f64 / 1024.0),
-        2 => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
-        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
-    }
-}
-
-pub(super) fn seconds(milliseconds: u64) -> String {
-    format!("{:.1} s", milliseconds as f64 / 1000.0)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use shmfifo::Config;
 use shmfifo::message::{Address, Endpoint, Pattern};
 
 use self::patterns::{Name, Rank};
-use crate::job;
+use crate::{job, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,9 +28,9 @@ pub struct Args {
     /// How many ranks to start
     #[arg(short = 'n', long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(2..=1024))]
     ranks: u16,
-    /// Seconds for which the root of `laggard` polls before it receives
-    #[arg(long, default_value_t = 2)]
-    lag: u64,
+    /// How long the root of `laggard` polls before it receives
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = text::parse_time)]
+    lag: Duration,
     /// The seed of the first round of `chaos`
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -59,7 +59,7 @@ fn measure(world: &Endpoint, args: &Args) -> Result<()> {
     let before = status_kib("VmRSS:")?;
     world.barrier()?;
     let start = Instant::now();
-    rank.run(Duration::from_secs(args.lag))?;
+    rank.run(args.lag)?;
     world.barrier()?;
     let (seconds, peak) = (start.elapsed().as_secs_f64(), status_kib("VmHWM:")?);
     let mut worst = [peak, peak.saturating_sub(before)];

@@ -27,11 +27,17 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub struct Args {
     /// A rank's or launcher's process ID, or a segment [default: your one job]
-    #[arg(value_name = "PID")]
+    #[arg(value_name = "PID|FILE")]
     source: Option<PathBuf>,
-    /// Milliseconds between snapshots
-    #[arg(long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(50..=3_600_000))]
-    interval: u64,
+    /// Time between snapshots, such as 2s or 500ms
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_interval)]
+    interval: Duration,
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(50)..=Duration::from_secs(3600);
+    let interval = text::parse_time(text).ok().filter(|time| allowed.contains(time));
+    interval.ok_or("it takes a time from 50ms to 1h, such as 2s or 500ms")
 }
 
 enum End {
@@ -54,9 +60,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?;
     let end = ratatui::try_init()
         .context("cannot take over the terminal: use `shmfifo inspect`")
-        .and_then(|mut terminal| {
-            watch(&mut terminal, &job, Duration::from_millis(args.interval), &signals)
-        });
+        .and_then(|mut terminal| watch(&mut terminal, &job, args.interval, &signals));
     ratatui::restore();
     match end? {
         End::Quit => Ok(ExitCode::SUCCESS),
