@@ -42,6 +42,23 @@ static void probes(shmfifo_endpoint *world) {
     CHECK(status.len == 8 && !memcmp(in, "too ", 4));
 }
 
+static void try_send_buffers_at_once_or_sends_nothing(shmfifo_endpoint *world) {
+    static char large[1 << 20];
+    uint32_t sent = 0, got;
+    shmfifo_code code;
+    GIVES(ERROR_ARGUMENT, shmfifo_try_send(NULL, tagged(7), "x", 1));
+    GIVES(ERROR_ARGUMENT, shmfifo_try_send(world, tagged(7), NULL, 1));
+    GIVES(ERROR_NO_SUCH_RANK, shmfifo_try_send(world, (shmfifo_address){.rank = 1}, "x", 1));
+    GIVES(AGAIN, shmfifo_try_send(world, tagged(7), large, sizeof large));
+    while ((code = shmfifo_try_send(world, tagged(7), &sent, sizeof sent)) == SHMFIFO_OK) sent++;
+    CHECK(code == SHMFIFO_AGAIN && sent > 0);
+    for (uint32_t n = 0; n < sent; n++) {
+        GIVES(OK, shmfifo_recv(world, tagged(7), &got, sizeof got, NULL));
+        CHECK(got == n);
+    }
+    GIVES(AGAIN, shmfifo_probe(world, tagged(7), false, NULL));
+}
+
 static void a_deadlock_leaves_the_request_under_way(shmfifo_endpoint *world) {
     shmfifo_request request;
     GIVES(OK, shmfifo_irecv(world, tagged(9), NULL, 0, &request));
@@ -58,6 +75,7 @@ int main(void) {
         shmfifo_segment_free(segment);
         requests(world);
         probes(world);
+        try_send_buffers_at_once_or_sends_nothing(world);
         if (!shared) a_deadlock_leaves_the_request_under_way(world);
         GIVES(OK, shmfifo_barrier(world));
         GIVES(OK, shmfifo_close(world));

@@ -6,7 +6,7 @@ use shmfifo::message::{Address, Pattern, Request};
 use shmfifo::{Config, Error, Result};
 
 use crate::common::{Job, rank};
-use crate::support::{LARGE, expect, is_payload, local, payload, settle, start, strict};
+use crate::support::{ENVELOPE, LARGE, expect, is_payload, local, payload, settle, start, strict};
 
 #[test]
 fn wait_any_reports_each_request_once_as_it_ends() {
@@ -129,4 +129,32 @@ fn no_rank_leaves_a_barrier_before_all_have_entered_even_behind_a_backlog() {
             (0..100).for_each(|n| expect(world, ((me + ranks - 1) % ranks, 0), n, 100));
         });
     }
+}
+
+#[test]
+fn try_send_buffers_within_the_budget_or_sends_nothing() {
+    let budget = 16 << 10;
+    let [sender, receiver] = local(&strict().budget(budget));
+    assert_fails!(sender.try_send((2, 0), &[]), Error::NoSuchRank { rank: 2, ranks: 2 });
+    // It declines until an ordinary send has fetched the credit.
+    sender.send((1, 0), &payload(0, 8)).unwrap();
+    assert!(!sender.try_send((1, 0), &payload(0, LARGE)).unwrap());
+    // The lane has room for more than the budget allows.
+    let accepted = |&n: &usize| sender.try_send((1, 0), &payload(n, 8)).unwrap();
+    let sent = 1 + (1..1000).take_while(accepted).count();
+    assert!((2..=budget / (8 + ENVELOPE)).contains(&sent), "{sent}");
+    (0..sent).for_each(|n| expect(&receiver, (0, 0), n, 8));
+    assert!(receiver.try_probe(Pattern::ANY).unwrap().is_none());
+}
+
+#[test]
+fn try_send_does_not_overtake_a_send_that_is_queued() {
+    let worlds = local::<2>(&strict().free_list_limit(4));
+    let [sender, receiver] = &worlds;
+    let queued = Vec::from_iter((0..20).map(|n| start(sender, (1, 0), n, 8)));
+    // This makes room in the lane, which the sender has not yet used.
+    (0..4).for_each(|n| expect(receiver, (0, 0), n, 8));
+    let count = queued.len() + usize::from(sender.try_send((1, 0), &payload(20, 8)).unwrap());
+    settle(&worlds);
+    (4..count).for_each(|n| expect(receiver, (0, 0), n, 8));
 }
