@@ -226,3 +226,26 @@ fn the_halo_example_keeps_its_heat_and_needs_a_launcher() {
 fn the_two_process_example_gets_its_answer() {
     assert_eq!(check(&mut command(&example("two_processes")), 0, &[]), "rank 1 answered HELLO\n");
 }
+
+#[test]
+fn bash_completes_commands_flags_and_values() {
+    let script = check(&mut shmfifo("completions bash"), 0, &[]);
+    for (typed, expected) in
+        [("insp", "inspect"), ("diff --b", "--between"), ("bench --layer f", "fragment")]
+    {
+        let complete = format!(
+            r#"{script}
+            COMP_WORDS=(shmfifo {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _shmfifo shmfifo "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        assert_eq!(check(command("bash").args(["-c", &complete]), 0, &[]).trim(), expected);
+    }
+}
+
+#[test]
+fn other_shells_get_their_own_completions_and_an_unknown_one_gets_the_choices() {
+    for (shell, mark) in [("zsh", "#compdef shmfifo"), ("fish", "complete -c shmfifo")] {
+        assert!(check(&mut shmfifo(&format!("completions {shell}")), 0, &[]).contains(mark));
+    }
+    check(&mut shmfifo("completions csh"), 2, &["csh", "bash", "zsh"]);
+}

@@ -176,6 +176,9 @@ fn bad_arguments_are_refused_with_the_cause() {
         (&format!("diff {four} {nine}"), "4 ranks and the second 9"),
         (&format!("diff {four} --between 0 4"), "ranks 0 to 3"),
         ("top", "needs a terminal"),
+        ("top --interval 49ms", "from 50ms to 1h"),
+        ("top --interval soon", "from 50ms to 1h"),
+        ("stress laggard 1 --lag soon", "such as 30s"),
         ("plan -n 0", "1 to 1024"),
         ("plan -n 64 --fit 1M", "at least"),
     ];

@@ -4,6 +4,7 @@ mod bench;
 mod diff;
 mod doctor;
 mod floor;
+mod help;
 mod inspect;
 mod job;
 mod plan;
@@ -15,15 +16,16 @@ mod top;
 #[path = "../../units.rs"]
 mod units;
 
-use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use shmfifo::{Config, Segment};
 
 /// Bounded, deadlock-free messages between processes through a mapped file.
 #[derive(Parser)]
-#[command(version, after_help = "Settings come from SHMFIFO_* variables: see docs/settings.md.")]
+#[command(version, name = "shmfifo", after_help = help::SHMFIFO)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -32,26 +34,41 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Measure latency, rate and bandwidth between two processes, beside the machine's floor
+    #[command(after_help = help::BENCH)]
     Bench(bench::Args),
-    /// Start a program's ranks, which join with `Endpoint::join`
+    /// Start a program's ranks, which join with `Endpoint::join` or `shmfifo_segment_from_launcher`
+    #[command(after_help = help::RUN)]
     Run(run::Args),
     /// Run a checked pattern that congests the transport, and print its time and memory
+    #[command(after_help = help::STRESS)]
     Stress(stress::Args),
     /// Show a job's queues and memory, and say why it is stuck
+    #[command(after_help = help::INSPECT)]
     Inspect(inspect::Args),
     /// Watch a job live, with rates and a heat map
+    #[command(after_help = help::TOP)]
     Top(top::Args),
     /// Compare two snapshots, or two ranks of one
+    #[command(after_help = help::DIFF)]
     Diff(diff::Args),
     /// Print the size of a job's file and each rank's worst-case memory, or settings that fit
+    #[command(after_help = help::PLAN)]
     Plan(plan::Args),
     /// Check what this machine allows, and say how to cure what it does not
+    #[command(after_help = help::DOCTOR)]
     Doctor,
     /// Remove the segments that killed jobs left in SHMFIFO_DIR; never one that is in use
+    #[command(after_help = help::CLEAN)]
     Clean {
         /// Also remove those that SHMFIFO_KEEP kept
         #[arg(long)]
         kept: bool,
+    },
+    /// Print a script with which a shell completes these commands and their flags
+    #[command(after_help = help::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: Shell,
     },
 }
 
@@ -66,6 +83,7 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::run(&args),
         Command::Doctor => doctor::run(),
         Command::Clean { kept } => clean(kept),
+        Command::Completions { shell } => completions(shell),
     };
     result.unwrap_or_else(|error| {
         eprintln!("shmfifo: {error:#}");
@@ -74,13 +92,17 @@ fn main() -> ExitCode {
 }
 
 fn clean(kept: bool) -> anyhow::Result<ExitCode> {
-    let (removed, mut out) =
-        (Segment::remove_leftovers(&Config::from_env()?, kept)?, std::io::stdout());
-    for path in &removed {
-        writeln!(out, "removed {}", path.display())?;
-    }
+    let removed = Segment::remove_leftovers(&Config::from_env()?, kept)?;
     if removed.is_empty() {
-        writeln!(out, "nothing to remove")?;
+        return text::print("nothing to remove\n");
     }
-    Ok(ExitCode::SUCCESS)
+    let line = |path: &PathBuf| format!("removed {}\n", text::plain(&path.to_string_lossy()));
+    text::print(&removed.iter().map(line).collect::<String>())
+}
+
+fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if a write fails, so it does not get standard output.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "shmfifo", &mut script);
+    text::print(&String::from_utf8(script)?)
 }

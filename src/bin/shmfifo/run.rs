@@ -20,6 +20,7 @@ pub struct Args {
     bind: bool,
     /// The program and its arguments. Only rank 0 reads standard input
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
