@@ -9,6 +9,11 @@
 //! - [`inspect`]: snapshots of a job's queues and memory, with a diagnosis.
 //!
 //! [`Config`] holds the settings of every layer, and [`Error`] their failures.
+//!
+//! # Features
+//!
+//! - `cli`, the default, builds the `shmfifo` command. A library user turns it off.
+//! - `json`, which `cli` implies, saves and loads snapshots.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("shmfifo needs Linux");
