@@ -65,7 +65,7 @@ impl fmt::Display for Blocked {
         if context != 0 {
             label += &format!(" in context {context}");
         }
-        let send = format_args!("rank {rank} sends {len} bytes with {label} to {peer}");
+        let send = format!("rank {rank} sends {len} bytes with {label} to {peer}");
         match self.reason {
             Reason::Budget => write!(f, "{send}, whose budget is full"),
             Reason::Rendezvous => write!(f, "{send}, too many to buffer"),

@@ -223,8 +223,9 @@ unsafe fn wait_any<T: Kind>(requests: &[*mut shmfifo_request]) -> Outcome<usize>
         copies.push(MaybeUninit::new(unsafe { std::ptr::read(place) }));
         places.push(place);
     }
-    // SAFETY: every element was just initialized.
-    let found = Request::wait_any(unsafe { copies.assume_init_mut() });
+    // SAFETY: all `count` were just initialized, and a `MaybeUninit` is laid out as its content.
+    let side_by_side = unsafe { std::slice::from_raw_parts_mut(copies.as_mut_ptr().cast(), count) };
+    let found = Request::<T>::wait_any(side_by_side);
     for (place, copy) in places.into_iter().zip(copies) {
         // SAFETY: the copy is still initialized, and what it replaces is not dropped.
         unsafe { std::ptr::write(place, copy.assume_init()) };

@@ -125,7 +125,8 @@ impl<'a> Program<'a> {
 
     fn query(&mut self, rank: usize, filter: Filter) -> &mut Query<'a> {
         let operation = Operation::new(None, self.now);
-        self.queries.push_mut(Query { rank, filter, probed: None, claimed: None, operation })
+        self.queries.push(Query { rank, filter, probed: None, claimed: None, operation });
+        self.queries.last_mut().unwrap()
     }
 
     fn receive(&mut self, rank: usize, filter: Filter) {
