@@ -28,7 +28,7 @@ pub mod message;
 mod segment;
 mod units;
 
-pub use config::{BudgetPolicy, Config, Wait, parse_size};
+pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};
 pub use error::{Error, Result};
 pub use segment::Segment;
 

@@ -10,7 +10,7 @@ use common::traffic::{Peer, mixed};
 use common::{Job, limits, rank};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use shmfifo::{Config, Wait};
+use shmfifo::{Config, WaitPolicy};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -68,7 +68,7 @@ fn a_rank_that_waits_three_seconds_uses_under_one_percent_of_a_cpu() {
 
 #[test]
 fn every_way_of_waiting_delivers_and_honours_a_timeout() {
-    for wait in [Wait::Adaptive, Wait::Spin, Wait::Sleep] {
+    for wait in [WaitPolicy::Adaptive, WaitPolicy::Spin, WaitPolicy::Sleep] {
         let config = Config::new().wait(wait);
         Job::new(2, &config).run(|segment, rank| {
             let mut peer = Peer::attach(segment, rank, &config);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::Job;
 use shmfifo::fragment::Endpoint;
-use shmfifo::{Config, Error, Segment, Wait};
+use shmfifo::{Config, Error, Segment, WaitPolicy};
 
 fn with_variables<'a>(variables: &[(&'a str, &'a str)]) -> Job<'a> {
     variables.iter().fold(Job::new(1, &Config::new()), |job, (name, value)| job.env(name, value))
@@ -31,7 +31,7 @@ fn each_variable_sets_what_its_builder_method_sets() {
             .fragment_size(4096)
             .pool_size(1 << 20)
             .pending_limit(4096)
-            .wait(Wait::Spin)
+            .wait(WaitPolicy::Spin)
             .attach_timeout(Duration::from_millis(500));
         assert_eq!(Config::from_env().unwrap(), built);
     });

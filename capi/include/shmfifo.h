@@ -187,7 +187,7 @@ enum shmfifo_code shmfifo_fragment_send(const struct shmfifo_fragment_endpoint *
 
 // For a caller with queues of its own: says how many `sends` to `dest` wait there now, and their
 // `bytes`, so that `shmfifo inspect` counts them as pending.
-enum shmfifo_code shmfifo_fragment_report_backlog(const struct shmfifo_fragment_endpoint *endpoint,
+enum shmfifo_code shmfifo_fragment_report_pending(const struct shmfifo_fragment_endpoint *endpoint,
                                                   uint32_t dest,
                                                   uint64_t sends,
                                                   uint64_t bytes);

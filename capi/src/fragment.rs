@@ -252,14 +252,14 @@ pub unsafe extern "C" fn shmfifo_fragment_send(
 /// For a caller with queues of its own: says how many `sends` to `dest` wait there now, and their
 /// `bytes`, so that `shmfifo inspect` counts them as pending.
 #[unsafe(no_mangle)]
-pub extern "C" fn shmfifo_fragment_report_backlog(
+pub extern "C" fn shmfifo_fragment_report_pending(
     endpoint: Option<&shmfifo_fragment_endpoint>,
     dest: u32,
     sends: u64,
     bytes: u64,
 ) -> shmfifo_code {
     boundary(|| {
-        sending!(endpoint, |sender| sender.report_backlog(dest as usize, sends, bytes))?;
+        sending!(endpoint, |sender| sender.report_pending(dest as usize, sends, bytes))?;
         Ok(ShmfifoOk)
     })
 }

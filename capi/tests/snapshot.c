@@ -16,9 +16,9 @@ int main(void) {
     CHECK(strstr(json, "\"state\": \"absent\"") && strstr(json, "\"messages\": null"));
     shmfifo_snapshot_free(json);
 
-    GIVES(ERROR_ARGUMENT, shmfifo_fragment_report_backlog(NULL, 1, 1, 1));
-    GIVES(ERROR_NO_SUCH_RANK, shmfifo_fragment_report_backlog(zero, 2, 1, 1));
-    GIVES(OK, shmfifo_fragment_report_backlog(zero, 1, 17, 4321));
+    GIVES(ERROR_ARGUMENT, shmfifo_fragment_report_pending(NULL, 1, 1, 1));
+    GIVES(ERROR_NO_SUCH_RANK, shmfifo_fragment_report_pending(zero, 2, 1, 1));
+    GIVES(OK, shmfifo_fragment_report_pending(zero, 1, 17, 4321));
     GIVES(OK, shmfifo_snapshot(segment, &json));
     CHECK(strstr(json, "\"pending_sends\": 17,") && strstr(json, "\"now\": 4321,"));
     shmfifo_snapshot_free(json);

@@ -21,7 +21,7 @@ mod segment;
 #[path = "../../src/units.rs"]
 mod units;
 
-pub use config::{Config, Wait};
+pub use config::{Config, WaitPolicy};
 pub use error::{Error, Result};
 pub use message::engine::{block, prove, unblock};
 pub use segment::Segment;

@@ -33,7 +33,7 @@ static inline void complete(peer *to, descriptor *send, bool call_back) {
 static void count(peer *to, const descriptor *send, int change) {
     to->queued += change;
     to->queued_bytes += change * (send->segments[0].seg_len + send->segments[1].seg_len);
-    require(shmfifo_fragment_report_backlog(btl.endpoint, to->rank, to->queued, to->queued_bytes));
+    require(shmfifo_fragment_report_pending(btl.endpoint, to->rank, to->queued, to->queued_bytes));
 }
 
 static void enqueue(peer *to, descriptor *send) {

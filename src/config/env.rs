@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use super::{Bounds, BudgetPolicy, Config, Wait, parse};
+use super::{Bounds, BudgetPolicy, Config, WaitPolicy, parse};
 use crate::error::{Error, Result, warn};
 
 const PREFIX: &str = "SHMFIFO_";
@@ -26,7 +26,11 @@ const SETTINGS: &[(&str, Setter)] = &[
         Ok(c.pending_limit(parse::bounded(&Bounds::PENDING_LIMIT, text)?))
     }),
     ("SHMFIFO_WAIT", |c, name, text| {
-        let choices = [("adaptive", Wait::Adaptive), ("spin", Wait::Spin), ("sleep", Wait::Sleep)];
+        let choices = [
+            ("adaptive", WaitPolicy::Adaptive),
+            ("spin", WaitPolicy::Spin),
+            ("sleep", WaitPolicy::Sleep),
+        ];
         Ok(c.wait(parse::choice(name, text, &choices)?))
     }),
     ("SHMFIFO_ATTACH_TIMEOUT", |c, name, text| Ok(c.attach_timeout(parse::duration(name, text)?))),

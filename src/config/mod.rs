@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 /// What a rank does while it has nothing to do.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
-pub enum Wait {
+pub enum WaitPolicy {
     /// Spin briefly, back off, then sleep. The spin shrinks when others want the CPU.
     #[default]
     Adaptive,
@@ -56,7 +56,7 @@ pub struct Config {
     pub(crate) pool_size: Option<usize>,
     pub(crate) keep: bool,
     pub(crate) pending_limit: usize,
-    pub(crate) wait: Wait,
+    pub(crate) wait: WaitPolicy,
     pub(crate) attach_timeout: Duration,
     pub(crate) eager_limit: usize,
     pub(crate) budget: usize,
@@ -103,7 +103,7 @@ impl Default for Config {
             pool_size: None,
             keep: false,
             pending_limit: 4096,
-            wait: Wait::Adaptive,
+            wait: WaitPolicy::Adaptive,
             attach_timeout: Duration::from_secs(60),
             eager_limit: 64 << 10,
             budget: 8 << 20,
@@ -162,8 +162,8 @@ impl Config {
         Self { pending_limit: sends, ..self }
     }
 
-    /// How this rank waits. The default is [`Wait::Adaptive`].
-    pub fn wait(self, wait: Wait) -> Self {
+    /// How this rank waits. The default is [`WaitPolicy::Adaptive`].
+    pub fn wait(self, wait: WaitPolicy) -> Self {
         Self { wait, ..self }
     }
 

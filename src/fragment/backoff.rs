@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::config::Wait;
+use crate::config::WaitPolicy;
 
 /// The most polls before the first yield.
 const MOST_SPINS: u32 = 1024;
@@ -25,14 +25,14 @@ pub(crate) const PULSE: Duration = Duration::from_millis(400);
 /// What a rank has learnt about waiting.
 #[derive(Clone, Copy)]
 pub struct Pace {
-    wait: Wait,
+    wait: WaitPolicy,
     spins: u32,
     yields: u32,
 }
 
 impl Pace {
-    pub(super) fn new(wait: Wait) -> Self {
-        Self { wait, spins: if wait == Wait::Sleep { 0 } else { MOST_SPINS }, yields: 0 }
+    pub(super) fn new(wait: WaitPolicy) -> Self {
+        Self { wait, spins: if wait == WaitPolicy::Sleep { 0 } else { MOST_SPINS }, yields: 0 }
     }
 
     /// The polls worth making before anything else.
@@ -43,12 +43,12 @@ impl Pace {
 
     /// Whether the rank may ever give up its CPU.
     pub(crate) fn sleeps(&self) -> bool {
-        self.wait != Wait::Spin
+        self.wait != WaitPolicy::Spin
     }
 
     /// Yields, if the CPU is known to be wanted and this is an early `turn` of a wait.
     pub(super) fn yield_in_crowd(&mut self, turn: u32) -> bool {
-        let is_crowded = self.wait == Wait::Adaptive && self.spins == 0;
+        let is_crowded = self.wait == WaitPolicy::Adaptive && self.spins == 0;
         let yields = is_crowded && turn < TIMED_EVERY / 2;
         if yields {
             self.yields = self.yields.wrapping_add(1);
@@ -93,9 +93,9 @@ impl Backoff {
     #[cold]
     pub(crate) fn snooze(&mut self, pace: &mut Pace) -> bool {
         let patience = match pace.wait {
-            Wait::Adaptive => BACK_OFF,
-            Wait::Spin => SPIN_CHECK,
-            Wait::Sleep => return false,
+            WaitPolicy::Adaptive => BACK_OFF,
+            WaitPolicy::Spin => SPIN_CHECK,
+            WaitPolicy::Sleep => return false,
         };
         pace.yields = pace.yields.wrapping_add(1);
         if pace.spins == 0 && !self.is_over && !pace.yields.is_multiple_of(TIMED_EVERY) {
@@ -108,7 +108,7 @@ impl Backoff {
             self.is_over = true;
             return false;
         }
-        if pace.wait == Wait::Spin {
+        if pace.wait == WaitPolicy::Spin {
             self.polls = 0;
             return true;
         }

@@ -112,9 +112,9 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         self.outbox.reserve(dest, len)
     }
 
-    /// See [`Outbox::report_backlog`].
-    pub fn report_backlog(&mut self, dest: usize, sends: u64, bytes: u64) -> Result<()> {
-        self.outbox.report_backlog(dest, sends, bytes)
+    /// See [`Outbox::report_pending`].
+    pub fn report_pending(&mut self, dest: usize, sends: u64, bytes: u64) -> Result<()> {
+        self.outbox.report_pending(dest, sends, bytes)
     }
 
     /// Sends `bytes` to rank `dest`, waiting for room and receiving meanwhile.

@@ -121,7 +121,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
 
     /// For a caller with queues of its own: says how many sends to `dest` wait there now, and their
     /// bytes, so that [`inspect`](crate::inspect) counts them as pending.
-    pub fn report_backlog(&mut self, dest: usize, sends: u64, bytes: u64) -> Result<()> {
+    pub fn report_pending(&mut self, dest: usize, sends: u64, bytes: u64) -> Result<()> {
         self.member.require_unforked()?;
         let ranks = self.links.len();
         let link = self.links.get_mut(dest).ok_or(Error::NoSuchRank { rank: dest, ranks })?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use shmfifo::message::{Endpoint, Pattern, SharedEndpoint};
-use shmfifo::{Config, Error, Result, Wait};
+use shmfifo::{Config, Error, Result, WaitPolicy};
 
 use crate::common::traffic::{LARGEST, Peer, SIZES};
 use crate::common::{Job, rank};
@@ -192,7 +192,7 @@ fn a_dead_ranks_messages_are_delivered_and_its_budget_comes_back() {
 
 #[test]
 fn a_death_fails_every_survivors_barrier_and_all_later_ones() {
-    for wait in [Wait::Adaptive, Wait::Spin] {
+    for wait in [WaitPolicy::Adaptive, WaitPolicy::Spin] {
         let config = Config::new().wait(wait);
         Job::new(6, &config).killed(3).run(|segment, rank| {
             let world = Endpoint::attach(segment, rank, &config).unwrap();

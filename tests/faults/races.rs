@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use shmfifo::{Config, Segment, Wait};
+use shmfifo::{Config, Segment, WaitPolicy};
 
 use crate::common::{Job, rank};
 use crate::layers::{Layer, PATIENCE, is_readable};
@@ -53,7 +53,7 @@ fn is_asleep(pid: u32) -> bool {
 /// A send wakes its receiver before it returns. So a receiver that is asleep after that, and has not
 /// answered, has lost its wake-up: no clock is involved.
 fn race<L: Layer>(doze: fn(&mut L) -> Vec<u8>) {
-    let (config, races) = (Config::new().wait(Wait::Sleep), size(10_000, 1_000_000));
+    let (config, races) = (Config::new().wait(WaitPolicy::Sleep), size(10_000, 1_000_000));
     Job::new(2, &config).deadline(size(6, 60) * PATIENCE).run(|segment, rank| {
         let (mut layer, sleeper) = (L::join(segment, rank, &config), rank::pid(1));
         let mut random = Rng::with_seed(1);

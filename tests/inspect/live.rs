@@ -158,15 +158,15 @@ fn a_reported_backlog_counts_as_pending_until_the_next_report() {
     let segment = Segment::create_unnamed(3, &config).unwrap();
     let mut endpoint = fragment::Endpoint::attach(&segment, 0, &config).unwrap();
     let job = Job::of(&segment).unwrap();
-    endpoint.report_backlog(2, 1, 10).unwrap();
+    endpoint.report_pending(2, 1, 10).unwrap();
     for (sends, bytes) in [(5, 500), (2, 200), (0, 0)] {
-        endpoint.report_backlog(1, sends, bytes).unwrap();
+        endpoint.report_pending(1, sends, bytes).unwrap();
         let snapshot = job.snapshot().unwrap();
         let pair = snapshot.pairs.iter().find(|pair| pair.receiver == 1);
         let pending = pair.map_or((0, 0), |pair| (pair.pending_sends, pair.send_buffers.now));
         assert_eq!(pending, (sends, bytes));
         assert_eq!(snapshot.ranks[0].pending_sends.now, sends + 1);
     }
-    let refused = endpoint.report_backlog(3, 1, 1);
+    let refused = endpoint.report_pending(3, 1, 1);
     assert!(matches!(refused, Err(shmfifo::Error::NoSuchRank { rank: 3, ranks: 3 })));
 }

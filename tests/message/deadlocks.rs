@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use shmfifo::message::{Endpoint, Pattern, Reason};
-use shmfifo::{BudgetPolicy, Config, Error, Result, Wait};
+use shmfifo::{BudgetPolicy, Config, Error, Result, WaitPolicy};
 
 use crate::common::{Job, rank};
 use crate::support::{LARGE, MIB, expect, payload, start, strict};
@@ -66,7 +66,7 @@ fn a_cycle_of_large_sends_is_named() {
 
 #[test]
 fn a_cycle_of_synchronous_sends_is_named_however_ranks_wait() {
-    for wait in [Wait::Adaptive, Wait::Spin, Wait::Sleep] {
+    for wait in [WaitPolicy::Adaptive, WaitPolicy::Spin, WaitPolicy::Sleep] {
         let config = Config::new().wait(wait);
         assert_named(&config, Reason::Synchronous, sends(5), |world, to| world.ssend(to, b"hello"));
     }
@@ -111,7 +111,7 @@ fn a_send_that_fails_in_a_deadlock_was_not_sent() {
 fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
     Job::new(2, &Config::new()).run(|segment, me| {
         // A rank that spins is the last to block, and so the first to find the cycle.
-        let config = Config::new().wait([Wait::Spin, Wait::Sleep][me]);
+        let config = Config::new().wait([WaitPolicy::Spin, WaitPolicy::Sleep][me]);
         let world = Endpoint::attach(segment, me, &config).unwrap();
         if me == 0 {
             let failed = world.scope(|scope| {

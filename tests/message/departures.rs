@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use shmfifo::message::{Endpoint, Pattern};
-use shmfifo::{Config, Error, Result, Wait};
+use shmfifo::{Config, Error, Result, WaitPolicy};
 
 use crate::common::{Job, rank};
 use crate::support::{LARGE, expect, local, payload, settle, start, strict};
@@ -85,7 +85,7 @@ fn a_scope_reports_a_failed_send_whenever_its_request_was_dropped() {
 
 #[test]
 fn closing_serves_healthy_ranks_before_it_reports_a_gone_one() {
-    let config = Config::new().wait(Wait::Sleep);
+    let config = Config::new().wait(WaitPolicy::Sleep);
     Job::new(3, &config).run(|segment, rank| {
         let world = Endpoint::attach(segment, rank, &config).unwrap();
         if rank == 0 {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use shmfifo::message::{Address, Pattern, Status};
-use shmfifo::{Config, Wait};
+use shmfifo::{Config, WaitPolicy};
 
 use crate::support::{ENVELOPE, strict};
 
@@ -14,7 +14,7 @@ pub fn configs() -> impl Iterator<Item = Config> {
     let budgets = [0, 1, 2].map(|messages| strict().budget(messages * (USUAL + ENVELOPE)));
     let all = budgets.into_iter().chain([strict().budget(16 << 10), strict()]);
     // Sleeping at once gives the most chances to lose a wake-up or to prove a false deadlock.
-    all.flat_map(|config| [config.clone(), config.free_list_limit(1).wait(Wait::Sleep)])
+    all.flat_map(|config| [config.clone(), config.free_list_limit(1).wait(WaitPolicy::Sleep)])
 }
 
 pub fn random_len(random: &mut Rng) -> usize {

@@ -2,7 +2,7 @@
 
 use loom::thread::JoinHandle;
 use loom_tests::fragment::{Delivery, Endpoint, Outbox, Sent};
-use loom_tests::{Config, FENCES_PER_HEAVY_FENCE, Process, Result, Segment, Wait};
+use loom_tests::{Config, FENCES_PER_HEAVY_FENCE, Process, Result, Segment, WaitPolicy};
 
 /// A length that takes one slot.
 pub const SMALL: usize = 8;
@@ -45,7 +45,7 @@ fn checker(received: &mut [u8]) -> impl FnMut(&mut Outbox, Delivery<'_>) {
 
 impl Rank {
     pub fn attach(segment: &Segment, rank: usize, process: Process) -> Self {
-        let config = Config::new().wait(Wait::Sleep).pending_limit(4);
+        let config = Config::new().wait(WaitPolicy::Sleep).pending_limit(4);
         let endpoint = process.run(|| Endpoint::attach(segment, rank, &config)).unwrap();
         let zeros = vec![0; segment.ranks()];
         Self { endpoint, received: zeros.clone(), sent: zeros, process }
