@@ -215,7 +215,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// A rank that turns to receive is not streaming.
     #[inline(always)]
     fn end_runs(&mut self) {
-        if let &[source] = self.inbox.watched() {
+        for &source in self.inbox.watched() {
             self.outbox.links[source].lane.run = 0;
         }
     }

@@ -384,6 +384,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         !self.links[dest].queue.is_empty()
     }
 
+    /// Whether several entries have gone to `dest` since anything was received.
+    #[inline]
+    pub(crate) fn is_streaming(&self, dest: usize) -> bool {
+        self.links[dest].lane.is_streaming()
+    }
+
     /// Whether `len` bytes for `dest` should bypass the caches.
     #[inline]
     pub(crate) fn streams(&self, dest: usize, len: usize) -> bool {

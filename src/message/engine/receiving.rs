@@ -2,7 +2,6 @@
 
 use super::ledger::ENVELOPE;
 use super::op::{End, Kind, Outcome, Stage};
-use super::sending::EAGER_CHUNK;
 use super::slab::NONE;
 use super::wire::{self, Control, Remote};
 use super::{Engine, Started, State, garbled};
@@ -15,6 +14,8 @@ use crate::segment::tally::{pair, totals};
 
 /// A payload this small is kept in its queue entry.
 const SMALL: usize = 23;
+/// A longer message is likely to come in chunks, which a ticket cannot take.
+const MOST_TICKETED: usize = 8192;
 /// More unexpected messages than this are worth describing to observers.
 const LONG_QUEUE: usize = 8;
 
@@ -119,7 +120,7 @@ impl Engine {
         scope: u32,
     ) -> Result<Started> {
         let state = &mut self.state;
-        if buffer.len() <= EAGER_CHUNK
+        if buffer.len() <= MOST_TICKETED
             && state.express.has_room()
             && state.posted.is_empty()
             && state.unexpected.is_empty()

@@ -10,7 +10,9 @@ use crate::message::address::Key;
 use crate::message::buffer::Held;
 
 /// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
-pub(super) const EAGER_CHUNK: usize = 4096;
+const EAGER_CHUNK: usize = 4096;
+/// In a stream, messages overlap each other, and so go whole up to this length.
+const MOST_WHOLE: usize = 16 << 10;
 
 /// Smaller chunks fill the pipeline sooner, and larger ones cost less each: much less if they are
 /// streamed, since each ends in a fence.
@@ -30,7 +32,7 @@ impl Engine {
         }
         let (outbox, label) = (&mut self.net.outbox, wire::label(key));
         let sent = outbox.write_single(key.rank(), wire::EAGER, &label.to_le_bytes(), bytes)
-            || bytes.len() <= EAGER_CHUNK && write_whole(outbox, key, bytes);
+            || bytes.len() <= MOST_WHOLE && write_whole(outbox, key, bytes);
         if sent {
             peer.spent = spent;
         }
@@ -85,6 +87,9 @@ impl Engine {
 fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     if outbox.write_slots(key.rank(), wire::EAGER, &wire::label(key).to_le_bytes(), bytes) {
         return true;
+    }
+    if bytes.len() > EAGER_CHUNK && !outbox.is_streaming(key.rank()) {
+        return false;
     }
     let len = EAGER_HEADER + bytes.len();
     let Ok(Some(room)) = outbox.find_room(key.rank(), len) else { return false };
