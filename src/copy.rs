@@ -202,6 +202,19 @@ mod avx2 {
 #[cfg(test)]
 mod tests {
     #[test]
+    fn long_copies_after_a_header_are_exact_whether_streamed_or_not() {
+        let from: Vec<u8> = (0..5000).map(|i| (i % 251 + 1) as u8).collect();
+        for (len, shift) in (2040..4200).step_by(7).zip((0..64).cycle()) {
+            for streaming in [false, true] {
+                let mut to = [0; 4400];
+                super::gather_long(&mut to[shift..][..len], &from[..14], &from[14..len], streaming);
+                assert_eq!(to[shift..][..len], from[..len]);
+                assert!(to[..shift].iter().chain(&to[shift + len..]).all(|&byte| byte == 0));
+            }
+        }
+    }
+
+    #[test]
     fn every_length_and_alignment_is_copied_exactly() {
         let from: Vec<u8> = (0..400).map(|i| (i % 251 + 1) as u8).collect();
         for len in 0..300 {

@@ -1,17 +1,20 @@
 //! How long an idle rank keeps its CPU: it spins, backs off exponentially, then sleeps.
 //!
 //! The number of ranks says little about whether spinning is harmful, as most may be asleep. So we
-//! measure: a yield that takes long means that something else wanted this CPU, and shortens the
-//! spin; one that returns at once lengthens it.
+//! measure: a yield that lets something else run shortens the spin, and one that does not lengthens
+//! it.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::config::WaitPolicy;
+use crate::segment::sys;
 
 /// The most polls before the first yield.
 const MOST_SPINS: u32 = 1024;
-/// A yield that finds nothing else to run returns well within this.
-const QUICK_YIELD: Duration = Duration::from_nanos(1500);
+/// A yield quicker than this found nothing else to run, and a slower one did. In between, only the
+/// kernel knows: an empty yield takes 1.5 µs on some virtual machines.
+const DOUBTFUL_YIELD: Range<Duration> = Duration::from_micros(1)..Duration::from_micros(20);
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
 const BACK_OFF: Duration = Duration::from_micros(200);
 /// A rank that has stopped spinning times only one in this many yields: after a switch, even
@@ -28,11 +31,18 @@ pub struct Pace {
     wait: WaitPolicy,
     spins: u32,
     yields: u32,
+    /// How often the thread had lost its CPU, at the last doubtful yield.
+    switches: u64,
 }
 
 impl Pace {
     pub(super) fn new(wait: WaitPolicy) -> Self {
-        Self { wait, spins: if wait == WaitPolicy::Sleep { 0 } else { MOST_SPINS }, yields: 0 }
+        Self {
+            wait,
+            spins: if wait == WaitPolicy::Sleep { 0 } else { MOST_SPINS },
+            yields: 0,
+            switches: 0,
+        }
     }
 
     /// The polls worth making before anything else.
@@ -63,8 +73,13 @@ impl Pace {
 
     fn yield_cpu(&mut self, before: Instant) {
         std::thread::yield_now();
-        let spins =
-            if before.elapsed() < QUICK_YIELD { self.spins * 2 + 1 } else { self.spins / 4 };
+        let took = before.elapsed();
+        let was_wanted = if DOUBTFUL_YIELD.contains(&took) {
+            std::mem::replace(&mut self.switches, sys::involuntary_switches()) != self.switches
+        } else {
+            took >= DOUBTFUL_YIELD.end
+        };
+        let spins = if was_wanted { self.spins / 4 } else { self.spins * 2 + 1 };
         self.spins = spins.min(MOST_SPINS);
     }
 }

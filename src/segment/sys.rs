@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::libc;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::time::{ClockId, clock_gettime};
 
@@ -40,6 +41,12 @@ pub(crate) fn coarse_millis() -> u64 {
     let time =
         clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).map(Duration::from).unwrap_or_default();
     time.as_secs() * 1000 + u64::from(time.subsec_millis())
+}
+
+/// How often this thread has lost its CPU while it could still run, as by a yield.
+pub(crate) fn involuntary_switches() -> u64 {
+    getrusage(UsageWho::RUSAGE_THREAD)
+        .map_or(0, |usage| usage.involuntary_context_switches() as u64)
 }
 
 fn membarrier(command: libc::c_int) -> bool {

@@ -62,6 +62,30 @@ fn sizes_either_side_of_every_threshold_arrive_intact() {
 }
 
 #[test]
+fn sizes_that_go_whole_in_a_stream_arrive_intact_and_in_order() {
+    let lens = [49, 560, 561, 2047, 2048, 4096, 4097, 8192, 8193, 16 << 10, (16 << 10) + 1];
+    for config in
+        [Config::new(), Config::new().free_list_limit(2), Config::new().fragment_size(1024)]
+    {
+        Job::new(2, &config).run_world(|world| {
+            for (len, window) in lens.into_iter().flat_map(|len| [(len, 3), (len, 200)]) {
+                if world.rank() == 0 {
+                    (0..window).for_each(|n| world.send((1, 0), &payload(n, len)).unwrap());
+                } else {
+                    let post = |_| world.owned().irecv((0, 0), vec![0; len]).unwrap();
+                    for (n, receive) in
+                        Vec::from_iter((0..window).map(post)).into_iter().enumerate()
+                    {
+                        assert!(receive.into_vec().unwrap().1 == payload(n, len), "{n} of {len}");
+                    }
+                }
+                world.barrier().unwrap();
+            }
+        });
+    }
+}
+
+#[test]
 fn each_class_of_large_message_arrives_intact_with_the_kernel_copy_on_and_off() {
     let sizes = [32 << 10, 256 << 10, 4 * MIB].into_iter().flat_map(|edge| edge - 1..=edge + 1);
     for (len, kernel) in sizes.flat_map(|len| [(len, true), (len, false)]) {

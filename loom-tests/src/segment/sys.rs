@@ -80,6 +80,10 @@ pub(crate) fn coarse_millis() -> u64 {
     0
 }
 
+pub(crate) fn involuntary_switches() -> u64 {
+    0
+}
+
 pub(crate) fn enable_light_fences() -> bool {
     own_clock().is_some()
 }

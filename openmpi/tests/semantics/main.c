@@ -4,7 +4,7 @@
 
 int rank, ranks, partner;
 bool leads;
-const int SIZES[8] = {0, 1, 60, 700, 8192, 8193, 40000, 1000003};
+const int SIZES[10] = {0, 1, 60, 700, 8192, 8193, 16384, 16385, 40000, 1000003};
 
 void failed(const char *file, int line, const char *condition) {
     fprintf(stderr, "rank %d: %s:%d: %s is false\n", rank, file, line, condition);
@@ -37,7 +37,7 @@ int main(int argc, char **argv) {
     static void (*const cases[])(void) = {
         send_modes, synchronous_sends_wait, buffered_sends_do_not_wait, datatypes, truncation,
         persistent_requests, order_across_sizes, probes, cancel, freed_requests, waits_for_some,
-        messages_to_self, communicators, wildcards_miss_collectives,
+        reused_receives, messages_to_self, communicators, wildcards_miss_collectives,
         collectives_go_on_behind_a_receive, allocated_windows,
     };
     bool is_threaded = argc > 1 && !strcmp(argv[1], "multiple");

@@ -99,3 +99,45 @@ void waits_for_some(void) {
         MPI_Send(NULL, 0, MPI_INT, partner, 0, WORLD);
     }
 }
+
+/* The PML reuses requests for receives by a short way, so each ending is tried on used ones. */
+void reused_receives(void) {
+    for (int round = 0; round < 3; round++) {
+        int out[2] = {round, 7}, in[4] = {-1, -1, -1, -1};
+        MPI_Request requests[4];
+        MPI_Status statuses[4];
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+
+        /* An error in the middle of a list leaves those before it good. */
+        MPI_Isend(out, 1, MPI_INT, partner, 1, comm, &requests[0]);
+        for (int i = 1; i < 4; i++) MPI_Irecv(&in[i], 1, MPI_INT, MPI_ANY_SOURCE, i, comm, &requests[i]);
+        MPI_Send(out, 2, MPI_INT, partner, 2, comm);
+        MPI_Send(out, 1, MPI_INT, partner, 3, comm);
+        memset(statuses, -1, sizeof statuses);
+        CHECK(MPI_Waitall(4, requests, statuses) == MPI_ERR_IN_STATUS);
+        CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_SUCCESS);
+        CHECK(statuses[2].MPI_ERROR == MPI_ERR_TRUNCATE && in[1] == round);
+        expect_status(&statuses[1], partner, 1, 1);
+        MPI_Wait(&requests[3], MPI_STATUS_IGNORE);
+        CHECK(in[3] == round);
+
+        MPI_Irecv(&in[0], 1, MPI_INT, partner, 9, comm, &requests[0]);
+        CHECK(cancel_and_wait(&requests[0]));
+
+        /* One is freed, one has a Fortran handle, and the last outlives its communicator. */
+        in[1] = in[2] = in[3] = -1;
+        for (int i = 1; i < 4; i++) MPI_Irecv(&in[i], 1, MPI_INT, partner, 4, comm, &requests[i]);
+        for (int i = 1; i < 4; i++) MPI_Send(out, 1, MPI_INT, partner, 4, comm);
+        MPI_Request_free(&requests[1]);
+        CHECK(MPI_Request_f2c(MPI_Request_c2f(requests[2])) == requests[2]);
+        MPI_Comm_free(&comm);
+        for (int i = 2; i < 4; i++) {
+            MPI_Wait(&requests[i], &statuses[i]);
+            expect_status(&statuses[i], partner, 4, 1);
+            CHECK(requests[i] == MPI_REQUEST_NULL && in[i] == round);
+        }
+        CHECK(in[0] == -1 && in[1] == round);
+    }
+}

@@ -174,15 +174,15 @@ void order_across_sizes(void) {
     MPI_Request requests[MESSAGES];
     int *out[MESSAGES];
     for (int i = 0; i < MESSAGES; i++) {
-        out[i] = numbers(SIZES[i % 7], i);
-        MPI_Isend(out[i], SIZES[i % 7], MPI_INT, partner, i % 3, WORLD, &requests[i]);
+        out[i] = numbers(SIZES[i % 9], i);
+        MPI_Isend(out[i], SIZES[i % 9], MPI_INT, partner, i % 3, WORLD, &requests[i]);
     }
     for (int i = 0; i < MESSAGES; i++) {
-        int *in = zeroes(SIZES[6]);
+        int *in = zeroes(SIZES[8]);
         MPI_Status status;
-        MPI_Recv(in, SIZES[6], MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
-        expect_status(&status, partner, i % 3, SIZES[i % 7]);
-        expect(in, SIZES[i % 7], i);
+        MPI_Recv(in, SIZES[8], MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
+        expect_status(&status, partner, i % 3, SIZES[i % 9]);
+        expect(in, SIZES[i % 9], i);
     }
     MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
     for (int i = 0; i < MESSAGES; i++) free(out[i]);
