@@ -15,9 +15,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
-    /// A setting or argument has a value that cannot be used.
+    /// A setting has a name or a value that cannot be used.
     #[error("{name} cannot be `{value}`: it takes {allowed}")]
     Setting { name: &'static str, value: String, allowed: String },
+
+    /// A number that was passed to a call is out of its range.
+    #[error("{name} cannot be {value}: it takes {allowed}")]
+    Argument { name: &'static str, value: u64, allowed: String },
 
     /// A rank is outside the segment.
     #[error("there is no rank {rank}: this segment has ranks 0 to {}", ranks - 1)]
@@ -32,7 +36,7 @@ pub enum Error {
     TooLong { len: usize, max: usize },
 
     /// Back-pressure, not a failure: there is no room now, and nothing was sent.
-    #[error("no room to send to rank {rank} now: poll and try again, or use a send that waits")]
+    #[error("no room to send to rank {rank} now: use a send that waits or queues")]
     Full { rank: usize },
 
     /// The pending queues are at their bound, and nothing was sent.

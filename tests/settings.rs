@@ -102,7 +102,7 @@ fn a_bad_builder_value_is_refused_on_use_with_its_range() {
         assert_fails!(Endpoint::attach(&segment, 0, &config), Error::Setting { .. }, name, range);
     }
     for ranks in [0, 1025] {
-        assert_fails!(Segment::create_unnamed(ranks, &new()), Error::Setting { .. }, "1 to 1024");
+        assert_fails!(Segment::create_unnamed(ranks, &new()), Error::Argument { .. }, "1 to 1024");
     }
 }
 

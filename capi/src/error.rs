@@ -18,9 +18,9 @@ pub enum shmfifo_code {
     ShmfifoOk = 0,
     /// Not now: there is no room, no such message, or the request is still under way.
     ShmfifoAgain = 1,
-    /// A pointer is null, or a request is empty.
+    /// A pointer is null, a request is empty, or a number is out of its range.
     ShmfifoErrorArgument = -1,
-    /// A setting, tag or context has a value that cannot be used.
+    /// A setting has a name or a value that cannot be used.
     ShmfifoErrorSetting = -2,
     /// A rank is outside the segment.
     ShmfifoErrorNoSuchRank = -3,
@@ -95,6 +95,7 @@ impl From<Error> for Failure {
             // Back-pressure is common, and needs no message.
             Error::Full { .. } => return Self(ShmfifoAgain),
             Error::Setting { .. } => ShmfifoErrorSetting,
+            Error::Argument { .. } => ShmfifoErrorArgument,
             Error::NoSuchRank { .. } => ShmfifoErrorNoSuchRank,
             Error::RankTaken { .. } => ShmfifoErrorRankTaken,
             Error::TooLong { .. } => ShmfifoErrorTooLong,

@@ -157,9 +157,10 @@ pub unsafe extern "C" fn shmfifo_send(
     })
 }
 
-/// Sends `bytes` if they are few and can be buffered at once, and otherwise gives `SHMFIFO_AGAIN`.
+/// Sends `bytes` if they can be buffered whole at once, and otherwise gives `SHMFIFO_AGAIN`.
 ///
-/// It is the cheapest send, but any call may decline, so follow it with one that cannot.
+/// It is the cheapest send. It never waits or makes progress, and may always refuse more than 4 KiB,
+/// so follow a refusal with `shmfifo_send` or `shmfifo_isend`, not with a loop.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_try_send(
     endpoint: Option<&shmfifo_endpoint>,
@@ -170,8 +171,8 @@ pub unsafe extern "C" fn shmfifo_try_send(
     boundary(|| {
         // SAFETY: the header's contract for pointers.
         let bytes = unsafe { readable(bytes, len) }?;
-        let sent = either!(&required(endpoint, "endpoint")?.0, |world| world.try_send(to, bytes))?;
-        Ok(if sent { ShmfifoOk } else { ShmfifoAgain })
+        either!(&required(endpoint, "endpoint")?.0, |world| world.try_send(to, bytes))?;
+        Ok(ShmfifoOk)
     })
 }
 

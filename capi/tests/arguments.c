@@ -19,7 +19,7 @@ static void settings_and_segments(void) {
     CHECK(segment == NULL);
     GIVES(ERROR_ARGUMENT, shmfifo_segment_open(NULL, config, &segment));
     GIVES(ERROR_ARGUMENT, shmfifo_segment_create("other", 1, config, NULL));
-    GIVES(ERROR_SETTING, shmfifo_segment_create("other", 0, config, &segment));
+    GIVES(ERROR_ARGUMENT, shmfifo_segment_create("other", 0, config, &segment));
     GIVES(ERROR_ARGUMENT, shmfifo_segment_from_launcher(&segment, NULL));
     CHECK(shmfifo_segment_ranks(NULL) == 0);
     shmfifo_config_free(config);
@@ -61,7 +61,7 @@ static void messages(void) {
     GIVES(OK, shmfifo_attach(segment, 0, NULL, false, &world));
     GIVES(ERROR_NO_SUCH_RANK, shmfifo_send(world, nobody, NULL, 0, false));
     GIVES(ERROR_NO_SUCH_RANK, shmfifo_send(world, anyone, NULL, 0, false));
-    GIVES(ERROR_SETTING, shmfifo_send(world, (shmfifo_address){.tag = SHMFIFO_ANY}, NULL, 0, false));
+    GIVES(ERROR_ARGUMENT, shmfifo_send(world, (shmfifo_address){.tag = SHMFIFO_ANY}, NULL, 0, false));
     GIVES(ERROR_ARGUMENT, shmfifo_send(NULL, me, NULL, 0, false));
     GIVES(ERROR_ARGUMENT, shmfifo_recv(world, me, NULL, 1, NULL));
     GIVES(ERROR_NO_SUCH_RANK, shmfifo_probe(world, nobody, true, NULL));

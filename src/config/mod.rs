@@ -12,6 +12,9 @@ pub use parse::parse_size;
 
 use crate::error::{Error, Result};
 
+/// How many ranks a segment can have.
+pub(crate) const RANKS: RangeInclusive<usize> = 1..=1024;
+
 /// What a rank does while it has nothing to do.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
@@ -73,7 +76,6 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
-    pub(crate) const RANKS: Self = Self { name: "the number of ranks", range: 1..=1024 };
     pub(crate) const FREE_LIST_LIMIT: Self =
         Self { name: "SHMFIFO_FREE_LIST_LIMIT", range: 1..=32768 };
     pub(crate) const FRAGMENT_SIZE: Self =
@@ -206,6 +208,11 @@ impl Config {
     /// allowed and faster. The default is `true`.
     pub fn kernel_copy(self, allowed: bool) -> Self {
         Self { kernel_copy: allowed, ..self }
+    }
+
+    pub(crate) fn unusable_dir(&self, cause: impl Into<std::io::Error>) -> Error {
+        let dir = self.dir.display();
+        Error::os(format!("look at {dir} (SHMFIFO_DIR chooses the directory)"), cause)
     }
 
     pub(crate) fn check(&self) -> Result<()> {

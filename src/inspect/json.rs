@@ -7,7 +7,7 @@ use serde_json::error::Category;
 
 use super::Snapshot;
 use super::snapshot::VERSION;
-use crate::config::Bounds;
+use crate::config::RANKS;
 use crate::error::{Error, Result};
 
 const CURE: &str = "save one with `shmfifo inspect --json`";
@@ -55,7 +55,7 @@ impl Snapshot {
 
     fn check_ranks(&self) -> Result<(), String> {
         let ranks = self.ranks.len();
-        if !Bounds::RANKS.range.contains(&ranks) {
+        if !RANKS.contains(&ranks) {
             return Err(format!("it has {ranks} ranks, which no job has"));
         }
         if let Some((place, rank)) = self.ranks.iter().enumerate().find(|(n, r)| r.rank != *n) {

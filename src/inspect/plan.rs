@@ -7,7 +7,7 @@ use nix::sys::statvfs::statvfs;
 use crate::config::{Bounds, BudgetPolicy, Config};
 use crate::error::{Error, Result};
 use crate::segment::layout::Layout;
-use crate::segment::{leftovers, plan};
+use crate::segment::plan;
 
 /// Bounds on the tables that an endpoint keeps however idle it is.
 const TABLES: u64 = 256 << 10;
@@ -105,8 +105,8 @@ impl Plan {
             } else if limit > 1 {
                 limit /= 2;
             } else {
-                let least = format!("at least {} bytes for {ranks} ranks", plan.file);
-                return Err(Error::setting("the size to fit", bytes, least));
+                let allowed = format!("at least {} bytes for {ranks} ranks", plan.file);
+                return Err(Error::Argument { name: "the size to fit", value: bytes, allowed });
             }
             plan = resized(limit, pool)?;
         }
@@ -121,21 +121,9 @@ impl Plan {
 
     /// The directory where segments live, and the bytes free there if it has a limit.
     pub fn space(config: &Config) -> Result<(PathBuf, Option<u64>)> {
-        let space = statvfs(&config.dir).map_err(|errno| unusable(config, errno.into()))?;
+        let space = statvfs(&config.dir).map_err(|errno| config.unusable_dir(errno))?;
         #[allow(clippy::unnecessary_cast, reason = "these are narrower on 32-bit targets")]
         let free = space.blocks_available() as u64 * space.fragment_size() as u64;
         Ok((config.dir.clone(), (space.blocks() > 0).then_some(free)))
     }
-
-    /// The files that [`Segment::remove_leftovers`](crate::Segment::remove_leftovers) would remove.
-    pub fn leftovers(config: &Config, kept_too: bool) -> Result<Vec<PathBuf>> {
-        leftovers::list(&config.dir, kept_too).map_err(|cause| unusable(config, cause))
-    }
-}
-
-fn unusable(config: &Config, cause: std::io::Error) -> Error {
-    Error::os(
-        format!("look at {} (SHMFIFO_DIR chooses the directory)", config.dir.display()),
-        cause,
-    )
 }

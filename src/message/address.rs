@@ -93,7 +93,11 @@ impl Pattern {
 
 #[cold]
 fn reserved() -> Error {
-    Error::setting("a tag or context", ANY, format!("0 to {}", ANY - 1))
+    Error::Argument {
+        name: "a tag or context",
+        value: ANY.into(),
+        allowed: format!("0 to {}", ANY - 1),
+    }
 }
 
 impl From<(usize, u32)> for Pattern {

@@ -38,6 +38,11 @@ impl Endpoint {
         Self::join_with(&Config::from_env()?)
     }
 
+    /// Like [`join`](Self::join), with the given settings.
+    pub fn join_with(config: &Config) -> Result<Self> {
+        Self::launched(config)
+    }
+
     /// Becomes `rank` of the segment, and waits for all other ranks to attach too.
     pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         Self::new(segment, rank, config)
@@ -45,6 +50,11 @@ impl Endpoint {
 }
 
 impl SharedEndpoint {
+    /// Like [`Endpoint::join_with`], for an endpoint that threads can share.
+    pub fn join_shared(config: &Config) -> Result<Self> {
+        Self::launched(config)
+    }
+
     /// Like [`Endpoint::attach`], for an endpoint that threads can share.
     pub fn attach_shared(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         Self::new(segment, rank, config)
@@ -52,8 +62,7 @@ impl SharedEndpoint {
 }
 
 impl<T: Threading> Endpoint<T> {
-    /// Like [`join`](Endpoint::join), with the given settings and for either kind of endpoint.
-    pub fn join_with(config: &Config) -> Result<Self> {
+    fn launched(config: &Config) -> Result<Self> {
         let (segment, rank) = Segment::from_launcher()?;
         Self::new(&segment, rank, config)
     }
@@ -103,12 +112,17 @@ impl<T: Threading> Endpoint<T> {
         if self.send_now(key, bytes) { Ok(()) } else { self.send_and_wait(key, bytes, false) }
     }
 
-    /// Sends `bytes` if they are few and can be buffered at once, and says whether it did.
+    /// Sends `bytes` if they can be buffered whole at once, and otherwise reports [`Error::Full`].
     ///
-    /// It is the cheapest send, but any call may decline, so follow it with one that cannot.
+    /// It is the cheapest send. It never waits or makes progress, and may always refuse more than
+    /// 4 KiB, so follow a refusal with a send that waits or queues, not with a loop.
     #[inline(always)]
-    pub fn try_send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<bool> {
-        Ok(self.send_now(to.into().key(self.usable_ranks()?)?, bytes))
+    pub fn try_send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
+        let key = to.into().key(self.usable_ranks()?)?;
+        if self.send_now(key, bytes) {
+            return Ok(());
+        }
+        self.access.with(|engine| engine.send_on_new_credit(key, bytes))
     }
 
     #[inline(always)]

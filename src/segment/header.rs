@@ -14,7 +14,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::layout::{CLASSES, Class, Layout};
-use crate::config::Bounds;
+use crate::config::{Bounds, RANKS};
 
 pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
 pub(super) const BEGUN: [u8; 8] = *b"shmfifo?";
@@ -87,7 +87,7 @@ pub(super) fn decode(bytes: &[u8; LEN], file_len: u64) -> Result<Layout, String>
         std::array::from_fn(|n| Class { size: field(3 + 2 * n), count: field(4 + 2 * n) });
     let layout = Layout { ranks: field(1) as usize, limit: field(2) as usize, classes };
     let fragments: u64 = classes.iter().map(|class| u64::from(class.count)).sum();
-    let possible = Bounds::RANKS.range.contains(&layout.ranks)
+    let possible = RANKS.contains(&layout.ranks)
         && Bounds::FREE_LIST_LIMIT.range.contains(&layout.limit)
         && classes.iter().all(|class| Bounds::FRAGMENT_SIZE.range.contains(&(class.size as usize)))
         && classes.is_sorted_by_key(|class| class.size)

@@ -10,16 +10,20 @@ use nix::unistd::geteuid;
 use super::header::{self, Start};
 use super::{Segment, file, lock};
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 impl Segment {
-    /// Removes this user's segments that no process has open from the configured directory, and
-    /// returns their paths. Those that were [kept](Config::keep) go only if `kept_too`.
+    /// The paths of this user's segments in the configured directory that no process has open.
+    /// Those that were [kept](Config::keep) count only if `kept_too`.
+    pub fn leftovers(config: &Config, kept_too: bool) -> Result<Vec<PathBuf>> {
+        list(&config.dir, kept_too).map_err(|cause| config.unusable_dir(cause))
+    }
+
+    /// Removes the [leftovers](Self::leftovers), and returns their paths.
     ///
     /// Creating a segment does this first, so it is seldom needed.
     pub fn remove_leftovers(config: &Config, kept_too: bool) -> Result<Vec<PathBuf>> {
-        let listing = format!("list {} (SHMFIFO_DIR chooses the directory)", config.dir.display());
-        sweep(&config.dir, kept_too).map_err(|cause| Error::os(listing, cause))
+        sweep(&config.dir, kept_too).map_err(|cause| config.unusable_dir(cause))
     }
 }
 
@@ -29,7 +33,7 @@ pub(super) fn sweep(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>>
     Ok(leftovers)
 }
 
-pub(crate) fn list(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
+fn list(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
     let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
     let could_be_ours = |metadata: &Metadata| {
         metadata.is_file()

@@ -5,7 +5,7 @@ mod file;
 mod header;
 mod launch;
 pub(crate) mod layout;
-pub(crate) mod leftovers;
+mod leftovers;
 mod lock;
 mod member;
 pub(crate) mod memory;

@@ -1,8 +1,8 @@
 //! Choosing a segment's sizes: what was asked for, and defaults that shrink to fit.
 
 use super::layout::Layout;
-use crate::config::{Bounds, Config};
-use crate::error::Result;
+use crate::config::{Config, RANKS};
+use crate::error::{Error, Result};
 
 const DEFAULT_POOL_SIZE: usize = 2560 << 10;
 /// Defaults shrink this far to leave half of the free space to others, and further only to fit.
@@ -16,7 +16,10 @@ pub(super) fn plan(ranks: usize, config: &Config, free: u64) -> Result<Layout> {
 
 /// That layout's limit and pool size.
 pub(crate) fn sizes(ranks: usize, config: &Config, free: u64) -> Result<(usize, usize)> {
-    Bounds::RANKS.check(ranks)?;
+    if !RANKS.contains(&ranks) {
+        let allowed = format!("{} to {}", RANKS.start(), RANKS.end());
+        return Err(Error::Argument { name: "the number of ranks", value: ranks as u64, allowed });
+    }
     config.check()?;
     let halved = |times: u32| {
         let limit =

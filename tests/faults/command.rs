@@ -5,7 +5,7 @@ mod event_loop;
 
 use std::process::{Command, Output};
 
-use shmfifo::message::Endpoint;
+use shmfifo::message::{Endpoint, SharedEndpoint};
 use shmfifo::{Config, Error, Segment, fragment};
 
 use crate::assert_fails;
@@ -39,6 +39,21 @@ fn launch(body: impl FnOnce(Segment, usize), check: impl FnOnce(Output)) {
         command.arg(std::env::current_exe().unwrap()).args(std::env::args().skip(1));
         check(command.output().unwrap());
     });
+}
+
+#[test]
+fn launched_ranks_can_join_with_endpoints_that_threads_share() {
+    let body = |_, rank| {
+        let world = SharedEndpoint::join_shared(&Config::new()).unwrap();
+        std::thread::scope(|threads| {
+            threads.spawn(|| world.ssend(((rank + 1) % 3, 0), &[rank as u8]).unwrap());
+            let mut got = [9];
+            world.recv(((rank + 2) % 3, 0), &mut got).unwrap();
+            assert_eq!(usize::from(got[0]), (rank + 2) % 3);
+        });
+        world.close().unwrap();
+    };
+    launch(body, |output| assert!(output.status.success(), "{}", text(&output.stderr)));
 }
 
 #[test]

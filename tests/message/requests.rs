@@ -43,8 +43,8 @@ fn a_request_outlives_a_deadlock_that_its_wait_reported() {
 fn a_bad_rank_tag_or_context_is_refused() {
     let [world] = local(&Config::new());
     assert_fails!(world.send((1, 0), &[]), Error::NoSuchRank { rank: 1, ranks: 1 });
-    assert_fails!(world.try_probe((0, u32::MAX)), Error::Setting { .. }, "tag");
-    assert_fails!(world.send(Address::new(0, 0).context(u32::MAX), &[]), Error::Setting { .. });
+    assert_fails!(world.try_probe((0, u32::MAX)), Error::Argument { .. }, "tag");
+    assert_fails!(world.send(Address::new(0, 0).context(u32::MAX), &[]), Error::Argument { .. });
 }
 
 #[test]
@@ -136,15 +136,26 @@ fn try_send_buffers_within_the_budget_or_sends_nothing() {
     let budget = 16 << 10;
     let [sender, receiver] = local(&strict().budget(budget));
     assert_fails!(sender.try_send((2, 0), &[]), Error::NoSuchRank { rank: 2, ranks: 2 });
-    // It declines until an ordinary send has fetched the credit.
-    sender.send((1, 0), &payload(0, 8)).unwrap();
-    assert!(!sender.try_send((1, 0), &payload(0, LARGE)).unwrap());
+    assert_fails!(sender.try_send((1, 0), &payload(0, LARGE)), Error::Full { rank: 1 });
     // The lane has room for more than the budget allows.
-    let accepted = |&n: &usize| sender.try_send((1, 0), &payload(n, 8)).unwrap();
-    let sent = 1 + (1..1000).take_while(accepted).count();
+    let accepted = |&n: &usize| sender.try_send((1, 0), &payload(n, 8)).is_ok();
+    let sent = (0..1000).take_while(accepted).count();
     assert!((2..=budget / (8 + ENVELOPE)).contains(&sent), "{sent}");
+    assert_fails!(sender.try_send((1, 0), &[0; 8]), Error::Full { rank: 1 });
     (0..sent).for_each(|n| expect(&receiver, (0, 0), n, 8));
     assert!(receiver.try_probe(Pattern::ANY).unwrap().is_none());
+}
+
+#[test]
+fn try_send_alone_carries_any_number_of_short_messages_to_a_rank_that_keeps_up() {
+    let [sender, receiver] = local(&strict().budget(64 << 10));
+    for (n, len) in [0, 8, 500, 4096].into_iter().cycle().take(1000).enumerate() {
+        sender.try_send((1, 0), &payload(n, len)).unwrap();
+        expect(&receiver, (0, 0), n, len);
+    }
+    receiver.close().unwrap();
+    let refusal = (0..1000).find_map(|_| sender.try_send((1, 0), &[]).err());
+    assert!(matches!(refusal, Some(Error::PeerClosed { rank: 1 })), "{refusal:?}");
 }
 
 #[test]
@@ -154,7 +165,7 @@ fn try_send_does_not_overtake_a_send_that_is_queued() {
     let queued = Vec::from_iter((0..20).map(|n| start(sender, (1, 0), n, 8)));
     // This makes room in the lane, which the sender has not yet used.
     (0..4).for_each(|n| expect(receiver, (0, 0), n, 8));
-    let count = queued.len() + usize::from(sender.try_send((1, 0), &payload(20, 8)).unwrap());
+    let count = queued.len() + usize::from(sender.try_send((1, 0), &payload(20, 8)).is_ok());
     settle(&worlds);
     (4..count).for_each(|n| expect(receiver, (0, 0), n, 8));
 }

@@ -254,9 +254,7 @@ impl Engine {
         let peer = &self.state.peers[rank];
         peer.tally.stall(pair::NO_CREDIT, peer.parked.is_some() && !peer.backlog.is_empty());
         if !self.state.has_output(rank) {
-            let peer = &mut self.state.peers[rank];
-            peer.clear_to =
-                if peer.parked.is_none() && peer.gone.is_none() { peer.granted } else { 0 };
+            self.state.peers[rank].clear();
             self.state.busy.remove(rank);
         }
         Ok(written)

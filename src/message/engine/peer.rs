@@ -127,6 +127,11 @@ impl Peer {
         self.granted = self.granted_to_us.load(Relaxed).min(u64::MAX / 2);
     }
 
+    /// Lets sends go the short way, now that nothing waits to go first.
+    pub(super) fn clear(&mut self) {
+        self.clear_to = if self.parked.is_none() && self.gone.is_none() { self.granted } else { 0 };
+    }
+
     pub(super) fn can_spend(&mut self, charge: u64) -> bool {
         if self.spent + charge > self.granted {
             self.refresh_credit();

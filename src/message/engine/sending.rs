@@ -5,7 +5,7 @@ use super::op::{End, Kind, Op, Outcome, Stage};
 use super::slab::NONE;
 use super::wire::{self, CONTROL_LEN, Control, EAGER_HEADER, LONG_HEADER, Remote};
 use super::{Engine, Outbox, Started, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::message::address::Key;
 use crate::message::buffer::Held;
 
@@ -37,6 +37,25 @@ impl Engine {
             peer.spent = spent;
         }
         sent
+    }
+
+    /// Tries `send_now` again, if all that it lacked was news of credit.
+    #[inline(never)]
+    pub(in crate::message) fn send_on_new_credit(&mut self, key: Key, bytes: &[u8]) -> Result<()> {
+        let (rank, len) = (key.rank(), bytes.len() as u64);
+        self.net.member.require(rank)?;
+        let peer = &self.state.peers[rank];
+        if bytes.len() <= MOST_WHOLE
+            && peer.spent + len + ENVELOPE > peer.clear_to
+            && !self.state.has_output(rank)
+        {
+            self.state.peers[rank].refresh_credit();
+            self.state.peers[rank].clear();
+            if self.send_now(key, bytes) {
+                return Ok(());
+            }
+        }
+        Err(Error::Full { rank })
     }
 
     /// Starts a send that `send_now` could not make.

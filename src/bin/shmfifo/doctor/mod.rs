@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use shmfifo::Config;
 use shmfifo::inspect::Plan;
+use shmfifo::{Config, Segment};
 
 use crate::job;
 use crate::text::{self, counted, paragraph, plain, size};
@@ -111,7 +111,7 @@ fn floor(cpus: usize) -> Result<Verdict> {
 }
 
 fn leftovers(config: &Config) -> Result<Verdict> {
-    let (all, unkept) = (Plan::leftovers(config, true)?, Plan::leftovers(config, false)?);
+    let (all, unkept) = (Segment::leftovers(config, true)?, Segment::leftovers(config, false)?);
     if all.is_empty() {
         return Ok(Verdict::new("none", None));
     }
