@@ -36,7 +36,7 @@ pub(super) struct Link {
     pub(super) queue: Queue,
     pub(super) holding: Holding,
     /// The sends and bytes that the caller says it has queued.
-    pub(super) backlog: (u64, u64),
+    pub(super) reported: (u64, u64),
     pub(super) waker: Waker,
     button: Button,
     rank: usize,
@@ -52,7 +52,7 @@ impl Link {
             lane: Writer::new(member, rank),
             queue: Queue::EMPTY,
             holding: Holding::EMPTY,
-            backlog: (0, 0),
+            reported: (0, 0),
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
             rank,

@@ -38,14 +38,18 @@ mod lane;
 mod link;
 mod outbox;
 mod pending;
+mod polling;
 mod pool;
 mod ranks;
 mod reservation;
 mod retry;
+mod routing;
 mod slot;
 mod survey;
+mod waiting;
 mod wake;
 mod watcher;
+mod writing;
 
 use std::fmt;
 

@@ -7,14 +7,13 @@ use super::link::{Link, Route};
 use super::pending::{Pending, Source};
 use super::pool::Pool;
 use super::ranks::RankSet;
-use super::slot::{INLINE_MAX, Kind, SINGLE_MAX};
 use super::{Rejected, Sent, Usage};
 use crate::config::Config;
-use crate::copy::{copy, copy_fresh, gather_long};
+use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::sys::Lineage;
-use crate::segment::tally::{Tally, count_sends, pair};
+use crate::segment::tally::{Tally, count_sends};
 
 /// The sends that never wait. A handler is lent one, so that it can reply.
 ///
@@ -34,23 +33,15 @@ pub struct Outbox<B = Vec<u8>> {
     /// Destinations that may have pending sends.
     pub(super) backlogged: RankSet,
     /// Destinations that may hold fragments.
-    holders: RankSet,
+    pub(super) holders: RankSet,
     /// The buffer for the next staged copy.
     pub(super) stage: Vec<u8>,
     /// Why pending sends were discarded, until the user has been told.
     pub(super) loss: Option<Error>,
-    max_len: usize,
+    pub(super) max_len: usize,
     pub(super) totals: Tally,
     pub(super) lineage: Lineage,
     pub(super) member: Arc<Member>,
-}
-
-/// A place for `len` bytes, good until the next send.
-#[derive(Clone, Copy)]
-pub(crate) struct Room {
-    dest: usize,
-    pub(crate) len: usize,
-    route: Route,
 }
 
 impl<B: AsRef<[u8]>> Outbox<B> {
@@ -125,250 +116,9 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         self.member.require_unforked()?;
         let ranks = self.links.len();
         let link = self.links.get_mut(dest).ok_or(Error::NoSuchRank { rank: dest, ranks })?;
-        let (old_sends, old_bytes) = std::mem::replace(&mut link.backlog, (sends, bytes));
+        let (old_sends, old_bytes) = std::mem::replace(&mut link.reported, (sends, bytes));
         let change = (sends.wrapping_sub(old_sends), bytes.wrapping_sub(old_bytes));
         count_sends(&link.lane.tally, &self.totals, change.0, change.1);
-        Ok(())
-    }
-
-    /// Sends `header` followed by `payload`. False if there is no room.
-    #[inline(always)]
-    pub(crate) fn write(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        header: &[u8],
-        payload: &[u8],
-    ) -> Result<bool> {
-        Ok(self.write_single(dest, tag, header, payload)
-            || self.write_any(dest, tag, header, payload)?)
-    }
-
-    /// The short way, for what fits one slot that is known to be free.
-    #[inline(always)]
-    pub(crate) fn write_single(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        header: &[u8],
-        payload: &[u8],
-    ) -> bool {
-        let len = header.len() + payload.len();
-        let Some(link) = self.links.get_mut(dest) else { return false };
-        if len > SINGLE_MAX
-            || !link.queue.is_empty()
-            || !link.lane.has_room(len)
-            || self.lineage.has_forked()
-        {
-            return false;
-        }
-        gather(&mut link.lane.inline(len), header, payload);
-        link.publish_single(tag, len);
-        true
-    }
-
-    /// The same for what fits the slots that are known to be free, after a short header.
-    #[inline(always)]
-    pub(crate) fn write_slots(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        header: &[u8],
-        payload: &[u8],
-    ) -> bool {
-        let len = header.len() + payload.len();
-        let Some(link) = self.links.get_mut(dest) else { return false };
-        let parts = SINGLE_MAX.checked_sub(header.len()).and_then(|n| payload.split_at_checked(n));
-        let Some((start, rest)) = parts else { return false };
-        if !link.queue.is_empty() || !link.lane.has_room(len) || self.lineage.has_forked() {
-            return false;
-        }
-        {
-            let bytes = &mut *link.lane.inline(len);
-            let (first, others) = bytes.split_at_mut(SINGLE_MAX);
-            // The reader polls the first slot, and would take it back while we wrote the others.
-            copy(others, rest);
-            gather(first, header, start);
-        }
-        link.publish(tag, len, Kind::Inline);
-        true
-    }
-
-    #[inline(never)]
-    pub(super) fn write_any(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        header: &[u8],
-        payload: &[u8],
-    ) -> Result<bool> {
-        if self.write_slots(dest, tag, header, payload) {
-            return Ok(true);
-        }
-        let streaming = self.streams(dest, payload.len());
-        self.write_with(dest, tag, header.len() + payload.len(), |to| {
-            gather_long(to, header, payload, streaming);
-        })
-    }
-
-    /// Sends the `len` bytes that `fill` writes. False if there is no room.
-    #[inline(always)]
-    fn write_with(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<bool> {
-        let Some(route) = self.make_room(dest, len)? else { return Ok(false) };
-        if let Route::Pieces = route {
-            self.prepare_stage(len)?;
-        }
-        self.put(dest, tag, len, route, fill);
-        Ok(true)
-    }
-
-    /// Finds room for `len` bytes or, for a caller who can cut them up, for as many as depend on
-    /// `dest` alone. That is never less than the most that is inline.
-    #[inline(always)]
-    pub(crate) fn find_room(&mut self, dest: usize, len: usize) -> Result<Option<Room>> {
-        let len = len.min(self.max_len);
-        Ok(match self.route(dest, len)? {
-            Some(Route::Pieces) => {
-                self.route(dest, INLINE_MAX)?.map(|route| Room { dest, len: INLINE_MAX, route })
-            }
-            route => route.map(|route| Room { dest, len, route }),
-        })
-    }
-
-    /// Sends what `fill` writes to the room that was just found.
-    #[inline(always)]
-    pub(crate) fn fill(&mut self, room: Room, tag: u8, fill: impl FnOnce(&mut [u8])) {
-        self.put(room.dest, tag, room.len, room.route, fill);
-    }
-
-    #[inline(always)]
-    fn put(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        len: usize,
-        route: Route,
-        fill: impl FnOnce(&mut [u8]),
-    ) {
-        match route {
-            Route::Inline => fill(&mut self.links[dest].lane.inline(len)),
-            Route::Fragment(class) => fill(&mut self.pool.next_free(class, len)),
-            Route::Pieces => fill(&mut self.stage),
-        }
-        self.publish(dest, tag, len, route);
-    }
-
-    /// Sends the first `len` bytes of the place that `route` leads to.
-    #[inline(always)]
-    pub(super) fn publish(&mut self, dest: usize, tag: u8, len: usize, route: Route) {
-        match route {
-            Route::Inline => self.links[dest].publish(tag, len, Kind::Inline),
-            Route::Fragment(class) => {
-                self.links[dest].publish_fragment(&mut self.pool, class, tag, len);
-                self.holders.insert(dest);
-            }
-            Route::Pieces => self.enqueue_stage(dest, tag, len),
-        }
-    }
-
-    #[cold]
-    pub(super) fn prepare_stage(&mut self, len: usize) -> Result<()> {
-        self.stage.clear();
-        let no_memory = |_| Error::OutOfMemory { what: "a copy of a fragment" };
-        self.stage.try_reserve_exact(self.max_len).map_err(no_memory)?;
-        self.stage.resize(len, 0);
-        Ok(())
-    }
-
-    #[cold]
-    fn enqueue_stage(&mut self, dest: usize, tag: u8, len: usize) {
-        self.stage.truncate(len);
-        let copy = std::mem::take(&mut self.stage);
-        self.enqueue(dest, tag, Source::Staged(copy), len);
-        // The send is accepted. The next poll meets any error again, and reports it.
-        let _ = self.retry_one(dest);
-    }
-
-    fn enqueue(&mut self, dest: usize, tag: u8, source: Source<B>, len: usize) {
-        let link = &mut self.links[dest];
-        self.pending.push(&mut link.queue, tag, source, len);
-        count_sends(&link.lane.tally, &self.totals, 1, len as u64);
-        self.backlogged.insert(dest);
-    }
-
-    /// Checks a new send, lets pending ones go first, and finds it a route if there is one now.
-    #[inline(always)]
-    pub(super) fn make_room(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
-        if dest >= self.links.len() {
-            return Err(Error::NoSuchRank { rank: dest, ranks: self.links.len() });
-        }
-        if len > self.max_len {
-            return Err(Error::TooLong { len, max: self.max_len });
-        }
-        if !self.links[dest].queue.is_empty() {
-            self.retry_one(dest)?;
-            if !self.links[dest].queue.is_empty() {
-                return Ok(None);
-            }
-        }
-        self.route(dest, len)
-    }
-
-    #[inline(always)]
-    pub(super) fn route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
-        if self.lineage.has_forked() {
-            return Err(Error::Forked);
-        }
-        match self.links[dest].route(&self.pool, len) {
-            None => self.route_or_stall(dest, len),
-            known => Ok(known),
-        }
-    }
-
-    #[inline(never)]
-    fn route_or_stall(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
-        let route = self.reclaim_and_route(dest, len);
-        self.links[dest].lane.tally.stall(pair::NO_ROOM, matches!(route, Ok(None)));
-        route
-    }
-
-    /// Cursors are read only here, when what is known does not suffice.
-    #[inline]
-    fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
-        self.member.require(dest)?;
-        let link = &mut self.links[dest];
-        link.refresh_for(len, &mut self.pool)?;
-        let route = link.route(&self.pool, len);
-        if route.is_none() {
-            link.check_on(&self.member)?;
-            self.member.require(dest)?;
-        }
-        if route.is_some() || len <= INLINE_MAX || !link.lane.has_room(0) {
-            return Ok(route);
-        }
-        self.reclaim_from_others(dest)?;
-        let link = &self.links[dest];
-        // A destination that holds a fragment will return it; one that holds none cannot help.
-        Ok(link.route(&self.pool, len).or(link.holding.is_empty().then_some(Route::Pieces)))
-    }
-
-    fn reclaim_from_others(&mut self, dest: usize) -> Result<()> {
-        for at in (0..self.holders.len()).rev() {
-            let rank = self.holders[at];
-            let link = &mut self.links[rank];
-            if rank != dest {
-                link.reclaim(&mut self.pool, &self.member)?;
-            }
-            if link.holding.is_empty() {
-                self.holders.remove_at(at);
-            }
-        }
         Ok(())
     }
 
@@ -419,13 +169,6 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             most_pending: self.pending.most,
         }
     }
-}
-
-#[inline(always)]
-fn gather(to: &mut [u8], header: &[u8], payload: &[u8]) {
-    let (first, second) = to.split_at_mut(header.len());
-    copy(first, header);
-    copy_fresh(second, payload);
 }
 
 impl<B> fmt::Debug for Outbox<B> {

@@ -1,13 +1,38 @@
-//! Seeing accepted sends through: retrying the pending ones, and learning that all were received.
+//! Seeing accepted sends through: queueing and retrying them, and learning that all were received.
 
 use super::link::Route;
 use super::outbox::Outbox;
 use super::pending::{Send, Source};
 use crate::copy::copy;
 use crate::error::{Error, Result};
-use crate::segment::tally::uncount_sends;
+use crate::segment::tally::{count_sends, uncount_sends};
 
 impl<B: AsRef<[u8]>> Outbox<B> {
+    #[cold]
+    pub(super) fn prepare_stage(&mut self, len: usize) -> Result<()> {
+        self.stage.clear();
+        let no_memory = |_| Error::OutOfMemory { what: "a copy of a fragment" };
+        self.stage.try_reserve_exact(self.max_len).map_err(no_memory)?;
+        self.stage.resize(len, 0);
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn enqueue_stage(&mut self, dest: usize, tag: u8, len: usize) {
+        self.stage.truncate(len);
+        let copy = std::mem::take(&mut self.stage);
+        self.enqueue(dest, tag, Source::Staged(copy), len);
+        // The send is accepted. The next poll meets any error again, and reports it.
+        let _ = self.retry_one(dest);
+    }
+
+    pub(super) fn enqueue(&mut self, dest: usize, tag: u8, source: Source<B>, len: usize) {
+        let link = &mut self.links[dest];
+        self.pending.push(&mut link.queue, tag, source, len);
+        count_sends(&link.lane.tally, &self.totals, 1, len as u64);
+        self.backlogged.insert(dest);
+    }
+
     /// Retries every pending queue, and returns the number of entries published.
     #[inline(never)]
     pub(super) fn retry(&mut self) -> Result<usize> {

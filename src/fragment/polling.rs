@@ -1,0 +1,126 @@
+//! Receiving without sleeping: the poll, and the short ways round it.
+
+use super::inlet::Flow;
+use super::{Delivery, Endpoint, Outbox};
+use crate::error::{Error, Result};
+
+impl<B: AsRef<[u8]>> Endpoint<B> {
+    /// Retries pending sends and delivers what has arrived, without waiting.
+    ///
+    /// It returns how many entries it moved in either direction, and zero only if it did nothing.
+    /// One poll takes a bounded batch from each sender, so more may be ready.
+    ///
+    /// If a rank has gone with sends to it pending, they are discarded, and one poll, wait or flush
+    /// fails to say so.
+    #[inline]
+    pub fn poll(&mut self, handler: impl FnMut(&mut Outbox<B>, Delivery<'_>)) -> Result<usize> {
+        self.outbox.report_loss()?;
+        let moved = self.poll_all(handler)?;
+        if self.inbox.is_rare_poll() {
+            self.post_notice();
+        }
+        Ok(moved)
+    }
+
+    /// Tells observers how long it is since anything moved.
+    #[inline(never)]
+    pub(super) fn post_notice(&mut self) {
+        if self.bulletin.is_due() {
+            let sent = self.outbox.links.iter().map(|link| u64::from(link.lane.mark().to_cursor()));
+            self.bulletin.post(&self.member, self.inbox.progress() + sent.sum::<u64>(), &[]);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_all(
+        &mut self,
+        mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
+    ) -> Result<usize> {
+        self.poll_with(
+            #[inline(always)]
+            |outbox, delivery| {
+                handler(outbox, delivery);
+                Flow::Continue
+            },
+        )
+    }
+
+    /// A poll whose handler can refuse a delivery.
+    #[inline(always)]
+    pub(crate) fn poll_with(
+        &mut self,
+        mut handler: impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
+    ) -> Result<usize> {
+        if self.outbox.lineage.has_forked() {
+            return Err(Error::Forked);
+        }
+        let published = if self.outbox.pending.len > 0 { self.outbox.retry()? } else { 0 };
+        let read = self.inbox.poll(&mut self.outbox, &mut handler)?;
+        if read > 0 {
+            self.sleeper.received(read);
+            self.end_runs();
+        }
+        Ok(published + read)
+    }
+
+    /// A rank that turns to receive is not streaming.
+    #[inline(always)]
+    fn end_runs(&mut self) {
+        for &source in self.inbox.watched() {
+            self.outbox.links[source].lane.run = 0;
+        }
+    }
+
+    #[inline(always)]
+    fn may_catch(&mut self) -> bool {
+        self.end_runs();
+        if self.outbox.pending.len > 0 || self.outbox.lineage.has_forked() {
+            return false;
+        }
+        // Counted ahead, since what follows an arrival adds to latency.
+        self.sleeper.received(1);
+        true
+    }
+
+    /// The short way to wait for a small delivery. If it returns `None`, a poll must follow.
+    #[inline(always)]
+    pub(crate) fn catch<T>(
+        &mut self,
+        take: impl FnOnce(&mut Outbox<B>, Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        if !self.may_catch() {
+            return None;
+        }
+        self.inbox.catch(
+            self.pace.spins(),
+            #[inline(always)]
+            |delivery| take(&mut self.outbox, delivery),
+        )
+    }
+
+    /// The same for deliveries of any size, which may be there already. It returns how many were
+    /// taken.
+    #[inline(always)]
+    pub(crate) fn skim(
+        &mut self,
+        wanted: Option<usize>,
+        take: impl FnMut(Delivery<'_>) -> Flow,
+    ) -> usize {
+        if self.may_catch() { self.inbox.skim(wanted, self.pace.spins(), take) } else { 0 }
+    }
+
+    /// Among more ranks than CPUs, lets `source` run, a few times for each count of `turns`. False
+    /// if a poll is due instead.
+    ///
+    /// After a switch every page is cold, so looking at one lane is much cheaper than a poll.
+    #[cold]
+    pub(crate) fn give_way(&mut self, source: usize, turns: &mut u32) -> bool {
+        *turns += 1;
+        let is_watched = self.inbox.watched().contains(&source);
+        is_watched && !self.has_arrival_from(source) && self.pace.yield_in_crowd(*turns)
+    }
+
+    pub(crate) fn has_arrival_from(&self, source: usize) -> bool {
+        self.inbox.has_arrival_from(source)
+    }
+}

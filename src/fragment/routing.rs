@@ -1,0 +1,87 @@
+//! Finding a send its route, and taking back slots and fragments when there is none.
+
+use super::link::{Link, Route};
+use super::outbox::Outbox;
+use super::slot::INLINE_MAX;
+use crate::error::{Error, Result};
+use crate::segment::tally::pair;
+
+impl<B: AsRef<[u8]>> Outbox<B> {
+    /// The link to `dest`, if `len` bytes can go into its slots at once.
+    #[inline(always)]
+    pub(super) fn clear_link(&mut self, dest: usize, len: usize) -> Option<&mut Link> {
+        let link = self.links.get_mut(dest)?;
+        let is_clear = link.queue.is_empty() && link.lane.has_room(len);
+        (is_clear && !self.lineage.has_forked()).then_some(link)
+    }
+
+    /// Checks a new send, lets pending ones go first, and finds it a route if there is one now.
+    #[inline(always)]
+    pub(super) fn make_room(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        if dest >= self.links.len() {
+            return Err(Error::NoSuchRank { rank: dest, ranks: self.links.len() });
+        }
+        if len > self.max_len {
+            return Err(Error::TooLong { len, max: self.max_len });
+        }
+        if !self.links[dest].queue.is_empty() {
+            self.retry_one(dest)?;
+            if !self.links[dest].queue.is_empty() {
+                return Ok(None);
+            }
+        }
+        self.route(dest, len)
+    }
+
+    #[inline(always)]
+    pub(super) fn route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        if self.lineage.has_forked() {
+            return Err(Error::Forked);
+        }
+        match self.links[dest].route(&self.pool, len) {
+            None => self.route_or_stall(dest, len),
+            known => Ok(known),
+        }
+    }
+
+    #[inline(never)]
+    fn route_or_stall(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        let route = self.reclaim_and_route(dest, len);
+        self.links[dest].lane.tally.stall(pair::NO_ROOM, matches!(route, Ok(None)));
+        route
+    }
+
+    /// Cursors are read only here, when what is known does not suffice.
+    #[inline]
+    fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
+        self.member.require(dest)?;
+        let link = &mut self.links[dest];
+        link.refresh_for(len, &mut self.pool)?;
+        let route = link.route(&self.pool, len);
+        if route.is_none() {
+            link.check_on(&self.member)?;
+            self.member.require(dest)?;
+        }
+        if route.is_some() || len <= INLINE_MAX || !link.lane.has_room(0) {
+            return Ok(route);
+        }
+        self.reclaim_from_others(dest)?;
+        let link = &self.links[dest];
+        // A destination that holds a fragment will return it; one that holds none cannot help.
+        Ok(link.route(&self.pool, len).or(link.holding.is_empty().then_some(Route::Pieces)))
+    }
+
+    fn reclaim_from_others(&mut self, dest: usize) -> Result<()> {
+        for at in (0..self.holders.len()).rev() {
+            let rank = self.holders[at];
+            let link = &mut self.links[rank];
+            if rank != dest {
+                link.reclaim(&mut self.pool, &self.member)?;
+            }
+            if link.holding.is_empty() {
+                self.holders.remove_at(at);
+            }
+        }
+        Ok(())
+    }
+}

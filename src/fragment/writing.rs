@@ -1,0 +1,163 @@
+//! Putting a send's bytes where its route leads, and publishing them.
+
+use super::link::Route;
+use super::outbox::Outbox;
+use super::slot::{INLINE_MAX, Kind, SINGLE_MAX};
+use crate::copy::{copy, copy_fresh, gather_long};
+use crate::error::Result;
+
+/// A place for `len` bytes, good until the next send.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    dest: usize,
+    pub(crate) len: usize,
+    route: Route,
+}
+
+impl<B: AsRef<[u8]>> Outbox<B> {
+    /// Sends `header` followed by `payload`. False if there is no room.
+    #[inline(always)]
+    pub(crate) fn write(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<bool> {
+        Ok(self.write_single(dest, tag, header, payload)
+            || self.write_any(dest, tag, header, payload)?)
+    }
+
+    /// The short way, for what fits one slot that is known to be free.
+    #[inline(always)]
+    pub(crate) fn write_single(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> bool {
+        let len = header.len() + payload.len();
+        if len > SINGLE_MAX {
+            return false;
+        }
+        let Some(link) = self.clear_link(dest, len) else { return false };
+        gather(&mut link.lane.inline(len), header, payload);
+        link.publish_single(tag, len);
+        true
+    }
+
+    /// The same for what fits the slots that are known to be free, after a short header.
+    #[inline(always)]
+    pub(crate) fn write_slots(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> bool {
+        let len = header.len() + payload.len();
+        let parts = SINGLE_MAX.checked_sub(header.len()).and_then(|n| payload.split_at_checked(n));
+        let Some((start, rest)) = parts else { return false };
+        let Some(link) = self.clear_link(dest, len) else { return false };
+        {
+            let bytes = &mut *link.lane.inline(len);
+            let (first, others) = bytes.split_at_mut(SINGLE_MAX);
+            // The reader polls the first slot, and would take it back while we wrote the others.
+            copy(others, rest);
+            gather(first, header, start);
+        }
+        link.publish(tag, len, Kind::Inline);
+        true
+    }
+
+    #[inline(never)]
+    pub(super) fn write_any(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<bool> {
+        if self.write_slots(dest, tag, header, payload) {
+            return Ok(true);
+        }
+        let streaming = self.streams(dest, payload.len());
+        self.write_with(dest, tag, header.len() + payload.len(), |to| {
+            gather_long(to, header, payload, streaming);
+        })
+    }
+
+    /// Sends the `len` bytes that `fill` writes. False if there is no room.
+    #[inline(always)]
+    fn write_with(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool> {
+        let Some(route) = self.make_room(dest, len)? else { return Ok(false) };
+        if let Route::Pieces = route {
+            self.prepare_stage(len)?;
+        }
+        self.put(dest, tag, len, route, fill);
+        Ok(true)
+    }
+
+    /// Finds room for `len` bytes or, for a caller who can cut them up, for as many as depend on
+    /// `dest` alone. That is never less than the most that is inline.
+    #[inline(always)]
+    pub(crate) fn find_room(&mut self, dest: usize, len: usize) -> Result<Option<Room>> {
+        let len = len.min(self.max_len);
+        Ok(match self.route(dest, len)? {
+            Some(Route::Pieces) => {
+                self.route(dest, INLINE_MAX)?.map(|route| Room { dest, len: INLINE_MAX, route })
+            }
+            route => route.map(|route| Room { dest, len, route }),
+        })
+    }
+
+    /// Sends what `fill` writes to the room that was just found.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, room: Room, tag: u8, fill: impl FnOnce(&mut [u8])) {
+        self.put(room.dest, tag, room.len, room.route, fill);
+    }
+
+    #[inline(always)]
+    pub(super) fn put(
+        &mut self,
+        dest: usize,
+        tag: u8,
+        len: usize,
+        route: Route,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        match route {
+            Route::Inline => fill(&mut self.links[dest].lane.inline(len)),
+            Route::Fragment(class) => fill(&mut self.pool.next_free(class, len)),
+            Route::Pieces => fill(&mut self.stage),
+        }
+        self.publish(dest, tag, len, route);
+    }
+
+    /// Sends the first `len` bytes of the place that `route` leads to.
+    #[inline(always)]
+    pub(super) fn publish(&mut self, dest: usize, tag: u8, len: usize, route: Route) {
+        match route {
+            Route::Inline => self.links[dest].publish(tag, len, Kind::Inline),
+            Route::Fragment(class) => {
+                self.links[dest].publish_fragment(&mut self.pool, class, tag, len);
+                self.holders.insert(dest);
+            }
+            Route::Pieces => self.enqueue_stage(dest, tag, len),
+        }
+    }
+}
+
+#[inline(always)]
+fn gather(to: &mut [u8], header: &[u8], payload: &[u8]) {
+    let (first, second) = to.split_at_mut(header.len());
+    copy(first, header);
+    copy_fresh(second, payload);
+}
