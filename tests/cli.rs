@@ -1,14 +1,17 @@
 //! The `shmfifo` command and the examples, run as a user would run them.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use nix::errno::Errno;
+use nix::libc;
+use nix::pty::openpty;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, alarm};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::unistd::{Pid, alarm, setsid};
 
 /// Runs the program under a watchdog, with none of the caller's settings.
 fn command(program: &str) -> Command {
@@ -76,6 +79,47 @@ fn run_ends_the_job_with_the_status_of_the_rank_that_failed() {
         |end| format!("[ $SHMFIFO_RANK = 1 ] && {end}; trap '' TERM; exec sleep 99");
     check(&mut run_script("-n 3", &others_linger("exit 7")), 7, &["rank 1 exited with status 7"]);
     check(&mut run_script("-n 2", &others_linger("kill -9 $$")), 137, &["rank 1", "SIGKILL"]);
+    check(&mut run_script("-n 1", "kill -40 $$"), 168, &["rank 0 was killed by signal 40"]);
+}
+
+#[test]
+fn run_hears_of_its_ranks_though_its_parent_ignored_sigchld() {
+    let mut command = run_script("-n 2", "exit 3");
+    // SAFETY: it installs no handler.
+    let ignore = || Ok(unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }.map(drop)?);
+    // SAFETY: between fork and exec it makes only one system call.
+    check(unsafe { command.pre_exec(ignore) }, 3, &["exited with status 3"]);
+}
+
+#[test]
+fn run_does_not_repeat_the_interrupt_that_a_terminal_gives_its_whole_group() {
+    let terminal = openpty(None, None).unwrap();
+    // Outside the group, the rank can get a signal only from its launcher.
+    let mut command = shmfifo("run -n 1 setsid sh -c");
+    command.arg("echo ready; exec sleep 999").stdin(terminal.slave).stdout(Stdio::piped());
+    let take_terminal = || {
+        setsid()?;
+        // SAFETY: the request takes no pointer.
+        Ok(Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) }).map(drop)?)
+    };
+    // SAFETY: between fork and exec it makes only system calls.
+    let mut launcher = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
+    BufReader::new(launcher.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (mut keys, mut echo) = (fs::File::from(terminal.master), [0; 2]);
+    // The echo follows the signal, and of two pending signals the lower comes first.
+    keys.write_all(b"\x03").and_then(|()| keys.read_exact(&mut echo)).unwrap();
+    kill(Pid::from_raw(launcher.id().cast_signed()), Signal::SIGTERM).unwrap();
+    assert_eq!(launcher.wait().unwrap().code(), Some(128 + Signal::SIGTERM as i32));
+}
+
+#[test]
+fn a_limit_on_file_sizes_is_an_error_and_not_a_signal() {
+    for limit in [0, 1 << 20] {
+        let mut command = shmfifo("run -n 2 true");
+        // SAFETY: between fork and exec it makes only one system call.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_FSIZE, limit, limit)?)) };
+        check(&mut command, 1, &["ulimit -f"]);
+    }
 }
 
 #[test]

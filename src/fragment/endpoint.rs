@@ -131,10 +131,11 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Clears the descriptor and announces a sleep. Look for work, then call `end_watch`.
     pub(crate) fn begin_watch(&mut self, for_room: bool) -> Result<()> {
         self.member.require_unforked()?;
-        match &self.watcher {
-            Some(watcher) => watcher.clear(),
-            None => self.watcher = Some(Watcher::start(&self.member)?),
-        }
+        let watcher = match &mut self.watcher {
+            Some(watcher) => watcher,
+            none => none.insert(Watcher::start(&self.member)?),
+        };
+        watcher.clear(self.sleeper.was_busy());
         self.inbox.look_everywhere();
         self.sleeper.announce(for_room);
         Ok(())

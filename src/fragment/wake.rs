@@ -105,6 +105,11 @@ impl Sleeper {
             && self.word.compare_exchange(AWAKE, BUSY, Relaxed, Relaxed).is_ok();
     }
 
+    /// Whether the next sleep needs a heavy fence.
+    pub(super) fn was_busy(&self) -> bool {
+        self.was_busy
+    }
+
     /// Announces a sleep. Work published before this returns is visible; later work wakes us.
     pub(super) fn arm(&mut self, for_room: bool) -> Alarm {
         Alarm { state: self.announce(for_room), word: self.word.clone() }
@@ -117,8 +122,8 @@ impl Sleeper {
         // Pairs with the fence in `Waker::fence_and_wake`.
         fence(SeqCst);
         if std::mem::take(&mut self.was_busy) {
-            // Pairs with the light fence in `Waker::notify`. Should a filter installed since the
-            // attach refuse it, only this one sleep relies on its timeout.
+            // Pairs with the light fence in `Waker::notify`. Should the kernel skip a CPU, or a
+            // filter installed since the attach refuse it, this one sleep relies on its timeout.
             self.heavy_fences = sys::heavy_fence();
         }
         self.countdown = sys::FENCES_PER_HEAVY_FENCE;

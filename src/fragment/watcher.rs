@@ -19,6 +19,8 @@ use crate::segment::{Member, sys};
 struct Shared {
     ready: EventFd,
     is_over: AtomicBool,
+    /// Whether the next timeout must end the sleep, since it rests on a heavy fence.
+    is_doubtful: AtomicBool,
     /// How many ranks were known to have gone at the last watch.
     known_gone: AtomicUsize,
     bystander: Bystander,
@@ -34,9 +36,14 @@ impl Watcher {
     pub(super) fn start(member: &Arc<Member>) -> Result<Self> {
         let ready = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|errno| Error::os("create an eventfd", errno))?;
-        let (bystander, member) = (Bystander::new(member), Arc::clone(member));
-        let (is_over, known_gone) = (AtomicBool::new(false), AtomicUsize::new(0));
-        let shared = Arc::new(Shared { ready, is_over, known_gone, bystander, member });
+        let shared = Arc::new(Shared {
+            ready,
+            is_over: AtomicBool::new(false),
+            is_doubtful: AtomicBool::new(false),
+            known_gone: AtomicUsize::new(0),
+            bystander: Bystander::new(member),
+            member: Arc::clone(member),
+        });
         let theirs = Arc::clone(&shared);
         let thread = sys::spawn("shmfifo-watch", move || theirs.run());
         Ok(Self {
@@ -46,7 +53,8 @@ impl Watcher {
     }
 
     /// Makes the descriptor unreadable. Call it before announcing the sleep.
-    pub(super) fn clear(&self) {
+    pub(super) fn clear(&self, needs_heavy_fence: bool) {
+        self.shared.is_doubtful.fetch_or(needs_heavy_fence, Relaxed);
         // It fails only if there is nothing to clear.
         let _ = self.shared.ready.read();
     }
@@ -75,7 +83,8 @@ impl Shared {
             thread::park();
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
-                if self.member.count_gone() != self.known_gone.load(Relaxed) {
+                let has_lost_one = self.member.count_gone() != self.known_gone.load(Relaxed);
+                if has_lost_one || self.is_doubtful.swap(false, Relaxed) {
                     break;
                 }
             }

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::posix_fallocate;
 use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::geteuid;
 
 use super::header::{self, Start};
-use super::layout::Layout;
+use super::layout::{Layout, PAGE};
 use super::plan::plan;
 use super::{leftovers, lock};
 use crate::config::Config;
@@ -22,6 +23,9 @@ use crate::error::{Error, Result};
 
 /// The longest pause between looks for a file.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
+/// `/proc/self/fd` is empty once the main thread has ended.
+pub(super) const DESCRIPTORS: &str = "/proc/thread-self/fd";
 
 fn options(flags: libc::c_int) -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -85,19 +89,19 @@ fn fill(file: &File, dir: &Path, ranks: usize, config: &Config) -> Result<Layout
     let layout = plan(ranks, config, room)?;
     let needed = layout.file_len();
     let len = addressable(needed)? as libc::off_t;
-    let reserve = || {
-        file.write_all_at(&header::BEGUN, 0)?;
+    // Passing this limit raises a signal, which would end the application.
+    #[allow(clippy::useless_conversion, reason = "it is narrower on 32-bit targets")]
+    if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(soft, _)| needed > u64::from(soft)) {
+        let action = format!("create a segment of {needed} bytes (raise `ulimit -f`)");
+        return Err(Error::os(action, Errno::EFBIG));
+    }
+    let reserved = file.write_all_at(&header::BEGUN, 0).and_then(|()| {
         if needed > room {
             return Err(ErrorKind::StorageFull.into());
         }
-        loop {
-            match posix_fallocate(file, 0, len) {
-                Err(Errno::EINTR) => {}
-                reserved => return reserved.map_err(std::io::Error::from),
-            }
-        }
-    };
-    reserve().map_err(|cause| match cause.kind() {
+        Ok(in_steps(len, |start, len| posix_fallocate(file, start, len))?)
+    });
+    reserved.map_err(|cause| match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             Error::NoSpace { dir: dir.to_owned(), needed, free }
         }
@@ -106,6 +110,24 @@ fn fill(file: &File, dir: &Path, ranks: usize, config: &Config) -> Result<Layout
     file.write_all_at(&header::encode(&layout, config.keep), 8).map_err(failed)?;
     file.write_all_at(&header::MAGIC, 0).map_err(failed)?;
     Ok(layout)
+}
+
+/// Before Linux 6.11, a signal undoes a whole call on tmpfs. So each one halves the step, until
+/// steps fit between the ticks of a profiler's timer.
+fn in_steps(
+    len: libc::off_t,
+    mut reserve: impl FnMut(libc::off_t, libc::off_t) -> nix::Result<()>,
+) -> nix::Result<()> {
+    let (mut done, mut step) = (0, len);
+    while done < len {
+        step = step.min(len - done);
+        match reserve(done, step) {
+            Ok(()) => done += step,
+            Err(Errno::EINTR) => step = (step / 2).max(PAGE as libc::off_t),
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
 }
 
 /// The file's length, if this process can map that much.
@@ -219,11 +241,11 @@ pub(super) fn reopen(file: &File) -> Result<File> {
 /// The name of an open file, if it still has one.
 pub(super) fn path_of(file: &File) -> Option<PathBuf> {
     file.metadata().ok().filter(|metadata| metadata.nlink() > 0)?;
-    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+    fs::read_link(format!("{DESCRIPTORS}/{}", file.as_raw_fd())).ok()
 }
 
 pub(super) fn open_descriptor(number: usize) -> Result<File> {
-    let link = format!("/proc/self/fd/{number}");
+    let link = format!("{DESCRIPTORS}/{number}");
     options(0).open(&link).map_err(|cause| {
         Error::os(format!("open {link} (was it inherited, and is /proc mounted?)"), cause)
     })
@@ -234,4 +256,25 @@ pub(super) fn remove(path: &Path, file: &File) -> bool {
     let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
     let (named, ours) = (fs::symlink_metadata(path).map(identity), file.metadata().map(identity));
     named.is_ok_and(|named| ours.is_ok_and(|ours| named == ours)) && fs::remove_file(path).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_is_reserved_though_signals_undo_every_long_call() {
+        let (mut reserved, mut calls) = (0, 0);
+        let reserve = |start, len| {
+            calls += 1;
+            assert!(start == reserved && calls < 1000);
+            if len > 100_000 {
+                return Err(Errno::EINTR);
+            }
+            reserved += len;
+            Ok(())
+        };
+        assert_eq!((in_steps(9_999_999, reserve), reserved), (Ok(()), 9_999_999));
+        assert_eq!(in_steps(1, |_, _| Err(Errno::ENOSPC)), Err(Errno::ENOSPC));
+    }
 }

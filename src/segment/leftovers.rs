@@ -46,7 +46,7 @@ fn list(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
         // Closing any descriptor of a file drops this process's classic locks on it, so a file that
         // the application has open is not even looked at.
         let open_here: &HashSet<_> = open_here.get_or_insert_with(|| {
-            let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+            let descriptors = fs::read_dir(file::DESCRIPTORS).into_iter().flatten().flatten();
             descriptors
                 .filter_map(|fd| fs::metadata(fd.path()).ok())
                 .map(|m| identity(&m))

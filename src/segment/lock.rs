@@ -16,6 +16,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 
 use super::layout::PAGE;
 use super::sys::Lineage;
@@ -49,29 +50,35 @@ pub(super) fn is_free(file: &File, number: usize) -> bool {
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) == libc::F_UNLCK
 }
 
-/// A rank's lock, which a forked child does not inherit.
-///
-/// A child would share a descriptor, and so keep its dead parent's lock. So the description is
-/// held only by a mapping that is left out of every child.
-pub(super) struct RankLock {
-    holder: Option<MmapRaw>,
-    lineage: Lineage,
+/// A rank's lock, which a forked child does not inherit if that can be helped.
+pub(super) enum RankLock {
+    /// A child would share a descriptor, and so keep its dead parent's lock. So the description is
+    /// held only by a mapping that is left out of every child.
+    Mapping(Option<MmapRaw>, Lineage),
+    /// On a stacked file system, such as overlayfs, a mapping holds only the file beneath.
+    Descriptor { _holder: File },
 }
 
 impl RankLock {
     /// `file` must be a description of its own. `None` if the rank is locked already.
     pub(super) fn take(file: File, rank: usize) -> io::Result<Option<Self>> {
+        let unstacked = [TMPFS_MAGIC, EXT4_SUPER_MAGIC, BTRFS_SUPER_MAGIC];
+        if !unstacked.contains(&fstatfs(&file)?.filesystem_type()) {
+            return Ok(take(&file, rank)?.then_some(Self::Descriptor { _holder: file }));
+        }
         let holder = MmapOptions::new().len(PAGE).map_raw_read_only(&file)?;
         holder.advise(Advice::DontFork)?;
-        Ok(take(&file, rank)?.then(|| Self { holder: Some(holder), lineage: Lineage::current() }))
+        Ok(take(&file, rank)?.then(|| Self::Mapping(Some(holder), Lineage::current())))
     }
 }
 
 impl Drop for RankLock {
     fn drop(&mut self) {
-        if self.lineage.has_forked() {
+        if let Self::Mapping(holder, lineage) = self
+            && lineage.has_forked()
+        {
             // In a child the address is free, and may have been given to something else.
-            std::mem::forget(self.holder.take());
+            std::mem::forget(holder.take());
         }
     }
 }

@@ -38,7 +38,7 @@ impl Observer {
     }
 
     pub(crate) fn of(segment: &Segment) -> Result<Self> {
-        Self::open(format!("/proc/self/fd/{}", segment.as_fd().as_raw_fd()).as_ref())
+        Self::open(format!("{}/{}", file::DESCRIPTORS, segment.as_fd().as_raw_fd()).as_ref())
     }
 
     pub(crate) fn path(&self) -> Option<PathBuf> {

@@ -13,10 +13,9 @@ use nix::time::{ClockId, clock_gettime};
 
 /// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early for no reason.
 pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs().min(3600) as _,
-        tv_nsec: timeout.subsec_nanos() as _,
-    };
+    // The call takes two longs, even where the C library's `timespec` has a wider time.
+    let timeout: [libc::c_long; 2] =
+        [timeout.as_secs().min(3600) as _, timeout.subsec_nanos() as _];
     // SAFETY: the kernel only reads the word and the timeout, which both outlive the call.
     unsafe {
         libc::syscall(

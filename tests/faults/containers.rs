@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use nix::libc;
 use nix::mount::{MsFlags, mount};
@@ -11,9 +12,10 @@ use nix::unistd::{getegid, geteuid};
 use shmfifo::message::Endpoint;
 use shmfifo::{Config, Error, Segment};
 
-use crate::common::{Job, rank};
+use crate::common::traffic::{mixed, peers};
+use crate::common::{Job, limits, rank, seccomp};
 use crate::layers::{Layer, noise};
-use crate::process::{alone, spawn, spawn_ranks};
+use crate::process::{alone, finish, spawn, spawn_ranks};
 use crate::{assert_fails, on_both_layers};
 
 /// Enters new user and mount namespaces, with a new PID namespace for the next child.
@@ -133,22 +135,50 @@ fn a_death_in_another_pid_namespace_is_noticed() {
     });
 }
 
-/// Makes the kernel copy's system calls fail in this thread, as container runtimes do.
-fn deny_the_kernel_copy() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, jt, k| libc::sock_filter { code: code as u16, jt, jf: 0, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, 2, libc::SYS_process_vm_readv as u32),
-        step(BPF_JMP | BPF_JEQ, 1, libc::SYS_process_vm_writev as u32),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-    ];
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    nix::sys::prctl::set_no_new_privs().unwrap();
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: the kernel only reads the program, which outlives the call.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }, 0);
+#[test]
+fn on_an_overlay_a_live_rank_is_not_taken_for_dead_and_a_dead_one_is() {
+    in_64_mib(|config, dir| {
+        let [lower, upper, work, merged] = ["lower", "upper", "work", "merged"].map(|name| {
+            fs::create_dir(dir.join(name)).unwrap();
+            dir.join(name).display().to_string()
+        });
+        let layers = format!("lowerdir={lower},upperdir={upper},workdir={work}");
+        mount(Some("overlay"), &*merged, Some("overlay"), MsFlags::empty(), Some(&*layers))
+            .unwrap();
+        let config = config.dir(merged);
+        spawn_ranks(2, |rank| {
+            let segment = Segment::open_or_create("job", 2, &config).unwrap();
+            let world = Endpoint::attach(&segment, rank, &config).unwrap();
+            if rank == 1 {
+                // Long enough for several checks of its pulse.
+                std::thread::sleep(Duration::from_millis(500));
+                world.ssend((0, 0), &[]).unwrap();
+                std::process::exit(0);
+            }
+            world.recv((1, 0), &mut []).unwrap();
+            assert_fails!(world.recv((1, 0), &mut []), Error::PeerDied { rank: 1, .. });
+        });
+    });
+}
+
+#[test]
+fn a_process_whose_main_thread_has_ended_can_attach() {
+    alone(|config| {
+        spawn(|| {
+            std::thread::spawn(move || {
+                finish(|| {
+                    while !fs::read_to_string("/proc/self/status").unwrap().contains("zombie") {
+                        std::thread::yield_now();
+                    }
+                    let segment = Segment::create_unnamed(1, &config).unwrap();
+                    Endpoint::attach(&segment, 0, &config).unwrap().close().unwrap();
+                })
+            });
+            // SAFETY: it ends this thread alone, and nothing borrows from its stack.
+            unsafe { libc::syscall(libc::SYS_exit, 1) };
+        })
+        .join();
+    });
 }
 
 #[test]
@@ -158,7 +188,8 @@ fn large_messages_arrive_when_seccomp_denies_the_kernel_copy_to_either_end() {
         Job::new(2, &config).run(|segment, rank| {
             let mut world = Endpoint::attach(segment, rank, &config).unwrap();
             if denied[rank] {
-                deny_the_kernel_copy();
+                seccomp::forbid(libc::SYS_process_vm_readv);
+                seccomp::forbid(libc::SYS_process_vm_writev);
             }
             for n in 0..12 {
                 match rank {
@@ -168,4 +199,30 @@ fn large_messages_arrive_when_seccomp_denies_the_kernel_copy_to_either_end() {
             }
         });
     }
+}
+
+#[test]
+fn sends_that_find_room_and_polls_that_find_work_make_no_system_call() {
+    alone(|_| {
+        for config in limits() {
+            spawn(|| {
+                let mut peers = peers::<2>(&config);
+                let mut exchange = || {
+                    for (len, from) in mixed(5000).zip([0, 0, 0, 1].into_iter().cycle()) {
+                        peers[from].try_send(1 - from, len).unwrap();
+                        while peers[1 - from].received[from] < peers[from].sent[1 - from] {
+                            peers[1 - from].poll().unwrap();
+                        }
+                    }
+                };
+                exchange();
+                // On some machines the clock can be read only by a system call.
+                seccomp::allow_only(&[libc::SYS_exit_group, libc::SYS_clock_gettime]);
+                exchange();
+                // SAFETY: it ends the process at once, where `exit` would make other calls.
+                unsafe { libc::_exit(0) }
+            })
+            .join();
+        }
+    });
 }

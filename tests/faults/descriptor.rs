@@ -8,7 +8,7 @@ use shmfifo::message::Endpoint;
 use shmfifo::{Config, Error, Result};
 
 use crate::common::traffic::Peer;
-use crate::common::{Job, rank};
+use crate::common::{Job, rank, seccomp};
 use crate::layers::{Layer, PATIENCE, is_readable};
 use crate::{assert_fails, on_both_layers};
 
@@ -79,7 +79,28 @@ fn arming_again_does_not_hide_a_death_that_came_after_the_last_look<L: Layer>() 
     });
 }
 
+fn a_watch_that_rests_on_a_heavy_fence_ends_even_if_the_kernel_skips_it<L: Layer>() {
+    let config = Config::new();
+    Job::new(2, &config).run(|segment, rank| {
+        let mut layer = L::join(segment, rank, &config);
+        if rank == 1 {
+            (0..500).for_each(|_| layer.put(0, &[]).unwrap());
+            rank::post("sent", 0);
+            rank::fetch("done");
+            return;
+        }
+        rank::fetch("sent");
+        (0..500).for_each(|_| _ = layer.take().unwrap());
+        seccomp::forbid(nix::libc::SYS_membarrier);
+        await_ready(layer.descriptor());
+        let settles = (0..10).any(|_| !is_readable(layer.descriptor().unwrap(), 25 * MOMENT));
+        assert!(settles, "the descriptor is always ready");
+        rank::post("done", 0);
+    });
+}
+
 on_both_layers!(
+    a_watch_that_rests_on_a_heavy_fence_ends_even_if_the_kernel_skips_it,
     epoll_sees_each_message_and_nothing_in_between,
     only_a_rank_that_watches_has_a_thread_for_it,
     arming_again_does_not_hide_a_death_that_came_after_the_last_look,

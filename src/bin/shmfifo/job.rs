@@ -1,14 +1,16 @@
 //! Starting a job's processes, and seeing them all to their end.
 
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
+use nix::libc;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::signalfd::SignalFd;
 use nix::unistd::{ForkResult, Pid, alarm, fork, getpid, getppid};
 use shmfifo::{Config, Segment};
 
@@ -44,7 +46,7 @@ pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {
 
 /// Runs `body` in a process for each rank, and returns the status of the first to fail.
 ///
-/// The caller must have no other threads. No rank outlives this process, however it ends.
+/// The caller must have no other threads. The processes end with this one, however it ends.
 pub fn run(segment: &Segment, body: impl Fn(usize) -> Result<()>) -> Result<ExitCode> {
     let signals: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD, Signal::SIGALRM]).collect();
     signals.thread_block()?;
@@ -61,6 +63,9 @@ pub fn run(segment: &Segment, body: impl Fn(usize) -> Result<()>) -> Result<Exit
 /// Runs `body` in a process that dies with this one, which must have no other threads.
 pub fn start(rank: usize, body: impl FnOnce() -> Result<()>) -> Result<Pid> {
     let launcher = getpid();
+    // An inherited SIG_IGN would have the kernel reap the ranks, and tell nobody.
+    // SAFETY: this installs no handler.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     // SAFETY: there is one thread, so the child inherits no lock that is held.
     match unsafe { fork() }.with_context(|| format!("cannot start rank {rank}"))? {
         ForkResult::Parent { child } => Ok(child),
@@ -95,8 +100,12 @@ pub struct Status {
 
 fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> Result<ExitCode> {
     let (mut failure, mut next_signal) = (None, Signal::SIGTERM);
+    let arrivals = SignalFd::new(signals).context("cannot wait for signals")?;
     while pids.iter().any(Option::is_some) {
-        let signal = match signals.wait()? {
+        let Some(arrival) = arrivals.read_signal()? else { continue };
+        let signal = match Signal::try_from(arrival.ssi_signo.cast_signed())? {
+            // A terminal's keys signal the whole process group, so the ranks have had these.
+            Signal::SIGINT | Signal::SIGQUIT if arrival.ssi_code == libc::SI_KERNEL => continue,
             Signal::SIGCHLD => {
                 if let Some((status, how)) = reap(segment, pids).filter(|_| failure.is_none()) {
                     eprintln!("shmfifo: {how}");
@@ -123,24 +132,26 @@ fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> R
 /// Reaps the ranks that have ended, and returns the status and story of one that failed.
 fn reap(segment: &Segment, pids: &mut [Option<Pid>]) -> Option<(u8, String)> {
     let mut failure = None;
-    while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
-        && let Some(pid) = status.pid()
-    {
+    while let Some((pid, status)) = ended_child() {
         let Some(rank) = pids.iter().position(|&known| known == Some(pid)) else { continue };
         pids[rank] = None;
         let when = if segment.write_off(rank) { " before it attached" } else { "" };
-        match status {
-            // A death by signal is a cause, where an exit may be only its effect.
-            WaitStatus::Signaled(_, signal, _) => {
-                failure =
-                    Some((128 + signal as u8, format!("rank {rank} was killed by {signal}{when}")));
-            }
-            WaitStatus::Exited(_, code) if code != 0 && failure.is_none() => {
-                failure =
-                    Some((code as u8, format!("rank {rank} exited with status {code}{when}")));
-            }
-            _ => {}
+        // A death by signal is a cause, where an exit may be only its effect.
+        if let Some(number) = status.signal() {
+            let name = Signal::try_from(number)
+                .map_or_else(|_| format!("signal {number}"), |signal| signal.to_string());
+            failure = Some((128 + number as u8, format!("rank {rank} was killed by {name}{when}")));
+        } else if let Some(code @ 1..) = status.code().filter(|_| failure.is_none()) {
+            failure = Some((code as u8, format!("rank {rank} exited with status {code}{when}")));
         }
     }
     failure
+}
+
+/// nix's `waitpid` loses a child that a real-time signal killed.
+fn ended_child() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: the call writes only `status`.
+    let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
