@@ -42,7 +42,7 @@ pub enum Reason {
     Budget,
     /// Its send is too large to be buffered.
     Rendezvous,
-    /// Its synchronous send has not been matched.
+    /// Its send is synchronous, or was claimed while parked, and has not been received.
     Synchronous,
     /// Its receive has not been matched.
     Receive,

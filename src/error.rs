@@ -19,9 +19,9 @@ pub enum Error {
     #[error("{name} cannot be `{value}`: it takes {allowed}")]
     Setting { name: &'static str, value: String, allowed: String },
 
-    /// A number that was passed to a call is out of its range.
-    #[error("{name} cannot be {value}: it takes {allowed}")]
-    Argument { name: &'static str, value: u64, allowed: String },
+    /// A call was given an argument that it cannot use.
+    #[error("{why}")]
+    Argument { why: String },
 
     /// A rank is outside the segment.
     #[error("there is no rank {rank}: this segment has ranks 0 to {}", ranks - 1)]

@@ -8,8 +8,6 @@ use std::time::{Duration, Instant};
 
 use common::traffic::{Peer, mixed};
 use common::{Job, limits, rank};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use shmfifo::{Config, WaitPolicy};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
@@ -33,11 +31,6 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn cpu_time() -> Duration {
-    let usage = getrusage(UsageWho::RUSAGE_SELF).unwrap();
-    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
-}
-
 #[test]
 fn a_rank_that_waits_three_seconds_uses_under_one_percent_of_a_cpu() {
     const WAIT: Duration = Duration::from_secs(3);
@@ -53,14 +46,14 @@ fn a_rank_that_waits_three_seconds_uses_under_one_percent_of_a_cpu() {
             return peer.finish();
         }
         peer.fill(0, 8);
-        let before = cpu_time();
+        let before = rank::cpu_time();
         rank::post(&format!("from {rank}"), peer.sent[0] + u64::from(rank == 2));
         match rank {
             1 => peer.receive(0, 1),
             2 => peer.send_blocking(0, 8),
             _ => peer.flush(None).unwrap(),
         }
-        let used = cpu_time() - before;
+        let used = rank::cpu_time() - before;
         assert!(used < WAIT / 100, "{used:?}");
         peer.finish();
     });

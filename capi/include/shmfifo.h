@@ -14,7 +14,7 @@
 #include <stdint.h>
 
 // As the rank or the tag of a receive or probe, it matches any.
-#define SHMFIFO_ANY 4294967295
+#define SHMFIFO_ANY UINT32_MAX
 
 // What a call returns. Failures are negative.
 typedef enum shmfifo_code {
@@ -22,9 +22,9 @@ typedef enum shmfifo_code {
     SHMFIFO_OK = 0,
     // Not now: there is no room, no such message, or the request is still under way.
     SHMFIFO_AGAIN = 1,
-    // A pointer is null, or a request is empty.
+    // An argument cannot be used, such as a null pointer, an empty request or a reserved tag.
     SHMFIFO_ERROR_ARGUMENT = -1,
-    // A setting, tag or context has a value that cannot be used.
+    // A setting has a name or a value that cannot be used.
     SHMFIFO_ERROR_SETTING = -2,
     // A rank is outside the segment.
     SHMFIFO_ERROR_NO_SUCH_RANK = -3,
@@ -87,8 +87,8 @@ typedef void (*shmfifo_release)(void *user);
 
 // Takes one delivery, whose bytes are lent until it returns.
 //
-// It may make the sends that never wait. Any other call on its endpoint gives
-// `SHMFIFO_ERROR_IN_CALLBACK`.
+// It may make the sends that never wait, and call `shmfifo_fragment_report_pending` and
+// `shmfifo_fragment_size`. Any other call on its endpoint gives `SHMFIFO_ERROR_IN_CALLBACK`.
 typedef void (*shmfifo_handler)(void *user,
                                 uint32_t source,
                                 uint8_t tag,
@@ -157,6 +157,8 @@ enum shmfifo_code shmfifo_fragment_attach(const struct shmfifo_segment *segment,
 size_t shmfifo_fragment_size(const struct shmfifo_fragment_endpoint *endpoint);
 
 // Sends `header` followed by `payload` if there is room now, and otherwise gives `SHMFIFO_AGAIN`.
+//
+// If other ranks hold every fragment that would do, it copies the bytes, and later polls send them.
 enum shmfifo_code shmfifo_fragment_try_send(const struct shmfifo_fragment_endpoint *endpoint,
                                             uint32_t dest,
                                             uint8_t tag,
@@ -193,6 +195,8 @@ enum shmfifo_code shmfifo_fragment_report_pending(const struct shmfifo_fragment_
                                                   uint64_t bytes);
 
 // Sends `bytes`, waiting for room and receiving meanwhile. A negative timeout waits for ever.
+//
+// The handler must not change `bytes`.
 enum shmfifo_code shmfifo_fragment_send_blocking(const struct shmfifo_fragment_endpoint *endpoint,
                                                  uint32_t dest,
                                                  uint8_t tag,
@@ -257,9 +261,10 @@ enum shmfifo_code shmfifo_send(const struct shmfifo_endpoint *endpoint,
                                size_t len,
                                bool synchronous);
 
-// Sends `bytes` if they are few and can be buffered at once, and otherwise gives `SHMFIFO_AGAIN`.
+// Sends `bytes` if they can be buffered whole at once, and otherwise gives `SHMFIFO_AGAIN`.
 //
-// It is the cheapest send, but any call may decline, so follow it with one that cannot.
+// It is the cheapest send. It never waits or makes progress, and may always refuse more than 4 KiB,
+// so follow a refusal with `shmfifo_send` or `shmfifo_isend`, not with a loop.
 enum shmfifo_code shmfifo_try_send(const struct shmfifo_endpoint *endpoint,
                                    struct shmfifo_address to,
                                    const void *bytes,
@@ -346,7 +351,8 @@ enum shmfifo_code shmfifo_wait(struct shmfifo_request *request, struct shmfifo_s
 
 // Waits until one of `count` distinct requests of one endpoint has ended, and gives its `index`.
 //
-// Follow it with `shmfifo_check` for the result. None may be empty.
+// Follow it with `shmfifo_check` for the result: a later call passes over that request. None may be
+// empty.
 enum shmfifo_code shmfifo_wait_any(struct shmfifo_request *const *requests,
                                    size_t count,
                                    size_t *index);

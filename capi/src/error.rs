@@ -18,7 +18,7 @@ pub enum shmfifo_code {
     ShmfifoOk = 0,
     /// Not now: there is no room, no such message, or the request is still under way.
     ShmfifoAgain = 1,
-    /// A pointer is null, a request is empty, or a number is out of its range.
+    /// An argument cannot be used, such as a null pointer, an empty request or a reserved tag.
     ShmfifoErrorArgument = -1,
     /// A setting has a name or a value that cannot be used.
     ShmfifoErrorSetting = -2,

@@ -18,8 +18,8 @@ use crate::segment::{settings, shmfifo_config, shmfifo_segment};
 
 /// Takes one delivery, whose bytes are lent until it returns.
 ///
-/// It may make the sends that never wait. Any other call on its endpoint gives
-/// `SHMFIFO_ERROR_IN_CALLBACK`.
+/// It may make the sends that never wait, and call `shmfifo_fragment_report_pending` and
+/// `shmfifo_fragment_size`. Any other call on its endpoint gives `SHMFIFO_ERROR_IN_CALLBACK`.
 pub type shmfifo_handler = Option<
     unsafe extern "C" fn(user: *mut c_void, source: u32, tag: u8, bytes: *const c_void, len: usize),
 >;
@@ -182,6 +182,8 @@ pub extern "C" fn shmfifo_fragment_size(endpoint: Option<&shmfifo_fragment_endpo
 }
 
 /// Sends `header` followed by `payload` if there is room now, and otherwise gives `SHMFIFO_AGAIN`.
+///
+/// If other ranks hold every fragment that would do, it copies the bytes, and later polls send them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_fragment_try_send(
     endpoint: Option<&shmfifo_fragment_endpoint>,
@@ -265,6 +267,8 @@ pub extern "C" fn shmfifo_fragment_report_pending(
 }
 
 /// Sends `bytes`, waiting for room and receiving meanwhile. A negative timeout waits for ever.
+///
+/// The handler must not change `bytes`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_fragment_send_blocking(
     endpoint: Option<&shmfifo_fragment_endpoint>,

@@ -13,7 +13,7 @@ use crate::error::{Failure, Outcome, boundary};
 use crate::segment::{settings, shmfifo_config, shmfifo_segment};
 
 /// As the rank or the tag of a receive or probe, it matches any.
-pub const SHMFIFO_ANY: u32 = 0xffff_ffff;
+pub const SHMFIFO_ANY: u32 = u32::MAX;
 
 /// One rank of a job, sending and receiving tagged messages of any size.
 pub struct shmfifo_endpoint(pub(crate) Threads<Endpoint, SharedEndpoint>);
@@ -238,7 +238,7 @@ pub extern "C" fn shmfifo_get_budget(
     budget: Option<&mut MaybeUninit<shmfifo_budget>>,
 ) -> shmfifo_code {
     boundary(|| {
-        let accounts = either!(&required(endpoint, "endpoint")?.0, |world| world.accounts());
+        let accounts = either!(&required(endpoint, "endpoint")?.0, |world| world.accounts())?;
         required(budget, "budget")?.write(shmfifo_budget {
             budget: accounts.budget,
             unexpected: accounts.unexpected.now,

@@ -185,7 +185,8 @@ pub unsafe extern "C" fn shmfifo_wait(
 
 /// Waits until one of `count` distinct requests of one endpoint has ended, and gives its `index`.
 ///
-/// Follow it with `shmfifo_check` for the result. None may be empty.
+/// Follow it with `shmfifo_check` for the result: a later call passes over that request. None may be
+/// empty.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_wait_any(
     requests: *const *mut shmfifo_request,

@@ -105,8 +105,11 @@ impl Plan {
             } else if limit > 1 {
                 limit /= 2;
             } else {
-                let allowed = format!("at least {} bytes for {ranks} ranks", plan.file);
-                return Err(Error::Argument { name: "the size to fit", value: bytes, allowed });
+                let least = plan.file;
+                let why = format!(
+                    "{ranks} ranks cannot fit in {bytes} bytes: they take at least {least}"
+                );
+                return Err(Error::Argument { why });
             }
             plan = resized(limit, pool)?;
         }

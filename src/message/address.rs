@@ -93,11 +93,8 @@ impl Pattern {
 
 #[cold]
 fn reserved() -> Error {
-    Error::Argument {
-        name: "a tag or context",
-        value: ANY.into(),
-        allowed: format!("0 to {}", ANY - 1),
-    }
+    let why = format!("a tag or context cannot be {ANY}: it takes 0 to {}", ANY - 1);
+    Error::Argument { why }
 }
 
 impl From<(usize, u32)> for Pattern {

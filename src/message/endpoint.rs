@@ -256,8 +256,9 @@ impl<T: Threading> Endpoint<T> {
     }
 
     /// Where this rank's memory is.
-    pub fn accounts(&self) -> Accounts {
-        self.access.with(Engine::accounts)
+    pub fn accounts(&self) -> Result<Accounts> {
+        self.usable_ranks()?;
+        Ok(self.access.with(Engine::accounts))
     }
 
     /// The part of this rank's memory that concerns `rank`.

@@ -8,7 +8,7 @@ use super::endpoint::Endpoint;
 use super::engine::{Engine, Goal, Outcome, Started, State};
 use super::threading::{OneThread, Threading};
 use crate::deadlock::Reason;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A send or receive under way.
 ///
@@ -67,7 +67,7 @@ impl<'a, T: Threading> Request<'a, T> {
 
     /// Waits for the operation to end. Afterwards it returns the same result at once.
     ///
-    /// After [`Error::Deadlock`](crate::Error::Deadlock), or any other error that is not the
+    /// After [`Error::Deadlock`], or any other error that is not the
     /// operation's own, the operation is still under way.
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
@@ -119,7 +119,7 @@ impl<'a, T: Threading> Request<'a, T> {
         outcome.map(|outcome| self.state = Started::Done(outcome)).is_some()
     }
 
-    /// Tries to cancel. A later wait gives [`Error::Cancelled`](crate::Error::Cancelled), or the
+    /// Tries to cancel. A later wait gives [`Error::Cancelled`], or the
     /// usual result if it was too late. A send that its receiver has heard of waits for its answer.
     pub fn cancel(&mut self) {
         if let Started::Pending(id) = self.state
@@ -161,14 +161,15 @@ impl<'a, T: Threading> Request<'a, T> {
     /// Waits for one request whose end has not been reported yet, and returns its index, or `None`
     /// if there is none. Its [`wait`](Self::wait) then gives its result at once.
     ///
-    /// # Panics
-    /// If the requests are of different endpoints.
+    /// The requests must all be of one endpoint.
     pub fn wait_any(requests: &mut [Self]) -> Result<Option<usize>> {
         let Some(endpoint) = requests.iter().find(|r| !r.is_reported()).map(|r| r.endpoint) else {
             return Ok(None);
         };
-        let same = requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint));
-        assert!(same, "wait_any needs requests of one endpoint");
+        if !requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint)) {
+            let why = "the requests are of different endpoints: wait for those of one at a time";
+            return Err(Error::Argument { why: why.into() });
+        }
         endpoint.usable_ranks()?;
         let mut goal = AnyOf { requests, found: 0 };
         endpoint.access.block(&mut goal)?;

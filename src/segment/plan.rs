@@ -17,8 +17,8 @@ pub(super) fn plan(ranks: usize, config: &Config, free: u64) -> Result<Layout> {
 /// That layout's limit and pool size.
 pub(crate) fn sizes(ranks: usize, config: &Config, free: u64) -> Result<(usize, usize)> {
     if !RANKS.contains(&ranks) {
-        let allowed = format!("{} to {}", RANKS.start(), RANKS.end());
-        return Err(Error::Argument { name: "the number of ranks", value: ranks as u64, allowed });
+        let why = format!("a segment cannot have {ranks} ranks: it takes 1 to {}", RANKS.end());
+        return Err(Error::Argument { why });
     }
     config.check()?;
     let halved = |times: u32| {

@@ -6,7 +6,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill, raise};
+use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
 const VARIABLE: &str = "TEST_JOB_ROLE";
@@ -61,6 +63,12 @@ pub fn fetch(key: &str) -> u64 {
 /// The process ID of `rank`.
 pub fn pid(rank: usize) -> u32 {
     fetch(&format!("pid {rank}")) as u32
+}
+
+/// The CPU time that this process has used.
+pub fn cpu_time() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).unwrap();
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
 }
 
 /// Stops this process with SIGSTOP, until another rank [resumes](resume) it.

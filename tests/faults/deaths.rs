@@ -163,7 +163,7 @@ fn a_death_at_either_end_of_a_rendezvous_fails_the_other() {
                 Error::PeerDied { rank: 0 | 1, .. },
                 &format!("rank {victim}")
             );
-            assert_eq!(world.accounts().pool.fragments_held, 0);
+            assert_eq!(world.accounts().unwrap().pool.fragments_held, 0);
         });
     }
 }
@@ -178,14 +178,14 @@ fn a_dead_ranks_messages_are_delivered_and_its_budget_comes_back() {
             rank::die();
         }
         assert_fails!(world.recv((1, 1), &mut []), Error::PeerDied { rank: 1, .. });
-        assert!(world.accounts().unexpected.now > 0);
+        assert!(world.accounts().unwrap().unexpected.now > 0);
         let mut buffer = [0; 4000];
         for n in 0..20 {
             let len = world.recv((1, 0), &mut buffer).unwrap().len;
             assert_eq!(buffer[..len], noise(n, n * 200));
         }
         assert_fails!(world.recv(Pattern::ANY, &mut []), Error::PeerDied { rank: 1, .. });
-        assert_eq!(world.accounts().unexpected.now, 0);
+        assert_eq!(world.accounts().unwrap().unexpected.now, 0);
         assert_eq!(world.peer_accounts(1).unwrap().window, 0);
     });
 }

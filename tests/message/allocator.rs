@@ -50,10 +50,15 @@ pub fn live_bytes() -> isize {
     LIVE.get()
 }
 
+/// Starts or stops refusing this thread any more memory.
+pub fn refuse(is_refusing: bool) {
+    IS_REFUSING.set(is_refusing);
+}
+
 /// Runs `code` with no more memory to be had.
 pub fn starved<T>(code: impl FnOnce() -> T) -> T {
-    IS_REFUSING.set(true);
+    refuse(true);
     let result = code();
-    IS_REFUSING.set(false);
+    refuse(false);
     result
 }

@@ -130,6 +130,18 @@ fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
 }
 
 #[test]
+fn a_parked_send_that_was_claimed_is_not_blamed_on_the_budget() {
+    Job::new(1, &Config::new().budget(0)).run_world(|world| {
+        let mut send = start(world, (0, 0), 0, 8);
+        let claimed = world.claim((0, 0)).unwrap();
+        let Err(Error::Deadlock(deadlock)) = send.wait() else { panic!("no deadlock") };
+        assert_eq!(deadlock.ranks[0].reason, Reason::Synchronous);
+        assert_eq!(claimed.recv(&mut [0; 8]).unwrap().len, 8);
+        send.wait().unwrap();
+    });
+}
+
+#[test]
 fn a_scope_that_can_never_end_says_so_once() {
     let warned = |stderr: &[String]| {
         assert_eq!(stderr[0].matches("cannot return").count(), 1, "{stderr:?}");
@@ -183,7 +195,7 @@ fn loans_break_a_cycle_are_announced_once_and_are_taken_back() {
             (0..1000).for_each(|n| expect(world, (other, 0), n, 2500));
             // A borrower gives back what it did not spend when it next makes progress.
             (0..3).for_each(|_| world.barrier().unwrap());
-            assert_eq!(world.accounts().loaned.now, 0);
+            assert_eq!(world.accounts().unwrap().loaned.now, 0);
             world.barrier().unwrap();
         }
         assert!(world.peer_accounts(other).unwrap().window <= SMALL_BUDGET as u64);
@@ -194,7 +206,7 @@ fn loans_break_a_cycle_are_announced_once_and_are_taken_back() {
 fn loans_end_at_the_ceiling() {
     let config = Config::new().budget(SMALL_BUDGET).loan_ceiling(MIB);
     assert_named(&config, Reason::Budget, sends(2500), |world, to| {
-        let (result, accounts) = (flood(world, to), world.accounts());
+        let (result, accounts) = (flood(world, to), world.accounts().unwrap());
         assert_eq!(accounts.loaned.most, MIB as u64);
         assert!(accounts.unexpected.most <= (SMALL_BUDGET + MIB) as u64);
         result
@@ -208,7 +220,7 @@ fn stall(policy: BudgetPolicy, is_over: fn(&Endpoint) -> bool, lends: bool) {
     Job::new(2, &config.stall_timeout(A_WHILE / 50)).check_stderr(warned).run_world(|world| {
         if world.rank() == 1 {
             let _sends: Vec<_> = (0..200).map(|n| start(world, (0, 0), n, 2500)).collect();
-            while world.accounts().stall_warnings == 0 {
+            while world.accounts().unwrap().stall_warnings == 0 {
                 world.progress().unwrap();
             }
             return rank::post("warned", 0);
@@ -216,7 +228,7 @@ fn stall(policy: BudgetPolicy, is_over: fn(&Endpoint) -> bool, lends: bool) {
         while !is_over(world) {
             world.progress().unwrap();
         }
-        assert_eq!(world.accounts().loans > 0, lends);
+        assert_eq!(world.accounts().unwrap().loans > 0, lends);
         (0..200).for_each(|n| expect(world, (1, 0), n, 2500));
     });
 }
@@ -233,5 +245,9 @@ fn a_stall_gets_one_warning_and_no_loan() {
 
 #[test]
 fn a_stall_gets_a_loan_if_the_receiver_opted_in() {
-    stall(BudgetPolicy::GrowOnStall, |world| world.accounts().unexpected_messages == 200, true);
+    stall(
+        BudgetPolicy::GrowOnStall,
+        |world| world.accounts().unwrap().unexpected_messages == 200,
+        true,
+    );
 }

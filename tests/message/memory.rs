@@ -36,7 +36,7 @@ fn seventy_workers_send_from_one_byte_to_thirty_megabytes() {
                 let got = world.recv(Pattern::ANY, &mut buffer).unwrap();
                 assert!(got.len == len(got.rank) && is_payload(&buffer[..got.len], got.rank));
             }
-            assert!(world.accounts().unexpected.most <= BUDGET as u64);
+            assert!(world.accounts().unwrap().unexpected.most <= BUDGET as u64);
         });
     }
 }
@@ -51,7 +51,10 @@ fn unexpected_messages_cost_their_own_size_and_are_given_back() {
             }
             let before = (anonymous(), process_size("VmSize"));
             (1..=WORKERS).for_each(|rank| assert_eq!(world.probe((rank, 0)).unwrap().len, LEN));
-            assert_eq!(world.accounts().unexpected.now, (WORKERS * (LEN + ENVELOPE)) as u64);
+            assert_eq!(
+                world.accounts().unwrap().unexpected.now,
+                (WORKERS * (LEN + ENVELOPE)) as u64
+            );
             assert!(
                 anonymous() < before.0 + 4 * MIB && process_size("VmSize") < before.1 + 4 * MIB
             );
@@ -75,7 +78,7 @@ fn the_root_of_an_incast_from_seventy_grows_by_little_more_than_its_budget() {
                 assert!(anonymous() <= before + BUDGET + 2 * MIB, "{} from {before}", anonymous());
             }
         }
-        let accounts = world.accounts();
+        let accounts = world.accounts().unwrap();
         assert!(accounts.unexpected.most <= BUDGET as u64 && accounts.loans == 0, "{accounts:?}");
     });
 }
@@ -87,7 +90,7 @@ fn a_parked_sender_stays_flat_against_a_million_receives_that_match_nothing() {
             let (mut send, before) = (start(world, (0, 0), 0, 8), anonymous());
             rank::post("parked", 0);
             send.wait().unwrap();
-            assert!(world.accounts().queue_bytes < 64 << 10);
+            assert!(world.accounts().unwrap().queue_bytes < 64 << 10);
             return assert!(anonymous() < before + MIB);
         }
         rank::fetch("parked");
@@ -100,7 +103,7 @@ fn a_parked_sender_stays_flat_against_a_million_receives_that_match_nothing() {
 }
 
 fn accounted(world: &Endpoint) -> isize {
-    let accounts = world.accounts();
+    let accounts = world.accounts().unwrap();
     (accounts.payload_bytes + accounts.queue_bytes) as isize
 }
 
@@ -149,9 +152,12 @@ fn the_accounts_show_each_peers_buffers_and_their_high_water_marks() {
     let of = |rank: usize, peer| worlds[rank].peer_accounts(peer).unwrap();
     assert_eq!([of(0, 1).send_buffers.now, of(0, 2).send_buffers.now], [LARGE as u64, 0]);
     assert_eq!([of(0, 1).receive_buffers.now, of(0, 2).receive_buffers.now], [0, 500]);
-    assert_eq!(worlds[0].accounts().any_source_buffers.now, 500);
+    assert_eq!(worlds[0].accounts().unwrap().any_source_buffers.now, 500);
     let charged = 1000 + 2 * ENVELOPE as u64;
-    assert_eq!((of(1, 0).unexpected.now, worlds[1].accounts().payload_bytes), (charged, 1000));
+    assert_eq!(
+        (of(1, 0).unexpected.now, worlds[1].accounts().unwrap().payload_bytes),
+        (charged, 1000)
+    );
 
     let _taken = [LARGE, 1000].map(|len| worlds[1].owned().irecv((0, 0), vec![0; len]).unwrap());
     settle(&worlds);
@@ -159,6 +165,48 @@ fn the_accounts_show_each_peers_buffers_and_their_high_water_marks() {
     let (sending, unexpected) = (of(0, 1).send_buffers, of(1, 0).unexpected);
     assert!(sending.now == 0 && sending.most >= LARGE as u64, "{sending:?}");
     assert_eq!((unexpected.now, unexpected.most), (0, charged));
+}
+
+/// Starts sends to rank 0, and lets the ranks come to rest after each.
+fn burst(worlds: &[Endpoint], sender: usize, count: usize) -> Vec<Request<'_>> {
+    let send = |n| (start(&worlds[sender], (0, 0), n, 1000), settle(worlds)).0;
+    (0..count).map(send).collect()
+}
+
+#[test]
+fn the_share_of_a_sender_that_has_gone_comes_back_as_its_messages_are_received() {
+    let mut worlds = Vec::from(local::<3>(&strict().budget(MIB)));
+    Request::wait_all(&mut burst(&worlds, 2, 250)).unwrap();
+    worlds.pop().unwrap().close().unwrap();
+    assert_fails!(worlds[0].probe((2, 1)), shmfifo::Error::PeerClosed { .. });
+    (0..250).for_each(|n| expect(&worlds[0], (2, 0), n, 1000));
+    assert_eq!(worlds[0].peer_accounts(2).unwrap().window, 0);
+}
+
+#[test]
+fn an_idle_senders_share_is_recalled_each_time_that_another_needs_it() {
+    let worlds = local::<3>(&strict().budget(MIB));
+    // Arming the descriptor does what a rank does before it sleeps.
+    let idle = || (0..20).for_each(|_| worlds[0].watch().map(|_| settle(&worlds)).unwrap());
+    let drain = |sender, count| {
+        for n in 0..count {
+            let receive = worlds[0].owned().irecv((sender, 0), vec![0; 1000]).unwrap();
+            settle(&worlds);
+            assert!(is_payload(&receive.into_vec().unwrap().1, n));
+        }
+    };
+    let _first = burst(&worlds, 1, 280);
+    for _ in 0..2 {
+        let _second = burst(&worlds, 2, 1000);
+        idle();
+        assert!(worlds[2].peer_accounts(0).unwrap().parked);
+        drain(2, 1000);
+        if worlds[0].peer_accounts(1).unwrap().unexpected.now > 0 {
+            drain(1, 280);
+        }
+    }
+    let window = worlds[0].peer_accounts(1).unwrap().window;
+    assert!(window <= MIB as u64 / 6, "{window}");
 }
 
 #[test]
@@ -173,7 +221,7 @@ fn the_queues_of_a_burst_go_back_once_it_has_passed() {
     Request::wait_all(&mut sends).and(Request::wait_all(&mut receives)).unwrap();
     let start = Instant::now();
     while let Some(world) = worlds.iter().find(|world| accounted(world) > 256 << 10) {
-        assert!(start.elapsed() < Duration::from_secs(60), "{:?}", world.accounts());
+        assert!(start.elapsed() < Duration::from_secs(60), "{:?}", world.accounts().unwrap());
         world.progress().unwrap();
     }
 }

@@ -93,6 +93,6 @@ fn the_last_of_a_million_sends_can_be_probed_and_received_first() {
         assert_eq!(world.probe(Pattern::ANY.tag(1)).unwrap().rank, 1);
         expect(world, (1, 1), COUNT - 1, 8);
         (0..COUNT - 1).for_each(|n| expect(world, (1, 0), n, 8));
-        assert!(world.accounts().unexpected.most <= world.accounts().budget);
+        assert!(world.accounts().unwrap().unexpected.most <= world.accounts().unwrap().budget);
     });
 }

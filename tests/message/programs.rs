@@ -101,7 +101,7 @@ fn random_safe_programs_finish_within_the_budget_and_in_order() {
                     world.barrier().unwrap();
                 }
             }
-            let accounts = world.accounts();
+            let accounts = world.accounts().unwrap();
             assert!(accounts.unexpected.most <= accounts.budget, "{accounts:?}");
         });
     }

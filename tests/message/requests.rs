@@ -132,6 +132,13 @@ fn no_rank_leaves_a_barrier_before_all_have_entered_even_behind_a_backlog() {
 }
 
 #[test]
+fn waiting_for_any_request_of_two_endpoints_is_refused() {
+    let worlds = local::<2>(&strict());
+    let mut receives = worlds.each_ref().map(|world| world.owned().irecv((0, 0), vec![]).unwrap());
+    assert_fails!(Request::wait_any(&mut receives), Error::Argument { .. }, "different endpoints");
+}
+
+#[test]
 fn try_send_buffers_within_the_budget_or_sends_nothing() {
     let budget = 16 << 10;
     let [sender, receiver] = local(&strict().budget(budget));

@@ -245,7 +245,7 @@ fn check(config: &Config, seed: u64) {
     let rooms = [(); 2].map(|()| [1000, 70_000][random.usize(..2)]);
     let (sends, queries) = (Vec::new(), Vec::new());
     Program { worlds: &worlds, random, tags, rooms, now: 0, sends, queries }.run();
-    for accounts in worlds.iter().map(Endpoint::accounts) {
+    for accounts in worlds.iter().map(|world| world.accounts().unwrap()) {
         assert!(accounts.unexpected.most <= accounts.budget, "{accounts:?}");
         assert_eq!((accounts.unexpected.now, accounts.payload_bytes, accounts.loans), (0, 0, 0));
     }

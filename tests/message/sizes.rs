@@ -142,7 +142,7 @@ fn a_rendezvous_completes_while_stopped_ranks_hold_the_pool() {
                 let flood = (0..2000).flat_map(|n| (2..8).map(move |rank| (rank, n)));
                 let _sends: Vec<_> =
                     flood.map(|(rank, n)| start(world, (rank, 0), n, 2500)).collect();
-                let pool = world.accounts().pool;
+                let pool = world.accounts().unwrap().pool;
                 assert!(pool.fragments_held > pool.fragments / 4, "{pool:?}");
                 world.send((1, 0), &payload(1, MIB)).unwrap();
                 expect(world, (1, 0), 2, MIB);

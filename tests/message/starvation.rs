@@ -148,3 +148,29 @@ fn a_scope_that_fails_for_memory_still_ends() {
         assert_eq!(world.peer_accounts(other).unwrap().send_buffers.now, 0);
     });
 }
+
+#[test]
+fn a_failed_scope_cancels_every_send_though_it_has_no_memory_to_queue_the_news() {
+    const SENDS: usize = 2000;
+    Job::new(2, &Config::new().free_list_limit(1)).run_world(|world| {
+        let await_unexpected = |count| {
+            while world.accounts().unwrap().unexpected_messages != count {
+                world.progress().unwrap();
+            }
+        };
+        if world.rank() == 1 {
+            await_unexpected(SENDS);
+            world.send((0, 0), &[]).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            return await_unexpected(0);
+        }
+        let failed = world.scope(|scope| {
+            (0..SENDS).try_for_each(|_| scope.issend((1, 0), &b""[..]).map(drop))?;
+            world.recv((1, 0), &mut [])?;
+            crate::allocator::refuse(true);
+            Err::<(), _>(Error::Cancelled)
+        });
+        crate::allocator::refuse(false);
+        assert_fails!(failed, Error::Cancelled);
+    });
+}

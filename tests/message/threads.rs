@@ -60,6 +60,36 @@ fn threads_that_claim_get_each_message_once() {
 }
 
 #[test]
+fn threads_that_probe_a_parked_sender_in_vain_sleep() {
+    const WAIT: Duration = Duration::from_secs(1);
+    run_shared(2, &Config::new().budget(0), |world| {
+        if world.rank() == 1 {
+            scope(|threads| {
+                threads.spawn(|| world.send((0, 0), &payload(0, 8)).unwrap());
+                rank::fetch("measured");
+                (1..3).for_each(|tag| world.send((0, tag), &payload(tag as usize, 8)).unwrap());
+            });
+            return;
+        }
+        world.probe((1, 0)).unwrap();
+        scope(|threads| {
+            for tag in 1..3 {
+                threads.spawn(move || {
+                    world.probe((1, tag)).unwrap();
+                    expect(world, (1, tag), tag as usize, 8);
+                });
+            }
+            let before = rank::cpu_time();
+            sleep(WAIT);
+            let used = rank::cpu_time() - before;
+            rank::post("measured", 0);
+            assert!(used < WAIT / 20, "{used:?}");
+        });
+        expect(world, (1, 0), 0, 8);
+    });
+}
+
+#[test]
 fn waiting_for_another_thread_is_no_deadlock() {
     run_shared(1, &Config::new(), |world| {
         scope(|threads| {

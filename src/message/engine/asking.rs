@@ -38,16 +38,31 @@ impl Offer {
     }
 }
 
+/// What one probe looks for.
+pub(super) struct Question {
+    pub(super) pattern: Key,
+    /// The count of lapses when every parked sender had been asked.
+    asked_at: Option<u64>,
+}
+
+impl Question {
+    pub(super) fn new(pattern: Key) -> Self {
+        Self { pattern, asked_at: None }
+    }
+}
+
 pub(super) struct Seats {
     /// Each with the age that an unexpected message would have had.
     offers: [Option<(Offer, u64)>; SEATS],
     random: u64,
     searches: u64,
+    /// How often the answer to a question may have been lost.
+    pub(super) lapses: u64,
 }
 
 impl Seats {
     pub(super) fn new() -> Self {
-        Self { offers: [None; SEATS], random: 0x9e37_79b9_7f4a_7c15, searches: 0 }
+        Self { offers: [None; SEATS], random: 0x9e37_79b9_7f4a_7c15, searches: 0, lapses: 0 }
     }
 
     /// A number below [`SEATS`], which is `n` with odds of one in 2ⁿ⁺¹.
@@ -121,6 +136,7 @@ impl State {
 
     /// Lets a probe ask again, as the answer to its last question may be gone.
     pub(super) fn forget_asked(&mut self, lost: Key) {
+        self.seats.lapses += 1;
         self.peers[lost.rank()].asked.take_if(|pattern| pattern.matches(lost));
     }
 
@@ -186,7 +202,10 @@ impl State {
     }
 
     /// Asks for a probe, unless that was the last thing asked: offers of later sends come unasked.
-    pub(super) fn ask_once(&mut self, pattern: Key) {
+    ///
+    /// False if a sender's lane was too full for the question.
+    pub(super) fn ask_once(&mut self, pattern: Key) -> bool {
+        let mut has_asked_all = true;
         self.for_parked(pattern, |state, rank| {
             let peer = &mut state.peers[rank];
             if peer.asked != Some(pattern)
@@ -196,7 +215,16 @@ impl State {
                 peer.asked = Some(pattern);
                 state.reply(rank, Control::Ask { label: wire::label(pattern) });
             }
+            has_asked_all &= state.peers[rank].asked == Some(pattern);
         });
+        has_asked_all
+    }
+
+    /// Asks, unless the question stands. So probes that wait side by side do not ask in turn for ever.
+    pub(super) fn ask(&mut self, question: &mut Question) {
+        if question.asked_at != Some(self.seats.lapses) && self.ask_once(question.pattern) {
+            question.asked_at = Some(self.seats.lapses);
+        }
     }
 
     /// Plans to ask about a receive that has just been posted.
@@ -210,6 +238,7 @@ impl State {
 
     /// Plans to ask a sender that has just parked about everything.
     pub(super) fn ask_about_all(&mut self, rank: usize) {
+        self.seats.lapses += 1;
         self.peers[rank].asked = None;
         if let Some(oldest) = self.posted.oldest() {
             self.ask_from(rank, oldest);

@@ -11,7 +11,7 @@ impl State {
     #[inline(always)]
     pub(super) fn refund(&mut self, rank: usize, charge: u64) {
         let peer = &mut self.peers[rank];
-        if self.ledger.is_tight || peer.need.is_some() {
+        if self.ledger.is_tight || peer.need.is_some() || peer.gone.is_some() {
             return self.refund_under_pressure(rank, charge);
         }
         peer.grant(charge);

@@ -6,6 +6,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{IoSlice, IoSliceMut};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
@@ -22,17 +24,25 @@ pub(super) struct Identity {
     pub(super) cookie: u64,
 }
 
-pub(super) struct Cookie(Box<u64>);
+pub(super) struct Cookie(Box<AtomicU64>);
 
 impl Cookie {
     /// Ranks forked from one parent share its random state, and in namespaces even their IDs.
     pub(super) fn new(rank: usize) -> Self {
-        Self(Box::new(RandomState::new().hash_one((rank, std::process::id(), Instant::now())) | 1))
+        let value = RandomState::new().hash_one((rank, std::process::id(), Instant::now())) | 1;
+        Self(Box::new(value.into()))
     }
 
     pub(super) fn identity(&self) -> Identity {
-        let cookie_address = (&raw const *self.0).expose_provenance() as u64;
-        Identity { pid: std::process::id().into(), cookie_address, cookie: *self.0 }
+        let cookie_address = self.0.as_ptr().expose_provenance() as u64;
+        Identity { pid: std::process::id().into(), cookie_address, cookie: self.0.load(Relaxed) }
+    }
+
+    /// Keeps peers from starting any more copies here, whatever addresses they have been given.
+    pub(super) fn revoke(&self) {
+        if self.0.swap(0, Relaxed) != 0 {
+            std::thread::sleep(2 * VOUCHED_FOR);
+        }
     }
 }
 
@@ -117,5 +127,17 @@ mod tests {
         let mut window = Window::new(Some(wrong));
         assert!(!window.write(b"oops", target.as_mut_ptr().expose_provenance() as u64));
         assert_eq!((std::hint::black_box(target), window.is_open()), ([0; 4], false));
+    }
+
+    #[test]
+    fn a_process_that_has_revoked_its_cookie_is_written_no_more() {
+        let (cookie, mut target) = (Cookie::new(0), [0u8; 4]);
+        let mut window = Window::new(Some(cookie.identity()));
+        let address = target.as_mut_ptr().expose_provenance() as u64;
+        // A container may refuse the kernel copy altogether.
+        let expected = if window.write(b"good", address) { *b"good" } else { [0; 4] };
+        cookie.revoke();
+        assert!(!window.write(b"oops", address));
+        assert_eq!(std::hint::black_box(target), expected);
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Account {
     pub(super) most_held: u64,
     /// The part of the window that is on loan.
     pub(super) loan: u64,
-    /// Whether unspent credit has been recalled since the window last grew.
+    /// Whether unspent credit has been recalled since the window last grew or emptied.
     recalled: bool,
 }
 
@@ -86,6 +86,8 @@ impl Ledger {
 
     pub(super) fn unhold(&mut self, account: &mut Account, charge: u64) {
         account.held -= charge;
+        // The credit that was in these messages could not come back at the last recall.
+        account.recalled &= account.held > 0;
         self.held -= charge;
     }
 

@@ -127,13 +127,12 @@ impl State {
 
     #[cold]
     fn trim(&mut self) {
-        self.ops.shrink();
-        self.transfers.shrink();
+        self.ops.shrink(0);
+        self.transfers.shrink(0);
         self.posted.shrink();
         self.unexpected.shrink();
-        self.replies.shrink();
-        // Trimming can come in the middle of a step. If the room is not there, it was not before.
-        let _ = self.reserve_replies();
+        // Trimming can come in the middle of a step, which counts on its room.
+        self.replies.shrink(self.replies_in_a_step() + 1);
         if self.orphans.is_empty() {
             self.orphans = hashbrown::HashMap::new();
         }

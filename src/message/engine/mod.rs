@@ -90,7 +90,7 @@ pub struct Engine {
     /// Whether the caller must go on waiting whatever it is told.
     pub(super) is_committed: bool,
     has_warned_of_commitment: bool,
-    _cookie: Cookie,
+    cookie: Cookie,
 }
 
 pub struct State {
@@ -131,6 +131,8 @@ pub struct State {
     last_trim: Option<Instant>,
     /// Whether a departure has failed an operation or a probe since the last watch.
     has_bad_news: bool,
+    /// Whether a send could not be cancelled for lack of memory.
+    has_missed_cancel: bool,
     loans: u64,
     stall_warnings: u64,
 }
@@ -189,6 +191,7 @@ impl Engine {
             rendezvous_finished: 0,
             last_trim: None,
             has_bad_news: false,
+            has_missed_cancel: false,
             loans: 0,
             stall_warnings: 0,
         };
@@ -205,7 +208,7 @@ impl Engine {
             is_blocked: false,
             is_committed: false,
             has_warned_of_commitment: false,
-            _cookie: cookie,
+            cookie,
         })
     }
 
@@ -279,6 +282,7 @@ impl Engine {
 
     /// Gives up on a rank whose lane is damaged, so that borrowed buffers can be handed back.
     pub(super) fn shun(&mut self, rank: usize) {
+        self.cookie.revoke();
         self.state.bury(rank, op::End::Corrupt);
     }
 

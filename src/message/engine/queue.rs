@@ -190,7 +190,7 @@ impl<T, const W: usize> Queue<T, W> {
 
     /// Frees spare room, and the index, which the next search rebuilds.
     pub(super) fn shrink(&mut self) {
-        self.entries.shrink();
+        self.entries.shrink(0);
         (self.buckets, self.indexed_below) = (HashMap::new(), [0; W]);
     }
 }

@@ -1,5 +1,6 @@
 //! Matching: arrivals against posted receives, and new receives against unexpected messages.
 
+use super::asking::Question;
 use super::ledger::ENVELOPE;
 use super::op::{End, Kind, Outcome, Stage};
 use super::slab::NONE;
@@ -169,8 +170,8 @@ impl Engine {
     }
 
     /// The message that a receive with this pattern would get, if it is known yet.
-    pub(in crate::message) fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
-        Ok(self.look_for(pattern)?.map(|found| match found {
+    pub(super) fn probe(&mut self, question: &mut Question) -> Result<Option<Status>> {
+        Ok(self.look_for(question)?.map(|found| match found {
             Found::Unexpected(id) => {
                 let entry = &self.state.unexpected[id];
                 entry.key.status(entry.value.len)
@@ -180,8 +181,8 @@ impl Engine {
     }
 
     /// Like `probe`, and takes the message out of matching once it is whole.
-    pub(in crate::message) fn claim(&mut self, pattern: Key) -> Result<Option<Claim>> {
-        let claim = match self.look_for(pattern)? {
+    pub(super) fn claim(&mut self, question: &mut Question) -> Result<Option<Claim>> {
+        let claim = match self.look_for(question)? {
             Some(Found::Unexpected(id)) if self.state.is_filling(id) => None,
             Some(found) => {
                 self.state.reserve_receive()?;
@@ -196,11 +197,11 @@ impl Engine {
         Ok(claim)
     }
 
-    fn look_for(&mut self, pattern: Key) -> Result<Option<Found>> {
+    fn look_for(&mut self, question: &mut Question) -> Result<Option<Found>> {
         self.state.reserving(State::reserve_replies)?;
-        let found = self.state.find(pattern);
+        let found = self.state.find(question.pattern);
         if found.is_none() {
-            self.state.ask_once(pattern);
+            self.state.ask(question);
         }
         Ok(found)
     }

@@ -198,7 +198,8 @@ impl State {
             _ => {
                 let key = op.key;
                 // With no memory to ask its receiver, the send goes on.
-                if self.reserve_spare_replies().is_err() {
+                if self.reserving(Self::reserve_spare_replies).is_err() {
+                    self.has_missed_cancel = true;
                     return;
                 }
                 self.ops[id].cancelling = true;

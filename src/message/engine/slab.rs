@@ -40,11 +40,13 @@ pub(super) struct Slab<T> {
     len: u32,
     /// Entries for which room is kept, however many others come.
     promised: u32,
+    /// A late entry that kept the last shrink from freeing much.
+    pin: u32,
 }
 
 impl<T> Slab<T> {
     pub(super) const fn new() -> Self {
-        Self { nodes: Vec::new(), free: NONE, len: 0, promised: 0 }
+        Self { nodes: Vec::new(), free: NONE, len: 0, promised: 0, pin: NONE }
     }
 
     #[inline(always)]
@@ -80,6 +82,7 @@ impl<T> Slab<T> {
 
     #[cold]
     fn grow(&mut self, entries: usize) -> Result<()> {
+        self.pin = NONE;
         let more = self.load() + entries - self.nodes.len();
         let numbered = self.load() + entries < MOST;
         // Doubling may fail where a little more would do.
@@ -166,17 +169,21 @@ impl<T> Slab<T> {
         self.nodes.capacity() * size_of::<Node<T>>()
     }
 
-    /// Whether a burst has left the table much larger than its contents.
+    /// Whether a burst has left the table much larger than its contents, and shrinking may help.
     #[inline(always)]
     pub(super) fn is_oversized(&self) -> bool {
-        self.nodes.capacity() > 4 * (self.load() + KEEP)
+        self.nodes.capacity() > 4 * (self.load() + KEEP) && self.get(self.pin).is_none()
     }
 
-    /// Frees the room after the last entry.
-    pub(super) fn shrink(&mut self) {
+    /// Frees the room after the last entry, except for `spare` more.
+    pub(super) fn shrink(&mut self, spare: usize) {
         let end = self.nodes.iter().rposition(|node| node.value.is_some()).map_or(0, |id| id + 1);
         self.nodes.truncate(end);
-        self.nodes.shrink_to(self.load() + KEEP);
+        self.nodes.shrink_to(self.load() + KEEP.max(spare));
+        self.pin = NONE;
+        if self.is_oversized() {
+            self.pin = (end as u32).wrapping_sub(1);
+        }
         // The lowest numbers go first, so that the end empties.
         self.free = NONE;
         for (id, node) in self.nodes.iter_mut().enumerate().rev() {
@@ -200,5 +207,39 @@ impl<T> IndexMut<u32> for Slab<T> {
     #[inline(always)]
     fn index_mut(&mut self, id: u32) -> &mut T {
         self.nodes[id as usize].value.as_mut().expect("a live entry")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_a_burst() -> (Slab<u32>, u32) {
+        let mut slab = Slab::new();
+        slab.reserve(10_000).unwrap();
+        let mut ids: Vec<_> = (0..10_000).map(|n| slab.insert(n)).collect();
+        let last = ids.pop().unwrap();
+        ids.into_iter().for_each(|id| _ = slab.remove(id));
+        (slab, last)
+    }
+
+    #[test]
+    fn a_table_that_cannot_shrink_asks_to_only_once_until_it_can() {
+        let (mut slab, last) = after_a_burst();
+        assert!(slab.is_oversized());
+        slab.shrink(0);
+        assert!(!slab.is_oversized());
+        assert_eq!(slab.remove(last), 9999);
+        assert!(slab.is_oversized());
+        slab.shrink(0);
+        assert!(!slab.is_oversized() && !slab.has_room(1000));
+    }
+
+    #[test]
+    fn shrinking_keeps_the_spare_room_that_it_is_told_to() {
+        let (mut slab, last) = after_a_burst();
+        slab.remove(last);
+        slab.shrink(2000);
+        assert!(slab.has_room(2000) && !slab.has_room(3000));
     }
 }

@@ -4,6 +4,7 @@ use std::mem::take;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use super::asking::Question;
 use super::board::Board;
 use super::op::{End, Kind, Stage};
 use super::proof::{Record, find_knot};
@@ -45,6 +46,8 @@ impl Goal for u32 {
         };
         let reason = match op.kind {
             Kind::Receive => Reason::Receive,
+            // It was claimed while it was parked, so no credit can end it.
+            Kind::Eager if op.stage == Stage::Announced => Reason::Synchronous,
             Kind::Eager => Reason::Budget,
             Kind::Rendezvous => Reason::Rendezvous,
             Kind::Synchronous => Reason::Synchronous,
@@ -55,33 +58,33 @@ impl Goal for u32 {
 
 /// A message that matches a pattern: its [`Status`], or a [`Claim`] on it.
 pub struct Search<T> {
-    pattern: Key,
-    look: fn(&mut Engine, Key) -> Result<Option<T>>,
+    question: Question,
+    look: fn(&mut Engine, &mut Question) -> Result<Option<T>>,
     pub(in crate::message) found: Option<T>,
 }
 
 impl Search<Status> {
     pub(in crate::message) fn probe(pattern: Key) -> Self {
-        Self { pattern, look: Engine::probe, found: None }
+        Self { question: Question::new(pattern), look: Engine::probe, found: None }
     }
 }
 
 impl Search<Claim> {
     pub(in crate::message) fn claim(pattern: Key) -> Self {
-        Self { pattern, look: Engine::claim, found: None }
+        Self { question: Question::new(pattern), look: Engine::claim, found: None }
     }
 }
 
 impl<T> Goal for Search<T> {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         if self.found.is_none() {
-            self.found = (self.look)(engine, self.pattern)?;
+            self.found = (self.look)(engine, &mut self.question)?;
         }
         Ok(self.found.is_some())
     }
 
     fn explain(&self, _: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
-        report(Reason::Probe, self.pattern, 0);
+        report(Reason::Probe, self.question.pattern, 0);
     }
 }
 
@@ -149,8 +152,8 @@ impl Engine {
 
     /// Fails if the rank that a search names is dead, and else has the next round check on it.
     pub(in crate::message) fn note_vain_search<T>(&mut self, search: &Search<T>) -> Result<()> {
-        if search.pattern.peer != ANY {
-            let rank = search.pattern.rank();
+        if search.question.pattern.peer != ANY {
+            let rank = search.question.pattern.rank();
             if let Some(End::PeerDied { pid }) = self.state.peers[rank].gone {
                 return Err(Error::PeerDied { rank, pid });
             }
@@ -204,6 +207,10 @@ impl Engine {
         goal: &dyn Goal,
         is_blocked: bool,
     ) -> Result<(Record, Option<usize>)> {
+        if self.is_committed && take(&mut self.state.has_missed_cancel) {
+            // The caller then cancels again.
+            return Err(Error::OutOfMemory { what: "cancelling a send" });
+        }
         let now = Instant::now();
         self.state.trim_after_burst(now);
         self.state.post_tickets()?;
