@@ -1,8 +1,8 @@
 /* The BTL: ob1's fragments over shmfifo's fragment layer.
  *
  * A send is never refused, because ob1 would retry it out of order. One that finds no room joins
- * its peer's queue, which nothing overtakes, and completes only when it is in the lane. So blocking
- * sends wait, and the queue holds only what the application has outstanding or has attached
+ * its peer's queue, which nothing overtakes, and completes only when the library takes it. So
+ * blocking sends wait, and the queue holds only what the application has outstanding or has attached
  * a buffer for. */
 #ifndef SHMFIFO_BTL_H
 #define SHMFIFO_BTL_H
@@ -83,5 +83,7 @@ int btl_sendi(mca_btl_base_module_t *module, peer *to, struct opal_convertor_t *
               void *header, size_t header_size, size_t payload_size, uint8_t order, uint32_t flags,
               mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **fallback);
 int btl_progress(void);
+/* Sees through the sends that the library has copied, which MPI takes to be complete. */
+void btl_flush_at_end(void);
 
 #endif

@@ -5,9 +5,11 @@
 #include "opal/class/opal_bitmap.h"
 #include "opal/mca/base/mca_base_var.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 /* No header of ob1 is longer. It refuses an eager limit with no room for one. */
 enum { HEADER_ROOM = 64, DEFAULT_EAGER_LIMIT = 32 << 10 };
@@ -16,18 +18,30 @@ extern EXPORTED mca_btl_base_component_t mca_btl_shmfifo_component;
 static const mca_base_component_t *const self = &mca_btl_shmfifo_component.btl_version;
 
 btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+static char *eager_limit_text;
 static size_t eager_limit;
 
 static int register_parameters(void) {
     if (!admit_series(self)) return OPAL_ERR_NOT_AVAILABLE;
     register_settings(self, NULL);
-    eager_limit = DEFAULT_EAGER_LIMIT;
+    eager_limit_text = NULL;
     mca_base_component_var_register(self, "eager_limit",
                                     "The longest message that is sent without waiting for its "
-                                    "receive, up to the fragment size",
-                                    MCA_BASE_VAR_TYPE_SIZE_T, NULL, 0, 0, OPAL_INFO_LVL_1,
-                                    MCA_BASE_VAR_SCOPE_READONLY, &eager_limit);
+                                    "receive, up to the fragment size, such as 16k",
+                                    MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_1,
+                                    MCA_BASE_VAR_SCOPE_READONLY, &eager_limit_text);
     return OPAL_SUCCESS;
+}
+
+/* Open MPI's own reading never fails: it takes "64 KiB" for 64, and "lots" for 0. */
+static size_t read_eager_limit(const char *text) {
+    if (!text || !*text) return DEFAULT_EAGER_LIMIT;
+    char *unit;
+    unsigned long long number = strtoull(text, &unit, 10);
+    int shift = !*unit ? 0 : !strcasecmp(unit, "k") ? 10 : !strcasecmp(unit, "m") ? 20 : -1;
+    if (!isdigit((unsigned char)*text) || shift < 0 || number > 1u << 30 >> shift)
+        fail("btl_shmfifo_eager_limit cannot be `%s`: it takes a whole number, such as 4096 or 16k", text);
+    return number << shift;
 }
 
 static void set_limits(size_t fragment_size) {
@@ -43,6 +57,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     /* Open MPI starts every BTL that is not excluded, and we would take vader's peers. */
     if (!is_asked_for(self)) return NULL;
     read_settings(self, NULL);
+    eager_limit = read_eager_limit(eager_limit_text);
     meet_neighbours(self);
     set_limits(HEADER_ROOM);
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
@@ -57,6 +72,10 @@ static void attach(void) {
     require(shmfifo_fragment_attach(segment, local.rank, job_config, &btl.endpoint));
     shmfifo_segment_free(segment);
     set_limits(shmfifo_fragment_size(btl.endpoint));
+    size_t in_force = btl_module.btl_eager_limit - HEADER_ROOM;
+    if (eager_limit_text && *eager_limit_text && in_force < eager_limit && local.rank == 0)
+        fprintf(stderr, "shmfifo: warning: btl_shmfifo_eager_limit is cut to %zu, which is all that a "
+                "fragment holds: raise btl_shmfifo_fragment_size too\n", in_force);
     if (!(btl.peers = calloc(local.ranks, sizeof *btl.peers))) fail("out of memory for the BTL");
     for (uint32_t rank = 0; rank < local.ranks; rank++) btl.peers[rank].rank = rank;
 }
@@ -90,7 +109,7 @@ static int finalize(mca_btl_base_module_t *module) {
             fprintf(stderr, "shmfifo btl: rank %u sent %" PRIu64 " fragments, of which %" PRIu64
                     " had to wait, among %u local ranks\n",
                     OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks);
-        /* Every rank has reached MPI_Finalize, so nobody waits for what has not been received. */
+        btl_flush_at_end();
         require(shmfifo_fragment_close(btl.endpoint));
     }
     free_spare_descriptors();

@@ -8,10 +8,15 @@
 /* What `btl_send` returns to ob1. */
 enum { SEND_QUEUED = 0, SEND_GONE = 1 };
 
+/* A rank closes only in MPI_Finalize, so what is left for it is what it never meant to receive. */
+static inline void require_unless_closed(shmfifo_code code) {
+    if (OPAL_UNLIKELY(code < 0) && code != SHMFIFO_ERROR_PEER_CLOSED) require(code);
+}
+
 static inline bool was_sent(shmfifo_code code) {
-    require(code);
-    btl.sent += code == SHMFIFO_OK;
-    return code == SHMFIFO_OK;
+    require_unless_closed(code);
+    btl.sent += code != SHMFIFO_AGAIN;
+    return code != SHMFIFO_AGAIN;
 }
 
 static inline bool try_send(const peer *to, const descriptor *send) {
@@ -150,10 +155,19 @@ int btl_progress(void) {
     /* A callback may ask for progress in its turn. */
     if (!btl.is_progressing && btl.endpoint) {
         btl.is_progressing = true;
-        require(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &moved));
+        require_unless_closed(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &moved));
         if (btl.backlogged) moved += retry_queues();
         btl.is_progressing = false;
     }
     unlock();
     return moved;
+}
+
+static void discard(void *user, uint32_t source, uint8_t tag, const void *bytes, size_t len) {
+    (void)user, (void)source, (void)tag, (void)bytes, (void)len;
+}
+
+void btl_flush_at_end(void) {
+    /* ob1 has been unloaded by now. */
+    require_unless_closed(shmfifo_fragment_flush(btl.endpoint, -1, discard, NULL));
 }

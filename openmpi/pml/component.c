@@ -81,7 +81,21 @@ static int add_comm(ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
+/* A later communicator will have the same contexts, and must not get this one's messages. */
+static void discard_unreceived(const ompi_communicator_t *comm) {
+    for (uint32_t is_internal = 0; is_internal < 2; is_internal++) {
+        shmfifo_address any = {SHMFIFO_ANY, SHMFIFO_ANY, context_of(comm, is_internal)};
+        shmfifo_message *claimed;
+        shmfifo_request nowhere;
+        while (shmfifo_claim(pml.endpoint, any, false, &claimed, NULL) == SHMFIFO_OK) {
+            require(shmfifo_irecv_claimed(claimed, NULL, 0, &nowhere));
+            require(shmfifo_request_free(&nowhere));
+        }
+    }
+}
+
 static int del_comm(ompi_communicator_t *comm) {
+    if (pml.endpoint) discard_unreceived(comm);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     /* Otherwise its going could hide the coming of another. */

@@ -32,8 +32,11 @@ struct mca_pml_comm_t {
 
 /* Each communicator has two contexts. Open MPI's own messages, whose tags are negative, go in the
  * second, where MPI_ANY_TAG cannot match them. */
+static inline uint32_t context_of(const ompi_communicator_t *comm, bool is_internal) {
+    return 2 * comm->c_contextid + is_internal;
+}
+
 static inline shmfifo_address address_of(const ompi_communicator_t *comm, int peer, int tag) {
-    bool is_internal = tag < MPI_ANY_TAG;
     _Static_assert((uint32_t)MPI_ANY_TAG == SHMFIFO_ANY, "tags need no translation");
     uint32_t rank = peer == MPI_ANY_SOURCE ? SHMFIFO_ANY : comm->c_pml_comm->rank_of_peer[peer];
     /* Given fields, GCC stores two and loads them as one word. Such a load waits for every earlier
@@ -44,7 +47,7 @@ static inline shmfifo_address address_of(const ompi_communicator_t *comm, int pe
     } both;
     _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the rank is the low half");
     both.rank_and_tag = rank | (uint64_t)(uint32_t)tag << 32;
-    both.address.context = 2 * comm->c_contextid + is_internal;
+    both.address.context = context_of(comm, tag < MPI_ANY_TAG);
     return both.address;
 }
 

@@ -32,6 +32,24 @@ int main(int argc, char **argv) {
     } else if (!strcmp(name, "leftovers")) {
         MPI_Irecv(&value, 1, MPI_INT, !rank, 41, MPI_COMM_WORLD, &request);
         MPI_Isend(large, sizeof large, MPI_BYTE, !rank, 42, MPI_COMM_WORLD, &request);
+    } else if (!strcmp(name, "freed-communicator")) {
+        for (int round = 1; round <= 2; round++) {
+            MPI_Comm copy;
+            MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+            if (!rank) MPI_Send(&round, 1, MPI_INT, 1, 41, copy);
+            else if (round == 2) MPI_Recv(&value, 1, MPI_INT, 0, 41, copy, &status);
+            MPI_Barrier(MPI_COMM_WORLD);
+            MPI_Comm_free(&copy);
+        }
+        if (rank) printf("got %d\n", value);
+    } else if (!strcmp(name, "unreceived")) {
+        if (!rank) sleep(1);
+        for (int n = 0; n < 5000 && !rank; n++) MPI_Send(&n, 1, MPI_INT, 1, 41, MPI_COMM_WORLD);
+    } else if (!strcmp(name, "last-words")) {
+        /* On three ranks. Rank 1 holds the pool's only fragment, so rank 2's bytes go in pieces. */
+        if (rank) sleep(1);
+        if (rank) MPI_Recv(large, sizeof large, MPI_BYTE, 0, 41, MPI_COMM_WORLD, &status);
+        for (int to = 1; to < 3 && !rank; to++) MPI_Send(large, 900, MPI_BYTE, to, 41, MPI_COMM_WORLD);
     } else if (!strcmp(name, "late")) {
         clock_t start = clock();
         if (rank) sleep(1);

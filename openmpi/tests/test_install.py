@@ -58,6 +58,15 @@ class Installation(unittest.TestCase):
         self.assertNotEqual(result.code, 0)
         self.assertRegex(result.err, f"{name}: .* cannot be `lots`")
 
+    def test_the_btls_eager_limit_is_read_strictly_and_a_cut_is_announced(self):
+        for bad in ("lots", "64 KiB", "1.5M", "-1"):
+            result = launch("btl", 2, *JOB, env={"OMPI_MCA_btl_shmfifo_eager_limit": bad})
+            self.assertNotEqual(result.code, 0)
+            self.assertIn(f"btl_shmfifo_eager_limit cannot be `{bad}`", result.err)
+        for limit, is_cut in (("4096", False), ("32K", False), ("33k", True), ("1m", True)):
+            result = run("btl", 2, *JOB, mca={"btl_shmfifo_eager_limit": limit})
+            self.assertEqual("is cut to 32768" in result.err, is_cut, result)
+
     @over_both
     def test_the_file_goes_in_the_chosen_directory(self, component):
         missing = scratch() / "missing"
