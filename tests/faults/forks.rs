@@ -68,6 +68,16 @@ on_both_layers!(
 );
 
 #[test]
+fn a_child_cannot_read_the_accounts_whose_lock_another_thread_may_have_held() {
+    let config = Config::new();
+    Job::new(1, &config).run(|segment, rank| {
+        let world =
+            shmfifo::message::SharedEndpoint::attach_shared(segment, rank, &config).unwrap();
+        spawn(|| assert_fails!(world.accounts(), Error::Forked)).join();
+    });
+}
+
+#[test]
 fn a_child_cannot_add_to_pending_sends() {
     let config = Config::new().free_list_limit(2);
     Job::new(2, &config).only(&[0]).run(|segment, rank| {

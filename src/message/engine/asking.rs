@@ -5,9 +5,10 @@
 //! where a probe or a later receive finds it. A seated offer is younger than every unexpected
 //! message from its sender, and matches no posted receive. See `parking` for the sender's side.
 
-use super::receiving::{Claim, Found, Unexpected};
+use super::receiving::Found;
 use super::sending::write_control;
 use super::slab::NONE;
+use super::unexpected::{Claim, Unexpected};
 use super::wire::{self, Control, Remote};
 use super::{Outbox, State};
 use crate::error::Result;

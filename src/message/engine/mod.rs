@@ -5,26 +5,33 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `wire`, `dispatch` | what fragments hold |
-//! | `sending`, `receiving`, `express` | eager messages, announcements and matching |
+//! | `progress`, `wire`, `dispatch` | a step, and what fragments hold |
+//! | `op`, `peer`, `queue`, `slab` | the tables |
+//! | `sending`, `receiving`, `arrivals`, `unexpected` | eager messages, announcements and matching |
+//! | `direct`, `express` | short ways for the commonest receives |
 //! | `rendezvous`, `chooser`, `kernel` | moving large messages |
 //! | `ledger`, `credit` | the budget |
 //! | `parking`, `asking` | matching sends that the budget holds back |
-//! | `waiting`, `board`, `proof` | sleeping, and proving deadlocks |
+//! | `goal`, `housekeeping`, `waiting`, `board`, `proof` | waiting, sleeping, and proving deadlocks |
 //! | `memory`, `summary` | counting, for the caller and for observers |
 
+mod arrivals;
 mod asking;
 mod board;
 mod chooser;
 mod credit;
+mod direct;
 mod dispatch;
 mod express;
+mod goal;
+mod housekeeping;
 mod kernel;
 mod ledger;
 mod memory;
 mod op;
 mod parking;
 mod peer;
+mod progress;
 mod proof;
 mod queue;
 mod receiving;
@@ -32,6 +39,7 @@ mod rendezvous;
 mod sending;
 mod slab;
 pub(crate) mod summary;
+mod unexpected;
 mod waiting;
 mod wire;
 
@@ -42,6 +50,7 @@ use hashbrown::HashMap;
 use self::asking::Seats;
 use self::board::Board;
 use self::express::Express;
+pub(super) use self::goal::{Goal, Search, Settled};
 use self::kernel::Cookie;
 use self::ledger::Ledger;
 use self::memory::Gauge;
@@ -49,17 +58,16 @@ pub(super) use self::op::Outcome;
 use self::op::{Op, OpenScope, Transfer};
 use self::peer::Peer;
 use self::queue::Queue;
-pub(super) use self::receiving::Claim;
-use self::receiving::Unexpected;
 use self::slab::{NONE, Slab};
-pub(super) use self::waiting::{Goal, Search, Settled};
+pub(super) use self::unexpected::Claim;
+use self::unexpected::Unexpected;
 use self::wire::Control;
 use super::barrier::Crossing;
 use crate::config::{BudgetPolicy, Config};
 use crate::error::{Error, Result};
-use crate::fragment::{self, Flow, Pace, RankSet};
+use crate::fragment::{self, Pace, RankSet};
 use crate::segment::Segment;
-use crate::segment::tally::{Tally, pair, totals};
+use crate::segment::tally::{Tally, totals};
 
 /// The scope of an operation that is in none.
 pub(super) const NO_SCOPE: u32 = NONE;
@@ -212,57 +220,6 @@ impl Engine {
         })
     }
 
-    /// Reads what has arrived, writes what can go, and returns how much work that was.
-    #[inline(always)]
-    pub(super) fn progress(&mut self) -> Result<usize> {
-        let (state, mut failure) = (&mut self.state, None);
-        let read = self.net.poll_with(
-            #[inline(always)]
-            |_, delivery| match state.on_delivery(delivery) {
-                Ok(flow) => flow,
-                Err(error) => {
-                    failure = Some(error);
-                    Flow::Refuse
-                }
-            },
-        )?;
-        let written = if self.state.busy.is_empty() { 0 } else { self.pump_all()? };
-        failure.map_or(Ok(read + written), Err)
-    }
-
-    /// Writes what a call has just queued. The next progress meets any error again.
-    #[inline(always)]
-    fn send_replies(&mut self) {
-        if !self.state.busy.is_empty() {
-            let _ = self.pump_all();
-        }
-    }
-
-    #[inline(never)]
-    fn pump_all(&mut self) -> Result<usize> {
-        let mut written = 0;
-        for at in (0..self.state.busy.len()).rev() {
-            written += self.pump(self.state.busy[at])?;
-        }
-        Ok(written)
-    }
-
-    fn pump(&mut self, rank: usize) -> Result<usize> {
-        let written = match self.state.pump(&mut self.net.outbox, rank) {
-            Err(error @ (Error::PeerClosed { .. } | Error::PeerDied { .. })) => {
-                usize::from(self.bury_if_silent(rank, &error))
-            }
-            written => written?,
-        };
-        let peer = &self.state.peers[rank];
-        peer.tally.stall(pair::NO_CREDIT, peer.parked.is_some() && !peer.backlog.is_empty());
-        if !self.state.has_output(rank) {
-            self.state.peers[rank].clear();
-            self.state.busy.remove(rank);
-        }
-        Ok(written)
-    }
-
     pub(super) fn cancel(&mut self, id: u32) {
         self.state.cancel(id);
         self.send_replies();
@@ -323,61 +280,5 @@ impl Drop for Engine {
 impl State {
     pub(super) fn started(&mut self, id: u32) -> Started {
         self.collect(id).map_or(Started::Pending(id), Started::Done)
-    }
-
-    fn mark_busy(&mut self, rank: usize) {
-        self.peers[rank].clear_to = 0;
-        self.busy.insert(rank);
-    }
-
-    /// Queues a control message, for which `reserve_replies` has made room.
-    fn reply(&mut self, rank: usize, control: Control) {
-        if self.peers[rank].gone.is_none() {
-            let id = self.replies.insert(control);
-            self.replies.push(&mut self.peers[rank].replies, id);
-            self.mark_busy(rank);
-        }
-    }
-
-    fn pump_replies(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
-        let (list, mut written) = (&mut self.peers[rank].replies, 0);
-        while let Some(id) = list.first()
-            && sending::write_control(outbox, rank, self.replies[id])?
-        {
-            self.replies.unlink(list, id);
-            self.replies.remove(id);
-            written += 1;
-        }
-        Ok(written)
-    }
-
-    /// Writes what there is for `rank`. Nothing overtakes a reply.
-    fn pump(&mut self, outbox: &mut Outbox, rank: usize) -> Result<usize> {
-        // Writing replies is what makes room for more when memory is short.
-        let mut written = self.pump_replies(outbox, rank)?;
-        self.reserve_replies()?;
-        let is_clear = |state: &Self| state.peers[rank].replies.first().is_none();
-        if is_clear(self) && self.peers[rank].ask_next != NONE {
-            written += self.pump_asks(outbox, rank)?;
-        }
-        if is_clear(self) {
-            written += match self.peers[rank].parked {
-                None => self.pump_backlog(outbox, rank)?,
-                Some(_) => self.pump_offers(outbox, rank)?,
-            };
-            written += self.pump_replies(outbox, rank)?;
-        }
-        Ok(written + self.pump_pulls(outbox, rank)? + self.pump_streams(outbox, rank)?)
-    }
-
-    fn has_output(&self, rank: usize) -> bool {
-        let peer = &self.peers[rank];
-        let sends =
-            if peer.parked.is_some() { self.has_offers(rank) } else { !peer.backlog.is_empty() };
-        sends
-            || peer.replies.first().is_some()
-            || peer.streams.first().is_some()
-            || peer.ask_next != NONE
-            || self.can_pull(rank)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::State;
+use super::arrivals::Target;
 use super::board::Board;
 use super::chooser::Chooser;
 use super::kernel::Window;
@@ -11,7 +12,6 @@ use super::ledger::{Account, ENVELOPE};
 use super::op::{End, Stage};
 use super::parking::Parked;
 use super::queue::Queue;
-use super::receiving::Target;
 use super::slab::{List, NONE};
 use crate::config::Config;
 use crate::message::address::Key;
