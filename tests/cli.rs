@@ -92,11 +92,19 @@ fn run_hears_of_its_ranks_though_its_parent_ignored_sigchld() {
 }
 
 #[test]
-fn run_does_not_repeat_the_interrupt_that_a_terminal_gives_its_whole_group() {
+fn run_notices_a_rank_that_ends_while_others_are_still_being_started() {
+    let script = "[ $SHMFIFO_RANK = 0 ] && exit 7; exec sleep 999";
+    check(&mut run_script("-n 100", script), 7, &["rank 0 exited with status 7"]);
+}
+
+#[test]
+fn a_typed_interrupt_reaches_each_rank_once_whether_or_not_it_has_left_the_group() {
     let terminal = openpty(None, None).unwrap();
-    // Outside the group, the rank can get a signal only from its launcher.
-    let mut command = shmfifo("run -n 1 setsid sh -c");
-    command.arg("echo ready; exec sleep 999").stdin(terminal.slave).stdout(Stdio::piped());
+    let counts =
+        "trap 'echo $SHMFIFO_RANK' INT; trap 'exit 0' USR1; echo; while :; do sleep .05; done";
+    let mut command =
+        run_script("-n 2", r#"[ $SHMFIFO_RANK = 1 ] && exec setsid sh -c "$0"; eval "$0""#);
+    command.arg(counts).stdin(terminal.slave).stdout(Stdio::piped());
     let take_terminal = || {
         setsid()?;
         // SAFETY: the request takes no pointer.
@@ -104,12 +112,18 @@ fn run_does_not_repeat_the_interrupt_that_a_terminal_gives_its_whole_group() {
     };
     // SAFETY: between fork and exec it makes only system calls.
     let mut launcher = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
-    BufReader::new(launcher.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let (mut keys, mut echo) = (fs::File::from(terminal.master), [0; 2]);
-    // The echo follows the signal, and of two pending signals the lower comes first.
-    keys.write_all(b"\x03").and_then(|()| keys.read_exact(&mut echo)).unwrap();
-    kill(Pid::from_raw(launcher.id().cast_signed()), Signal::SIGTERM).unwrap();
-    assert_eq!(launcher.wait().unwrap().code(), Some(128 + Signal::SIGTERM as i32));
+    let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let signal = |signal| kill(Pid::from_raw(launcher.id().cast_signed()), signal).unwrap();
+    assert_eq!(lines.by_ref().take(2).count(), 2);
+    // While it is stopped, rank 0 takes the terminal's signal, which a second could not merge with.
+    signal(Signal::SIGSTOP);
+    let mut keys = fs::File::from(terminal.master);
+    keys.write_all(b"\x03").unwrap();
+    assert_eq!(lines.next().unwrap(), "0");
+    signal(Signal::SIGCONT);
+    assert_eq!(lines.next().unwrap(), "1");
+    signal(Signal::SIGUSR1);
+    assert_eq!((lines.next(), launcher.wait().unwrap().code()), (None, Some(0)));
 }
 
 #[test]

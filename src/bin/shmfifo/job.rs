@@ -4,6 +4,7 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, ExitStatus};
+use std::sync::Once;
 
 use anyhow::{Context, Result};
 use nix::libc;
@@ -11,7 +12,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::SignalFd;
-use nix::unistd::{ForkResult, Pid, alarm, fork, getpid, getppid};
+use nix::unistd::{ForkResult, Pid, alarm, fork, getpgid, getpgrp, getpid, getppid};
 use shmfifo::{Config, Segment};
 
 const FORWARDED: [Signal; 6] = {
@@ -63,9 +64,11 @@ pub fn run(segment: &Segment, body: impl Fn(usize) -> Result<()>) -> Result<Exit
 /// Runs `body` in a process that dies with this one, which must have no other threads.
 pub fn start(rank: usize, body: impl FnOnce() -> Result<()>) -> Result<Pid> {
     let launcher = getpid();
-    // An inherited SIG_IGN would have the kernel reap the ranks, and tell nobody.
+    // An inherited SIG_IGN would have the kernel reap the ranks, and tell nobody. Only once, since
+    // it also discards the news of a rank that has ended.
+    static RESET: Once = Once::new();
     // SAFETY: this installs no handler.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    RESET.call_once(|| _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) });
     // SAFETY: there is one thread, so the child inherits no lock that is held.
     match unsafe { fork() }.with_context(|| format!("cannot start rank {rank}"))? {
         ForkResult::Parent { child } => Ok(child),
@@ -104,8 +107,6 @@ fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> R
     while pids.iter().any(Option::is_some) {
         let Some(arrival) = arrivals.read_signal()? else { continue };
         let signal = match Signal::try_from(arrival.ssi_signo.cast_signed())? {
-            // A terminal's keys signal the whole process group, so the ranks have had these.
-            Signal::SIGINT | Signal::SIGQUIT if arrival.ssi_code == libc::SI_KERNEL => continue,
             Signal::SIGCHLD => {
                 if let Some((status, how)) = reap(segment, pids).filter(|_| failure.is_none()) {
                     eprintln!("shmfifo: {how}");
@@ -120,7 +121,11 @@ fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> R
             }
             forwarded => forwarded,
         };
-        for &pid in pids.iter().flatten() {
+        // A terminal's keys signal the whole process group, so ranks that are in it have had them.
+        let is_typed = matches!(signal, Signal::SIGINT | Signal::SIGQUIT)
+            && arrival.ssi_code == libc::SI_KERNEL;
+        let has_had_it = |pid| is_typed && getpgid(Some(pid)) == Ok(getpgrp());
+        for &pid in pids.iter().flatten().filter(|&&pid| !has_had_it(pid)) {
             // A rank that has just ended is reaped on the next turn.
             let _ = kill(pid, signal);
         }
