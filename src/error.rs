@@ -17,26 +17,32 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A setting has a name or a value that cannot be used.
     #[error("{name} cannot be `{value}`: it takes {allowed}")]
+    #[non_exhaustive]
     Setting { name: &'static str, value: String, allowed: String },
 
     /// A call was given an argument that it cannot use.
     #[error("{why}")]
+    #[non_exhaustive]
     Argument { why: String },
 
     /// A rank is outside the segment.
     #[error("there is no rank {rank}: this segment has ranks 0 to {}", ranks - 1)]
+    #[non_exhaustive]
     NoSuchRank { rank: usize, ranks: usize },
 
     /// A rank can be attached once in a segment's life.
     #[error("rank {rank} was already attached by process {pid}: give each process its own rank")]
+    #[non_exhaustive]
     RankTaken { rank: usize, pid: u32 },
 
     /// The bytes do not fit a fragment, or a reservation.
     #[error("{len} bytes do not fit: the length must be 0 to {max}")]
+    #[non_exhaustive]
     TooLong { len: usize, max: usize },
 
     /// Back-pressure, not a failure: there is no room now, and nothing was sent.
     #[error("no room to send to rank {rank} now: use a send that waits or queues")]
+    #[non_exhaustive]
     Full { rank: usize },
 
     /// The pending queues are at their bound, and nothing was sent.
@@ -44,22 +50,27 @@ pub enum Error {
         "cannot queue a send to rank {rank}, as {limit} are pending: \
          poll or flush first, or raise SHMFIFO_PENDING_LIMIT"
     )]
+    #[non_exhaustive]
     PendingFull { rank: usize, limit: usize },
 
     /// The time allowed ran out.
     #[error("timed out after {after:?} waiting for {what}")]
+    #[non_exhaustive]
     Timeout { what: String, after: Duration },
 
     /// The operation needs a rank that has closed its endpoint.
     #[error("rank {rank} has closed its endpoint: it will not send or receive any more")]
+    #[non_exhaustive]
     PeerClosed { rank: usize },
 
     /// The operation needs a rank whose process ended without closing.
     #[error("rank {rank} (process {pid}) died without closing its endpoint")]
+    #[non_exhaustive]
     PeerDied { rank: usize, pid: u32 },
 
     /// The operation needs a rank whose process ended before it attached.
     #[error("rank {rank} ended without attaching: see what it printed")]
+    #[non_exhaustive]
     NeverAttached { rank: usize },
 
     /// An endpoint belongs to the process that attached it.
@@ -73,6 +84,7 @@ pub enum Error {
         "the message from rank {rank} with tag {tag} has {len} bytes but the buffer has room for \
          {room}: probe for its length first"
     )]
+    #[non_exhaustive]
     Truncated { rank: usize, tag: u32, len: u64, room: usize },
 
     /// The request was cancelled in time: nothing was sent or received.
@@ -85,10 +97,12 @@ pub enum Error {
 
     /// The file is not a segment that this library can use.
     #[error("cannot use {} as a segment: {why}", path.display())]
+    #[non_exhaustive]
     BadSegment { path: PathBuf, why: String },
 
     /// The bytes are not a snapshot that this library can load.
     #[error("cannot load the snapshot: {why}")]
+    #[non_exhaustive]
     BadSnapshot { why: String },
 
     /// The file system cannot hold the segment.
@@ -96,18 +110,22 @@ pub enum Error {
         "the segment needs {needed} bytes but {} has {free} free: lower SHMFIFO_POOL_SIZE or \
          SHMFIFO_FREE_LIST_LIMIT, or set SHMFIFO_DIR to a larger file system", dir.display()
     )]
+    #[non_exhaustive]
     NoSpace { dir: PathBuf, needed: u64, free: u64 },
 
     /// Shared memory holds something that no rank could have written.
     #[error("the lane shared with rank {rank} holds {what}: some process wrote over the segment")]
+    #[non_exhaustive]
     Corrupt { rank: usize, what: &'static str },
 
     /// Private memory could not be allocated. Nothing was lost, and the call can be repeated.
     #[error("out of memory for {what}: free some, or complete requests, and try again")]
+    #[non_exhaustive]
     OutOfMemory { what: &'static str },
 
     /// A system call failed.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Os { action: String, cause: io::Error },
 }
 

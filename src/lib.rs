@@ -13,7 +13,8 @@
 //! # Features
 //!
 //! - `cli`, the default, builds the `shmfifo` command. A library user turns it off.
-//! - `json`, which `cli` implies, saves and loads snapshots.
+//! - `json`, which `cli` implies, saves and loads snapshots, and gives their types serde's traits.
+//!   Only `Snapshot::from_json` checks what it loads.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("shmfifo needs Linux");
@@ -31,6 +32,18 @@ mod units;
 pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};
 pub use error::{Error, Result};
 pub use segment::Segment;
+
+// Callers rely on these, which a private field could take away unnoticed.
+const _: () = {
+    const fn moves<T: Send>() {}
+    const fn is_shared<T: Send + Sync>() {}
+    moves::<fragment::Endpoint>();
+    moves::<message::Endpoint>();
+    moves::<message::Request<'_, message::ManyThreads>>();
+    moves::<message::Message<'_, message::ManyThreads>>();
+    is_shared::<message::SharedEndpoint>();
+    is_shared::<(Config, Error, Segment, inspect::Job, inspect::Snapshot)>();
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -113,7 +113,7 @@ fn a_new_send_retries_pending_ones_and_never_overtakes_them() {
     assert_eq!(sender.send(1, 8).unwrap(), Sent::Now);
     assert_eq!(sender.send(1, 2500).unwrap(), Sent::Pending);
     receiver.receive(0, 1);
-    assert_fails!(sender.try_send(1, 8), Error::Full { rank: 1 });
+    assert_fails!(sender.try_send(1, 8), Error::Full { rank: 1, .. });
     assert_eq!(sender.endpoint.usage().pending, 0);
     receiver.receive(0, 2);
 }
@@ -131,7 +131,7 @@ fn the_pending_bound_hands_the_buffer_back_and_spares_other_destinations() {
     assert_eq!(Arc::strong_count(&buffer), 4, "pending sends keep the caller's buffer");
     let rejected = send(1).unwrap_err();
     assert!(Arc::ptr_eq(&rejected.buffer, &buffer));
-    assert!(matches!(rejected.error, Error::PendingFull { rank: 1, limit: 3 }), "{rejected:?}");
+    assert!(matches!(rejected.error, Error::PendingFull { rank: 1, limit: 3, .. }), "{rejected:?}");
     assert_eq!([2, 2].map(|dest| send(dest).unwrap()), [Sent::Now, Sent::Pending]);
     assert!(matches!(send(2).unwrap_err().error, Error::PendingFull { rank: 2, .. }));
 }
@@ -151,8 +151,8 @@ fn a_bad_rank_or_length_is_refused_with_the_allowed_range() {
     ];
     for call in calls {
         let mut send = |dest, len| call(&mut endpoint, dest, &vec![0; len]);
-        assert_fails!(send(2, 8), Error::NoSuchRank { rank: 2, ranks: 2 }, "0 to 1");
-        assert_fails!(send(1, 2001), Error::TooLong { len: 2001, max: 2000 }, "0 to 2000");
+        assert_fails!(send(2, 8), Error::NoSuchRank { rank: 2, ranks: 2, .. }, "0 to 1");
+        assert_fails!(send(1, 2001), Error::TooLong { len: 2001, max: 2000, .. }, "0 to 2000");
         send(1, 2000).unwrap();
     }
 }
@@ -202,8 +202,8 @@ fn a_sender_that_waits_for_a_closed_rank_is_told() {
             }
             peer.fill(1, 8);
             rank::post("full", 0);
-            assert_fails!(peer.send_within(1, 8, None), Error::PeerClosed { rank: 1 });
-            assert_fails!(peer.flush(None), Error::PeerClosed { rank: 1 });
+            assert_fails!(peer.send_within(1, 8, None), Error::PeerClosed { rank: 1, .. });
+            assert_fails!(peer.flush(None), Error::PeerClosed { rank: 1, .. });
         });
     }
 }

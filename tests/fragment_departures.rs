@@ -35,7 +35,7 @@ fn beside_a_departure(sender: fn(Peer)) {
 }
 
 fn assert_rank_1_is_gone<T>(result: shmfifo::Result<T>) {
-    assert_fails!(result, Error::PeerClosed { rank: 1 } | Error::PeerDied { rank: 1, .. });
+    assert_fails!(result, Error::PeerClosed { rank: 1, .. } | Error::PeerDied { rank: 1, .. });
 }
 
 #[test]

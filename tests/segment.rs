@@ -171,6 +171,6 @@ fn a_rank_can_be_attached_only_once() {
         assert_fails!(attach(rank), Error::RankTaken { .. });
         drop(own);
         assert_fails!(attach(rank), Error::RankTaken { .. });
-        assert_fails!(attach(2), Error::NoSuchRank { rank: 2, ranks: 2 }, "0 to 1");
+        assert_fails!(attach(2), Error::NoSuchRank { rank: 2, ranks: 2, .. }, "0 to 1");
     });
 }

@@ -129,7 +129,7 @@ typedef struct shmfifo_budget {
     uint64_t most_loaned;
 } shmfifo_budget;
 
-// Room for a send or receive under way, so that starting one allocates nothing.
+// Room for a send or receive under way, so that it needs no allocation of its own.
 //
 // It is empty when zeroed, after a failed start, and once its end has been reported. Starting an
 // operation overwrites it. It may be moved, and is for one thread at a time.
@@ -232,7 +232,7 @@ enum shmfifo_code shmfifo_fragment_flush(const struct shmfifo_fragment_endpoint 
                                          void *user);
 
 // Leaves the segment and frees the endpoint. Sends still pending are discarded, so flush first.
-enum shmfifo_code shmfifo_fragment_close(struct shmfifo_fragment_endpoint *endpoint);
+enum shmfifo_code shmfifo_fragment_free(struct shmfifo_fragment_endpoint *endpoint);
 
 // Gives a snapshot of a segment's queues and memory, with a diagnosis, as the JSON that
 // `shmfifo inspect --json` prints. Free it with `shmfifo_snapshot_free`. It is null on failure.

@@ -362,7 +362,7 @@ pub unsafe extern "C" fn shmfifo_fragment_flush(
 
 /// Leaves the segment and frees the endpoint. Sends still pending are discarded, so flush first.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn shmfifo_fragment_close(
+pub unsafe extern "C" fn shmfifo_fragment_free(
     endpoint: *mut shmfifo_fragment_endpoint,
 ) -> shmfifo_code {
     boundary(|| {

@@ -10,7 +10,7 @@ use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoOk};
 use crate::error::{Failure, Outcome, boundary};
 use crate::message::{either, report, shmfifo_address, shmfifo_endpoint, shmfifo_status};
 
-/// Room for a send or receive under way, so that starting one allocates nothing.
+/// Room for a send or receive under way, so that it needs no allocation of its own.
 ///
 /// It is empty when zeroed, after a failed start, and once its end has been reported. Starting an
 /// operation overwrites it. It may be moved, and is for one thread at a time.

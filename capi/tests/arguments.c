@@ -46,8 +46,8 @@ static void fragments(void) {
     GIVES(ERROR_NO_SUCH_RANK, shmfifo_fragment_send_blocking(zero, 9, 0, NULL, 0, -1, ignore, NULL));
     GIVES(ERROR_ARGUMENT, shmfifo_fragment_poll(zero, 0, NULL, NULL, NULL));
     GIVES(ERROR_ARGUMENT, shmfifo_fragment_flush(NULL, 0, ignore, NULL));
-    GIVES(ERROR_ARGUMENT, shmfifo_fragment_close(NULL));
-    GIVES(OK, shmfifo_fragment_close(zero));
+    GIVES(ERROR_ARGUMENT, shmfifo_fragment_free(NULL));
+    GIVES(OK, shmfifo_fragment_free(zero));
     shmfifo_segment_free(segment);
 }
 

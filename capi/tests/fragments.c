@@ -15,7 +15,7 @@ static void reply(void *user, uint32_t source, uint8_t tag, const void *bytes, s
     received++;
     GIVES(ERROR_IN_CALLBACK, shmfifo_fragment_send_blocking(one, 0, 8, NULL, 0, -1, reply, NULL));
     GIVES(ERROR_IN_CALLBACK, shmfifo_fragment_poll(one, 0, reply, NULL, NULL));
-    GIVES(ERROR_IN_CALLBACK, shmfifo_fragment_close(one));
+    GIVES(ERROR_IN_CALLBACK, shmfifo_fragment_free(one));
     GIVES(OK, shmfifo_fragment_send(one, 0, 8, NULL, 0, NULL, NULL));
 }
 
@@ -53,6 +53,6 @@ int main(void) {
         CHECK(shmfifo_fragment_poll(zero, 0, count_reply, NULL, NULL) >= 0);
     }
     CHECK(received == 100 && released == 97);
-    GIVES(OK, shmfifo_fragment_close(one));
-    GIVES(OK, shmfifo_fragment_close(zero));
+    GIVES(OK, shmfifo_fragment_free(one));
+    GIVES(OK, shmfifo_fragment_free(zero));
 }

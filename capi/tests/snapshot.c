@@ -22,6 +22,6 @@ int main(void) {
     GIVES(OK, shmfifo_snapshot(segment, &json));
     CHECK(strstr(json, "\"pending_sends\": 17,") && strstr(json, "\"now\": 4321,"));
     shmfifo_snapshot_free(json);
-    GIVES(OK, shmfifo_fragment_close(zero));
+    GIVES(OK, shmfifo_fragment_free(zero));
     shmfifo_segment_free(segment);
 }

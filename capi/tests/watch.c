@@ -45,8 +45,8 @@ static void fragments(void) {
     quiet_fragments(zero);
     CHECK(is_readable(fd, PATIENCE_MS));
     GIVES(OK, shmfifo_fragment_try_send(one, 0, 7, NULL, 0, NULL, 0));
-    GIVES(OK, shmfifo_fragment_close(one));
-    GIVES(OK, shmfifo_fragment_close(zero));
+    GIVES(OK, shmfifo_fragment_free(one));
+    GIVES(OK, shmfifo_fragment_free(zero));
 }
 
 /* Rank 1 sends one message when `go` has a byte, and dies when it has another. */

@@ -110,7 +110,7 @@ static int finalize(mca_btl_base_module_t *module) {
                     " had to wait, among %u local ranks\n",
                     OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks);
         btl_flush_at_end();
-        require(shmfifo_fragment_close(btl.endpoint));
+        require(shmfifo_fragment_free(btl.endpoint));
     }
     free_spare_descriptors();
     free(btl.peers);

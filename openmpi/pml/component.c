@@ -81,7 +81,7 @@ static int add_comm(ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
-/* A later communicator will have the same contexts, and must not get this one's messages. */
+/* A later communicator will have the same contexts, so drop what has arrived, as ob1 does. */
 static void discard_unreceived(const ompi_communicator_t *comm) {
     for (uint32_t is_internal = 0; is_internal < 2; is_internal++) {
         shmfifo_address any = {SHMFIFO_ANY, SHMFIFO_ANY, context_of(comm, is_internal)};

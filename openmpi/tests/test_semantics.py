@@ -76,12 +76,14 @@ class Semantics(unittest.TestCase):
         self.assertEqual(run(component, 2, BUILD / "misuse", "freed-communicator").out, "got 2\n")
 
     def test_the_btl_drops_what_is_sent_to_a_rank_that_has_finalized(self):
-        run("btl", 2, BUILD / "misuse", "unreceived", mca={"async_mpi_finalize": 1})
+        result = launch("btl", 2, BUILD / "misuse", "unreceived", mca={"async_mpi_finalize": 1})
+        self.assertEqual((result.code, result.senders("btl")), (0, {0}), result)
 
     def test_the_btl_delivers_a_completed_send_before_it_finalizes(self):
         sizes = {"free_list_limit": 1, "fragment_size": "1k", "pool_size": "1k"}
         mca = {f"btl_shmfifo_{name}": value for name, value in sizes.items()}
-        run("btl", 3, BUILD / "misuse", "last-words", mca={**mca, "async_mpi_finalize": 1})
+        result = launch("btl", 3, BUILD / "misuse", "last-words", mca=mca | {"async_mpi_finalize": 1})
+        self.assertEqual((result.code, result.senders("btl")), (0, {0}), result)
 
     def test_a_rank_that_waits_in_the_pml_sleeps(self):
         cpu_seconds = float(run("pml", 2, BUILD / "misuse", "late").out)

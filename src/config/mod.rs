@@ -199,7 +199,8 @@ impl Config {
         Self { loan_ceiling: bytes, ..self }
     }
 
-    /// How long this rank's sends may be parked before it warns. The default is 10 s.
+    /// How long this rank's sends may be parked before it warns, and asks for the loan that
+    /// [`BudgetPolicy::GrowOnStall`] gives. The default is 10 s.
     pub fn stall_timeout(self, timeout: Duration) -> Self {
         Self { stall_timeout: timeout, ..self }
     }

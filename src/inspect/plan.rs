@@ -52,7 +52,7 @@ pub struct Plan {
     /// The most that it keeps for the unexpected messages of a safe program.
     pub budget: u64,
     /// The most that it lends beyond that to an unsafe one.
-    pub loans: u64,
+    pub loan_ceiling: u64,
     /// The most that it allocates for each request that the program has not finished.
     pub request: u64,
 }
@@ -83,7 +83,7 @@ impl Plan {
                 + fragments * TABLES_FOR_A_FRAGMENT
                 + config.pending_limit as u64 * TABLES_FOR_A_PENDING_SEND,
             budget: config.budget as u64,
-            loans: if lends { config.loan_ceiling as u64 } else { 0 },
+            loan_ceiling: if lends { config.loan_ceiling as u64 } else { 0 },
             request: 384,
         })
     }

@@ -36,7 +36,7 @@ pub struct Accounts {
     /// How many messages have arrived and not been matched.
     pub unexpected_messages: usize,
     /// How many receives have been posted and not been matched.
-    pub posted_receives: usize,
+    pub unmatched_receives: usize,
     /// Credit lent beyond the budget.
     pub loaned: Level,
     /// How many loans have been made.
@@ -60,11 +60,9 @@ pub struct PeerAccounts {
     /// What the peer's unexpected messages are charged here.
     pub unexpected: Level,
     /// The peer's share of our budget at the moment.
-    pub window: u64,
-    /// Our sends to the peer that are not yet in its lane.
-    pub queued_sends: usize,
-    /// Whether they wait for credit.
-    pub parked: bool,
+    pub share: u64,
+    /// Whether our sends to the peer wait for credit.
+    pub is_parked: bool,
     /// User bytes held by unfinished sends to the peer.
     pub send_buffers: Level,
     /// User bytes held by unfinished receives from the peer. Up to 2 MiB of receives of at most

@@ -1,6 +1,7 @@
 //! Who may use an endpoint, and how each kind waits.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crossbeam_utils::CachePadded;
@@ -36,6 +37,12 @@ pub trait Access {
 
 /// An endpoint that one thread uses at a time. It takes no locks, and its waits can prove deadlocks.
 pub struct OneThread(RefCell<Engine>);
+
+impl fmt::Debug for OneThread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OneThread")
+    }
+}
 
 impl Threading for OneThread {}
 
@@ -76,6 +83,12 @@ pub struct ManyThreads {
     guarded: CachePadded<Mutex<Guarded>>,
     /// One thread naps for the rank, and any others wait here for it.
     nap_over: Condvar,
+}
+
+impl fmt::Debug for ManyThreads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ManyThreads")
+    }
 }
 
 struct Guarded {

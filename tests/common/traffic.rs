@@ -96,7 +96,7 @@ impl Peer {
     /// Sends to `dest` until there is no room.
     pub fn fill(&mut self, dest: usize, len: usize) {
         let error = std::iter::repeat_with(|| self.try_send(dest, len)).find_map(Result::err);
-        assert!(matches!(error, Some(Error::Full { rank }) if rank == dest), "{error:?}");
+        assert!(matches!(error, Some(Error::Full { rank, .. }) if rank == dest), "{error:?}");
     }
 
     pub fn poll(&mut self) -> Result<usize> {

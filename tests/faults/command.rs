@@ -86,7 +86,7 @@ fn the_launcher_tells_both_layers_of_a_rank_that_ends_without_attaching() {
                 endpoint.flush(None, |_, _| {})
             }),
         };
-        assert_fails!(result, Error::NeverAttached { rank: 1 }, "rank 1");
+        assert_fails!(result, Error::NeverAttached { rank: 1, .. }, "rank 1");
     };
     launch(body, |output| assert!(output.status.success(), "{}", text(&output.stderr)));
 }
@@ -97,7 +97,7 @@ fn the_launcher_names_a_rank_that_is_killed_before_it_attaches() {
         if rank == 2 {
             rank::die();
         }
-        assert_fails!(Endpoint::join(), Error::NeverAttached { rank: 2 });
+        assert_fails!(Endpoint::join(), Error::NeverAttached { rank: 2, .. });
     };
     launch(body, |Output { status, stderr, .. }| {
         assert_eq!(status.code(), Some(128 + 9));

@@ -128,7 +128,7 @@ fn a_death_in_another_pid_namespace_is_noticed() {
                     // PID 1 cannot kill itself, but this runs no destructor either.
                     std::process::exit(0);
                 }
-                assert_fails!(world.recv((1, 0), &mut []), Error::PeerDied { rank: 1, pid: 1 });
+                assert_fails!(world.recv((1, 0), &mut []), Error::PeerDied { rank: 1, pid: 1, .. });
             })
             .join();
         });

@@ -186,7 +186,7 @@ fn a_dead_ranks_messages_are_delivered_and_its_budget_comes_back() {
         }
         assert_fails!(world.recv(Pattern::ANY, &mut []), Error::PeerDied { rank: 1, .. });
         assert_eq!(world.accounts().unwrap().unexpected.now, 0);
-        assert_eq!(world.peer_accounts(1).unwrap().window, 0);
+        assert_eq!(world.peer_accounts(1).unwrap().share, 0);
     });
 }
 

@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use nix::libc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use shmfifo::message::Endpoint;
 use shmfifo::{Config, Error, Result};
@@ -91,8 +92,10 @@ fn a_watch_that_rests_on_a_heavy_fence_ends_even_if_the_kernel_skips_it<L: Layer
         }
         rank::fetch("sent");
         (0..500).for_each(|_| _ = layer.take().unwrap());
-        seccomp::forbid(nix::libc::SYS_membarrier);
-        await_ready(layer.descriptor());
+        // SAFETY: the call takes no pointers.
+        let had_heavy_fences = unsafe { libc::syscall(libc::SYS_membarrier, 0, 0, 0) } > 0;
+        seccomp::forbid(libc::SYS_membarrier);
+        assert!(!had_heavy_fences || is_readable(layer.descriptor().unwrap(), PATIENCE));
         let settles = (0..10).any(|_| !is_readable(layer.descriptor().unwrap(), 25 * MOMENT));
         assert!(settles, "the descriptor is always ready");
         rank::post("done", 0);

@@ -168,5 +168,5 @@ fn a_reported_backlog_counts_as_pending_until_the_next_report() {
         assert_eq!(snapshot.ranks[0].pending_sends.now, sends + 1);
     }
     let refused = endpoint.report_pending(3, 1, 1);
-    assert!(matches!(refused, Err(shmfifo::Error::NoSuchRank { rank: 3, ranks: 3 })));
+    assert!(matches!(refused, Err(shmfifo::Error::NoSuchRank { rank: 3, ranks: 3, .. })));
 }

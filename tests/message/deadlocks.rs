@@ -131,13 +131,15 @@ fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
 
 #[test]
 fn a_parked_send_that_was_claimed_is_not_blamed_on_the_budget() {
-    Job::new(1, &Config::new().budget(0)).run_world(|world| {
+    Job::new(1, &Config::new().budget(SMALL_BUDGET)).run_world(|world| {
+        let _filling: Vec<_> = (0..100).map(|n| start(world, (0, 1), n, 2500)).collect();
         let mut send = start(world, (0, 0), 0, 8);
         let claimed = world.claim((0, 0)).unwrap();
         let Err(Error::Deadlock(deadlock)) = send.wait() else { panic!("no deadlock") };
         assert_eq!(deadlock.ranks[0].reason, Reason::Synchronous);
         assert_eq!(claimed.recv(&mut [0; 8]).unwrap().len, 8);
         send.wait().unwrap();
+        (0..100).for_each(|n| expect(world, (0, 1), n, 2500));
     });
 }
 
@@ -198,7 +200,7 @@ fn loans_break_a_cycle_are_announced_once_and_are_taken_back() {
             assert_eq!(world.accounts().unwrap().loaned.now, 0);
             world.barrier().unwrap();
         }
-        assert!(world.peer_accounts(other).unwrap().window <= SMALL_BUDGET as u64);
+        assert!(world.peer_accounts(other).unwrap().share <= SMALL_BUDGET as u64);
     });
 }
 

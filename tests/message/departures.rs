@@ -28,7 +28,7 @@ fn assert_told(call: fn(&Endpoint) -> Result<()>) {
             }
             match dies {
                 true => assert_fails!(call(world), Error::PeerDied { rank: 1, .. }),
-                false => assert_fails!(call(world), Error::PeerClosed { rank: 1 }),
+                false => assert_fails!(call(world), Error::PeerClosed { rank: 1, .. }),
             }
             expect(world, (1, 9), 0, 2500);
         });
@@ -91,7 +91,7 @@ fn closing_serves_healthy_ranks_before_it_reports_a_gone_one() {
         if rank == 0 {
             [1, 2].into_iter().for_each(|dest| drop(start(&world, (dest, 0), 0, LARGE)));
             rank::post("started", 0);
-            return assert_fails!(world.close(), Error::PeerClosed { rank: 1 });
+            return assert_fails!(world.close(), Error::PeerClosed { rank: 1, .. });
         }
         rank::fetch("started");
         if rank == 2 {
@@ -112,7 +112,7 @@ fn a_message_left_with_a_sender_that_is_gone_fails_its_receive() {
     }));
     assert!(unwound.is_err());
     settle(std::slice::from_ref(&receiver));
-    assert_fails!(receiver.recv((0, 0), &mut vec![0; LARGE]), Error::PeerClosed { rank: 0 });
+    assert_fails!(receiver.recv((0, 0), &mut vec![0; LARGE]), Error::PeerClosed { rank: 0, .. });
 }
 
 #[test]
@@ -175,5 +175,5 @@ fn a_dropped_send_that_fails_is_not_blamed_on_a_scope() {
         world.progress().unwrap();
     }
     world.scope(|_| Ok::<_, Error>(())).unwrap();
-    assert!(matches!(world.close(), Err(Error::PeerClosed { rank: 1 })));
+    assert!(matches!(world.close(), Err(Error::PeerClosed { rank: 1, .. })));
 }

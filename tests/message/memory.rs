@@ -180,7 +180,7 @@ fn the_share_of_a_sender_that_has_gone_comes_back_as_its_messages_are_received()
     worlds.pop().unwrap().close().unwrap();
     assert_fails!(worlds[0].probe((2, 1)), shmfifo::Error::PeerClosed { .. });
     (0..250).for_each(|n| expect(&worlds[0], (2, 0), n, 1000));
-    assert_eq!(worlds[0].peer_accounts(2).unwrap().window, 0);
+    assert_eq!(worlds[0].peer_accounts(2).unwrap().share, 0);
 }
 
 #[test]
@@ -199,14 +199,14 @@ fn an_idle_senders_share_is_recalled_each_time_that_another_needs_it() {
     for _ in 0..2 {
         let _second = burst(&worlds, 2, 1000);
         idle();
-        assert!(worlds[2].peer_accounts(0).unwrap().parked);
+        assert!(worlds[2].peer_accounts(0).unwrap().is_parked);
         drain(2, 1000);
         if worlds[0].peer_accounts(1).unwrap().unexpected.now > 0 {
             drain(1, 280);
         }
     }
-    let window = worlds[0].peer_accounts(1).unwrap().window;
-    assert!(window <= MIB as u64 / 6, "{window}");
+    let share = worlds[0].peer_accounts(1).unwrap().share;
+    assert!(share <= MIB as u64 / 6, "{share}");
 }
 
 #[test]

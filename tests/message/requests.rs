@@ -42,7 +42,7 @@ fn a_request_outlives_a_deadlock_that_its_wait_reported() {
 #[test]
 fn a_bad_rank_tag_or_context_is_refused() {
     let [world] = local(&Config::new());
-    assert_fails!(world.send((1, 0), &[]), Error::NoSuchRank { rank: 1, ranks: 1 });
+    assert_fails!(world.send((1, 0), &[]), Error::NoSuchRank { rank: 1, ranks: 1, .. });
     assert_fails!(world.try_probe((0, u32::MAX)), Error::Argument { .. }, "tag");
     assert_fails!(world.send(Address::new(0, 0).context(u32::MAX), &[]), Error::Argument { .. });
 }
@@ -142,13 +142,13 @@ fn waiting_for_any_request_of_two_endpoints_is_refused() {
 fn try_send_buffers_within_the_budget_or_sends_nothing() {
     let budget = 16 << 10;
     let [sender, receiver] = local(&strict().budget(budget));
-    assert_fails!(sender.try_send((2, 0), &[]), Error::NoSuchRank { rank: 2, ranks: 2 });
-    assert_fails!(sender.try_send((1, 0), &payload(0, LARGE)), Error::Full { rank: 1 });
+    assert_fails!(sender.try_send((2, 0), &[]), Error::NoSuchRank { rank: 2, ranks: 2, .. });
+    assert_fails!(sender.try_send((1, 0), &payload(0, LARGE)), Error::Full { rank: 1, .. });
     // The lane has room for more than the budget allows.
     let accepted = |&n: &usize| sender.try_send((1, 0), &payload(n, 8)).is_ok();
     let sent = (0..1000).take_while(accepted).count();
     assert!((2..=budget / (8 + ENVELOPE)).contains(&sent), "{sent}");
-    assert_fails!(sender.try_send((1, 0), &[0; 8]), Error::Full { rank: 1 });
+    assert_fails!(sender.try_send((1, 0), &[0; 8]), Error::Full { rank: 1, .. });
     (0..sent).for_each(|n| expect(&receiver, (0, 0), n, 8));
     assert!(receiver.try_probe(Pattern::ANY).unwrap().is_none());
 }
@@ -162,7 +162,7 @@ fn try_send_alone_carries_any_number_of_short_messages_to_a_rank_that_keeps_up()
     }
     receiver.close().unwrap();
     let refusal = (0..1000).find_map(|_| sender.try_send((1, 0), &[]).err());
-    assert!(matches!(refusal, Some(Error::PeerClosed { rank: 1 })), "{refusal:?}");
+    assert!(matches!(refusal, Some(Error::PeerClosed { rank: 1, .. })), "{refusal:?}");
 }
 
 #[test]

@@ -155,7 +155,9 @@ fn a_failed_scope_cancels_every_send_though_it_has_no_memory_to_queue_the_news()
     Job::new(2, &Config::new().free_list_limit(1)).run_world(|world| {
         let await_unexpected = |count| {
             while world.accounts().unwrap().unexpected_messages != count {
-                world.progress().unwrap();
+                if !world.progress().unwrap() {
+                    std::thread::yield_now();
+                }
             }
         };
         if world.rank() == 1 {

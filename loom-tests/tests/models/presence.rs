@@ -49,7 +49,7 @@ fn closing_wakes_a_sender_that_waits_for_room() {
         sender.try_send(1, SMALL).unwrap();
         let sender = sender.spawn(|rank| {
             let result = rank.send_blocking(1, SMALL);
-            assert!(matches!(result, Err(Error::PeerClosed { rank: 1 })), "{result:?}");
+            assert!(matches!(result, Err(Error::PeerClosed { rank: 1, .. })), "{result:?}");
         });
         receiver.spawn_owned(drop).join().unwrap();
         sender.join().unwrap();

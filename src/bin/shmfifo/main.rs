@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use shmfifo::{Config, Segment};
 
-/// Bounded, deadlock-free messages between processes through a mapped file.
+/// Messages between processes through a mapped file, bounded and free of congestion deadlock.
 #[derive(Parser)]
 #[command(version, name = "shmfifo", after_help = help::SHMFIFO)]
 struct Cli {

@@ -69,8 +69,8 @@ fn memory(plan: &Plan, ranks: u64) -> String {
         row("tables", plan.tables, "with the buffers for messages in pieces"),
         row("budget", plan.budget, "unexpected messages"),
         row("safe", plan.file + private, "the worst case of a safe program"),
-        row("loans", plan.loans, "only for a program that needs its sends buffered"),
-        row("unsafe", plan.file + private + plan.loans, "the worst case of any program"),
+        row("loans", plan.loan_ceiling, "only for a program that needs its sends buffered"),
+        row("unsafe", plan.file + private + plan.loan_ceiling, "the worst case of any program"),
         row("request", plan.request, "more, for each that the program has not finished"),
     ];
     let job = size(private.saturating_mul(ranks).saturating_add(plan.file));

@@ -29,7 +29,7 @@ impl State {
             self.reply(rank, Control::Recall);
         }
         // Resuming for a message or two would cost a round trip each.
-        self.resume_with(rank, self.peers[rank].account.window / 4);
+        self.resume_with(rank, self.peers[rank].account.share / 4);
     }
 
     pub(super) fn on_parked(&mut self, rank: usize, need: u64) {
@@ -41,7 +41,7 @@ impl State {
         peer.grant(credit);
         peer.need = Some(need);
         self.parked_here.insert(rank);
-        if !self.resume_with(rank, self.peers[rank].account.window / 4) {
+        if !self.resume_with(rank, self.peers[rank].account.share / 4) {
             self.ask_about_all(rank);
         }
     }

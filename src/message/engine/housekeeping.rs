@@ -58,7 +58,7 @@ impl Engine {
             // A message that will never be whole would keep matched probes from those behind it.
             let holds_something = peer.filling.is_some()
                 || peer.need.is_some()
-                || peer.account.window > self.state.ledger.base;
+                || peer.account.share > self.state.ledger.base;
             if involved.awaits(rank) || holds_something && peer.gone.is_none() {
                 self.is_gone(rank, now);
             }
@@ -74,15 +74,12 @@ impl Engine {
         goal: &dyn Goal,
         is_blocked: bool,
     ) -> Result<(Record, Option<usize>)> {
-        if self.is_committed && take(&mut self.state.has_missed_cancel) {
-            // The caller then cancels again.
-            return Err(Error::OutOfMemory { what: "cancelling a send" });
-        }
         let now = Instant::now();
         self.state.trim_after_burst(now);
         self.state.post_tickets()?;
         self.state.reserving(State::reserve_replies)?;
         self.state.report_stalls(now);
+        self.state.retry_cancels();
         if self.net.bulletin.is_due() {
             self.post_notice(goal, is_blocked);
         }

@@ -1,9 +1,9 @@
 //! A receiver's budget, and how it is shared out as credit.
 //!
-//! Each sender has a *window*: the most that it may have unmatched here. Half of the budget is
-//! dealt out equally at the start, as the *base*. The rest is *spare*, and doubles the window of
-//! a sender that runs out. While spare is short, windows shrink back as their messages match. The
-//! windows and the spare always add up to the budget plus any loans.
+//! Each sender has a *share*: the most that it may have unmatched here. Half of the budget is
+//! dealt out equally at the start, as the *base*. The rest is *spare*, and doubles the share of
+//! a sender that runs out. While spare is short, shares shrink back as their messages match. The
+//! shares and the spare always add up to the budget plus any loans.
 
 /// What a message is charged beyond its payload. It covers the queue entry, its share of the
 /// index, and the allocator's overhead.
@@ -14,28 +14,28 @@ const LEAST_BASE: u64 = 4 * ENVELOPE;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Account {
-    pub(super) window: u64,
+    pub(super) share: u64,
     /// What the sender's unexpected messages are charged.
     pub(super) held: u64,
     pub(super) most_held: u64,
-    /// The part of the window that is on loan.
+    /// The part of the share that is on loan.
     pub(super) loan: u64,
-    /// Whether unspent credit has been recalled since the window last grew or emptied.
+    /// Whether unspent credit has been recalled since the share last grew or emptied.
     recalled: bool,
 }
 
 impl Account {
-    pub(super) fn new(window: u64) -> Self {
-        Self { window, ..Self::default() }
+    pub(super) fn new(share: u64) -> Self {
+        Self { share, ..Self::default() }
     }
 
     /// The credit that the sender has, counting messages that are on their way as unspent.
     pub(super) fn available(&self) -> u64 {
-        self.window.saturating_sub(self.held)
+        self.share.saturating_sub(self.held)
     }
 
     fn grow(&mut self, credit: u64) -> u64 {
-        self.window += credit;
+        self.share += credit;
         self.recalled &= credit == 0;
         credit
     }
@@ -86,8 +86,9 @@ impl Ledger {
 
     pub(super) fn unhold(&mut self, account: &mut Account, charge: u64) {
         account.held -= charge;
-        // The credit that was in these messages could not come back at the last recall.
-        account.recalled &= account.held > 0;
+        // The credit that was in these messages could not come back at the last recall. A loan
+        // needs no second one, as refunds repay it.
+        account.recalled &= account.held > 0 || account.loan > 0;
         self.held -= charge;
     }
 
@@ -95,23 +96,23 @@ impl Ledger {
     pub(super) fn refund(&mut self, account: &mut Account, credit: u64) -> u64 {
         let repaid = credit.min(account.loan);
         account.loan -= repaid;
-        account.window -= repaid;
+        account.share -= repaid;
         self.loaned -= repaid;
-        let surplus = account.window.saturating_sub(self.base + account.loan);
+        let surplus = account.share.saturating_sub(self.base + account.loan);
         let kept = if self.is_short() { surplus.min(credit - repaid) } else { 0 };
-        account.window -= kept;
+        account.share -= kept;
         self.spare += kept;
         self.update();
         credit - repaid - kept
     }
 
-    /// Grows a window that ran out, and returns the new credit.
+    /// Grows a share that ran out, and returns the new credit.
     pub(super) fn widen(&mut self, account: &mut Account) -> u64 {
-        let credit = if self.is_short() { 0 } else { account.window.min(self.spare / 2) };
+        let credit = if self.is_short() { 0 } else { account.share.min(self.spare / 2) };
         self.spend(account, credit)
     }
 
-    /// Grows a window just enough for `need`, if the spare allows, and returns the new credit.
+    /// Grows a share just enough for `need`, if the spare allows, and returns the new credit.
     pub(super) fn cover(&mut self, account: &mut Account, need: u64) -> u64 {
         let short = need.saturating_sub(account.available());
         self.spend(account, if short <= self.spare { short } else { 0 })
@@ -131,9 +132,9 @@ impl Ledger {
         self.loaned < self.ceiling
     }
 
-    /// Doubles a window beyond the budget, as far as the ceiling allows, and returns the credit.
+    /// Doubles a share beyond the budget, as far as the ceiling allows, and returns the credit.
     pub(super) fn lend(&mut self, account: &mut Account, need: u64) -> u64 {
-        let credit = account.window.max(need).max(ENVELOPE).min(self.ceiling - self.loaned);
+        let credit = account.share.max(need).max(ENVELOPE).min(self.ceiling - self.loaned);
         account.loan += credit;
         self.loaned += credit;
         self.most_loaned = self.most_loaned.max(self.loaned);
@@ -143,7 +144,7 @@ impl Ledger {
 
     /// Whether to ask this sender, now, for credit that it is not using and we would keep.
     pub(super) fn should_recall(&self, account: &mut Account) -> bool {
-        let unspent_loan = account.loan > 0 && account.held <= account.window - account.loan;
+        let unspent_loan = account.loan > 0 && account.held <= account.share - account.loan;
         let idle_surplus = self.is_short() && account.available() > self.base;
         (unspent_loan || idle_surplus) && !std::mem::replace(&mut account.recalled, true)
     }
@@ -152,7 +153,7 @@ impl Ledger {
     pub(super) fn close(&mut self, account: &mut Account) {
         let base = std::mem::take(&mut self.base);
         let credit = self.refund(account, account.available());
-        account.window -= credit;
+        account.share -= credit;
         (self.base, self.spare) = (base, self.spare + credit);
         self.update();
     }
@@ -171,7 +172,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn windows_and_spare_always_add_up_to_the_budget_and_loans() {
+    fn shares_and_spare_always_add_up_to_the_budget_and_loans() {
         let mut random = fastrand::Rng::with_seed(4);
         for budget in [0, 300, 5000, 1 << 20] {
             let mut ledger = Ledger::new(budget, 50_000, 5);
@@ -190,9 +191,9 @@ mod tests {
                         ledger.refund(account, charge);
                     }
                 }
-                let windows: u64 = accounts.iter().map(|account| account.window).sum();
-                assert_eq!(windows + ledger.spare, budget + ledger.loaned);
-                assert!(accounts.iter().all(|account| account.held <= account.window));
+                let shares: u64 = accounts.iter().map(|account| account.share).sum();
+                assert_eq!(shares + ledger.spare, budget + ledger.loaned);
+                assert!(accounts.iter().all(|account| account.held <= account.share));
                 assert!(ledger.loaned <= 50_000);
             }
         }

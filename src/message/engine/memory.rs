@@ -118,7 +118,9 @@ impl State {
         let Gauge { now: payloads, most } = self.payload_bytes;
         let passed = most >= BURST && payloads <= most / 4
             || self.ops.is_oversized()
-            || self.unexpected.is_oversized();
+            || self.unexpected.is_oversized()
+            || self.posted.is_oversized()
+            || self.peers.iter().any(|peer| peer.backlog.is_oversized());
         if passed && self.last_trim.is_none_or(|then| now - then >= TRIM_INTERVAL) {
             self.last_trim = Some(now);
             self.trim();
@@ -176,7 +178,7 @@ impl Engine {
             budget: ledger.budget,
             unexpected: Level { now: ledger.held, most: ledger.most_held },
             unexpected_messages: state.unexpected.len(),
-            posted_receives: state.posted.len() + state.express.waiting().count(),
+            unmatched_receives: state.posted.len() + state.express.waiting().count(),
             loaned: Level { now: ledger.loaned, most: ledger.most_loaned },
             loans: state.loans,
             stall_warnings: state.stall_warnings,
@@ -192,9 +194,8 @@ impl Engine {
         PeerAccounts {
             fragments_held: self.net.outbox.fragments_held_by(rank),
             unexpected: Level { now: peer.account.held, most: peer.account.most_held },
-            window: peer.account.window,
-            queued_sends: peer.backlog.len(),
-            parked: peer.parked.is_some(),
+            share: peer.account.share,
+            is_parked: peer.parked.is_some(),
             send_buffers: Level::of(peer.tally.gauge(pair::SENDS)),
             receive_buffers: self.state.receive_buffers(&peer.tally, rank as u32),
             kernel_copies: peer.kernel_copies,

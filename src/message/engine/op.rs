@@ -152,6 +152,8 @@ pub(super) struct Op {
     pub(super) stage: Stage,
     pub(super) kind: Kind,
     pub(super) cancelling: bool,
+    /// There was no memory to cancel it.
+    pub(super) missed_cancel: bool,
     /// Its request was dropped, so nobody will collect it.
     pub(super) detached: bool,
 }
@@ -203,6 +205,7 @@ impl State {
             stage: if kind == Kind::Receive { Stage::Posted } else { Stage::Queued },
             kind,
             cancelling: false,
+            missed_cancel: false,
             detached: false,
         });
         self.count_growth(id);

@@ -120,7 +120,7 @@ impl Peer {
 
     /// The credit that its messages have given back by matching.
     pub(super) fn refunded(&self) -> u64 {
-        self.granted_by_us.load(Relaxed).wrapping_sub(self.account.window)
+        self.granted_by_us.load(Relaxed).wrapping_sub(self.account.share)
     }
 
     pub(super) fn refresh_credit(&mut self) {

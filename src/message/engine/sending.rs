@@ -197,13 +197,24 @@ impl State {
             _ if op.cancelling || op.transfer != NONE => {}
             _ => {
                 let key = op.key;
-                // With no memory to ask its receiver, the send goes on.
-                if self.reserving(Self::reserve_spare_replies).is_err() {
-                    self.has_missed_cancel = true;
+                // With no memory to ask its receiver, the send goes on until housekeeping can.
+                if self.reserve_spare_replies().is_err() {
+                    (self.ops[id].missed_cancel, self.has_missed_cancel) = (true, true);
                     return;
                 }
                 self.ops[id].cancelling = true;
                 self.reply(key.rank(), Control::Cancel { label: wire::label(key), send: id });
+            }
+        }
+    }
+
+    pub(super) fn retry_cancels(&mut self) {
+        if std::mem::take(&mut self.has_missed_cancel) {
+            for id in 0..self.ops.end() {
+                if self.ops.get(id).is_some_and(|op| op.missed_cancel) {
+                    self.ops[id].missed_cancel = false;
+                    self.cancel(id);
+                }
             }
         }
     }
