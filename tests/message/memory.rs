@@ -167,46 +167,18 @@ fn the_accounts_show_each_peers_buffers_and_their_high_water_marks() {
     assert_eq!((unexpected.now, unexpected.most), (0, charged));
 }
 
-/// Starts sends to rank 0, and lets the ranks come to rest after each.
-fn burst(worlds: &[Endpoint], sender: usize, count: usize) -> Vec<Request<'_>> {
-    let send = |n| (start(&worlds[sender], (0, 0), n, 1000), settle(worlds)).0;
-    (0..count).map(send).collect()
-}
-
 #[test]
 fn the_share_of_a_sender_that_has_gone_comes_back_as_its_messages_are_received() {
     let mut worlds = Vec::from(local::<3>(&strict().budget(MIB)));
-    Request::wait_all(&mut burst(&worlds, 2, 250)).unwrap();
+    for n in 0..250 {
+        let mut send = start(&worlds[2], (0, 0), n, 1000);
+        settle(&worlds);
+        send.wait().unwrap();
+    }
     worlds.pop().unwrap().close().unwrap();
     assert_fails!(worlds[0].probe((2, 1)), shmfifo::Error::PeerClosed { .. });
     (0..250).for_each(|n| expect(&worlds[0], (2, 0), n, 1000));
     assert_eq!(worlds[0].peer_accounts(2).unwrap().share, 0);
-}
-
-#[test]
-fn an_idle_senders_share_is_recalled_each_time_that_another_needs_it() {
-    let worlds = local::<3>(&strict().budget(MIB));
-    // Arming the descriptor does what a rank does before it sleeps.
-    let idle = || (0..20).for_each(|_| worlds[0].watch().map(|_| settle(&worlds)).unwrap());
-    let drain = |sender, count| {
-        for n in 0..count {
-            let receive = worlds[0].owned().irecv((sender, 0), vec![0; 1000]).unwrap();
-            settle(&worlds);
-            assert!(is_payload(&receive.into_vec().unwrap().1, n));
-        }
-    };
-    let _first = burst(&worlds, 1, 280);
-    for _ in 0..2 {
-        let _second = burst(&worlds, 2, 1000);
-        idle();
-        assert!(worlds[2].peer_accounts(0).unwrap().is_parked);
-        drain(2, 1000);
-        if worlds[0].peer_accounts(1).unwrap().unexpected.now > 0 {
-            drain(1, 280);
-        }
-    }
-    let share = worlds[0].peer_accounts(1).unwrap().share;
-    assert!(share <= MIB as u64 / 6, "{share}");
 }
 
 #[test]

@@ -198,4 +198,19 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn credit_that_was_in_use_at_one_recall_is_recalled_once_it_is_idle() {
+        let mut ledger = Ledger::new(1 << 20, 0, 3);
+        let mut account = Account::new(ledger.base);
+        ledger.cover(&mut account, 600_000);
+        ledger.hold(&mut account, 300_000);
+        assert!(ledger.should_recall(&mut account));
+        ledger.refund(&mut account, 300_000);
+        ledger.cover(&mut Account::new(0), ledger.spare);
+        ledger.unhold(&mut account, 200_000);
+        assert!(!ledger.should_recall(&mut account));
+        ledger.unhold(&mut account, 100_000);
+        assert!(ledger.should_recall(&mut account) && !ledger.should_recall(&mut account));
+    }
 }
