@@ -264,7 +264,9 @@ fn bench_works_on_one_cpu_and_says_so() {
 /// The path of an example. Cargo does not build them for a single test, so this asks it to.
 fn example(name: &str) -> String {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--profile=test", "--message-format=json", "--example", name]);
+    // With the whole workspace's features, nothing that the README's command built is built again.
+    cargo.args(["build", "--workspace", "--profile=test", "--message-format=json"]);
+    cargo.args(["--example", name]);
     let reports = check(&mut cargo, 0, &[]);
     let (_, path) = reports.rsplit_once(r#""executable":""#).unwrap();
     path.split('"').next().unwrap().into()
