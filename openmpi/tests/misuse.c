@@ -47,7 +47,8 @@ int main(int argc, char **argv) {
         for (int n = 0; n < 5000 && !rank; n++) MPI_Send(&n, 1, MPI_INT, 1, 41, MPI_COMM_WORLD);
     } else if (!strcmp(name, "last-words")) {
         /* On three ranks. Rank 1 holds the pool's only fragment, so rank 2's bytes go in pieces. */
-        if (rank) sleep(1);
+        /* Rank 0 waits too, until the others have stopped polling in MPI_Init. */
+        usleep(rank ? 1500000 : 500000);
         if (rank) MPI_Recv(large, sizeof large, MPI_BYTE, 0, 41, MPI_COMM_WORLD, &status);
         for (int to = 1; to < 3 && !rank; to++) MPI_Send(large, 900, MPI_BYTE, to, 41, MPI_COMM_WORLD);
     } else if (!strcmp(name, "late")) {
