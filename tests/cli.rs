@@ -1,37 +1,25 @@
 //! The `shmfifo` command and the examples, run as a user would run them.
 
+#[path = "common/command.rs"]
+mod command;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::pty::openpty;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
-use nix::unistd::{Pid, alarm, setsid};
+use nix::unistd::{Pid, setsid};
 
-/// Runs the program under a watchdog, with none of the caller's settings.
-fn command(program: &str) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).stdin(Stdio::null());
-    let watchdog = || {
-        // A launcher that gets this signal ends its ranks.
-        alarm::set(120);
-        Ok(())
-    };
-    // SAFETY: between fork and exec it makes only one system call.
-    unsafe { command.pre_exec(watchdog) };
-    command
-}
-
-fn shmfifo(words: &str) -> Command {
-    let mut command = command(env!("CARGO_BIN_EXE_shmfifo"));
-    command.args(words.split_whitespace());
-    command
-}
+use self::command::{command, shmfifo};
 
 fn run_script(options: &str, script: &str) -> Command {
     let mut command = shmfifo(&format!("run {options} sh -c"));
@@ -106,24 +94,29 @@ fn a_typed_interrupt_reaches_each_rank_once_whether_or_not_it_has_left_the_group
         run_script("-n 2", r#"[ $SHMFIFO_RANK = 1 ] && exec setsid sh -c "$0"; eval "$0""#);
     command.arg(counts).stdin(terminal.slave).stdout(Stdio::piped());
     let take_terminal = || {
+        // The watchdog's signal cannot end a stopped launcher. The end of this thread can.
+        set_pdeathsig(Signal::SIGKILL)?;
         setsid()?;
         // SAFETY: the request takes no pointer.
         Ok(Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) }).map(drop)?)
     };
     // SAFETY: between fork and exec it makes only system calls.
     let mut launcher = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
-    let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let (stdout, (sender, lines)) = (launcher.stdout.take().unwrap(), mpsc::channel());
+    std::thread::spawn(move || BufReader::new(stdout).lines().try_for_each(|l| sender.send(l)));
+    let line = || lines.recv_timeout(Duration::from_secs(60)).map(Result::unwrap);
     let signal = |signal| kill(Pid::from_raw(launcher.id().cast_signed()), signal).unwrap();
-    assert_eq!(lines.by_ref().take(2).count(), 2);
+    assert_eq!([line().unwrap(), line().unwrap()], ["", ""]);
     // While it is stopped, rank 0 takes the terminal's signal, which a second could not merge with.
     signal(Signal::SIGSTOP);
     let mut keys = fs::File::from(terminal.master);
     keys.write_all(b"\x03").unwrap();
-    assert_eq!(lines.next().unwrap(), "0");
+    assert_eq!(line().unwrap(), "0");
     signal(Signal::SIGCONT);
-    assert_eq!(lines.next().unwrap(), "1");
+    assert_eq!(line().unwrap(), "1");
     signal(Signal::SIGUSR1);
-    assert_eq!((lines.next(), launcher.wait().unwrap().code()), (None, Some(0)));
+    assert_eq!(line(), Err(mpsc::RecvTimeoutError::Disconnected));
+    assert_eq!(launcher.wait().unwrap().code(), Some(0));
 }
 
 #[test]

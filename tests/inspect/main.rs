@@ -1,5 +1,7 @@
 //! Looking into jobs: the diagnosis, saved snapshots, and the commands that show them.
 
+#[path = "../common/command.rs"]
+mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod diagnosis;

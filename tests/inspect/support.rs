@@ -1,33 +1,19 @@
 //! Running the command, observing a job, and making up snapshots.
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nix::unistd::alarm;
 use serde_json::{Value, json};
 use shmfifo::inspect::{self, Snapshot};
 use shmfifo::{Config, Segment};
 use tempfile::NamedTempFile;
 
+pub use crate::command::shmfifo;
 use crate::common::{Job, rank};
 
 /// A real snapshot of `examples/stuck.rs` on four ranks. It must load for ever, so never edit it.
 pub const VERSION_1: &str = include_str!("version-1.json");
-
-/// The command, under a watchdog and with none of the caller's settings.
-pub fn shmfifo(words: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_shmfifo"));
-    command.env_clear().args(words.split_whitespace()).stdin(Stdio::null());
-    let watchdog = || {
-        alarm::set(60);
-        Ok(())
-    };
-    // SAFETY: between fork and exec it makes only one system call.
-    unsafe { command.pre_exec(watchdog) };
-    command
-}
 
 /// The output of a command that must succeed.
 #[track_caller]
