@@ -30,10 +30,11 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchRank { rank: usize, ranks: usize },
 
-    /// A rank can be attached once in a segment's life.
-    #[error("rank {rank} was already attached by process {pid}: give each process its own rank")]
+    /// A rank can be attached once in a segment's life, and not at all once it has been
+    /// [written off](crate::Segment::write_off), in which case `pid` is zero.
+    #[error("rank {rank} {}", why_taken(*pid, *is_written_off))]
     #[non_exhaustive]
-    RankTaken { rank: usize, pid: u32 },
+    RankTaken { rank: usize, pid: u32, is_written_off: bool },
 
     /// The bytes do not fit a fragment, or a reservation.
     #[error("{len} bytes do not fit: the length must be 0 to {max}")]
@@ -140,6 +141,16 @@ impl Error {
         allowed: impl Into<String>,
     ) -> Self {
         Self::Setting { name, value: value.to_string(), allowed: allowed.into() }
+    }
+}
+
+fn why_taken(pid: u32, is_written_off: bool) -> String {
+    if is_written_off {
+        "was written off when the process launched for it ended: \
+         keep that process running until the rank has attached"
+            .into()
+    } else {
+        format!("was already attached by process {pid}: give each process its own rank")
     }
 }
 

@@ -43,7 +43,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Like [`attach`](Endpoint::attach), for any kind of buffer, such as `Arc<[u8]>` or `&[u8]`.
     pub fn attach_with_buffers(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         let endpoint = Self::unannounced(segment, rank, config)?;
-        endpoint.member.announce();
+        endpoint.member.announce()?;
         Ok(endpoint)
     }
 

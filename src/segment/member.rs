@@ -1,6 +1,15 @@
 //! A process's claim on a rank, and what it can learn of the others.
 //!
 //! A rank that is marked attached and does not hold its [lock](super::lock) is dead.
+//!
+//! ```text
+//! ABSENT -+- announce --> ATTACHED -+- leave --------> CLOSED
+//!         |                         +- check_pulse --> DEAD
+//!         +- write_off -> WRITTEN_OFF
+//! ```
+//!
+//! A rank that is closed, dead or written off must stay so, because peers then reuse the fragments
+//! that they sent it. Several processes write a presence word, so each step is a compare-and-swap.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -34,22 +43,29 @@ impl Member {
         let lock = RankLock::take(file::reopen(&segment.shared.file)?, rank)
             .map_err(|cause| Error::os("lock the segment", cause))?
             .filter(|_| segment.presence(rank).load(Relaxed) == ABSENT)
-            .ok_or_else(|| Error::RankTaken { rank, pid: segment.pid(rank).load(Relaxed) })?;
+            .ok_or_else(|| segment.rank_taken(rank))?;
         segment.pid(rank).store(std::process::id(), Relaxed);
         segment.populate(segment.shared.layout.home(rank));
         Ok(Self { segment: segment.clone(), rank, lineage: Lineage::current(), _lock: lock })
     }
 
     /// Marks the rank attached. The last rank to do so removes the file's name.
-    pub(crate) fn announce(&self) {
+    ///
+    /// It fails if the rank has been written off since the claim. The caller must then read
+    /// nothing that was sent to it.
+    pub(crate) fn announce(&self) -> Result<()> {
+        let presence = self.segment.presence(self.rank);
         // Pairs with the Acquire in `Segment::absent_ranks`.
-        self.segment.presence(self.rank).store(ATTACHED, Release);
+        if presence.compare_exchange(ABSENT, ATTACHED, Release, Relaxed).is_err() {
+            return Err(self.segment.rank_taken(self.rank));
+        }
         let attached = self.memory().u32_at(header::ATTACHED);
         // Pairs with the Acquire in `Segment::wait_for_ranks`.
         if attached.fetch_add(1, Release) as usize == self.layout().ranks - 1 {
             self.segment.shared.remove_name();
             sys::futex_wake(attached);
         }
+        Ok(())
     }
 
     #[inline(always)]
@@ -124,8 +140,17 @@ impl Segment {
         self.shared.memory.u32_at(self.shared.layout.board(rank).start + board::PID)
     }
 
+    /// Why `rank` cannot be attached.
+    fn rank_taken(&self, rank: usize) -> Error {
+        let is_written_off = self.presence(rank).load(Relaxed) == WRITTEN_OFF;
+        let pid = if is_written_off { 0 } else { self.pid(rank).load(Relaxed) };
+        Error::RankTaken { rank, pid, is_written_off }
+    }
+
     /// For a launcher: says that the process meant to be `rank` has ended. If it never attached,
     /// this returns true, and those who wait for it get [`Error::NeverAttached`].
+    ///
+    /// From then on an attach as that rank fails with [`Error::RankTaken`], even one under way.
     pub fn write_off(&self, rank: usize) -> bool {
         let was_absent = rank < self.ranks()
             && self.presence(rank).compare_exchange(ABSENT, WRITTEN_OFF, Relaxed, Relaxed).is_ok();

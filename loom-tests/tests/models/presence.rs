@@ -1,4 +1,5 @@
-//! Whoever sees a rank arrive or leave also sees what it did before.
+//! Whoever sees a rank arrive or leave also sees what it did before, and a rank that is
+//! written off never arrives.
 
 use std::rc::Rc;
 
@@ -73,4 +74,45 @@ fn what_a_rank_did_before_attaching_is_visible_once_it_counts_as_attached() {
             watcher.join().unwrap();
         });
     }
+}
+
+#[test]
+fn a_rank_is_either_attached_or_written_off_and_is_counted_once() {
+    explore(3, || {
+        let (segment, process) = (Segment::new(1, 1), Process::new(true));
+        let launcher = loom::thread::spawn({
+            let segment = segment.clone();
+            move || segment.write_off(0)
+        });
+        let attached = Rank::try_attach(&segment, 0, process);
+        assert_ne!(attached.is_ok(), launcher.join().unwrap(), "exactly one must win");
+        assert_eq!(segment.attached(), 1);
+        if let Err(error) = attached {
+            assert!(error.to_string().contains("written off"), "{error}");
+        }
+    });
+}
+
+#[test]
+fn a_written_off_rank_never_reads_a_fragment_that_its_sender_reuses() {
+    explore(2, || {
+        let segment = Segment::new(2, 1);
+        let (mut sender, late) =
+            (Rank::attach(&segment, 0, Process::new(true)), Process::new(true));
+        sender.try_send(1, LARGE).unwrap();
+        let sender = sender.spawn({
+            let segment = segment.clone();
+            move |rank| {
+                if segment.write_off(1) {
+                    // The pool's only fragment comes back from rank 1, and is filled again.
+                    rank.try_send(0, LARGE).unwrap();
+                }
+            }
+        });
+        let mut receiver = Rank::try_attach(&segment, 1, late);
+        if let Ok(receiver) = &mut receiver {
+            receiver.receive(0, 1);
+        }
+        sender.join().unwrap();
+    });
 }

@@ -45,10 +45,14 @@ fn checker(received: &mut [u8]) -> impl FnMut(&mut Outbox, Delivery<'_>) {
 
 impl Rank {
     pub fn attach(segment: &Segment, rank: usize, process: Process) -> Self {
+        Self::try_attach(segment, rank, process).unwrap()
+    }
+
+    pub fn try_attach(segment: &Segment, rank: usize, process: Process) -> Result<Self> {
         let config = Config::new().wait(WaitPolicy::Sleep).pending_limit(4);
-        let endpoint = process.run(|| Endpoint::attach(segment, rank, &config)).unwrap();
+        let endpoint = process.run(|| Endpoint::attach(segment, rank, &config))?;
         let zeros = vec![0; segment.ranks()];
-        Self { endpoint, received: zeros.clone(), sent: zeros, process }
+        Ok(Self { endpoint, received: zeros.clone(), sent: zeros, process })
     }
 
     /// Runs `script` on a new thread, and keeps the endpoint open until the thread is joined.

@@ -168,7 +168,7 @@ impl Engine {
         let totals = Tally::totals(member);
         totals.set(totals::HAS_MESSAGES, 1);
         totals.set(totals::BUDGET, ledger.budget);
-        member.announce();
+        member.announce()?;
         segment.wait_for_ranks(config.attach_timeout)?;
         for (rank, peer) in peers.iter_mut().enumerate() {
             peer.meet(&Board::of(member, rank), config);
