@@ -3,14 +3,14 @@
 mod common;
 
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::time::Duration;
 
 use common::traffic::{Peer, mixed};
 use common::{Job, rank};
 use nix::sys::stat::{Mode, umask};
 use shmfifo::fragment::Endpoint;
-use shmfifo::{Config, Error, Segment};
+use shmfifo::{Config, Error, Segment, message};
 use tempfile::TempDir;
 
 const MOMENT: Duration = Duration::from_millis(20);
@@ -135,6 +135,8 @@ fn a_file_that_is_not_a_sound_segment_is_refused_with_the_reason() {
     };
     let cases = [
         (b"#!/bin/sh\n".to_vec(), "magic"),
+        (with_field(8, 0), "version 0"),
+        (with_field(8, 3), "version 3"),
         (with_field(8, 999), "version 999"),
         (with_field(12, 0), "impossible"),
         (with_field(12, u32::MAX), "impossible"),
@@ -157,6 +159,28 @@ fn a_file_that_is_not_a_sound_segment_is_refused_with_the_reason() {
     assert_fails!(Segment::open("link", &config), Error::BadSegment { .. }, "symbolic link");
     let (pipe, _) = std::io::pipe().unwrap();
     assert_fails!(Segment::from_fd(pipe.into()), Error::BadSegment { .. }, "regular file");
+}
+
+#[test]
+fn a_new_file_has_version_2_and_only_the_message_layer_refuses_version_1() {
+    let (dir, config) = scratch();
+    let _created = Segment::create("job", 1, &config).unwrap();
+    let file = File::options().read(true).write(true).open(dir.path().join("job")).unwrap();
+    let mut version = [0; 4];
+    file.read_exact_at(&mut version, 8).unwrap();
+    assert_eq!(u32::from_le_bytes(version), 2);
+
+    file.write_all_at(&1u32.to_le_bytes(), 8).unwrap();
+    let old = Segment::open("job", &config).unwrap();
+    let refusals = [
+        message::Endpoint::attach(&old, 0, &config).map(drop),
+        message::SharedEndpoint::attach_shared(&old, 0, &config).map(drop),
+    ];
+    for refused in refusals {
+        assert_fails!(refused, Error::BadSegment { .. }, "job as", "version 1", "one release");
+    }
+    // A refusal leaves the rank free.
+    assert_eq!(Endpoint::attach(&old, 0, &config).unwrap().rank(), 0);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use shmfifo::inspect::{Job, Snapshot, State};
-use shmfifo::{Config, Segment, fragment};
+use shmfifo::{Config, Error, Segment, fragment, message};
 use tempfile::TempDir;
 
 const SNAPSHOT: &str = include_str!("../files/messages.json");
@@ -76,4 +76,16 @@ fn a_rank_receives_the_fragments_that_the_release_sent() {
     let mut received = Vec::new();
     while endpoint.poll(|_, got| received.push((got.tag, got.bytes.to_vec()))).unwrap() > 0 {}
     assert_eq!(received, [(1, vec![1; 8]), (2, vec![2; 200]), (3, vec![3; 1000])]);
+}
+
+#[test]
+fn a_message_endpoint_refuses_a_segment_that_the_release_created() {
+    let ((_dir, path), config) = (copy_of("fragments.segment"), Config::new());
+    let segment = Segment::open(path, &config).unwrap();
+    let error = message::Endpoint::attach(&segment, 1, &config).unwrap_err();
+    assert!(
+        matches!(&error, Error::BadSegment { why, .. } if why.contains("version 1")),
+        "{error}"
+    );
+    assert_eq!(segment.absent_ranks(), [1]);
 }

@@ -68,6 +68,7 @@ impl<T: Threading> Endpoint<T> {
     }
 
     fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        segment.require_current_version()?;
         let access = T::new(Engine::attach(segment, rank, config)?);
         Ok(Self {
             access,

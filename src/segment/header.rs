@@ -8,6 +8,9 @@
 //!
 //! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
 //! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
+//!
+//! Versions 1 and 2 have the same layout and the same fragment layer. They differ in what message
+//! endpoints send each other, so only the message layer refuses version 1.
 
 use std::fs::File;
 use std::io;
@@ -19,7 +22,9 @@ use crate::config::{Bounds, RANKS};
 pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
 pub(super) const BEGUN: [u8; 8] = *b"shmfifo?";
 const NO_SPACE: [u8; 8] = *b"shmfifo!";
-const VERSION: u32 = 1;
+/// The version of the files that this library creates.
+pub(super) const VERSION: u32 = 2;
+const OLDEST_VERSION: u32 = 1;
 pub(super) const LEN: usize = MAGIC.len() + 4 * FIELDS;
 const FIELDS: usize = 4 + 2 * CLASSES;
 const KEPT: u8 = 1;
@@ -56,6 +61,12 @@ pub(super) fn read_start(file: &File) -> io::Result<Start> {
     })
 }
 
+/// The format version of a finished file.
+pub(super) fn read_version(file: &File) -> io::Result<u32> {
+    let mut bytes = [0; 4];
+    file.read_exact_at(&mut bytes, MAGIC.len() as u64).map(|()| u32::from_le_bytes(bytes))
+}
+
 /// Tells those who wait for the file that it did not fit.
 pub(super) fn write_no_space(file: &File, needed: u64, free: u64) -> io::Result<()> {
     file.write_all_at([needed, free].map(u64::to_le_bytes).as_flattened(), 8)?;
@@ -76,9 +87,9 @@ pub(super) fn decode(bytes: &[u8; LEN], file_len: u64) -> Result<Layout, String>
         return Err("it does not start with shmfifo's magic; check the path".into());
     }
     let field = |n: usize| u32::from_le_bytes(fields.as_chunks().0[n]);
-    if field(0) != VERSION {
+    if !(OLDEST_VERSION..=VERSION).contains(&field(0)) {
         return Err(format!(
-            "it has format version {} and this library reads version {VERSION}; \
+            "it has format version {} and this library reads versions {OLDEST_VERSION} to {VERSION}; \
              use one release of shmfifo for the whole job",
             field(0)
         ));

@@ -183,6 +183,23 @@ impl Segment {
         }
     }
 
+    /// Fails for a file that an earlier release created, whose message endpoints and ours would
+    /// misread each other.
+    pub(crate) fn require_current_version(&self) -> Result<()> {
+        let version = header::read_version(&self.shared.file)
+            .map_err(|cause| Error::os("read the segment", cause))?;
+        if version == header::VERSION {
+            return Ok(());
+        }
+        let why = format!(
+            "an earlier release created it, with format version {version}, and this library's \
+             messages need version {}; use one release of shmfifo for the whole job, its \
+             launcher included",
+            header::VERSION
+        );
+        Err(file::refuse(self.path().unwrap_or(Path::new("the descriptor")), why))
+    }
+
     /// Takes now the page faults that the first messages would take.
     fn populate(&self, range: Range<usize>) {
         // Kernels before 5.14 refuse, and then fault each page when it is first touched.
