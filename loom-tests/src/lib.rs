@@ -25,4 +25,16 @@ pub use config::{Config, WaitPolicy};
 pub use error::{Error, Result};
 pub use message::engine::{block, prove, unblock};
 pub use segment::Segment;
+pub use segment::event::Descriptor;
 pub use segment::sys::{FENCES_PER_HEAVY_FENCE, Process};
+
+/// Watches as the message layer does: `look` runs between the two halves of the watch, and says
+/// whether it found work.
+pub fn watch_around(
+    endpoint: &mut fragment::Endpoint,
+    look: impl FnOnce(&mut fragment::Endpoint) -> bool,
+) -> Result<Descriptor> {
+    endpoint.begin_watch(true)?;
+    let found_work = look(endpoint);
+    Ok(Descriptor::of(endpoint.end_watch(found_work)))
+}

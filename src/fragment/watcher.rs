@@ -2,27 +2,36 @@
 //!
 //! Peers wake a rank through its futex, which works across namespaces and which no event loop can
 //! wait for. So a rank that asks for a descriptor gets a thread that sleeps in its place.
+//!
+//! A watch has four steps, in this order:
+//!
+//! 1. The rank clears the descriptor. That may erase a signal, but step 3 finds the work behind it.
+//! 2. It announces a sleep on its wake word, so that whoever publishes work from now on resets it.
+//! 3. It looks for work that was published before.
+//! 4. If there is some, it signals the descriptor itself. Otherwise it unparks the thread, which
+//!    sleeps until the wake word is reset, signals the descriptor, and parks again.
+//!
+//! The thread may still be busy with an earlier watch. Then it signals once for no reason, and the
+//! unpark, which is remembered, sends it round again.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread::{self, JoinHandle};
-
-use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::backoff::PULSE;
 use super::wake::Bystander;
 use crate::error::{Error, Result};
-use crate::segment::{Member, sys};
+use crate::segment::Member;
+use crate::segment::memory::AtomicU32;
+use crate::segment::sys::{self, AtomicBool, Event, JoinHandle};
 
 struct Shared {
-    ready: EventFd,
+    ready: Event,
     is_over: AtomicBool,
     /// Whether the next timeout must end the sleep, since it rests on a heavy fence.
     is_doubtful: AtomicBool,
     /// How many ranks were known to have gone at the last watch.
-    known_gone: AtomicUsize,
+    known_gone: AtomicU32,
     bystander: Bystander,
     member: Arc<Member>,
 }
@@ -34,13 +43,12 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub(super) fn start(member: &Arc<Member>) -> Result<Self> {
-        let ready = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-            .map_err(|errno| Error::os("create an eventfd", errno))?;
+        let ready = Event::new().map_err(|cause| Error::os("create an eventfd", cause))?;
         let shared = Arc::new(Shared {
             ready,
-            is_over: AtomicBool::new(false),
-            is_doubtful: AtomicBool::new(false),
-            known_gone: AtomicUsize::new(0),
+            is_over: AtomicBool::default(),
+            is_doubtful: AtomicBool::default(),
+            known_gone: AtomicU32::default(),
             bystander: Bystander::new(member),
             member: Arc::clone(member),
         });
@@ -55,35 +63,33 @@ impl Watcher {
     /// Makes the descriptor unreadable. Call it before announcing the sleep.
     pub(super) fn clear(&self, needs_heavy_fence: bool) {
         self.shared.is_doubtful.fetch_or(needs_heavy_fence, Relaxed);
-        // It fails only if there is nothing to clear.
-        let _ = self.shared.ready.read();
+        self.shared.ready.clear();
     }
 
     /// Makes the descriptor readable: now, or when the announced sleep ends.
     pub(super) fn signal(&self, now: bool) -> BorrowedFd<'_> {
         // A departure that was signalled after the caller's last look has just been cleared.
-        let gone = self.shared.member.count_gone();
+        let gone = self.shared.count_gone();
         let is_news = self.shared.known_gone.swap(gone, Relaxed) != gone;
         match &self.thread {
             Some(thread) if !now && !is_news => thread.thread().unpark(),
-            _ => self.shared.signal(),
+            _ => self.shared.ready.set(),
         }
         self.shared.ready.as_fd()
     }
 }
 
 impl Shared {
-    fn signal(&self) {
-        // It fails only if the counter is full, which is readable too.
-        let _ = self.ready.write(1);
+    fn count_gone(&self) -> u32 {
+        self.member.count_gone() as u32
     }
 
     fn run(&self) {
         loop {
-            thread::park();
+            sys::park();
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
-                let has_lost_one = self.member.count_gone() != self.known_gone.load(Relaxed);
+                let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);
                 if has_lost_one || self.is_doubtful.swap(false, Relaxed) {
                     break;
                 }
@@ -91,7 +97,7 @@ impl Shared {
             if self.is_over.load(Relaxed) {
                 return;
             }
-            self.signal();
+            self.ready.set();
         }
     }
 }

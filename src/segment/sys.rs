@@ -1,12 +1,15 @@
 //! What waiting needs from the system, and the knowledge of forks.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Once;
+pub(crate) use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
-use std::thread::JoinHandle;
+pub(crate) use std::thread::{JoinHandle, park};
 use std::time::Duration;
 
 use nix::libc;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::time::{ClockId, clock_gettime};
@@ -102,4 +105,29 @@ pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Resu
     let thread = std::thread::Builder::new().name(name.into()).spawn(run);
     mask.thread_set_mask()?;
     thread
+}
+
+/// A descriptor that is readable from a `set` until the next `clear`.
+pub(crate) struct Event(EventFd);
+
+impl Event {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+    }
+
+    pub(crate) fn set(&self) {
+        // It fails only if the counter is full, which is readable too.
+        let _ = self.0.write(1);
+    }
+
+    pub(crate) fn clear(&self) {
+        // It fails only if there is nothing to clear.
+        let _ = self.0.read();
+    }
+}
+
+impl AsFd for Event {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }

@@ -73,6 +73,27 @@ macro_rules! atomic {
 atomic!(AtomicU32, u32);
 atomic!(AtomicU64, u64);
 
+#[derive(Default)]
+pub(crate) struct AtomicBool(AtomicU32);
+
+impl AtomicBool {
+    pub(crate) fn load(&self, order: Ordering) -> bool {
+        self.0.load(order) != 0
+    }
+
+    pub(crate) fn store(&self, value: bool, order: Ordering) {
+        self.0.store(value.into(), order);
+    }
+
+    pub(crate) fn swap(&self, value: bool, order: Ordering) -> bool {
+        self.0.swap(value.into(), order) != 0
+    }
+
+    pub(crate) fn fetch_or(&self, value: bool, order: Ordering) -> bool {
+        self.0.fetch_or(value.into(), order) != 0
+    }
+}
+
 pub(crate) fn fence(order: Ordering) {
     if !panicking() {
         loom::sync::atomic::fence(order);

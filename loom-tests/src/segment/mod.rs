@@ -3,6 +3,7 @@
 mod atomic;
 #[path = "../../../src/segment/bulletin.rs"]
 pub(crate) mod bulletin;
+pub(crate) mod event;
 #[path = "../../../src/segment/header.rs"]
 mod header;
 #[path = "../../../src/segment/layout.rs"]
@@ -13,6 +14,7 @@ pub(crate) mod memory;
 pub(crate) mod sys;
 #[path = "../../../src/segment/tally.rs"]
 pub(crate) mod tally;
+mod thread;
 
 use std::ops::{Deref, Range};
 use std::rc::Rc;

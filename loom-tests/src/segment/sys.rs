@@ -14,7 +14,10 @@ use std::time::Duration;
 
 use loom::thread::{self, Thread};
 
+pub(crate) use super::atomic::AtomicBool;
 use super::atomic::AtomicU32;
+pub(crate) use super::event::Event;
+pub(crate) use super::thread::{JoinHandle, park, spawn};
 
 /// The entries that a rank receives before it goes `BUSY`: few, so that models get there.
 pub const FENCES_PER_HEAVY_FENCE: usize = 2;
@@ -69,6 +72,9 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, _timeout: Duration) {
 }
 
 pub(crate) fn futex_wake(word: &AtomicU32) {
+    if panicking() {
+        return;
+    }
     let woken: Vec<_> = SLEEPERS.with_borrow_mut(|sleepers| {
         sleepers.extract_if(.., |(key, _)| std::ptr::eq(*key, word)).collect()
     });
@@ -116,9 +122,4 @@ impl Lineage {
     pub(crate) fn has_forked(self) -> bool {
         false
     }
-}
-
-/// A model has only loom's threads, so its endpoints offer no descriptor.
-pub(crate) fn spawn(_: &str, _: impl FnOnce()) -> std::io::Result<std::thread::JoinHandle<()>> {
-    Err(std::io::ErrorKind::Unsupported.into())
 }

@@ -8,6 +8,7 @@ mod presence;
 mod proofs;
 mod rank;
 mod waking;
+mod watching;
 
 /// Explores `model`, with at most this many preemptions in any one execution.
 fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {

@@ -2,7 +2,9 @@
 
 use loom::thread::JoinHandle;
 use loom_tests::fragment::{Delivery, Endpoint, Outbox, Sent};
-use loom_tests::{Config, FENCES_PER_HEAVY_FENCE, Process, Result, Segment, WaitPolicy};
+use loom_tests::{
+    Config, Descriptor, FENCES_PER_HEAVY_FENCE, Process, Result, Segment, WaitPolicy,
+};
 
 /// A length that takes one slot.
 pub const SMALL: usize = 8;
@@ -104,6 +106,17 @@ impl Rank {
 
     pub fn wait(&mut self) {
         self.endpoint.wait(None, checker(&mut self.received)).unwrap();
+    }
+
+    pub fn watch(&mut self) -> Descriptor {
+        Descriptor::of(self.endpoint.watch().unwrap())
+    }
+
+    /// A watch that receives in the middle, as the message layer's does.
+    pub fn watch_and_poll(&mut self) -> Descriptor {
+        let look =
+            |endpoint: &mut Endpoint| endpoint.poll(checker(&mut self.received)).unwrap() > 0;
+        loom_tests::watch_around(&mut self.endpoint, look).unwrap()
     }
 
     pub fn flush(&mut self) -> Result<()> {

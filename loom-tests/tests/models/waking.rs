@@ -4,19 +4,19 @@ use crate::explore;
 use crate::rank::{Rank, SMALL, finish, ranks_with};
 
 /// Rank 0 will sleep, and rank 1 must wake it.
-type Start = fn() -> [Rank; 2];
+pub type Start = fn() -> [Rank; 2];
 
-fn awake() -> [Rank; 2] {
+pub fn awake() -> [Rank; 2] {
     ranks_with(1, [true, true])
 }
 
-fn busy<const SLEEPER_HAS_LIGHT_FENCES: bool, const WAKER_HAS_THEM: bool>() -> [Rank; 2] {
+pub fn busy<const SLEEPER_HAS_LIGHT_FENCES: bool, const WAKER_HAS_THEM: bool>() -> [Rank; 2] {
     let [mut sleeper, mut waker] = ranks_with(1, [SLEEPER_HAS_LIGHT_FENCES, WAKER_HAS_THEM]);
     sleeper.get_busy(&mut waker);
     [sleeper, waker]
 }
 
-const WITHOUT_LIGHT_FENCES: [Start; 3] =
+pub const WITHOUT_LIGHT_FENCES: [Start; 3] =
     [busy::<true, false>, busy::<false, true>, busy::<false, false>];
 
 fn sleep_against_publish(start: Start) {
