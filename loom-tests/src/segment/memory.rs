@@ -124,6 +124,10 @@ impl Region {
     fn lend<A>(&self, offset: usize, len: usize, access: fn(&UnsafeCell<()>) -> A) -> Loan<'_, A> {
         let range = self.absolute(offset, len);
         let (mut copy, mut accesses) = (Vec::with_capacity(len), Vec::new());
+        if std::thread::panicking() {
+            // The model has failed, and an endpoint that is being dropped retries its sends.
+            return Loan { parts: &self.parts, range, copy: vec![0; len], _accesses: accesses };
+        }
         for (&at, part) in self.parts.range(range.clone()) {
             assert_eq!(at, range.start + copy.len(), "a loan covers adjacent parts");
             if let Part::Bytes(cell, _) = part {

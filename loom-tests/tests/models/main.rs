@@ -2,13 +2,13 @@
 //!
 //! A model fails on a wrong delivery, a data race or a deadlock.
 
+mod descriptor;
 mod lanes;
 mod pending;
 mod presence;
 mod proofs;
 mod rank;
 mod waking;
-mod watching;
 
 /// Explores `model`, with at most this many preemptions in any one execution.
 fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
