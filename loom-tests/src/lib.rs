@@ -23,7 +23,7 @@ mod units;
 
 pub use config::{Config, WaitPolicy};
 pub use error::{Error, Result};
-pub use message::engine::{block, prove, unblock};
+pub use message::waits::{block, prove, unblock};
 pub use segment::Segment;
 pub use segment::event::Descriptor;
 pub use segment::sys::{FENCES_PER_HEAVY_FENCE, Process};

@@ -169,6 +169,12 @@ impl Inbox {
         self.inlets[source].lane.peek().is_some()
     }
 
+    #[inline(always)]
+    pub(super) fn has_arrival_besides(&self, wanted: Option<usize>) -> bool {
+        let is_waiting = |&other: &usize| Some(other) != wanted && self.has_arrival_from(other);
+        self.doorbell.has_rung() || self.watched.len() > 1 && self.watched.iter().any(is_waiting)
+    }
+
     /// Makes the next poll look at every lane.
     pub(super) fn look_everywhere(&mut self) {
         self.due = u64::MAX >> GROUPS.saturating_sub(self.inlets.len());

@@ -120,6 +120,12 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         is_watched && !self.has_arrival_from(source) && self.pace.yield_in_crowd(*turns)
     }
 
+    /// Whether a poll is likely to find something in a lane that a short way for `wanted` skips.
+    #[inline(always)]
+    pub(crate) fn has_arrival_besides(&self, wanted: Option<usize>) -> bool {
+        self.inbox.has_arrival_besides(wanted)
+    }
+
     pub(crate) fn has_arrival_from(&self, source: usize) -> bool {
         self.inbox.has_arrival_from(source)
     }

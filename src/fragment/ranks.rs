@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-pub(crate) struct RankSet {
+pub struct RankSet {
     members: Vec<usize>,
     contains: Box<[bool]>,
 }
@@ -10,6 +10,11 @@ pub(crate) struct RankSet {
 impl RankSet {
     pub(crate) fn new(ranks: usize) -> Self {
         Self { members: Vec::with_capacity(ranks), contains: vec![false; ranks].into() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(&self, rank: usize) -> bool {
+        !self.members.is_empty() && self.contains[rank]
     }
 
     #[inline]

@@ -10,12 +10,12 @@ use super::{
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
 use crate::message::Level;
-use crate::message::summary::{self, Sample, Summary};
+use crate::message::notice::{self, Sample, Summary};
 use crate::segment::bulletin::{Notice, SILENCE_MS};
-use crate::segment::layout::{NOTICE_WORDS, SLOT, TALLY_WORDS, TICKETS, board};
+use crate::segment::layout::{NOTICE_WORDS, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::{Gauge, Row, Stall, Tickets, pair, totals};
+use crate::segment::tally::{Gauge, Row, Stall, pair, totals};
 
 /// The pressure, in milliseconds, from which a sender counts as held back.
 const HELD_BACK_MS: u64 = 300;
@@ -44,8 +44,10 @@ impl Board {
             tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
             now: coarse_millis(),
         };
-        let tickets = file.words(start + board::TICKETS, TICKETS)?;
-        for (source, bytes) in tickets.into_iter().filter_map(Tickets::read) {
+        // Format version 1 shows some small receives in a word each: the source, and the bytes plus 1.
+        for word in file.words(start + board::SMALL_RECEIVES, 256)? {
+            let Some(bytes) = (word & 0xffff_ffff).checked_sub(1) else { continue };
+            let source = (word >> 32) as usize;
             let gauge =
                 &mut copy.tallies[source.min(layout.ranks) * TALLY_WORDS + pair::RECEIVES..];
             (gauge[0], gauge[1]) = (sum([gauge[0], 1]), sum([gauge[1], bytes]));
@@ -112,7 +114,7 @@ fn read_pair(
     let (from, to) = (&boards[sender], &boards[receiver]);
     // A rank may close with control messages unread, and nothing is lost by that.
     let has_left = to.presence == Presence::Closed && to.has_messages();
-    let counts = |tag| !has_left || summary::begins_message(tag);
+    let counts = |tag| !has_left || notice::begins_message(tag);
     let lane = Survey::of(file.layout.limit, counts, |at, bytes| file.read(start + at, bytes))?;
     let (out, back) = (&from.rows()[receiver], &to.rows()[sender]);
     let (slots, sends) = (lane.slots_written(out[pair::LAPS]), Gauge::of(out, pair::SENDS));
@@ -191,8 +193,8 @@ fn read_messages(board: &Board, notice: Option<&Notice<'_>>) -> Messages {
     // A sample can be old, but the counters show which of its queues have emptied since.
     let group = |Sample { queue, peer, context, tag, count, bytes }| {
         let (queue, gauge) = match queue {
-            summary::PENDING => (Queue::Pending, pair::SENDS),
-            summary::UNEXPECTED => (Queue::Unexpected, pair::UNEXPECTED),
+            notice::PENDING => (Queue::Pending, pair::SENDS),
+            notice::UNEXPECTED => (Queue::Unexpected, pair::UNEXPECTED),
             _ => (Queue::Posted, pair::RECEIVES),
         };
         let (any_source, peers) = board.rows().split_last()?;

@@ -18,12 +18,17 @@ impl Level {
     pub(crate) fn of(gauge: Gauge) -> Self {
         Self { now: gauge.bytes, most: gauge.most }
     }
+
+    pub(super) fn add(&mut self, amount: u64) {
+        self.now += amount;
+        self.most = self.most.max(self.now);
+    }
 }
 
 /// A rank's memory, over all its peers.
 ///
-/// `payload_bytes + queue_bytes` is all that the endpoint has allocated, beyond the fixed tables
-/// that it makes when it attaches.
+/// `payload_bytes + queue_bytes` is all that the endpoint holds, beyond the fixed tables that it
+/// makes when it attaches. Payloads are in mappings of its own, and the rest is on the heap.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct Accounts {
@@ -31,7 +36,7 @@ pub struct Accounts {
     pub pool: Usage,
     /// The cap on `unexpected`, apart from loans.
     pub budget: u64,
-    /// What unexpected messages are charged: their buffered payloads, and 256 bytes each.
+    /// What unexpected and claimed messages are charged: their buffered payloads, and 256 bytes each.
     pub unexpected: Level,
     /// How many messages have arrived and not been matched.
     pub unexpected_messages: usize,
@@ -43,7 +48,7 @@ pub struct Accounts {
     pub loans: u64,
     /// How many receivers this rank has warned about.
     pub stall_warnings: u64,
-    /// Heap bytes that hold unexpected payloads.
+    /// The bytes of those messages' payloads.
     pub payload_bytes: u64,
     /// Heap bytes that hold requests, queues and their indexes.
     pub queue_bytes: u64,
@@ -65,8 +70,7 @@ pub struct PeerAccounts {
     pub is_parked: bool,
     /// User bytes held by unfinished sends to the peer.
     pub send_buffers: Level,
-    /// User bytes held by unfinished receives from the peer. Up to 2 MiB of receives of at most
-    /// 8 KiB count towards the high-water mark only if they are unfinished when it is read.
+    /// User bytes held by unfinished receives from the peer.
     pub receive_buffers: Level,
     /// How many of the peer's messages the kernel has copied.
     pub kernel_copies: u64,

@@ -82,11 +82,10 @@ impl Pattern {
         match self.source {
             Some(rank) if rank >= ranks => Err(Error::NoSuchRank { rank, ranks }),
             _ if self.tag == Some(ANY) || self.context == ANY => Err(reserved()),
-            source => Ok(Key {
-                context: self.context,
-                tag: self.tag.unwrap_or(ANY),
-                peer: source.map_or(ANY, |rank| rank as u32),
-            }),
+            source => {
+                let peer = source.map_or(ANY, |rank| rank as u32);
+                Ok(Key::new(self.context, self.tag.unwrap_or(ANY), peer))
+            }
         }
     }
 }
@@ -119,29 +118,55 @@ pub struct Status {
 /// A checked address or pattern.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Key {
-    pub(super) context: u32,
-    pub(super) tag: u32,
+    /// The context in the low half and the tag in the high one, as they travel in a lane.
+    pub(super) label: u64,
     /// The other rank.
     pub(super) peer: u32,
 }
 
+/// The bits of a label that hold the tag.
+const TAG_BITS: u64 = (ANY as u64) << 32;
+
+/// The wildcards that a pattern can have, as bits. They combine in four ways.
+pub(super) const ANY_TAG: usize = 1;
+pub(super) const ANY_SOURCE: usize = 2;
+
 impl Key {
+    #[inline(always)]
+    pub(super) fn new(context: u32, tag: u32, peer: u32) -> Self {
+        Self { label: u64::from(context) | u64::from(tag) << 32, peer }
+    }
+
+    #[inline(always)]
+    pub(super) fn labelled(label: u64, rank: usize) -> Self {
+        Self { label, peer: rank as u32 }
+    }
+
+    #[inline(always)]
+    pub(super) fn context(self) -> u32 {
+        self.label as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn tag(self) -> u32 {
+        (self.label >> 32) as u32
+    }
+
     /// Whether this pattern matches the `message`, which has no wildcards.
     #[inline(always)]
     pub(super) fn matches(self, message: Self) -> bool {
-        self.context == message.context
-            && (self.tag == message.tag || self.tag == ANY)
+        (self.label == message.label || self.label == message.label | TAG_BITS)
             && (self.peer == message.peer || self.peer == ANY)
     }
 
-    /// Which wildcards this has: 1 for the tag, plus 2 for the peer.
     pub(super) fn wildcards(self) -> usize {
-        usize::from(self.tag == ANY) | usize::from(self.peer == ANY) << 1
+        usize::from(self.tag() == ANY) * ANY_TAG + usize::from(self.peer == ANY) * ANY_SOURCE
     }
 
+    #[inline(always)]
     pub(super) fn with_wildcards(self, wildcards: usize) -> Self {
-        let tag = if wildcards & 1 == 0 { self.tag } else { ANY };
-        Self { tag, peer: if wildcards & 2 == 0 { self.peer } else { ANY }, ..self }
+        let label = if wildcards & ANY_TAG == 0 { self.label } else { self.label | TAG_BITS };
+        Self { label, peer: if wildcards & ANY_SOURCE == 0 { self.peer } else { ANY } }
     }
 
     #[inline(always)]
@@ -157,6 +182,6 @@ impl Key {
 
     #[inline(always)]
     pub(super) fn status(self, len: u64) -> Status {
-        Status { rank: self.rank(), tag: self.tag, len: len.try_into().unwrap_or(usize::MAX) }
+        Status { rank: self.rank(), tag: self.tag(), len: len.try_into().unwrap_or(usize::MAX) }
     }
 }

@@ -2,18 +2,11 @@
 
 use super::address::{ANY, Key};
 use super::buffer::Held;
+use super::driver::Crossing;
 use super::endpoint::Endpoint;
-use super::engine::{NO_SCOPE, Started};
+use super::requests::{NO_SCOPE, Started};
 use super::threading::Threading;
 use crate::error::{Error, Result};
-
-/// How far a rank has got through a barrier.
-#[derive(Default)]
-pub struct Crossing {
-    round: u32,
-    heard: Option<Started>,
-    has_told: bool,
-}
 
 impl<T: Threading> Endpoint<T> {
     /// Returns once every rank has called it.
@@ -42,7 +35,7 @@ impl<T: Threading> Endpoint<T> {
     fn cross(&self, crossing: &mut Crossing) -> Result<()> {
         let (rank, ranks) = (self.rank(), self.ranks());
         for round in crossing.round..ranks.next_power_of_two().ilog2() {
-            let key = |peer: usize| Key { context: ANY, tag: round, peer: (peer % ranks) as u32 };
+            let key = |peer: usize| Key::new(ANY, round, (peer % ranks) as u32);
             let (to, from) = (key(rank + (1 << round)), key(rank + ranks - (1 << round)));
             // The receive goes first, so that the barrier needs no budget.
             let heard = match &mut crossing.heard {
@@ -60,7 +53,7 @@ impl<T: Threading> Endpoint<T> {
                     Started::Done(outcome) => break outcome.result(0).map(drop)?,
                     Started::Pending(id) => {
                         self.access.block_on(id)?;
-                        *heard = self.access.with(|engine| engine.state.started(id));
+                        *heard = self.access.with(|engine| engine.requests().started(id));
                     }
                 }
             }

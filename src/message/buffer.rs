@@ -76,7 +76,7 @@ impl Span {
 
 /// A span that may be a vector's, which it then frees when dropped.
 #[derive(Debug)]
-pub(super) struct Lease {
+pub struct Lease {
     pub(super) span: Span,
     /// Zero if there is nothing to free.
     capacity: usize,
@@ -113,7 +113,7 @@ impl Drop for Lease {
 }
 
 /// User bytes that the engine may use until their operation is done.
-pub(super) struct Held(Span);
+pub struct Held(Span);
 
 impl Held {
     /// # Safety

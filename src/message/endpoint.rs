@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::accounts::{Accounts, PeerAccounts};
 use super::address::{Address, Key, Pattern, Status};
 use super::buffer::{Held, Span};
-use super::engine::{Engine, Goal, NO_SCOPE, Settled, Started};
+use super::driver::{Engine, Goal, Settled};
+use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
@@ -141,11 +142,9 @@ impl<T: Threading> Endpoint<T> {
 
     #[inline(never)]
     pub(super) fn send_and_wait(&self, key: Key, bytes: &[u8], synchronous: bool) -> Result<()> {
-        // SAFETY: `complete` does not return until the send is done.
-        let held = unsafe { Held::new(Span::reading(bytes)) };
-        let started =
-            self.access.with(|engine| engine.start_send(key, held, synchronous, NO_SCOPE))?;
-        self.complete(started, bytes.len()).map(drop)
+        let start = |engine: &mut Engine, held| engine.start_send(key, held, synchronous, NO_SCOPE);
+        // SAFETY: the bytes are borrowed for this call, and a send only reads them.
+        unsafe { self.run(Span::reading(bytes), start) }.map(drop)
     }
 
     /// Receives the oldest message that `from` matches.
@@ -172,35 +171,45 @@ impl<T: Threading> Endpoint<T> {
         {
             return Ok(status);
         }
-        let room = buffer.len();
-        // SAFETY: `complete` does not return until the receive is done.
-        let held = unsafe { Held::new(Span::writing(buffer)) };
-        self.complete(self.access.with(|engine| engine.start_recv(pattern, held, NO_SCOPE))?, room)
+        let start = |engine: &mut Engine, held| engine.start_recv(pattern, held, NO_SCOPE);
+        // SAFETY: the room is borrowed mutably for this call.
+        unsafe { self.run(Span::writing(buffer), start) }
     }
 
-    /// Waits for an operation on a borrowed buffer. Whatever happens, it is done on return.
+    /// Starts an operation on a borrowed buffer, and waits for it. Whatever happens, it is done on
+    /// return.
+    ///
+    /// # Safety
+    /// What [`Held::new`] asks for must hold until this returns.
     #[inline(always)]
-    pub(super) fn complete(&self, started: Started, room: usize) -> Result<Status> {
-        let id = match started {
-            Started::Done(outcome) => return outcome.result(room),
-            Started::Pending(id) => id,
-        };
-        let guard = AbortOnUnwind;
+    pub(super) unsafe fn run(
+        &self,
+        span: Span,
+        start: impl FnOnce(&mut Engine, Held) -> Result<Started>,
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise. Nothing returns or unwinds before the operation is done.
+        let held = unsafe { Held::new(span) };
+        let outcome =
+            AbortOnUnwind::during(|| match self.access.with(|engine| start(engine, held))? {
+                Started::Done(outcome) => Ok(outcome),
+                Started::Pending(id) => self.see_through(id),
+            });
+        outcome?.result(span.len())
+    }
+
+    #[inline(always)]
+    fn see_through(&self, id: OpId) -> Result<Outcome> {
         let waited = self.access.block_on(id);
         if waited.is_err() {
             self.abandon(id);
         }
-        std::mem::forget(guard);
-        let outcome = self.access.with(|engine| engine.state.collect(id)).expect("it is done");
+        let outcome = self.access.with(|engine| engine.collect(id)).expect("it is done");
         // If it was too late to cancel, the message moved, and that is what the caller must hear.
-        if outcome.is_cancelled() {
-            waited?;
-        }
-        outcome.result(room)
+        if outcome.is_cancelled() { waited.map(|()| outcome) } else { Ok(outcome) }
     }
 
     #[cold]
-    fn abandon(&self, mut id: u32) {
+    fn abandon(&self, mut id: OpId) {
         loop {
             // Cancelling may take memory that was not there the last time.
             self.access.with(|engine| engine.cancel(id));
@@ -218,7 +227,7 @@ impl<T: Threading> Endpoint<T> {
         self.access.with(|engine| engine.is_committed = false);
         match &settled {
             Err(Error::Corrupt { rank, .. }) if cancelled => {
-                self.access.with(|engine| engine.shun(*rank))
+                self.access.with(|engine| engine.give_up_on(*rank))
             }
             Err(error) if cancelled => {
                 self.access.with(|engine| engine.warn_of(error));
@@ -230,9 +239,9 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline(never)]
-    pub(super) fn detach(&self, id: u32, vector: Option<Vec<u8>>) {
+    pub(super) fn detach(&self, id: OpId, vector: Option<Vec<u8>>) {
         if !self.is_inherited() {
-            self.access.with(|engine| engine.state.detach(id, vector));
+            self.access.with(|engine| engine.detach(id, vector));
         }
     }
 
@@ -240,7 +249,7 @@ impl<T: Threading> Endpoint<T> {
     #[inline]
     pub fn progress(&self) -> Result<bool> {
         self.usable_ranks()?;
-        Ok(self.access.with(|engine| engine.poll(&NO_SCOPE))? > 0)
+        Ok(self.access.with(|engine| engine.poll(&OpId::NONE))? > 0)
     }
 
     /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
@@ -268,6 +277,13 @@ impl<T: Threading> Endpoint<T> {
         Ok(self.access.with(|engine| engine.peer_accounts(key.rank())))
     }
 
+    /// Panics unless this rank's credit, charges and queues add up, and returns its unspent credit
+    /// at each rank. It is for the crate's own tests, and may change in any release.
+    #[doc(hidden)]
+    pub fn audit(&self) -> Vec<u64> {
+        self.access.with(|engine| engine.audit())
+    }
+
     /// Finishes the sends whose requests were dropped, and leaves the job.
     ///
     /// Messages already buffered can still be received. Dropping the endpoint does the same, but
@@ -280,11 +296,11 @@ impl<T: Threading> Endpoint<T> {
         self.is_closed = true;
         self.usable_ranks()?;
         self.access.with(|engine| {
-            engine.state.count_leaks();
+            engine.count_leaks();
             engine.cancel_all(None, false);
         });
         self.access.block(&mut Settled::new(None))?;
-        self.access.with(Engine::lost_send)
+        self.access.with(|engine| engine.requests().lost_send())
     }
 }
 
@@ -306,8 +322,18 @@ impl<T: Threading> fmt::Debug for Endpoint<T> {
     }
 }
 
-/// Unwinding out of a wait would free a buffer that the engine, or a peer, may still write.
+/// Unwinding while an operation is under way would free a buffer that the engine, or a peer, may still write.
 pub(super) struct AbortOnUnwind;
+
+impl AbortOnUnwind {
+    #[inline(always)]
+    pub(super) fn during<R>(act: impl FnOnce() -> R) -> R {
+        let guard = Self;
+        let result = act();
+        std::mem::forget(guard);
+        result
+    }
+}
 
 impl Drop for AbortOnUnwind {
     fn drop(&mut self) {

@@ -4,8 +4,10 @@ use std::fmt;
 
 use super::address::{Pattern, Status};
 use super::buffer::{Held, Span};
+use super::driver::{Engine, Goal, Search};
 use super::endpoint::Endpoint;
-use super::engine::{Claim, Engine, Goal, NO_SCOPE, Search, Started};
+use super::matching::ClaimId;
+use super::requests::{NO_SCOPE, ScopeId, Started};
 use super::threading::{OneThread, Threading};
 use crate::error::Result;
 
@@ -14,7 +16,7 @@ use crate::error::Result;
 pub struct Message<'a, T: Threading = OneThread> {
     pub(super) endpoint: &'a Endpoint<T>,
     status: Status,
-    claim: Option<Claim>,
+    claim: Option<ClaimId>,
 }
 
 impl<T: Threading> Message<'_, T> {
@@ -26,13 +28,13 @@ impl<T: Threading> Message<'_, T> {
     /// Receives it. [`Scope::irecv_claimed`](super::Scope::irecv_claimed) does so without waiting.
     pub fn recv(mut self, buffer: &mut [u8]) -> Result<Status> {
         self.endpoint.usable_ranks()?;
-        let (endpoint, room) = (self.endpoint, buffer.len());
-        // SAFETY: `complete` does not return until the receive is done.
-        let held = unsafe { Held::new(Span::writing(buffer)) };
-        endpoint.complete(endpoint.access.with(|engine| self.start(engine, held, NO_SCOPE)), room)
+        let endpoint = self.endpoint;
+        let start = |engine: &mut Engine, held| Ok(self.start(engine, held, NO_SCOPE));
+        // SAFETY: the room is borrowed mutably for this call.
+        unsafe { endpoint.run(Span::writing(buffer), start) }
     }
 
-    pub(super) fn start(&mut self, engine: &mut Engine, held: Held, scope: u32) -> Started {
+    pub(super) fn start(&mut self, engine: &mut Engine, held: Held, scope: ScopeId) -> Started {
         engine.recv_claimed(self.claim.take().expect("it is received once"), held, scope)
     }
 }
@@ -40,8 +42,12 @@ impl<T: Threading> Message<'_, T> {
 impl<T: Threading> Drop for Message<'_, T> {
     fn drop(&mut self) {
         if self.claim.is_some() && !self.endpoint.is_inherited() {
-            // A receive of no bytes ends at once, and frees the sender.
-            self.endpoint.access.with(|engine| self.start(engine, Held::empty(), NO_SCOPE));
+            // A receive of no bytes frees the sender.
+            self.endpoint.access.with(|engine| {
+                if let Started::Pending(id) = self.start(engine, Held::empty(), NO_SCOPE) {
+                    engine.detach(id, None);
+                }
+            });
         }
     }
 }
@@ -76,8 +82,8 @@ impl<T: Threading> Endpoint<T> {
         Ok(claim.map(|claim| self.message(claim)))
     }
 
-    fn message(&self, claim: Claim) -> Message<'_, T> {
-        Message { endpoint: self, status: claim.status(), claim: Some(claim) }
+    fn message(&self, (status, claim): (Status, ClaimId)) -> Message<'_, T> {
+        Message { endpoint: self, status, claim: Some(claim) }
     }
 
     fn search<F>(&self, mut search: Search<F>) -> Result<F> {

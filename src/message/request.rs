@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::address::{Address, Key, Status};
+use super::address::{Address, Status};
 use super::buffer::{Held, Lease};
-use super::endpoint::Endpoint;
-use super::engine::{Engine, Goal, Outcome, Started, State};
+use super::driver::{Engine, Goal, Report};
+use super::endpoint::{AbortOnUnwind, Endpoint};
+use super::requests::{End, OpId, Outcome, Requests, ScopeId, Started};
 use super::threading::{OneThread, Threading};
-use crate::deadlock::Reason;
 use crate::error::{Error, Result};
 
 /// A send or receive under way.
@@ -30,7 +30,7 @@ impl<'a, T: Threading> Request<'a, T> {
         to: Address,
         lease: Lease,
         synchronous: bool,
-        scope: u32,
+        scope: ScopeId,
     ) -> Result<Self> {
         let (key, span) = (to.key(endpoint.usable_ranks()?)?, lease.span);
         let state = endpoint.access.with(
@@ -38,11 +38,12 @@ impl<'a, T: Threading> Request<'a, T> {
             |engine| {
                 // SAFETY: the lease is alive, and nothing writes it.
                 if !synchronous && engine.send_now(key, unsafe { span.bytes() }) {
-                    return Ok(Started::Done(Outcome::moved(key, span.len() as u64)));
+                    return Ok(Started::Done(Outcome::of(key, span.len() as u64, End::Moved)));
                 }
                 // SAFETY: a vector stays with the request, the engine or a leak until the send is
                 // done. A borrow outlasts its scope, which does not end before that.
-                engine.start_send(key, unsafe { Held::new(span) }, synchronous, scope)
+                let held = unsafe { Held::new(span) };
+                AbortOnUnwind::during(|| engine.start_send(key, held, synchronous, scope))
             },
         )?;
         Ok(Self { endpoint, lease, state })
@@ -60,7 +61,12 @@ impl<'a, T: Threading> Request<'a, T> {
         let held = unsafe { Held::new(lease.span) };
         let state = endpoint.access.with(
             #[inline(always)]
-            |engine| start(engine, held),
+            |engine| {
+                AbortOnUnwind::during(
+                    #[inline(always)]
+                    || start(engine, held),
+                )
+            },
         )?;
         Ok(Self { endpoint, lease, state })
     }
@@ -111,10 +117,10 @@ impl<'a, T: Threading> Request<'a, T> {
     }
 
     #[inline(always)]
-    fn collect(&mut self, id: u32) -> bool {
+    fn collect(&mut self, id: OpId) -> bool {
         let outcome = self.endpoint.access.with(
             #[inline(always)]
-            |engine| engine.state.collect(id),
+            |engine| engine.collect(id),
         );
         outcome.map(|outcome| self.state = Started::Done(outcome)).is_some()
     }
@@ -171,7 +177,7 @@ impl<'a, T: Threading> Request<'a, T> {
             return Err(Error::Argument { why: why.into() });
         }
         endpoint.usable_ranks()?;
-        let mut goal = AnyOf { requests, found: 0 };
+        let mut goal = AnyOf { requests, found: 0, looked_at: None };
         endpoint.access.block(&mut goal)?;
         let found = goal.found;
         // Its result stays with it.
@@ -183,22 +189,29 @@ impl<'a, T: Threading> Request<'a, T> {
 struct AnyOf<'r, 'a, T: Threading> {
     requests: &'r [Request<'a, T>],
     found: usize,
+    /// How many operations had ended at the last look.
+    looked_at: Option<u64>,
 }
 
 impl<T: Threading> Goal for AnyOf<'_, '_, T> {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        let completed = engine.requests().completed();
+        if self.looked_at.replace(completed) == Some(completed) {
+            return Ok(false);
+        }
         let found = self.requests.iter().position(|request| match request.state {
             _ if request.is_reported() => false,
             Started::Done(_) => true,
-            Started::Pending(id) => engine.state.is_done(id),
+            Started::Pending(id) => engine.requests().is_done(id),
         });
+        self.looked_at.take_if(|_| found.is_some());
         Ok(found.map(|found| self.found = found).is_some())
     }
 
-    fn explain(&self, state: &State, report: &mut dyn FnMut(Reason, Key, u64)) {
+    fn explain(&self, requests: &Requests, report: &mut Report<'_>) {
         for request in self.requests {
             if let Started::Pending(id) = request.state {
-                id.explain(state, report);
+                id.explain(requests, report);
             }
         }
     }

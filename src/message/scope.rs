@@ -6,17 +6,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::address::{Address, Pattern};
 use super::buffer::{Buffer, BufferMut};
-use super::endpoint::Endpoint;
-use super::engine::{NO_SCOPE, Settled};
+use super::driver::Settled;
+use super::endpoint::{AbortOnUnwind, Endpoint};
 use super::probe::Message;
 use super::request::Request;
+use super::requests::{NO_SCOPE, ScopeId};
 use super::threading::{OneThread, Threading};
 use crate::error::{Error, Result};
 
 /// Starts operations on buffers that live for `'env`. See [`Endpoint::scope`].
 pub struct Scope<'scope, 'env: 'scope, T: Threading = OneThread> {
     endpoint: &'scope Endpoint<T>,
-    id: u32,
+    id: ScopeId,
     /// Invariant, so that neither lifetime can be shortened to admit a shorter borrow.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -125,21 +126,21 @@ impl<T: Threading> Endpoint<T> {
             .and_then(|value| Ok(ended.map(|()| value)?))
     }
 
-    fn end_scope(&self, id: u32, mut failed: bool) -> Result<()> {
+    fn end_scope(&self, id: ScopeId, mut failed: bool) -> Result<()> {
         // In a child that was forked inside the scope, nothing will touch its buffers again.
         self.usable_ranks()?;
-        let guard = super::endpoint::AbortOnUnwind;
         let mut result = Ok(());
-        let dropped_sends = loop {
-            if let Some(closed) = self.access.with(|engine| engine.close_scope(id)) {
-                break closed;
+        let dropped_sends = AbortOnUnwind::during(|| {
+            loop {
+                if let Some(closed) = self.access.with(|engine| engine.requests().close_scope(id)) {
+                    break closed;
+                }
+                self.access.with(|engine| engine.cancel_all(Some(id), failed));
+                let settled = self.settle(&mut Settled::new(Some(id)), failed);
+                failed |= settled.is_err();
+                result = std::mem::replace(&mut result, Ok(())).and(settled);
             }
-            self.access.with(|engine| engine.cancel_all(Some(id), failed));
-            let settled = self.settle(&mut Settled::new(Some(id)), failed);
-            failed |= settled.is_err();
-            result = result.and(settled);
-        };
-        std::mem::forget(guard);
+        });
         result.and(dropped_sends)
     }
 

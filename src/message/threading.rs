@@ -2,13 +2,12 @@
 
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use crossbeam_utils::CachePadded;
-
-use super::engine::{Engine, Goal};
-use crate::error::Result;
-use crate::fragment::Backoff;
+use super::driver::{Engine, Goal};
+use super::requests::OpId;
+use super::waits::Turns;
+use crate::error::{Error, Result};
+use crate::fragment::{Backoff, Pace};
 
 /// Whether an endpoint is for [`OneThread`] or [`ManyThreads`].
 pub trait Threading: Access {}
@@ -24,8 +23,8 @@ pub trait Access {
 
     /// The same for an operation.
     #[inline(always)]
-    fn block_on(&self, mut id: u32) -> Result<()> {
-        if Self::MAY_LINGER && self.with(|engine| engine.await_ticket(id)) {
+    fn block_on(&self, mut id: OpId) -> Result<()> {
+        if Self::MAY_LINGER && self.with(|engine| engine.await_in_lane(id)) {
             return Ok(());
         }
         self.block(&mut id)
@@ -79,27 +78,11 @@ impl Access for OneThread {
 /// An endpoint that threads share. Each call takes a lock, but none holds it while it waits.
 ///
 /// Another thread might always act, so its waits prove no deadlock.
-pub struct ManyThreads {
-    guarded: CachePadded<Mutex<Guarded>>,
-    /// One thread naps for the rank, and any others wait here for it.
-    nap_over: Condvar,
-}
+pub struct ManyThreads(Turns<Engine>);
 
 impl fmt::Debug for ManyThreads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("ManyThreads")
-    }
-}
-
-struct Guarded {
-    engine: Engine,
-    is_napping: bool,
-}
-
-impl ManyThreads {
-    fn lock(&self) -> MutexGuard<'_, Guarded> {
-        // No user code runs under the lock.
-        self.guarded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -109,66 +92,49 @@ impl Access for ManyThreads {
     const MAY_LINGER: bool = false;
 
     fn new(engine: Engine) -> Self {
-        let guarded = Mutex::new(Guarded { engine, is_napping: false });
-        Self { guarded: CachePadded::new(guarded), nap_over: Condvar::new() }
+        Self(Turns::new(engine))
     }
 
     #[inline]
     fn with<R>(&self, act: impl FnOnce(&mut Engine) -> R) -> R {
-        let mut guarded = self.lock();
-        let result = act(&mut guarded.engine);
-        if guarded.is_napping {
-            // We may have done what the napper waits for, or made work for it.
-            guarded.engine.wake_self();
-        }
-        result
+        self.0.with(act)
     }
 
     fn block(&self, goal: &mut impl Goal) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {
-            let mut guarded = self.lock();
-            if guarded.is_napping {
-                if guarded.engine.follow(goal)? {
-                    return Ok(());
-                }
-                drop(self.nap_over.wait(guarded));
-                continue;
-            }
-            if goal.is_reached(&mut guarded.engine)? {
-                return Ok(());
-            }
-            let engine = &mut guarded.engine;
-            if engine.step(goal)? > 0 {
-                backoff = Backoff::default();
-                continue;
-            }
-            let mut pace = *engine.pace();
-            drop(guarded);
-            if backoff.is_spinning(&pace) {
-                continue;
-            }
-            if backoff.snooze(&mut pace) {
-                *self.lock().engine.pace() = pace;
-            } else {
-                self.nap(goal)?;
+            let turn =
+                self.0.waiting(|engine, another_naps| look(engine, goal, another_naps).transpose());
+            match turn.transpose()? {
+                Some(Look::Reached) => return Ok(()),
+                Some(Look::Moved) => backoff = Backoff::default(),
+                Some(Look::Idle(pace)) if backoff.is_spinning(&pace) => {}
+                Some(Look::Idle(mut pace)) => match backoff.snooze(&mut pace) {
+                    true => self.with(|engine| *engine.pace() = pace),
+                    false => self.0.nap(|engine| {
+                        Ok::<_, Error>(engine.prepare_nap(goal, false)?.map(|nap| || nap.take()))
+                    })?,
+                },
+                None => {}
             }
         }
     }
 }
 
-impl ManyThreads {
-    fn nap(&self, goal: &mut impl Goal) -> Result<()> {
-        let mut guarded = self.lock();
-        if !guarded.is_napping
-            && let Some(nap) = guarded.engine.prepare_nap(goal, false)?
-        {
-            guarded.is_napping = true;
-            drop(guarded);
-            nap.take();
-            self.lock().is_napping = false;
-            self.nap_over.notify_all();
-        }
-        Ok(())
+/// What a waiting thread found in its turn.
+enum Look {
+    Reached,
+    Moved,
+    Idle(Pace),
+}
+
+/// Gives `None` if the thread should follow another's nap.
+fn look(engine: &mut Engine, goal: &mut impl Goal, another_naps: bool) -> Result<Option<Look>> {
+    if another_naps {
+        return Ok(engine.follow(goal)?.then_some(Look::Reached));
     }
+    if goal.is_reached(engine)? {
+        return Ok(Some(Look::Reached));
+    }
+    Ok(Some(if engine.step(goal)? > 0 { Look::Moved } else { Look::Idle(*engine.pace()) }))
 }

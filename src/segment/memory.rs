@@ -35,6 +35,12 @@ impl Region {
         Self { start, len: mapping.len(), mapping }
     }
 
+    /// A mapping of no file, for testing a part that keeps words in one.
+    #[cfg(test)]
+    pub(crate) fn anonymous(len: usize) -> Self {
+        Self::whole(Arc::new(memmap2::MmapMut::map_anon(len).unwrap().into()))
+    }
+
     pub(crate) fn part(&self, range: Range<usize>) -> Self {
         assert!(range.start.is_multiple_of(64));
         let start = self.at(range.start, range.len());

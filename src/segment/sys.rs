@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Once;
 pub(crate) use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 pub(crate) use std::thread::{JoinHandle, park};
 use std::time::Duration;
 

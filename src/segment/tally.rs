@@ -8,7 +8,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{TALLY_WORDS, TICKETS, board};
+use super::layout::TALLY_WORDS;
 use super::memory::Word;
 use super::{Member, sys};
 
@@ -87,7 +87,8 @@ impl Stall {
 }
 
 /// One of this rank's rows.
-pub(crate) struct Tally(Word<[AtomicU64; TALLY_WORDS]>);
+#[derive(Clone)]
+pub(crate) struct Tally(pub(crate) Word<[AtomicU64; TALLY_WORDS]>);
 
 impl Tally {
     /// The row for `peer`. The one after the last peer's is for receives from any source.
@@ -162,31 +163,6 @@ impl Tally {
         self.set(at, now << 1 | u64::from(is_on));
         self.set(at + 1, stall.pressure);
         self.set(at + 2, stall.total);
-    }
-}
-
-/// The small receives that take the short way, a word each. A gauge would cost them a tenth more.
-pub(crate) struct Tickets(Word<[AtomicU64; TICKETS]>);
-
-impl Tickets {
-    pub(crate) fn of(member: &Member) -> Self {
-        Self(member.memory().counters(member.layout().board(member.rank()).start + board::TICKETS))
-    }
-
-    /// `source` is above every rank if it is any.
-    #[inline(always)]
-    pub(crate) fn enter(&self, ticket: u8, source: u32, bytes: usize) {
-        self.0[usize::from(ticket)].store((u64::from(source) << 32) + bytes as u64 + 1, Relaxed);
-    }
-
-    #[inline(always)]
-    pub(crate) fn leave(&self, ticket: u8) {
-        self.0[usize::from(ticket)].store(0, Relaxed);
-    }
-
-    /// The source and bytes of the receive that a word stands for.
-    pub(crate) fn read(word: u64) -> Option<(usize, u64)> {
-        Some(((word >> 32) as usize, (word & 0xffff_ffff).checked_sub(1)?))
     }
 }
 

@@ -7,7 +7,7 @@ use shmfifo::message::{Endpoint, Pattern, Reason};
 use shmfifo::{BudgetPolicy, Config, Error, Result, WaitPolicy};
 
 use crate::common::{Job, rank};
-use crate::support::{LARGE, MIB, expect, payload, start, strict};
+use crate::support::{LARGE, MIB, expect, is_payload, payload, start, strict};
 
 /// Longer than a rank sleeps between looks for a deadlock.
 const A_WHILE: Duration = Duration::from_millis(500);
@@ -130,15 +130,17 @@ fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
 }
 
 #[test]
-fn a_parked_send_that_was_claimed_is_not_blamed_on_the_budget() {
+fn a_parked_send_that_was_claimed_ends_on_a_loan() {
     Job::new(1, &Config::new().budget(SMALL_BUDGET)).run_world(|world| {
         let _filling: Vec<_> = (0..100).map(|n| start(world, (0, 1), n, 2500)).collect();
-        let mut send = start(world, (0, 0), 0, 8);
+        let mut send = start(world, (0, 0), 7, 2000);
         let claimed = world.claim((0, 0)).unwrap();
-        let Err(Error::Deadlock(deadlock)) = send.wait() else { panic!("no deadlock") };
-        assert_eq!(deadlock.ranks[0].reason, Reason::Synchronous);
-        assert_eq!(claimed.recv(&mut [0; 8]).unwrap().len, 8);
         send.wait().unwrap();
+        assert_eq!(world.accounts().unwrap().loans, 1);
+        world.audit();
+        let mut buffer = [0; 2000];
+        assert_eq!(claimed.recv(&mut buffer).unwrap().len, 2000);
+        assert!(is_payload(&buffer, 7));
         (0..100).for_each(|n| expect(world, (0, 1), n, 2500));
     });
 }

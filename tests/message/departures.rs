@@ -147,9 +147,10 @@ fn half_a_message_from_a_dead_rank_does_not_block_a_matched_probe() {
     Job::new(3, &Config::new().free_list_limit(1)).killed(2).run_world(|world| {
         match world.rank() {
             0 => {
-                rank::wait_until_ended(2);
+                rank::fetch("begun");
                 world.probe((2, 0)).unwrap();
                 rank::post("probed", 0);
+                rank::wait_until_ended(2);
                 assert_eq!(world.claim(Pattern::ANY).unwrap().status().rank, 1);
                 rank::post("claimed", 0);
             }
@@ -160,6 +161,8 @@ fn half_a_message_from_a_dead_rank_does_not_block_a_matched_probe() {
             }
             _ => {
                 let _send = start(world, (0, 0), 0, 20_000);
+                rank::post("begun", 0);
+                rank::fetch("probed");
                 rank::die();
             }
         }

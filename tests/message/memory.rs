@@ -103,8 +103,7 @@ fn a_parked_sender_stays_flat_against_a_million_receives_that_match_nothing() {
 }
 
 fn accounted(world: &Endpoint) -> isize {
-    let accounts = world.accounts().unwrap();
-    (accounts.payload_bytes + accounts.queue_bytes) as isize
+    world.accounts().unwrap().queue_bytes as isize
 }
 
 #[test]

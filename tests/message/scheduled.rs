@@ -1,6 +1,7 @@
 //! Random nonblocking programs, with one thread stepping every rank in a seeded order.
 //!
 //! Whenever the ranks come to rest, each one's history is replayed on the reference matcher.
+//! After every step, each rank's credit, charges and queues must add up.
 
 use fastrand::Rng;
 use shmfifo::message::{Endpoint, Message, Request, Status};
@@ -67,7 +68,7 @@ struct Program<'a> {
     worlds: &'a [Endpoint; RANKS],
     random: Rng,
     tags: u32,
-    /// The room of each context's receives, and its longest message. Small ones go a short way.
+    /// The room of each context's receives, and its longest message.
     rooms: [usize; 2],
     now: usize,
     sends: Vec<Send<'a>>,
@@ -104,6 +105,20 @@ impl<'a> Program<'a> {
     fn observe(&mut self) {
         self.sends.iter_mut().for_each(|send| send.operation.observe(self.now));
         self.queries.iter_mut().for_each(|query| query.operation.observe(self.now));
+        for (believed, unspent) in self.credit() {
+            assert!(unspent <= believed, "{unspent} bytes of credit, and only {believed} are free");
+        }
+    }
+
+    /// Audits every rank. For each pair it gives the credit that the receiver believes the sender
+    /// to have, and what the sender does have. Messages on their way make up the difference.
+    fn credit(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.worlds.iter().flat_map(|sender| {
+            self.worlds.iter().zip(sender.audit()).map(|(receiver, unspent)| {
+                let accounts = receiver.peer_accounts(sender.rank()).unwrap();
+                (accounts.share - accounts.unexpected.now, unspent)
+            })
+        })
     }
 
     fn send(&mut self, envelope: Envelope) {
@@ -161,6 +176,7 @@ impl<'a> Program<'a> {
         self.receive_claimed();
         settle(self.worlds);
         self.observe();
+        self.credit().for_each(|(believed, unspent)| assert_eq!(believed, unspent));
         (0..RANKS).flat_map(|rank| self.replay(rank)).collect()
     }
 

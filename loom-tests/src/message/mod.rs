@@ -2,4 +2,6 @@
 
 #[path = "../../../src/message/address.rs"]
 mod address;
-pub mod engine;
+#[path = "../../../src/message/transfer/kernel.rs"]
+mod transfer;
+pub mod waits;

@@ -1,0 +1,87 @@
+//! What the engine says of itself: accounts for the caller, and notices for observers.
+
+use super::engine::Engine;
+use super::goal::Goal;
+use crate::message::accounts::{Accounts, PeerAccounts};
+use crate::message::address::ANY;
+use crate::message::observe::notice::{Census, MOST_SAMPLED, PENDING, POSTED, UNEXPECTED};
+use crate::message::requests::{Kind, OpId};
+use crate::message::waits::Record;
+use crate::segment::bulletin::MOST_BODY;
+use crate::segment::tally::totals;
+
+impl Engine {
+    pub fn accounts(&mut self) -> Accounts {
+        let (pool, parts) = (self.net.usage(), &self.parts);
+        let (budget, unexpected, loaned) = parts.credit.ledger().levels();
+        Accounts {
+            pool,
+            budget,
+            unexpected,
+            unexpected_messages: parts.unexpected.queue().len(),
+            unmatched_receives: parts.posted.len(),
+            loaned,
+            loans: parts.loans,
+            stall_warnings: self.warned_about.len() as u64,
+            payload_bytes: parts.payloads.usage().0 as u64,
+            queue_bytes: parts.queue_bytes() as u64,
+            any_source_buffers: parts.tallies.buffers(ANY as usize)[1],
+        }
+    }
+
+    pub fn peer_accounts(&mut self, rank: usize) -> PeerAccounts {
+        self.net.usage();
+        let [send_buffers, receive_buffers] = self.parts.tallies.buffers(rank);
+        PeerAccounts {
+            fragments_held: self.net.outbox.fragments_held_by(rank),
+            unexpected: self.parts.credit.account(rank).held(),
+            share: self.parts.credit.account(rank).share(),
+            is_parked: self.parts.backlogs[rank].is_parked(),
+            send_buffers,
+            receive_buffers,
+            kernel_copies: self.parts.transfers.kernel_copies(rank),
+        }
+    }
+
+    /// Counts the requests that are alive, for a rank that is about to close.
+    pub fn count_leaks(&self) {
+        let leaked = self.parts.requests.with_requests();
+        self.parts.tallies.set_total(totals::LEAKED_REQUESTS, leaked as u64);
+    }
+
+    /// Posts a notice. A rank that is not blocked may be after any of its operations.
+    #[cold]
+    pub(super) fn post_notice(&mut self, goal: &dyn Goal, is_blocked: bool) {
+        let (parts, mut record, mut census) = (&self.parts, Record::default(), Census::new());
+        let mut any_source = false;
+        let mut await_it = |reason, key, len| any_source |= record.await_one(reason, key, len);
+        goal.explain(&parts.requests, &mut await_it);
+        for (n, (id, op)) in parts.requests.unfinished(OpId::new(0)).enumerate() {
+            if !is_blocked {
+                id.explain(&parts.requests, &mut await_it);
+            }
+            if n < MOST_SAMPLED {
+                let queue = if op.kind() == Kind::Receive { POSTED } else { PENDING };
+                census.count(queue, op.key(), op.buffer().len() as u64);
+            }
+        }
+        for (_, entry) in parts.unexpected.queue().iter().take(MOST_SAMPLED) {
+            census.count(UNEXPECTED, entry.key, entry.value.len);
+        }
+        for rank in 0..parts.gone.len() {
+            let could_send =
+                any_source && rank != parts.rank && self.net.member.require(rank).is_ok();
+            if could_send || !is_blocked && self.probed.awaits(rank) {
+                record.add(rank);
+            }
+        }
+        // This changes whenever an operation starts, or a message is sent, matched or copied.
+        let spent = parts.backlogs.iter().map(|backlog| backlog.allowance.spent());
+        let others = [parts.credit.refunded(), parts.transfers.steps(), parts.posted.ever()];
+        let progress = spent.chain(others).fold(parts.requests.completed(), u64::wrapping_add);
+        let mut body = [0; MOST_BODY];
+        let len = census.write(is_blocked, &record, &mut body);
+        parts.show_memory();
+        self.net.bulletin.post(&self.net.member, progress, &body[..len]);
+    }
+}

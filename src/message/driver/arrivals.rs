@@ -1,0 +1,217 @@
+//! Decoding each fragment that arrives, and handing it to the parts that it concerns.
+
+use super::parts::Parts;
+use crate::config::BudgetPolicy;
+use crate::error::Result;
+use crate::fragment::{Delivery, Flow};
+use crate::message::address::Key;
+use crate::message::flow::{Offer, charge};
+use crate::message::requests::{End, OpId, Stage};
+use crate::message::wire::{self, Control, Remote, garbled};
+
+impl Parts {
+    /// The key and payload of a whole eager message that needs nothing but its receive and its
+    /// refund. It therefore needs no memory and can have no error.
+    #[inline(always)]
+    pub(super) fn plain<'a>(&self, got: Delivery<'a>) -> Option<(Key, &'a [u8])> {
+        let ([label], payload) = wire::split(got.bytes).filter(|_| got.tag == wire::EAGER)?;
+        self.credit.is_easy(got.source).then_some((Key::labelled(label, got.source), payload))
+    }
+
+    /// Gives a plain message to its posted receive, and refuses any other delivery.
+    ///
+    /// After the last receive it stops, since looking behind the message would cost a cache miss.
+    #[inline(always)]
+    pub(super) fn match_whole(&mut self, got: Delivery<'_>) -> Flow {
+        let Some((key, payload)) = self.plain(got) else { return Flow::Refuse };
+        let Some(id) = self.posted.take(key, &mut self.requests) else { return Flow::Refuse };
+        self.credit.refund_easily(got.source, charge(payload.len() as u64));
+        self.fill(id, key, payload);
+        if self.posted.len() == 0 { Flow::Stop } else { Flow::Continue }
+    }
+
+    /// Ends a receive with a whole message.
+    #[inline(always)]
+    pub(super) fn fill(&mut self, id: OpId, key: Key, payload: &[u8]) {
+        self.requests.matched(id, key, payload.len() as u64).fill(0, payload);
+        self.requests.complete(id, End::Moved);
+    }
+
+    /// If it fails, nothing has changed, and the fragment stays in its lane.
+    #[inline(never)]
+    pub(super) fn on_delivery(
+        &mut self,
+        Delivery { source, tag, bytes }: Delivery<'_>,
+    ) -> Result<()> {
+        self.reserving(Self::reserve_step)?;
+        let garbled = || garbled(source);
+        match tag {
+            wire::EAGER => {
+                let ([label], payload) = wire::split(bytes).ok_or_else(garbled)?;
+                self.on_eager(Key::labelled(label, source), payload.len() as u64, payload)
+            }
+            wire::HEAD => {
+                let is_free =
+                    !self.transfers.is_filling(source) && self.unexpected.filling(source).is_none();
+                let most = self.credit.ledger().possible_credit();
+                let is_possible = |&([_, len], start): &([u64; 2], &[u8])| {
+                    is_free && (start.len() as u64..=most).contains(&len)
+                };
+                let ([label, len], start) =
+                    wire::split(bytes).filter(is_possible).ok_or_else(garbled)?;
+                self.on_eager(Key::labelled(label, source), len, start)
+            }
+            wire::MORE if self.transfers.is_filling(source) => {
+                self.transfers.on_more(source, bytes, &mut self.requests)
+            }
+            wire::MORE => self.unexpected.extend(source, bytes, &mut self.payloads),
+            wire::DATA => {
+                let ([recv, offset], chunk) = wire::split(bytes).ok_or_else(garbled)?;
+                self.on_data((source, recv as u32), chunk.len() as u64, Some((offset, chunk)))
+            }
+            _ => self.on_control(source, Control::decode(tag, bytes).ok_or_else(garbled)?),
+        }
+    }
+
+    fn on_control(&mut self, rank: usize, control: Control) -> Result<()> {
+        let key = |label| Key::labelled(label, rank);
+        let Self { requests, credit, transfers, outgoing: out, .. } = self;
+        let backlog = &mut self.backlogs[rank];
+        // Most controls leave something to write. The pump finds out, and clears the mark.
+        out.mark_busy(rank);
+        match control {
+            Control::Announce { label, len, remote } => {
+                self.on_announce(key(label), len, remote)?
+            }
+            Control::Pull { send, recv, start, end, address, method } => {
+                let remote = Remote { op: recv, address };
+                transfers.on_pull((rank, send), remote, (start, end), method, requests)?;
+            }
+            Control::Release { send, unread } => {
+                transfers.on_release((rank, send), unread, requests)?
+            }
+            Control::Written { recv, len } => self.on_data((rank, recv), len, None)?,
+            Control::Parked { need } => credit.on_parked(rank, need, out),
+            Control::Need { need } => credit.on_need(rank, need, out),
+            Control::Stalled if self.policy == BudgetPolicy::GrowOnStall => {
+                self.lend(rank, "has been parked for a long time")?;
+            }
+            Control::Stalled => {}
+            Control::Resume => backlog.on_resume(requests),
+            Control::Ask { label } => backlog.list(key(label), requests),
+            Control::Offer { label, len, remote, traits } => {
+                let age = self.unexpected.take_age();
+                self.on_offer(Offer { key: key(label), len, remote, traits, age })?;
+            }
+            Control::Take { send } => {
+                backlog.on_take(requests.named(rank, send, &[Stage::Offered])?, requests);
+            }
+            Control::Decline { send, again } => {
+                backlog.on_decline(requests.named(rank, send, &[Stage::Offered])?, again, requests);
+            }
+            Control::Recall => {
+                out.reply(rank, Control::Return { credit: backlog.on_recall(requests) })
+            }
+            Control::Return { credit: returned } => credit.on_return(rank, returned, out),
+            Control::Cancel { label, send } => self.on_cancel(key(label), send),
+            Control::Cancelled { send } => {
+                let id = requests.named(rank, send, &[Stage::Announced, Stage::Offered])?;
+                if requests[id].stage() == Stage::Offered {
+                    backlog.withdraw(id, requests);
+                }
+                requests.complete(id, End::Cancelled);
+            }
+        }
+        Ok(())
+    }
+
+    /// An eager message has come, or the `start` of one.
+    fn on_eager(&mut self, key: Key, len: u64, start: &[u8]) -> Result<()> {
+        let Some(id) = self.posted.take(key, &mut self.requests) else {
+            self.reserving(|parts| parts.unexpected.store(key, len, start, &mut parts.payloads))?;
+            self.hold(key, len);
+            return Ok(());
+        };
+        self.credit.refund(key.rank(), charge(len), &mut self.outgoing);
+        if start.len() as u64 == len {
+            self.fill(id, key, start);
+        } else {
+            self.requests.matched(id, key, len);
+            self.transfers.begin_filling(id, start, &mut self.requests);
+        }
+        Ok(())
+    }
+
+    fn on_announce(&mut self, key: Key, len: u64, remote: Remote) -> Result<()> {
+        if let Some(id) = self.posted.take(key, &mut self.requests) {
+            self.credit.refund(key.rank(), charge(0), &mut self.outgoing);
+            self.pull(id, key, len, remote);
+        } else {
+            self.reserving(|parts| parts.unexpected.store_announced(key, len, remote))?;
+            self.hold(key, 0);
+        }
+        Ok(())
+    }
+
+    /// Charges a message that has just been stored as unexpected.
+    fn hold(&mut self, key: Key, buffered: u64) {
+        self.credit.hold(key.rank(), charge(buffered));
+        self.show_payloads();
+        self.show_growth(self.unexpected.queue().len());
+    }
+
+    /// Starts a receive on a message that is still in its sender's buffer.
+    pub(super) fn pull(&mut self, id: OpId, key: Key, len: u64, remote: Remote) {
+        let is_empty = self.requests.matched(id, key, len).wanted() == 0;
+        match self.gone[key.rank()] {
+            Some(end) if !is_empty => self.requests.complete(id, end),
+            _ => self.transfers.begin(id, remote, &mut self.requests, &mut self.outgoing),
+        }
+    }
+
+    fn on_data(
+        &mut self,
+        receive: (usize, u32),
+        len: u64,
+        chunk: Option<(u64, &[u8])>,
+    ) -> Result<()> {
+        if self.transfers.on_data(receive, len, chunk, &mut self.requests)? {
+            self.outgoing.mark_busy(receive.0);
+        }
+        self.end_fetches();
+        Ok(())
+    }
+
+    fn on_offer(&mut self, offer: Offer) -> Result<()> {
+        if !self.credit.is_parked(offer.key.rank()) {
+            // Our `Resume` crossed it.
+            return Ok(());
+        }
+        match self.posted.first_matching(offer.key, &self.requests) {
+            Some(id) if offer.is_oldest_for(self.requests[id].key()) => {
+                self.posted.remove(id, &mut self.requests);
+                self.take_offer(offer);
+                self.pull(id, offer.key, offer.len, offer.remote);
+            }
+            // The oldest receive that matches must get an older send first.
+            Some(_) => self.credit.asking.decline(offer, true, &mut self.outgoing),
+            None => self.credit.asking.keep(offer, &mut self.outgoing),
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_offer(&mut self, offer: Offer) {
+        self.credit.take(offer, &mut self.outgoing);
+    }
+
+    /// The sender wants an announcement or an offer back. If it has matched, that is the answer.
+    fn on_cancel(&mut self, key: Key, send: u32) {
+        if !self.credit.asking.forget(key.rank(), send) {
+            let Some(id) = self.unexpected.find_announced(key, send) else { return };
+            self.unexpected.take(id);
+            self.credit.release(key.rank(), charge(0), &mut self.outgoing);
+        }
+        self.credit.asking.lapse(key);
+        self.outgoing.reply(key.rank(), Control::Cancelled { send });
+    }
+}

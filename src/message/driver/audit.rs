@@ -1,0 +1,56 @@
+//! The check, for tests, that the parts agree with each other.
+
+use super::engine::Engine;
+use crate::message::flow::charge;
+use crate::message::requests::{Kind, OpId, Stage};
+use crate::message::table::Id;
+
+impl Engine {
+    /// Panics unless all adds up, and returns the unspent credit at each rank.
+    pub fn audit(&self) -> Vec<u64> {
+        let parts = &self.parts;
+        let ops = || parts.requests.unfinished(OpId::new(0)).map(|(_, op)| op);
+        let count = |rank: Option<usize>, stages: &[Stage]| {
+            let with_rank = ops().filter(|op| rank.is_none_or(|rank| op.key().rank() == rank));
+            with_rank.filter(|op| stages.contains(&op.stage())).count()
+        };
+        parts.credit.audit();
+        assert_eq!(count(None, &[Stage::New]), 0);
+        assert_eq!(count(None, &[Stage::Posted]), parts.posted.len());
+        let moving = [Stage::Matched, Stage::Pulling, Stage::Pushing, Stage::Pushed];
+        assert_eq!(count(None, &moving), parts.transfers.len());
+        assert!(parts.requests.table().has_room(parts.promised()));
+
+        let mut held = vec![0; parts.gone.len()];
+        for (_, entry) in parts.unexpected.queue().iter() {
+            assert!(parts.posted.first_matching(entry.key, &parts.requests).is_none());
+            held[entry.key.rank()] += charge(entry.value.buffered());
+        }
+        for (_, claim) in parts.claims.table().iter_from(Id::new(0)) {
+            held[claim.key.rank()] += claim.charged_bytes().map_or(0, charge);
+        }
+        for (rank, backlog) in parts.backlogs.iter().enumerate() {
+            assert_eq!(parts.credit.account(rank).held().now, held[rank], "charges of {rank}");
+            let waiting = [Stage::Queued, Stage::Listed, Stage::Offered];
+            let counts =
+                [&waiting[..], &waiting[1..2], &waiting[2..]].map(|s| count(Some(rank), s));
+            assert_eq!(backlog.census(&parts.requests), counts, "backlog for {rank}");
+            assert!(
+                parts.outgoing.busy().has(rank) || !parts.has_output(rank),
+                "{rank} is neglected"
+            );
+            let bytes = [false, true].map(|is_receive| {
+                let own = ops().filter(|op| op.key().rank() == rank);
+                own.filter(|op| (op.kind() == Kind::Receive) == is_receive)
+                    .map(|op| op.buffer().len() as u64)
+                    .sum::<u64>()
+            });
+            assert_eq!(
+                parts.tallies.buffers(rank).map(|level| level.now),
+                bytes,
+                "tallies of {rank}"
+            );
+        }
+        parts.backlogs.iter().map(|backlog| backlog.allowance.unspent()).collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! Noticing that a rank has closed or died, and failing what depends on it.
+
+use std::time::Instant;
+
+use super::engine::Engine;
+use super::parts::Parts;
+use crate::error::{Error, Result};
+use crate::fragment::PULSE;
+use crate::message::requests::{End, OpId, Stage};
+use crate::segment::tally::pair;
+
+impl Engine {
+    /// Checks on every rank that an operation, a probe, a reply or some credit depends on.
+    pub(super) fn check_on_peers(&mut self, now: Instant) {
+        let mut involved = std::mem::take(&mut self.probed);
+        let ops = self.parts.requests.unfinished(OpId::new(0));
+        ops.filter_map(|(_, op)| op.key().source()).for_each(|rank| involved.add(rank));
+        for rank in 0..self.parts.gone.len() {
+            let parts = &self.parts;
+            // A message that will never be whole would keep claims from those behind it.
+            if involved.awaits(rank)
+                || parts.outgoing.busy().has(rank)
+                || parts.unexpected.filling(rank).is_some()
+                || parts.credit.depends_on(rank)
+            {
+                self.is_gone(rank, now);
+            }
+        }
+    }
+
+    /// Whether `rank` has gone and left nothing unread. If so, what depends on it has failed.
+    pub(super) fn is_gone(&mut self, rank: usize, now: Instant) -> bool {
+        let last = &mut self.timers.pulses[rank];
+        if last.is_none_or(|then| now - then >= PULSE / 2) {
+            *last = Some(now);
+            self.net.member.check_pulse(rank);
+        }
+        self.is_known_gone(rank)
+    }
+
+    /// The same, without asking the kernel.
+    pub(super) fn is_known_gone(&mut self, rank: usize) -> bool {
+        self.net.member.require(rank).is_err_and(|error| self.depart_if_silent(rank, &error))
+    }
+
+    pub(super) fn depart_if_silent(&mut self, rank: usize, error: &Error) -> bool {
+        let is_silent = !self.net.has_arrival_from(rank);
+        if is_silent && self.parts.gone[rank].is_none() {
+            self.parts.depart(
+                rank,
+                match *error {
+                    Error::PeerDied { pid, .. } => End::PeerDied { pid },
+                    _ => End::PeerClosed,
+                },
+            );
+        }
+        is_silent
+    }
+
+    /// Gives up on a rank whose lane is damaged, so that borrowed buffers can be handed back.
+    pub fn give_up_on(&mut self, rank: usize) {
+        self.cookie.revoke();
+        self.parts.depart(rank, End::Corrupt);
+    }
+
+    /// Fails if any rank is known to have died.
+    pub fn require_no_death(&self) -> Result<()> {
+        let ranks = 0..self.parts.gone.len();
+        let mut absences = ranks.filter_map(|rank| self.net.member.require(rank).err());
+        absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)
+    }
+}
+
+impl Parts {
+    /// Fails all that depends on a rank that has gone, and whose lane has been read to its end.
+    #[cold]
+    fn depart(&mut self, rank: usize, end: End) {
+        self.gone[rank] = Some(end);
+        self.departures += 1;
+        self.tallies.row(rank).stall(pair::NO_CREDIT, false);
+        self.outgoing.close(rank);
+        self.backlogs[rank].close();
+        self.transfers.close(rank, &self.requests);
+        self.credit.close(rank);
+        if let Some(id) = self.unexpected.filling(rank) {
+            let (key, arrival, _) = self.unexpected.take(id);
+            self.discard(key, arrival, true);
+        }
+        let mut next = OpId::new(0);
+        while let Some(id) = self.requests.next_in(next, None) {
+            if self.requests[id].key().rank() == rank {
+                if self.requests[id].stage() == Stage::Posted {
+                    self.posted.remove(id, &mut self.requests);
+                }
+                self.requests.complete(id, end);
+            }
+            next = id.after();
+        }
+        self.end_fetches();
+    }
+}

@@ -1,0 +1,97 @@
+//! Short ways for a thread that waits: it spins on one lane, with no poll of the others.
+//!
+//! They take only [plain](Parts::plain) messages. Anything else is left for a step of progress.
+
+use super::engine::Engine;
+use super::parts::Parts;
+use crate::copy::copy;
+use crate::fragment::{Delivery, Flow};
+use crate::message::address::{Key, Status};
+use crate::message::flow::charge;
+use crate::message::requests::{OpId, Stage};
+
+/// The longest payload that fits in one slot.
+const MOST_SMALL: usize = 48;
+
+impl Engine {
+    /// Receives a message of one slot that has yet to arrive, with no operation.
+    #[inline(always)]
+    pub fn recv_small(&mut self, pattern: Key, buffer: &mut [u8]) -> Option<Status> {
+        if buffer.len() > MOST_SMALL || !self.may_read_lane(pattern) {
+            return None;
+        }
+        let parts = &self.parts;
+        self.net.catch(
+            #[inline(always)]
+            |_, got| parts.take_directly(pattern, buffer, got),
+        )
+    }
+
+    /// The same for a message of one fragment, which may be there already.
+    #[inline(always)]
+    pub fn recv_medium(&mut self, pattern: Key, buffer: &mut [u8]) -> Option<Status> {
+        let mut status = None;
+        if self.may_read_lane(pattern) {
+            let parts = &self.parts;
+            self.net.skim(
+                pattern.source(),
+                #[inline(always)]
+                |got| {
+                    status = parts.take_directly(pattern, buffer, got);
+                    if status.is_some() { Flow::Stop } else { Flow::Refuse }
+                },
+            );
+        }
+        status
+    }
+
+    /// Waits a little for a posted receive, in its sender's lane. False if a wait must follow.
+    #[inline(never)]
+    pub fn await_in_lane(&mut self, id: OpId) -> bool {
+        let (parts, mut turns) = (&mut self.parts, 0);
+        loop {
+            let op = &parts.requests[id];
+            if op.stage() != Stage::Posted || !parts.outgoing.busy().is_empty() {
+                return op.stage() == Stage::Done;
+            }
+            let wanted = op.key().source();
+            if parts.requests.table().len() > 1 && self.net.has_arrival_besides(wanted) {
+                return false;
+            }
+            let taken = self.net.skim(
+                wanted,
+                #[inline(always)]
+                |got| parts.match_whole(got),
+            );
+            if taken == 0 && !wanted.is_some_and(|source| self.net.give_way(source, &mut turns)) {
+                return false;
+            }
+        }
+    }
+
+    /// Whether a receive's message can only be in a lane, and reading that one neglects nothing.
+    #[inline(always)]
+    fn may_read_lane(&mut self, pattern: Key) -> bool {
+        let parts = &mut self.parts;
+        let is_alone = parts.requests.table().len() == 0 && parts.unexpected.queue().is_empty();
+        parts.outgoing.busy().is_empty()
+            && parts.credit.asking.parked().is_empty()
+            && (is_alone
+                || parts.unexpected.find(pattern).is_none()
+                    && !self.net.has_arrival_besides(pattern.source()))
+    }
+}
+
+impl Parts {
+    /// Receives a plain message that matches and fits, unless an older receive wants it.
+    #[inline(always)]
+    fn take_directly(&self, pattern: Key, buffer: &mut [u8], got: Delivery<'_>) -> Option<Status> {
+        let (key, payload) = self.plain(got)?;
+        if !pattern.matches(key) || self.posted.first_matching(key, &self.requests).is_some() {
+            return None;
+        }
+        copy(buffer.get_mut(..payload.len())?, payload);
+        self.credit.refund_easily(got.source, charge(payload.len() as u64));
+        Some(key.status(payload.len() as u64))
+    }
+}

@@ -1,0 +1,166 @@
+//! The engine's state, from attaching to the drop.
+
+use std::time::{Duration, Instant};
+
+use super::parts::Parts;
+use crate::config::Config;
+use crate::error::Result;
+use crate::fragment::{self, Pace, RankSet};
+use crate::message::flow::{Allowance, Backlog, Credit};
+use crate::message::observe::Tallies;
+use crate::message::requests::{OpId, Outcome, Requests, ScopeId, Started};
+use crate::message::transfer::{Cookie, Route, Transfers};
+use crate::message::waits::{Board, Record, Shared};
+use crate::segment::Segment;
+use crate::segment::layout::lane;
+use crate::segment::tally::totals;
+
+/// How far a rank has got through a barrier.
+#[derive(Default)]
+pub struct Crossing {
+    pub round: u32,
+    pub heard: Option<Started>,
+    pub has_told: bool,
+}
+
+/// When timed work was last done. Plain numbers are coarse milliseconds.
+#[derive(Default)]
+pub(super) struct Timers {
+    /// What is left of `stride`, the work between two looks at the clock.
+    pub(super) countdown: i32,
+    pub(super) stride: i32,
+    pub(super) look: u64,
+    pub(super) round: u64,
+    pub(super) trim: Option<Instant>,
+    /// When each peer's process was last checked.
+    pub(super) pulses: Box<[Option<Instant>]>,
+}
+
+pub struct Engine {
+    /// A barrier that an error interrupted.
+    pub crossing: Crossing,
+    /// Whether the caller must go on waiting whatever it is told.
+    pub is_committed: bool,
+    pub(super) net: fragment::Endpoint,
+    pub(super) parts: Parts,
+    pub(super) board: Board,
+    pub(super) cookie: Cookie,
+    pub(super) timers: Timers,
+    /// How many fragments have been read by steps of progress.
+    pub(super) moved: u64,
+    pub(super) news_at_watch: u64,
+    /// The ranks that have been probed in vain since the last round of maintenance.
+    pub(super) probed: Record,
+    /// Receivers on whose budget we may be parked, and those that we have warned about.
+    pub(super) parked_at: RankSet,
+    pub(super) warned_about: RankSet,
+    pub(super) stall_timeout: Duration,
+    /// Whether the cancelling of some send waits for memory.
+    pub(super) has_postponed_cancel: bool,
+    /// Whether the board says that this rank is blocked.
+    pub(super) is_blocked: bool,
+    pub(super) has_warned_of_commitment: bool,
+}
+
+impl Engine {
+    /// Attaches, and waits for all other ranks to.
+    pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        // The fragment layer's pending queues stay empty, because backlogs take their place.
+        let net = fragment::Endpoint::unannounced(segment, rank, &config.clone().pending_limit(1))?;
+        let (member, ranks) = (&net.member, net.ranks());
+        let credit_word = |sender, receiver| {
+            member.memory().word64(member.layout().lane(sender, receiver).start + lane::CREDIT)
+        };
+        let (tallies, limits) =
+            (Tallies::of(member), (config.budget as u64, config.loan_ceiling as u64));
+        let credit = Credit::new(limits, (0..ranks).map(|p| credit_word(p, rank)), tallies.clone());
+        let (board, cookie) = (Board::of(member, rank), Cookie::new(rank));
+        let identity = config.kernel_copy.then(|| cookie.identity());
+        board.introduce(credit.ledger().possible_credit(), identity);
+        tallies.set_total(totals::HAS_MESSAGES, 1);
+        tallies.set_total(totals::BUDGET, config.budget as u64);
+        member.announce()?;
+        segment.wait_for_ranks(config.attach_timeout)?;
+        let meet = |peer| {
+            let (possible_credit, identity) = Board::of(member, peer).introduction();
+            let allowance =
+                Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);
+            (Backlog::new(peer, allowance), Route::new(identity.filter(|_| config.kernel_copy)))
+        };
+        let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
+        let transfers = Transfers::new(routes.into(), tallies.clone());
+        let mut parts = Parts::new(rank, config, (credit, backlogs.into(), transfers), tallies);
+        parts.outgoing.reserve(1 + parts.replies_in_a_step())?;
+        Ok(Self {
+            crossing: Crossing::default(),
+            is_committed: false,
+            net,
+            parts,
+            board,
+            cookie,
+            timers: Timers { pulses: vec![None; ranks].into(), ..Timers::default() },
+            moved: 0,
+            news_at_watch: 0,
+            probed: Record::default(),
+            parked_at: RankSet::new(ranks),
+            warned_about: RankSet::new(ranks),
+            stall_timeout: config.stall_timeout,
+            has_postponed_cancel: false,
+            is_blocked: false,
+            has_warned_of_commitment: false,
+        })
+    }
+
+    #[inline(always)]
+    pub fn requests(&mut self) -> &mut Requests {
+        &mut self.parts.requests
+    }
+
+    pub fn open_scope(&mut self) -> Result<ScopeId> {
+        self.parts.reserving(|parts| parts.requests.open_scope())
+    }
+
+    /// Removes an operation if it is done.
+    #[inline(always)]
+    pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
+        let outcome = self.parts.requests.collect(id)?;
+        let table = self.parts.requests.table();
+        if table.len() == 0 && table.is_oversized() {
+            self.trim_after_burst();
+        }
+        Some(outcome)
+    }
+
+    /// A number that changes whenever a test or a probe may have something new to find.
+    pub(super) fn news(&self) -> u64 {
+        let parts = &self.parts;
+        self.moved + parts.requests.completed() + parts.departures + parts.transfers.steps()
+    }
+
+    pub fn pace(&mut self) -> &mut Pace {
+        &mut self.net.pace
+    }
+
+    /// Wakes a thread of this rank that naps, or that sleeps for its descriptor.
+    pub(super) fn wake_self(&self) {
+        self.net.outbox.wake(self.parts.rank);
+    }
+}
+
+impl Shared for Engine {
+    /// The news, and any new output that has to wait for room, since the napper must then write it.
+    fn changes(&self) -> impl PartialEq + use<> {
+        (self.news(), self.parts.outgoing.backed_up())
+    }
+
+    fn wake_napper(&self) {
+        self.wake_self();
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Peers may have been given addresses here, which are about to be used for something else.
+        self.cookie.revoke();
+    }
+}

@@ -1,0 +1,136 @@
+//! All the timed work, whether the caller blocks, polls or waits on the descriptor.
+
+use std::time::{Duration, Instant};
+
+use super::engine::Engine;
+use super::goal::Goal;
+use super::parts::Parts;
+use crate::error::{Result, warn};
+use crate::fragment::PULSE;
+use crate::message::requests::OpId;
+use crate::message::wire::Control;
+use crate::segment::sys::coarse_millis;
+
+/// Milliseconds between *rounds*, which do the work that grows with the ranks and the operations.
+const ROUND_MS: u64 = PULSE.as_millis() as u64 / 2;
+/// Giving memory back, and faulting it in again, is slow. Bursts closer than this are one.
+const TRIM_INTERVAL: Duration = Duration::from_millis(250);
+/// A caller may pause between calls, so a call counts for this many steps of a wait.
+const CALL: i32 = 256;
+/// The most work between two looks at the clock.
+const MOST_STRIDE: i32 = 16 * CALL;
+
+/// What the rank was doing when maintenance fell due.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Activity {
+    Busy,
+    /// It has found nothing to do, but it or another thread may yet act.
+    Idle,
+    /// It can do nothing but wait.
+    Blocked,
+}
+
+impl Engine {
+    /// One step of a wait.
+    #[inline(always)]
+    pub fn step(&mut self, goal: &dyn Goal) -> Result<usize> {
+        let moved = self.progress_while(true)?;
+        self.tick(1, goal, moved == 0).map(|()| moved)
+    }
+
+    /// One step for a caller who polls, however seldom.
+    #[inline(never)]
+    pub fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
+        let moved = self.progress_while(false)?;
+        self.tick(CALL, goal, moved == 0).map(|()| moved)
+    }
+
+    /// For a call that makes no progress. The next one that does meets any error again.
+    pub(super) fn tick_between_calls(&mut self) {
+        let _ = self.tick(CALL, &OpId::NONE, false);
+    }
+
+    #[inline(always)]
+    fn tick(&mut self, work: i32, goal: &dyn Goal, is_idle: bool) -> Result<()> {
+        self.timers.countdown -= work;
+        if self.timers.countdown > 0 { Ok(()) } else { self.look_at_clock(goal, is_idle) }
+    }
+
+    /// Maintains if the clock has moved. While it has not, looks grow rarer, so that a caller who
+    /// polls often seldom reads it, and one who polls seldom always does.
+    #[cold]
+    fn look_at_clock(&mut self, goal: &dyn Goal, is_idle: bool) -> Result<()> {
+        let (timers, now) = (&mut self.timers, coarse_millis());
+        let has_moved = std::mem::replace(&mut timers.look, now) != now;
+        timers.stride = if has_moved { CALL } else { MOST_STRIDE.min(2 * timers.stride) };
+        timers.countdown = timers.stride;
+        let activity = if is_idle { Activity::Idle } else { Activity::Busy };
+        if has_moved { self.maintain(goal, activity) } else { Ok(()) }
+    }
+
+    /// Relieves parked senders, looks for stalls, departures and spare memory, and tells observers.
+    #[cold]
+    pub(super) fn maintain(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
+        let (now, millis) = (Instant::now(), coarse_millis());
+        let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
+        self.parts.reserving(Parts::reserve_step)?;
+        if is_round || activity != Activity::Busy {
+            self.parts.credit.relieve(&mut self.parts.outgoing);
+        }
+        self.report_stalls(now);
+        self.send_replies();
+        self.retry_cancels();
+        if self.net.bulletin.is_due() {
+            self.post_notice(goal, activity == Activity::Blocked);
+        }
+        if is_round {
+            self.timers.round = millis;
+            self.trim_after_burst();
+            self.check_on_peers(now);
+            let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
+            present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;
+            self.survey(goal)?;
+        }
+        Ok(())
+    }
+
+    /// Gives memory back if a burst has mostly passed, unless that was done just now.
+    #[cold]
+    pub(super) fn trim_after_burst(&mut self) {
+        let is_due = self.timers.trim.is_none_or(|then| then.elapsed() >= TRIM_INTERVAL);
+        if is_due && self.parts.has_spare_memory() {
+            self.timers.trim = Some(Instant::now());
+            self.parts.trim();
+        }
+    }
+
+    /// Tells the user, once for each receiver, and the receiver, of sends that are parked for long.
+    fn report_stalls(&mut self, now: Instant) {
+        for at in (0..self.parked_at.len()).rev() {
+            let (rank, parts) = (self.parked_at[at], &mut self.parts);
+            let backlog = &mut parts.backlogs[rank];
+            if !backlog.is_parked() {
+                self.parked_at.remove_at(at);
+            }
+            let Some((oldest, stalled)) = backlog.stalled(now, self.stall_timeout) else {
+                continue;
+            };
+            if !self.warned_about.has(rank) {
+                self.warned_about.insert(rank);
+                let (me, sends, op) = (parts.rank, backlog.queue().len(), &parts.requests[oldest]);
+                warn(format_args!(
+                    "rank {me} has waited {stalled:.1?} for rank {rank}, whose budget is full of \
+                     messages that it has not received ({sends} parked here, the oldest of {} bytes \
+                     with tag {}). If rank {rank} is only slow, all is well. If it never will receive \
+                     first, raise SHMFIFO_BUDGET or set SHMFIFO_BUDGET_POLICY=grow-on-stall",
+                    op.len(),
+                    op.key().tag()
+                ));
+            }
+            // A receiver that is not reading its lane needs no second notice.
+            if !parts.outgoing.has_replies(rank) {
+                parts.outgoing.reply(rank, Control::Stalled);
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The engine, for one thread at a time. It reads the lanes and the clocks, and calls the parts.
+//!
+//! [`Engine::progress`] reads what has arrived, which changes only the parts, and then *pumps* each
+//! peer for which there is something to write. [`Engine::maintain`] does all the timed work.
+
+mod accounts;
+mod arrivals;
+mod audit;
+mod claiming;
+mod departures;
+mod direct;
+mod engine;
+mod goal;
+mod maintain;
+mod parts;
+mod progress;
+mod receiving;
+mod sending;
+mod waiting;
+
+pub use self::claiming::Search;
+pub use self::engine::{Crossing, Engine};
+pub use self::goal::{Goal, Report, Settled};

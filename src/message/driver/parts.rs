@@ -1,0 +1,151 @@
+//! The parts of the engine, and their memory: reserving it ahead and giving it back.
+
+use crate::config::{BudgetPolicy, Config};
+use crate::error::Result;
+use crate::message::flow::{Backlog, Credit, MOST_KEPT};
+use crate::message::matching::{Claims, Payloads, Posted, Unexpected};
+use crate::message::observe::Tallies;
+use crate::message::requests::{End, Requests};
+use crate::message::transfer::Transfers;
+use crate::message::wire::Outgoing;
+use crate::segment::tally::totals;
+
+/// Payload memory of this many bytes makes a burst, after which it goes back to the system.
+const BURST: usize = 256 << 10;
+
+/// All that an arrival can change. It is apart from the engine, whose lanes are borrowed meanwhile.
+pub(super) struct Parts {
+    pub(super) rank: usize,
+    pub(super) requests: Requests,
+    pub(super) posted: Posted,
+    pub(super) unexpected: Unexpected,
+    pub(super) claims: Claims,
+    pub(super) payloads: Payloads,
+    pub(super) credit: Credit,
+    pub(super) backlogs: Box<[Backlog]>,
+    pub(super) transfers: Transfers,
+    pub(super) outgoing: Outgoing,
+    pub(super) tallies: Tallies,
+    /// What ends the operations with each rank that has gone, and how many ranks have.
+    pub(super) gone: Box<[Option<End>]>,
+    pub(super) departures: u64,
+    pub(super) policy: BudgetPolicy,
+    pub(super) loans: u64,
+}
+
+impl Parts {
+    pub(super) fn new(
+        rank: usize,
+        config: &Config,
+        (credit, backlogs, transfers): (Credit, Box<[Backlog]>, Transfers),
+        tallies: Tallies,
+    ) -> Self {
+        let ranks = backlogs.len();
+        Self {
+            rank,
+            requests: Requests::new(tallies.clone()),
+            posted: Posted::default(),
+            unexpected: Unexpected::new(ranks),
+            claims: Claims::new(ranks),
+            payloads: Payloads::new(),
+            credit,
+            backlogs,
+            transfers,
+            outgoing: Outgoing::new(ranks),
+            tallies,
+            gone: vec![None; ranks].into(),
+            departures: 0,
+            policy: config.budget_policy,
+            loans: 0,
+        }
+    }
+
+    /// Room is always kept to receive each claimed message, so that this cannot fail.
+    #[inline(always)]
+    pub(super) fn promised(&self) -> usize {
+        self.claims.table().len()
+    }
+
+    /// The most replies that one step can queue: one for each kept offer, two for each peer and a
+    /// few more. Receiving a claimed message can queue three.
+    pub(super) fn replies_in_a_step(&self) -> usize {
+        MOST_KEPT + 2 * self.backlogs.len() + 8 + 3 * self.promised()
+    }
+
+    /// Makes room for whatever one step may add, so that no step can fail half done.
+    pub(super) fn reserve_step(&mut self) -> Result<()> {
+        self.outgoing.reserve(self.replies_in_a_step())?;
+        self.transfers.reserve(1 + self.promised())
+    }
+
+    /// The same for a step that adds an operation.
+    pub(super) fn reserve_op(&mut self) -> Result<()> {
+        self.reserve_step()?;
+        self.requests.reserve(1 + self.promised())
+    }
+
+    /// Runs `reserve`, and if memory is short, runs it again after releasing what is cached.
+    #[inline(always)]
+    pub(super) fn reserving<T>(
+        &mut self,
+        mut reserve: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        reserve(self).or_else(|_| {
+            self.trim();
+            reserve(self)
+        })
+    }
+
+    /// Whether a burst of messages has mostly passed, and has left memory to give back.
+    pub(super) fn has_spare_payloads(&self) -> bool {
+        let (used, mapped) = self.payloads.usage();
+        mapped >= BURST && used <= mapped / 4 || self.unexpected.queue().is_oversized()
+    }
+
+    /// The same for a burst of any kind.
+    pub(super) fn has_spare_memory(&self) -> bool {
+        self.has_spare_payloads()
+            || self.requests.table().is_oversized()
+            || self.backlogs.iter().any(|backlog| backlog.queue().is_oversized())
+    }
+
+    /// It can come in the middle of a step, so it leaves the room that a step counts on.
+    #[cold]
+    pub(super) fn trim(&mut self) {
+        self.requests.shrink(1 + self.promised());
+        self.transfers.shrink(1 + self.promised());
+        self.outgoing.shrink(1 + self.replies_in_a_step());
+        self.posted.shrink();
+        self.unexpected.shrink();
+        self.claims.shrink();
+        self.payloads.shrink();
+        self.backlogs.iter_mut().for_each(Backlog::shrink);
+        self.show_memory();
+    }
+
+    pub(super) fn queue_bytes(&self) -> usize {
+        self.requests.heap_bytes()
+            + self.transfers.heap_bytes()
+            + self.outgoing.heap_bytes()
+            + self.posted.heap_bytes()
+            + self.unexpected.queue().heap_bytes()
+            + self.claims.table().heap_bytes()
+            + self.payloads.heap_bytes()
+            + self.backlogs.iter().map(|backlog| backlog.queue().heap_bytes()).sum::<usize>()
+    }
+
+    /// Call with a table's length after it grows, so that observers see it swell between notices.
+    pub(super) fn show_growth(&self, len: usize) {
+        if len.is_multiple_of(1024) {
+            self.show_memory();
+        }
+    }
+
+    pub(super) fn show_payloads(&self) {
+        self.tallies.set_total(totals::PAYLOAD_BYTES, self.payloads.usage().0 as u64);
+    }
+
+    pub(super) fn show_memory(&self) {
+        self.tallies.set_total(totals::QUEUE_BYTES, self.queue_bytes() as u64);
+    }
+}

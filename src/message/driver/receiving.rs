@@ -1,0 +1,146 @@
+//! Matching a new receive against the messages that are known, and posting it if none does.
+
+use super::engine::Engine;
+use super::parts::Parts;
+use crate::copy::copy;
+use crate::error::Result;
+use crate::message::address::Key;
+use crate::message::buffer::Held;
+use crate::message::flow::{Offer, charge};
+use crate::message::matching::{Arrival, Body, UnexpectedId};
+use crate::message::requests::{End, Kind, OpId, Outcome, ScopeId, Started};
+
+/// Where a match was found.
+#[derive(Clone, Copy)]
+pub(super) enum Found {
+    Unexpected(UnexpectedId),
+    Offer(Offer),
+}
+
+impl Engine {
+    #[inline(always)]
+    pub fn start_recv(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
+        let parts = &mut self.parts;
+        // In the commonest case there is nothing to search, nobody to ask, and room already.
+        if parts.unexpected.queue().is_empty()
+            && parts.credit.asking.parked().is_empty()
+            && (parts.departures == 0 || parts.end_for(pattern).is_none())
+            && parts.requests.table().has_room(1 + parts.promised())
+            && parts.posted.has_room()
+        {
+            return Ok(Started::Pending(parts.post(pattern, buffer, scope)));
+        }
+        self.search_or_post(pattern, buffer, scope)
+    }
+
+    #[inline(never)]
+    fn search_or_post(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
+        // A slow consumer finds each message here, and so never waits or polls.
+        self.tick_between_calls();
+        let parts = &mut self.parts;
+        parts.reserving(|parts| parts.reserve_op().and_then(|()| parts.posted.reserve()))?;
+        let started = match parts.find(pattern) {
+            Some(found) => {
+                let (key, arrival, so_far) = parts.take(found);
+                let started = parts.receive(key, &arrival, so_far, buffer, scope);
+                parts.discard(key, arrival, matches!(found, Found::Unexpected(_)));
+                self.trim_if_drained();
+                started
+            }
+            None => parts.post_and_ask(pattern, buffer, scope),
+        };
+        self.send_replies();
+        Ok(started)
+    }
+
+    pub(super) fn trim_if_drained(&mut self) {
+        if self.parts.unexpected.queue().is_empty() && self.parts.has_spare_payloads() {
+            self.trim_after_burst();
+        }
+    }
+}
+
+impl Parts {
+    #[inline(always)]
+    fn post(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> OpId {
+        let id = self.requests.add(pattern, buffer, Kind::Receive, scope);
+        self.posted.post(id, pattern, &mut self.requests);
+        id
+    }
+
+    /// How a receive must end, if the one rank that could match it has gone.
+    fn end_for(&self, pattern: Key) -> Option<End> {
+        self.gone[pattern.source()?]
+    }
+
+    fn post_and_ask(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Started {
+        if let Some(end) = self.end_for(pattern) {
+            return Started::Done(Outcome::of(pattern, 0, end));
+        }
+        if !self.credit.asking.parked().is_empty() {
+            let age = self.posted.renew(pattern);
+            self.credit.asking.ask_about(pattern, age, &mut self.outgoing);
+        }
+        let id = self.post(pattern, buffer, scope);
+        // The tables grow only on this way, so this is where observers hear of it.
+        self.show_growth(self.requests.table().len() - 1);
+        Started::Pending(id)
+    }
+
+    /// The oldest message that `pattern` matches, of those that are here or on offer.
+    pub(super) fn find(&mut self, pattern: Key) -> Option<Found> {
+        let here = self.unexpected.find(pattern);
+        if self.credit.asking.parked().is_empty() {
+            return here.map(Found::Unexpected);
+        }
+        let offer = self.credit.asking.find(pattern, here.is_some(), &mut self.outgoing);
+        let is_older =
+            |offer: &Offer| here.is_none_or(|id| offer.age < self.unexpected.queue()[id].age);
+        offer.filter(is_older).map(Found::Offer).or(here.map(Found::Unexpected))
+    }
+
+    /// Takes a message out of matching. If it has not all come, this also says how much has.
+    pub(super) fn take(&mut self, found: Found) -> (Key, Arrival, Option<usize>) {
+        match found {
+            Found::Unexpected(id) => self.unexpected.take(id),
+            Found::Offer(offer) => {
+                self.take_offer(offer);
+                (offer.key, Arrival { len: offer.len, body: Body::Remote(offer.remote) }, None)
+            }
+        }
+    }
+
+    /// Starts to receive a message that was taken. One that is all here needs no operation.
+    pub(super) fn receive(
+        &mut self,
+        key: Key,
+        arrival: &Arrival,
+        so_far: Option<usize>,
+        mut buffer: Held,
+        scope: ScopeId,
+    ) -> Started {
+        let bytes = arrival.bytes(&self.payloads);
+        if so_far.is_none() && !matches!(arrival.body, Body::Remote(_)) {
+            let fits = bytes.len().min(buffer.len());
+            copy(buffer.part_mut(0, fits), &bytes[..fits]);
+            return Started::Done(Outcome::of(key, arrival.len, End::Moved));
+        }
+        let id = self.requests.add(key, buffer, Kind::Receive, scope);
+        if let Body::Remote(remote) = arrival.body {
+            self.pull(id, key, arrival.len, remote);
+        } else {
+            self.requests.matched(id, key, arrival.len);
+            self.transfers.begin_filling(id, &bytes[..so_far.unwrap_or(0)], &mut self.requests);
+        }
+        self.requests.started(id)
+    }
+
+    /// Frees a message that was taken, and refunds it if it `is_charged`.
+    pub(super) fn discard(&mut self, key: Key, arrival: Arrival, is_charged: bool) {
+        if is_charged {
+            self.credit.release(key.rank(), charge(arrival.buffered()), &mut self.outgoing);
+        }
+        arrival.discard(&mut self.payloads);
+        self.show_payloads();
+    }
+}

@@ -1,0 +1,164 @@
+//! Starting a send, at once or through its destination's backlog, and cancelling operations.
+
+use super::engine::Engine;
+use crate::copy::gather_long;
+use crate::error::{Error, Result};
+use crate::fragment::Outbox;
+use crate::message::address::Key;
+use crate::message::buffer::Held;
+use crate::message::flow::charge;
+use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
+use crate::message::wire::{self, Control, EAGER_CHUNK};
+
+/// In a run of sends, messages overlap each other, and so go whole up to this length.
+const MOST_WHOLE: usize = 16 << 10;
+
+impl Engine {
+    /// Sends a message with no operation, if it is small and nothing is in its way.
+    #[inline(always)]
+    pub fn send_now(&mut self, key: Key, bytes: &[u8]) -> bool {
+        let (rank, charge) = (key.rank(), charge(bytes.len() as u64));
+        let allowance = &mut self.parts.backlogs[rank].allowance;
+        let may_go = allowance.covers(charge) && allowance.is_eager(bytes.len());
+        if !may_go || self.parts.outgoing.busy().has(rank) {
+            return false;
+        }
+        let outbox = &mut self.net.outbox;
+        let sent = outbox.write_single(rank, wire::EAGER, &key.label.to_le_bytes(), bytes)
+            || bytes.len() <= MOST_WHOLE && write_whole(outbox, key, bytes);
+        if sent {
+            allowance.spend(charge);
+        }
+        sent
+    }
+
+    /// Tries `send_now` again, if all that it lacked was news of credit.
+    #[inline(never)]
+    pub fn send_on_new_credit(&mut self, key: Key, bytes: &[u8]) -> Result<()> {
+        let (rank, charge) = (key.rank(), charge(bytes.len() as u64));
+        self.net.member.require(rank)?;
+        let backlog = &mut self.parts.backlogs[rank];
+        let may_help = bytes.len() <= MOST_WHOLE && self.parts.gone[rank].is_none();
+        let is_news = may_help && !backlog.allowance.covers(charge) && backlog.refresh(charge);
+        if is_news && self.send_now(key, bytes) { Ok(()) } else { Err(Error::Full { rank }) }
+    }
+
+    /// Starts a send that `send_now` could not make.
+    #[inline(never)]
+    pub fn start_send(
+        &mut self,
+        key: Key,
+        buffer: Held,
+        synchronous: bool,
+        scope: ScopeId,
+    ) -> Result<Started> {
+        let (parts, rank) = (&mut self.parts, key.rank());
+        // A send that has failed gives no request, which could be dropped with nobody told.
+        let over = |outcome: Outcome| outcome.result(usize::MAX).map(|_| Started::Done(outcome));
+        if let Some(end) = parts.gone[rank] {
+            return over(Outcome::of(key, 0, end));
+        }
+        parts
+            .reserving(|parts| parts.reserve_op().and_then(|()| parts.backlogs[rank].reserve()))?;
+        let backlog = &mut parts.backlogs[rank];
+        let kind = match synchronous {
+            true => Kind::Synchronous,
+            false if backlog.allowance.is_eager(buffer.len()) => Kind::Eager,
+            false => Kind::Rendezvous,
+        };
+        let (id, is_first) =
+            (parts.requests.add(key, buffer, kind, scope), backlog.queue().is_empty());
+        backlog.push(id, &mut parts.requests);
+        parts.outgoing.mark_busy(rank);
+        parts.show_growth(parts.requests.table().len());
+        // The send is accepted. The next progress meets any error again, and reports it.
+        let _ = self.pump(rank);
+        if !is_first {
+            // A rank that only sends must still hear that it may go on.
+            let _ = self.progress();
+        }
+        self.collect(id).map_or(Ok(Started::Pending(id)), over)
+    }
+
+    /// Cancels an operation if it has not matched. A send may have to ask its receiver.
+    pub fn cancel(&mut self, id: OpId) {
+        let parts = &mut self.parts;
+        // This reply is beyond a step's, so that queueing it cannot stop the lanes being read.
+        let can_reply = parts.outgoing.reserve(1 + parts.replies_in_a_step()).is_ok();
+        let op = &mut parts.requests[id];
+        let (rank, question) =
+            (op.key().rank(), Control::Cancel { label: op.key().label, send: id.number() });
+        match op.stage() {
+            Stage::Posted => {
+                parts.posted.remove(id, &mut parts.requests);
+                parts.requests.complete(id, End::Cancelled);
+            }
+            Stage::Queued | Stage::Listed if !parts.backlogs[rank].has_begun(id) => {
+                parts.backlogs[rank].withdraw(id, &mut parts.requests);
+                parts.requests.complete(id, End::Cancelled);
+                parts.outgoing.mark_busy(rank);
+            }
+            Stage::Offered | Stage::Announced if !can_reply && op.cancel != Cancel::Asked => {
+                (op.cancel, self.has_postponed_cancel) = (Cancel::Postponed, true);
+            }
+            Stage::Offered | Stage::Announced if op.cancel != Cancel::Asked => {
+                op.cancel = Cancel::Asked;
+                parts.outgoing.reply(rank, question);
+            }
+            _ => return,
+        }
+        self.send_replies();
+        // No arrival tells the descriptor of this end.
+        self.wake_self();
+    }
+
+    pub(super) fn retry_cancels(&mut self) {
+        let mut next = std::mem::take(&mut self.has_postponed_cancel).then_some(OpId::new(0));
+        while let Some(id) = next.and_then(|next| self.parts.requests.next_in(next, None)) {
+            if self.parts.requests[id].cancel == Cancel::Postponed {
+                self.cancel(id);
+            }
+            next = Some(id.after());
+        }
+    }
+
+    /// Cancels the receives, and if `sends` the sends, of one scope or of all.
+    pub fn cancel_all(&mut self, scope: Option<ScopeId>, sends: bool) {
+        let mut next = OpId::new(0);
+        while let Some(id) = self.parts.requests.next_in(next, scope) {
+            if sends || self.parts.requests[id].kind() == Kind::Receive {
+                self.cancel(id);
+            }
+            next = id.after();
+        }
+    }
+
+    /// Lets an operation end with nobody to tell, keeping its vector until then. A receive is
+    /// cancelled.
+    pub fn detach(&mut self, id: OpId, vector: Option<Vec<u8>>) {
+        if self.parts.requests[id].stage() == Stage::Posted {
+            self.cancel(id);
+        }
+        self.parts.requests.detach(id, vector);
+    }
+}
+
+/// Writes a message of several slots, or of one fragment. Any error is left for the backlog to find.
+#[inline(never)]
+fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
+    let (rank, header) = (key.rank(), &key.label.to_le_bytes());
+    if outbox.write_slots(rank, wire::EAGER, header, bytes) {
+        return true;
+    }
+    if bytes.len() > EAGER_CHUNK && !outbox.is_streaming(rank) {
+        return false;
+    }
+    let len = header.len() + bytes.len();
+    let Some(room) = outbox.find_room(rank, len).ok().flatten().filter(|room| room.len == len)
+    else {
+        return false;
+    };
+    let bypass = outbox.streams(rank, bytes.len());
+    outbox.fill(room, wire::EAGER, |to| gather_long(to, header, bytes, bypass));
+    true
+}

@@ -1,0 +1,67 @@
+//! The credit that a sender has at one receiver.
+//!
+//! Credit is counted in bytes since the start, in 64 bits, which take centuries to wrap.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::ledger::charge;
+use crate::segment::memory::{AtomicU64, Word};
+
+pub struct Allowance {
+    spent: u64,
+    /// The credit that we are known to have been granted, or zero while we may not spend any.
+    limit: u64,
+    /// Shorter messages are eager.
+    eager_below: usize,
+    granted: Word<AtomicU64>,
+}
+
+impl Allowance {
+    /// The receiver can never grant more than `possible_credit` at once.
+    pub(crate) fn new(granted: Word<AtomicU64>, possible_credit: u64, eager_limit: usize) -> Self {
+        let affordable = possible_credit.saturating_add(1).saturating_sub(charge(0));
+        let eager_below = affordable.min(eager_limit as u64 + 1) as usize;
+        Self { spent: 0, limit: 0, eager_below, granted }
+    }
+
+    #[inline(always)]
+    pub fn is_eager(&self, len: usize) -> bool {
+        len < self.eager_below
+    }
+
+    /// Whether the credit that is known covers `charge`. It reads no shared memory.
+    #[inline(always)]
+    pub fn covers(&self, charge: u64) -> bool {
+        self.spent + charge <= self.limit
+    }
+
+    /// The same, after looking for news of credit if need be.
+    pub(super) fn can_spend(&mut self, charge: u64) -> bool {
+        if !self.covers(charge) {
+            self.limit = self.granted();
+        }
+        self.covers(charge)
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, charge: u64) {
+        self.spent += charge;
+    }
+
+    /// Makes `covers` false until `can_spend` is next called.
+    pub(super) fn suspend(&mut self) {
+        self.limit = 0;
+    }
+
+    fn granted(&self) -> u64 {
+        self.granted.load(Relaxed).min(u64::MAX / 2)
+    }
+
+    pub fn unspent(&self) -> u64 {
+        self.granted().saturating_sub(self.spent)
+    }
+
+    pub fn spent(&self) -> u64 {
+        self.spent
+    }
+}

@@ -1,0 +1,322 @@
+//! The sends to one receiver that are not yet in its lane.
+//!
+//! A sender that runs out of credit *parks*: it says so, and sends no message until its receiver
+//! resumes it. Meanwhile it *offers* a send whenever that may have become of interest: when the
+//! receiver asks for its pattern, and when it becomes the oldest with its tag or in its context.
+//! So each pair of a send and a receive is examined by whichever came later, and no question stays
+//! open here.
+//!
+//! Only the receiver decides, and its answers arrive in order with its `Resume`, so a send is
+//! never both taken and sent. See `asking` for the receiver's side.
+
+use std::time::{Duration, Instant};
+
+use super::allowance::Allowance;
+use super::ledger::charge;
+use super::offers::MOST_KEPT;
+use crate::error::Result;
+use crate::message::address::{ANY_TAG, Key};
+use crate::message::requests::{Cancel, End, Kind, Op, OpId, Requests, Stage};
+use crate::message::table::{List, Queue};
+use crate::message::wire::{self, Control, Lanes, Outgoing, Traits, chunk_for};
+
+/// The most offers awaiting an answer. It exceeds those that a receiver may keep, and bounds the
+/// answers that it has to queue.
+const MOST_OFFERS: usize = 2 * MOST_KEPT;
+
+struct Parked {
+    /// The credit that the receiver believes we need.
+    need: u64,
+    /// Since when nothing has moved, once somebody has looked at the clock.
+    since: Option<Instant>,
+}
+
+pub struct Backlog {
+    pub allowance: Allowance,
+    rank: usize,
+    queue: Queue<OpId, 2>,
+    /// How many bytes of the oldest send have gone.
+    sent: usize,
+    parked: Option<Parked>,
+    listed: List<Op>,
+    offered: List<Op>,
+    offers: usize,
+}
+
+fn charge_for(send: &Op) -> u64 {
+    charge(if send.kind() == Kind::Eager { send.len() } else { 0 })
+}
+
+impl Backlog {
+    pub fn new(rank: usize, allowance: Allowance) -> Self {
+        let (queue, listed, offered) = (Queue::new(), List::EMPTY, List::EMPTY);
+        Self { allowance, rank, queue, sent: 0, parked: None, listed, offered, offers: 0 }
+    }
+
+    pub fn queue(&self) -> &Queue<OpId, 2> {
+        &self.queue
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.parked.is_some()
+    }
+
+    pub fn reserve(&mut self) -> Result<()> {
+        self.queue.reserve()
+    }
+
+    /// Adds a new send, for which there must be room.
+    pub fn push(&mut self, id: OpId, requests: &mut Requests) {
+        let key = requests[id].key();
+        requests[id].advance(Stage::Queued, self.queue.push(key, id).number().into());
+        self.list(key, requests);
+    }
+
+    fn oldest(&self) -> Option<OpId> {
+        self.queue.oldest().map(|entry| self.queue[entry].value)
+    }
+
+    /// Whether part of this send has gone, so that it is too late to cancel.
+    pub fn has_begun(&self, id: OpId) -> bool {
+        self.sent > 0 && self.oldest() == Some(id)
+    }
+
+    /// Looks for news of credit, and says whether a send with this charge could go next.
+    pub fn refresh(&mut self, charge: u64) -> bool {
+        !self.has_output() && !self.is_parked() && self.allowance.can_spend(charge)
+    }
+
+    pub fn has_output(&self) -> bool {
+        match self.parked {
+            Some(_) => self.offers < MOST_OFFERS && self.listed.first().is_some(),
+            None => !self.queue.is_empty(),
+        }
+    }
+
+    /// Writes sends or, while parked, offers. It returns how many things it did.
+    pub fn pump(
+        &mut self,
+        lanes: &mut impl Lanes,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> Result<usize> {
+        if self.is_parked() {
+            return self.pump_offers(lanes, requests, out);
+        }
+        let mut written = 0;
+        while let Some(id) = self.oldest() {
+            let op = &requests[id];
+            let need = if self.sent == 0 { charge_for(op) } else { 0 };
+            if !self.allowance.can_spend(need) {
+                self.allowance.suspend();
+                self.parked = Some(Parked { need, since: None });
+                out.reply(self.rank, Control::Parked { need });
+                return Ok(written + 1);
+            }
+            if !self.write_next(lanes, id, op)? {
+                break;
+            }
+            self.allowance.spend(need);
+            written += 1;
+            if op.kind() != Kind::Eager {
+                self.queue.remove(op.entry());
+                requests[id].step(Stage::Announced);
+            } else if self.sent as u64 == op.len() {
+                self.queue.remove(op.entry());
+                self.sent = 0;
+                requests.complete(id, End::Moved);
+            }
+        }
+        Ok(written)
+    }
+
+    /// Writes the oldest send's announcement, or its next chunk. False if the lane is full.
+    fn write_next(&mut self, lanes: &mut impl Lanes, id: OpId, op: &Op) -> Result<bool> {
+        let (label, len, remote) = (op.key().label, op.len(), op.remote(id));
+        if op.kind() != Kind::Eager {
+            return lanes.write_control(self.rank, Control::Announce { label, len, remote });
+        }
+        let bypass = lanes.should_bypass(self.rank, len as usize);
+        let rest = &op.buffer().bytes()[self.sent..];
+        let chunk = &rest[..rest.len().min(chunk_for(len, bypass))];
+        let (kind, words) =
+            if self.sent == 0 { (wire::HEAD, &[label, len][..]) } else { (wire::MORE, &[][..]) };
+        let taken = lanes.write(self.rank, kind, words, chunk, bypass)?;
+        self.sent += taken.unwrap_or(0);
+        Ok(taken.is_some())
+    }
+
+    fn pump_offers(
+        &mut self,
+        lanes: &mut impl Lanes,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> Result<usize> {
+        let mut written = 0;
+        while let Some(id) = self.listed.first().filter(|_| self.offers < MOST_OFFERS) {
+            let op = &mut requests[id];
+            let first = self.queue.first_matched_by(op.key().with_wildcards(ANY_TAG));
+            let (label, len, remote) = (op.key().label, op.len(), op.remote(id));
+            let traits =
+                Traits { is_first: first == Some(op.entry()), is_eager: op.kind() == Kind::Eager };
+            if !lanes.write_control(self.rank, Control::Offer { label, len, remote, traits })? {
+                return Ok(written);
+            }
+            op.step(Stage::Offered);
+            requests.unlink(&mut self.listed, id);
+            requests.push(&mut self.offered, id);
+            self.offers += 1;
+            written += 1;
+        }
+        let need = self.oldest().map_or(0, |id| charge_for(&requests[id]));
+        if let Some(parked) = self.parked.as_mut().filter(|parked| parked.need != need) {
+            parked.need = need;
+            out.reply(self.rank, Control::Need { need });
+            written += 1;
+        }
+        Ok(written)
+    }
+
+    /// While parked, plans to offer the oldest send that `pattern` matches.
+    pub fn list(&mut self, pattern: Key, requests: &mut Requests) {
+        if self.is_parked()
+            && let Some(entry) = self.queue.first_matched_by(pattern)
+            && let id = self.queue[entry].value
+            && requests[id].stage() == Stage::Queued
+        {
+            requests[id].step(Stage::Listed);
+            requests.push(&mut self.listed, id);
+        }
+    }
+
+    pub fn on_resume(&mut self, requests: &mut Requests) {
+        self.parked = None;
+        while let Some(id) = self.offered.first().or(self.listed.first()) {
+            self.requeue(id, requests);
+        }
+    }
+
+    pub fn on_take(&mut self, id: OpId, requests: &mut Requests) {
+        if let Some(parked) = &mut self.parked {
+            parked.since = None;
+        }
+        self.withdraw(id, requests);
+        requests[id].step(Stage::Announced);
+    }
+
+    pub fn on_decline(&mut self, id: OpId, again: bool, requests: &mut Requests) {
+        let key = requests[id].key();
+        self.requeue(id, requests);
+        if again {
+            // The receiver wants the oldest send in the context first. It may have asked for that
+            // one, but in a short lane our offers could keep its question from being written.
+            self.list(key.with_wildcards(ANY_TAG), requests);
+            self.list(key, requests);
+        }
+    }
+
+    /// Gives up the credit that is unspent, and returns how much that was.
+    pub fn on_recall(&mut self, requests: &Requests) -> u64 {
+        // The next send keeps its credit, or a recall behind each `Resume` would park it for ever.
+        let next = self.oldest().filter(|_| self.sent == 0);
+        let (needed, unspent) =
+            (next.map_or(0, |id| charge_for(&requests[id])), self.allowance.unspent());
+        let credit = unspent.checked_sub(needed).unwrap_or(unspent);
+        self.allowance.spend(credit);
+        credit
+    }
+
+    /// Makes an offer an ordinary queued send again, or ends it if it was being cancelled.
+    fn requeue(&mut self, id: OpId, requests: &mut Requests) {
+        if requests[id].cancel == Cancel::Asked {
+            self.withdraw(id, requests);
+            return requests.complete(id, End::Cancelled);
+        }
+        self.unlist(id, requests);
+        requests[id].step(Stage::Queued);
+    }
+
+    fn unlist(&mut self, id: OpId, requests: &mut Requests) {
+        match requests[id].stage() {
+            Stage::Listed => requests.unlink(&mut self.listed, id),
+            Stage::Offered => {
+                requests.unlink(&mut self.offered, id);
+                self.offers -= 1;
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a send out, and lists those that it kept from being the oldest.
+    pub fn withdraw(&mut self, id: OpId, requests: &mut Requests) {
+        self.unlist(id, requests);
+        let key = self.queue.remove(requests[id].entry()).key;
+        self.list(key, requests);
+        self.list(key.with_wildcards(ANY_TAG), requests);
+    }
+
+    /// Forgets every send, because the receiver has gone.
+    pub fn close(&mut self) {
+        self.allowance.suspend();
+        (self.queue, self.listed, self.offered) = (Queue::new(), List::EMPTY, List::EMPTY);
+        (self.parked, self.sent, self.offers) = (None, 0, 0);
+    }
+
+    /// The oldest send and how long it has been parked, each time that reaches `timeout`.
+    pub fn stalled(&mut self, now: Instant, timeout: Duration) -> Option<(OpId, Duration)> {
+        let oldest = self.oldest();
+        let since = self.parked.as_mut()?.since.get_or_insert(now);
+        let oldest = oldest.filter(|_| now - *since >= timeout)?;
+        Some((oldest, now - std::mem::replace(since, now)))
+    }
+
+    /// The sends in the queue, those that are listed, and those that are on offer.
+    pub fn census(&self, requests: &Requests) -> [usize; 3] {
+        let [listed, offered] =
+            [&self.listed, &self.offered].map(|l| requests.table().iter(l).count());
+        assert!(offered == self.offers && (self.is_parked() || listed + offered == 0));
+        [self.queue.len(), listed, offered]
+    }
+
+    pub fn shrink(&mut self) {
+        self.queue.shrink();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+    use crate::message::wire::Tape;
+    use crate::segment::memory::Region;
+
+    #[test]
+    fn a_parked_sender_offers_the_oldest_match_and_sends_the_rest_in_order_once_resumed() {
+        let granted = Region::anonymous(8).word64(0);
+        let mut backlog = Backlog::new(1, Allowance::new(granted.clone(), 1 << 20, 1000));
+        let (requests, out) = (&mut Requests::private(2), &mut Outgoing::new(2));
+        let (tape, key) = (&mut Tape::default(), |tag| Key::new(0, tag, 1));
+        let sends = [(1, 10), (2, 20), (2, 30)].map(|(tag, len)| {
+            let id = requests.add_leaked(key(tag), vec![len as u8; len], Kind::Eager);
+            backlog.push(id, requests);
+            id
+        });
+        backlog.pump(tape, requests, out).unwrap();
+        assert_eq!(out.take(1), [Control::Parked { need: charge(10) }]);
+
+        backlog.list(key(2), requests);
+        backlog.pump(tape, requests, out).unwrap();
+        let offers = tape.controls();
+        assert!(matches!(offers[..], [Control::Offer { len: 20, traits, .. }] if !traits.is_first));
+        backlog.on_take(sends[1], requests);
+
+        granted.store(charge(10) + charge(30), Relaxed);
+        backlog.on_resume(requests);
+        backlog.pump(tape, requests, out).unwrap();
+        assert!(tape.0.iter().map(|(_, bytes)| &bytes[16..]).eq([&[10; 10][..], &[30; 30]]));
+        let stages = sends.map(|id| requests[id].stage());
+        assert_eq!(stages, [Stage::Done, Stage::Announced, Stage::Done]);
+        assert_eq!(backlog.allowance.unspent(), 0);
+    }
+}

@@ -1,0 +1,12 @@
+//! Receives that wait for a message, and messages that wait for a receive. Nothing here knows of
+//! credit.
+
+mod claims;
+mod payloads;
+mod posted;
+mod unexpected;
+
+pub use self::claims::{Claim, ClaimId, Claims};
+pub use self::payloads::Payloads;
+pub use self::posted::Posted;
+pub use self::unexpected::{Arrival, Body, Unexpected, UnexpectedId};

@@ -1,0 +1,79 @@
+//! The counters of the message layer's queues, which are kept in the file.
+
+use crate::message::accounts::Level;
+use crate::segment::Member;
+use crate::segment::tally::{Tally, count_sends, pair, totals, uncount_sends};
+
+/// Each part that counts something has a copy, and writes counters that no other part does.
+#[derive(Clone)]
+pub struct Tallies {
+    peers: Box<[Tally]>,
+    any_source: Tally,
+    totals: Tally,
+}
+
+impl Tallies {
+    pub(crate) fn of(member: &Member) -> Self {
+        Self::new(member.layout().ranks, |row| Tally::of(member, row))
+    }
+
+    fn new(ranks: usize, row: impl Fn(usize) -> Tally) -> Self {
+        Self {
+            peers: (0..ranks).map(&row).collect(),
+            any_source: row(ranks),
+            totals: row(ranks + 1),
+        }
+    }
+
+    /// The row for `rank`, which may be the wildcard.
+    #[inline(always)]
+    pub(crate) fn row(&self, rank: usize) -> &Tally {
+        self.peers.get(rank).unwrap_or_else(|| {
+            std::hint::cold_path();
+            &self.any_source
+        })
+    }
+
+    pub fn set_total(&self, word: usize, value: u64) {
+        self.totals.set(word, value);
+    }
+
+    /// Counts an unfinished operation, and the user bytes that it holds.
+    #[inline(always)]
+    pub fn begin(&self, rank: usize, is_receive: bool, bytes: usize) {
+        match is_receive {
+            true => self.row(rank).enter(pair::RECEIVES, 1, bytes as u64),
+            false => count_sends(self.row(rank), &self.totals, 1, bytes as u64),
+        }
+    }
+
+    #[inline(always)]
+    pub fn end(&self, rank: usize, is_receive: bool, bytes: usize) {
+        match is_receive {
+            true => self.row(rank).leave(pair::RECEIVES, 1, bytes as u64),
+            false => uncount_sends(self.row(rank), &self.totals, 1, bytes as u64),
+        }
+    }
+
+    /// Counts a message that is charged to the budget, which then holds `in_all`.
+    pub fn hold(&self, rank: usize, charge: u64, in_all: u64) {
+        self.row(rank).enter(pair::UNEXPECTED, 1, charge);
+        self.totals.raise(totals::MOST_UNEXPECTED, in_all);
+    }
+
+    pub fn release(&self, rank: usize, charge: u64) {
+        self.row(rank).leave(pair::UNEXPECTED, 1, charge);
+    }
+
+    /// The user bytes held by unfinished sends to `rank`, and by unfinished receives from it.
+    pub fn buffers(&self, rank: usize) -> [Level; 2] {
+        [pair::SENDS, pair::RECEIVES].map(|gauge| Level::of(self.row(rank).gauge(gauge)))
+    }
+}
+
+#[cfg(test)]
+impl Tallies {
+    pub fn private(ranks: usize) -> Self {
+        Self::new(ranks, |_| Tally(crate::segment::memory::Region::anonymous(4096).counters(0)))
+    }
+}

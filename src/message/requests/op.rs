@@ -1,0 +1,186 @@
+//! One operation, and the stages that it goes through. `docs/architecture.md` draws them.
+
+use super::outcome::Outcome;
+use crate::copy::copy;
+use crate::message::address::Key;
+use crate::message::buffer::Held;
+use crate::message::table::Id;
+use crate::message::wire::Remote;
+
+pub type OpId = Id<Op>;
+pub type ScopeId = Id<OpenScope>;
+
+/// The scope of an operation that is in none.
+pub const NO_SCOPE: ScopeId = Id::NONE;
+
+/// What became of a new send or receive.
+pub enum Started {
+    Done(Outcome),
+    Pending(OpId),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Stage {
+    /// No part has it yet.
+    New,
+    /// A send in its destination's backlog.
+    Queued,
+    /// The same, and due to be offered.
+    Listed,
+    /// The same, and its offer awaits an answer.
+    Offered,
+    /// A send that its receiver knows of, and has not asked for.
+    Announced,
+    /// A send that is copying what its receiver asked for.
+    Pushing,
+    /// A send that has copied its part, while its receiver may still be reading the rest.
+    Pushed,
+    /// A receive that no message has matched.
+    Posted,
+    /// A receive that has matched an announcement, and not yet asked for the bytes.
+    Matched,
+    /// A receive that has asked for them.
+    Pulling,
+    /// A receive whose bytes are coming unasked.
+    Filling,
+    Done,
+}
+
+impl Stage {
+    fn may_follow(self, before: Self) -> bool {
+        use Stage::*;
+        matches!(
+            (before, self),
+            (New | Listed | Offered, Queued)
+                | (Queued, Listed)
+                | (Listed, Offered)
+                | (Queued | Offered, Announced)
+                | (Announced | Pushing | Pushed, Pushing)
+                | (Pushing, Pushed)
+                | (New, Posted)
+                | (New | Posted, Matched | Filling)
+                | (Matched, Pulling)
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Kind {
+    Receive,
+    Eager,
+    Rendezvous,
+    Synchronous,
+}
+
+/// How far the cancelling of a send has got, if that needs its receiver's word.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Cancel {
+    Unwanted,
+    /// There was no memory for the question.
+    Postponed,
+    Asked,
+}
+
+/// Who hears of an operation's end.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Owner {
+    Request,
+    /// Its request was dropped.
+    Nobody,
+    /// The engine started it for itself.
+    Engine,
+}
+
+#[derive(Default)]
+pub struct OpenScope {
+    pub(super) unfinished: u32,
+    /// The first of its sends that failed after its request was dropped.
+    pub(super) lost_send: Option<Outcome>,
+}
+
+pub struct Op {
+    pub(super) buffer: Held,
+    /// A receive's pattern until it matches, and then its message's key.
+    pub(super) key: Key,
+    /// The message's length.
+    pub(super) len: u64,
+    /// A word of the part that has the operation in this stage. At the end, the kind of end.
+    pub(super) place: u64,
+    /// What its owner knows it by.
+    pub(super) word: u64,
+    pub(super) scope: ScopeId,
+    pub(super) stage: Stage,
+    pub(super) kind: Kind,
+    pub(super) owner: Owner,
+    pub cancel: Cancel,
+}
+
+impl Op {
+    #[inline(always)]
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    #[inline(always)]
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    #[inline(always)]
+    pub fn place(&self) -> u64 {
+        self.place
+    }
+
+    /// Its place, for a part that keeps an id there.
+    pub fn entry<T>(&self) -> Id<T> {
+        Id::new(self.place as u32)
+    }
+
+    /// Goes on to any stage but the last, which only `Requests::complete` reaches.
+    #[inline(always)]
+    pub fn advance(&mut self, stage: Stage, place: u64) {
+        debug_assert!(stage.may_follow(self.stage), "{stage:?} after {:?}", self.stage);
+        (self.stage, self.place) = (stage, place);
+    }
+
+    /// The same, within one part.
+    pub fn step(&mut self, stage: Stage) {
+        self.advance(stage, self.place);
+    }
+
+    pub fn buffer(&self) -> &Held {
+        &self.buffer
+    }
+
+    /// How the peer names this operation and its buffer.
+    pub fn remote(&self, id: OpId) -> Remote {
+        Remote { op: id.number(), address: self.buffer.address() }
+    }
+
+    /// How many bytes a receive will get.
+    pub fn wanted(&self) -> usize {
+        self.len.min(self.buffer.len() as u64) as usize
+    }
+
+    /// Part of a receive's room.
+    pub fn room(&mut self, at: usize, len: usize) -> &mut [u8] {
+        self.buffer.part_mut(at, len)
+    }
+
+    /// Copies to a receive's room as much of a chunk as fits there.
+    #[inline(always)]
+    pub fn fill(&mut self, at: usize, chunk: &[u8]) {
+        if let Some(room) = self.buffer.len().checked_sub(at) {
+            let chunk = &chunk[..chunk.len().min(room)];
+            copy(self.buffer.part_mut(at, chunk.len()), chunk);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! How an operation ended.
+
+use crate::error::{Error, Result};
+use crate::message::address::{Key, Status};
+use crate::message::wire;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum End {
+    Moved,
+    Cancelled,
+    PeerClosed,
+    PeerDied { pid: u32 },
+    Corrupt,
+}
+
+impl End {
+    /// The kind of end, and the message's length or else a dead peer's process ID.
+    #[inline(always)]
+    pub(super) fn encode(self, len: u64) -> (u8, u64) {
+        match self {
+            Self::Moved => (0, len),
+            Self::Cancelled => (1, 0),
+            Self::PeerClosed => (2, 0),
+            Self::PeerDied { pid } => (3, pid.into()),
+            Self::Corrupt => (4, 0),
+        }
+    }
+}
+
+/// An end with its message's key.
+///
+/// It is all whole words, because a copy of narrower fields that were just stored would have to
+/// wait for the send before them to reach the cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    label: u64,
+    /// The peer, then the kind of end, then whether the user has been told.
+    summary: u64,
+    detail: u64,
+}
+
+const REPORTED: u64 = 1 << 63;
+
+impl Outcome {
+    #[inline(always)]
+    pub(super) fn new(key: Key, (code, detail): (u8, u64)) -> Self {
+        Self { label: key.label, summary: wire::pair(key.peer, code.into()), detail }
+    }
+
+    #[inline(always)]
+    pub fn of(key: Key, len: u64, end: End) -> Self {
+        Self::new(key, end.encode(len))
+    }
+
+    #[inline(always)]
+    fn code(self) -> u8 {
+        (self.summary >> 32) as u8
+    }
+
+    /// The result, for a buffer of `room` bytes.
+    #[inline(always)]
+    pub fn result(self, room: usize) -> Result<Status> {
+        let key = Key::labelled(self.label, self.summary as u32 as usize);
+        if self.code() == 0 && self.detail <= room as u64 {
+            Ok(key.status(self.detail))
+        } else {
+            Err(error(self.code(), key, self.detail, room))
+        }
+    }
+
+    pub fn is_cancelled(self) -> bool {
+        self.code() == 1
+    }
+
+    pub(super) fn is_failure(self) -> bool {
+        self.code() > 1
+    }
+
+    #[inline(always)]
+    pub fn is_reported(self) -> bool {
+        self.summary & REPORTED != 0
+    }
+
+    #[inline(always)]
+    pub fn mark_reported(&mut self) {
+        self.summary |= REPORTED;
+    }
+}
+
+#[cold]
+fn error(code: u8, key: Key, detail: u64, room: usize) -> Error {
+    let rank = key.rank();
+    match code {
+        0 => Error::Truncated { rank, tag: key.tag(), len: detail, room },
+        1 => Error::Cancelled,
+        2 => Error::PeerClosed { rank },
+        3 => Error::PeerDied { rank, pid: detail as u32 },
+        _ => wire::garbled(rank),
+    }
+}

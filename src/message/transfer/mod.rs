@@ -1,0 +1,8 @@
+//! Moving the bytes of a message that has matched.
+
+mod chooser;
+mod kernel;
+mod rendezvous;
+
+pub use self::kernel::{Cookie, Identity};
+pub use self::rendezvous::{Route, Transfers};

@@ -1,0 +1,141 @@
+//! Proving that ranks wait for each other for ever.
+//!
+//! A blocked rank publishes the ranks that could end its wait. Follow those from here. If every
+//! rank reached is blocked with nothing left to write, no lane between one and a rank that it
+//! waits for has anything in it, and none stirred while we looked, then none of them can ever go
+//! on. A rank that polls, or has other threads, publishes nothing, and so proves nothing.
+
+use super::board::{Board, Words};
+use crate::deadlock::{Blocked, Reason};
+use crate::fragment::lane_is_empty;
+use crate::message::address::{ANY, Key};
+use crate::segment::Member;
+
+/// One rank's wait.
+#[derive(Clone, Copy, Default)]
+pub struct Record(pub Words);
+
+const CAN_LEND: u64 = 1 << 8;
+
+impl Record {
+    pub fn is_described(&self) -> bool {
+        self.0[0] & 0xff != 0
+    }
+
+    fn describe(&mut self, reason: Reason, key: Key, len: u64) {
+        let what = (reason as u64 + 1) | u64::from(key.peer) << 32;
+        self.0[..3].copy_from_slice(&[what, key.label, len]);
+    }
+
+    /// Adds one thing that the rank waits for. True if any rank could bring it, which the caller
+    /// must then add.
+    pub fn await_one(&mut self, reason: Reason, key: Key, len: u64) -> bool {
+        // Of several, a wait for credit is the one that a loan can end.
+        if !self.is_described() || reason == Reason::Budget {
+            self.describe(reason, key, len);
+        }
+        key.source().map(|rank| self.add(rank)).is_none()
+    }
+
+    pub fn offer_loans(&mut self) {
+        self.0[0] |= CAN_LEND;
+    }
+
+    pub fn can_lend(&self) -> bool {
+        self.0[0] & CAN_LEND != 0
+    }
+
+    pub fn add(&mut self, rank: usize) {
+        self.0[3 + rank / 64] |= 1 << (rank % 64);
+    }
+
+    pub fn awaits(&self, rank: usize) -> bool {
+        self.0[3 + rank / 64] >> (rank % 64) & 1 == 1
+    }
+
+    pub fn awaited(self, ranks: usize) -> impl Iterator<Item = usize> {
+        (0..ranks).filter(move |&rank| self.awaits(rank))
+    }
+
+    pub fn blocked(&self, rank: usize) -> Option<Blocked> {
+        let reason = *Reason::ALL.get(usize::from(self.0[0] as u8).checked_sub(1)?)?;
+        let key = Key::labelled(self.0[1], (self.0[0] >> 32) as usize);
+        let known = |value: u32| (value != ANY).then_some(value);
+        Some(Blocked {
+            rank,
+            reason: if key.context() == ANY { Reason::Barrier } else { reason },
+            peer: known(key.peer).map(|peer| peer as usize),
+            context: key.context(),
+            tag: known(key.tag()),
+            len: self.0[2],
+        })
+    }
+
+    /// The rank whose credit alone keeps this one blocked.
+    pub fn creditor(&self) -> Option<usize> {
+        (self.0[0] as u8 == Reason::Budget as u8 + 1).then_some((self.0[0] >> 32) as usize)
+    }
+}
+
+/// The ranks that wait for each other, this one first, if it is proved and this one is among them.
+///
+/// A rank that only waits for such a cycle gets `None`: what the cycle's ranks do next may free it.
+pub fn find_cycle(member: &Member) -> Option<Vec<(usize, Record)>> {
+    let (me, ranks) = (member.rank(), member.layout().ranks);
+    let (mut cycle, mut epochs, mut seen) = (Vec::new(), Vec::new(), Record::default());
+    let mut visit = |rank: usize, cycle: &mut Vec<_>| {
+        if !seen.awaits(rank) {
+            let (epoch, words) = Board::of(member, rank).read()?;
+            cycle.try_reserve(1).and(epochs.try_reserve(1)).ok()?;
+            seen.add(rank);
+            cycle.push((rank, Record(words)));
+            epochs.push(epoch);
+        }
+        Some(())
+    };
+    // Usually a rank that we wait for is running, which takes no memory to find out.
+    let own = Record(Board::of(member, me).read()?.1);
+    own.awaited(ranks).try_for_each(|rank| Board::of(member, rank).read().map(drop))?;
+    visit(me, &mut cycle)?;
+    let mut next = 0;
+    while let Some(&(_, record)) = cycle.get(next) {
+        record.awaited(ranks).try_for_each(|rank| visit(rank, &mut cycle))?;
+        next += 1;
+    }
+    let is_quiet = |&(rank, record): &(usize, Record)| {
+        let silent =
+            |other| lane_is_empty(member, rank, other) && lane_is_empty(member, other, rank);
+        record.awaited(ranks).all(silent)
+    };
+    let unmoved = |((rank, _), epoch): (&(usize, Record), &u64)| {
+        Board::of(member, *rank).still_blocked(*epoch)
+    };
+    let proved = cycle.iter().all(is_quiet) && cycle.iter().zip(&epochs).all(unmoved);
+    // A rank that was killed while it waited still says that it is blocked.
+    let lives = |&(rank, _): &(usize, Record)| {
+        member.check_pulse(rank);
+        member.require(rank).is_ok()
+    };
+    (proved && all_wait_for(me, &cycle) && cycle.iter().all(lives)).then_some(cycle)
+}
+
+fn all_wait_for(me: usize, cycle: &[(usize, Record)]) -> bool {
+    let (mut reaching, mut count) = (Record::default(), 0);
+    reaching.add(me);
+    loop {
+        let before = std::mem::take(&mut count);
+        for (rank, record) in cycle.iter().rev() {
+            if record.0[3..]
+                .iter()
+                .zip(&reaching.0[3..])
+                .any(|(awaited, known)| awaited & known != 0)
+            {
+                reaching.add(*rank);
+                count += 1;
+            }
+        }
+        if count == before {
+            return count == cycle.len();
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! What the message layer puts in fragments. A fragment's tag is its kind.
+//!
+//! | Kind | Bytes |
+//! |---|---|
+//! | `EAGER` | context, tag, a whole payload |
+//! | `HEAD` | context, tag, length, the start of a payload |
+//! | `MORE` | more of the payload that the last `HEAD` began |
+//! | `DATA` | receive, offset, part of a rendezvous |
+//! | any other | a [`Control`], as five 64-bit words |
+//!
+//! Numbers are little-endian. `send` and `recv` are operations' numbers at their own ranks.
+
+use crate::error::Error;
+
+pub const EAGER: u8 = 0;
+pub const HEAD: u8 = 1;
+pub const MORE: u8 = 2;
+pub const DATA: u8 = 3;
+pub const ANNOUNCE: u8 = 4;
+
+#[cold]
+pub fn garbled(rank: usize) -> Error {
+    Error::Corrupt { rank, what: "a message that makes no sense" }
+}
+
+#[inline(always)]
+pub fn pair(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+/// Splits `N` words from the front of `bytes`.
+#[inline(always)]
+pub fn split<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
+    let (words, rest) = bytes.split_at_checked(8 * N)?;
+    Some((std::array::from_fn(|n| u64::from_le_bytes(words.as_chunks().0[n])), rest))
+}
+
+/// How the bytes of a rendezvous are copied.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Method {
+    /// Through fragments, each side copying while the other does.
+    #[default]
+    Pipeline,
+    /// The same, where the receiver's stores bypass the caches: for buffers that are in none.
+    Uncached,
+    /// The same, where the sender's do: for CPUs that share no cache.
+    Distant,
+    /// The same, where both sides' do.
+    Bypassing,
+    /// The kernel copies once: the receiver reads one half while the sender writes the other.
+    Kernel,
+}
+
+impl Method {
+    pub const ALL: [Self; 5] =
+        [Self::Pipeline, Self::Uncached, Self::Distant, Self::Bypassing, Self::Kernel];
+
+    pub fn sender_bypasses_caches(self) -> bool {
+        matches!(self, Self::Distant | Self::Bypassing)
+    }
+
+    pub fn receiver_bypasses_caches(self) -> bool {
+        matches!(self, Self::Uncached | Self::Bypassing)
+    }
+}
+
+/// An operation at the other rank, and its buffer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Remote {
+    pub op: u32,
+    pub address: u64,
+}
+
+/// What an offer says of its send.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Traits {
+    /// Whether it is also the oldest parked send in its context.
+    pub is_first: bool,
+    /// Whether credit alone would have ended it.
+    pub is_eager: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Control {
+    /// A rendezvous begins. It is ordered and charged like an eager message.
+    Announce {
+        label: u64,
+        len: u64,
+        remote: Remote,
+    },
+    /// Send `start..end`, which may be written to the receive's buffer at `address`. If `start` is
+    /// not zero, the receiver is reading what comes before, and a `Release` follows.
+    Pull {
+        send: u32,
+        recv: u32,
+        start: u64,
+        end: u64,
+        address: u64,
+        method: Method,
+    },
+    /// The receiver is done with the sender's buffer, once it has been sent `0..unread`.
+    Release {
+        send: u32,
+        unread: u64,
+    },
+    /// The sender has written `len` bytes to the receive's buffer.
+    Written {
+        recv: u32,
+        len: u64,
+    },
+
+    /// The sender is out of credit, and sends no message until it is resumed.
+    Parked {
+        need: u64,
+    },
+    /// The oldest parked send now needs this much credit.
+    Need {
+        need: u64,
+    },
+    /// The sender has been parked for a long time.
+    Stalled,
+    /// There is credit. Every offer is void.
+    Resume,
+    /// Offer the oldest parked send that matches.
+    Ask {
+        label: u64,
+    },
+    /// This is the oldest parked send with its tag.
+    Offer {
+        label: u64,
+        len: u64,
+        remote: Remote,
+        traits: Traits,
+    },
+    /// The offer has matched, and goes on as if announced.
+    Take {
+        send: u32,
+    },
+    /// The offer has not matched. With `again`, it soon may.
+    Decline {
+        send: u32,
+        again: bool,
+    },
+
+    /// Give back unspent credit.
+    Recall,
+    Return {
+        credit: u64,
+    },
+    /// Forget this announcement or offer, unless it has matched.
+    Cancel {
+        label: u64,
+        send: u32,
+    },
+    Cancelled {
+        send: u32,
+    },
+}
+
+impl Control {
+    /// The fragment's tag and words. Operations' numbers are always in the first word.
+    pub fn encode(self) -> (u8, [u64; 5]) {
+        match self {
+            Self::Announce { label, len, remote } => {
+                (ANNOUNCE, [remote.op.into(), label, len, remote.address, 0])
+            }
+            Self::Pull { send, recv, start, end, address, method } => {
+                (5, [pair(send, recv), start, end, address, method as u64])
+            }
+            Self::Release { send, unread } => (6, [send.into(), unread, 0, 0, 0]),
+            Self::Written { recv, len } => (7, [pair(0, recv), len, 0, 0, 0]),
+            Self::Parked { need } => (8, [0, need, 0, 0, 0]),
+            Self::Need { need } => (9, [0, need, 0, 0, 0]),
+            Self::Stalled => (10, [0; 5]),
+            Self::Resume => (11, [0; 5]),
+            Self::Ask { label } => (12, [0, label, 0, 0, 0]),
+            Self::Offer { label, len, remote, traits: Traits { is_first, is_eager } } => {
+                let traits = u64::from(is_first) | u64::from(is_eager) << 1;
+                (13, [remote.op.into(), label, len, remote.address, traits])
+            }
+            Self::Take { send } => (14, [send.into(), 0, 0, 0, 0]),
+            Self::Decline { send, again } => (15, [send.into(), again.into(), 0, 0, 0]),
+            Self::Recall => (16, [0; 5]),
+            Self::Return { credit } => (17, [0, credit, 0, 0, 0]),
+            Self::Cancel { label, send } => (18, [send.into(), label, 0, 0, 0]),
+            Self::Cancelled { send } => (19, [send.into(), 0, 0, 0, 0]),
+        }
+    }
+
+    pub fn decode(tag: u8, bytes: &[u8]) -> Option<Self> {
+        let ([ops, a, b, c, d], _) = split(bytes)?;
+        let (send, recv) = (ops as u32, (ops >> 32) as u32);
+        let remote = Remote { op: send, address: c };
+        Some(match tag {
+            ANNOUNCE => Self::Announce { label: a, len: b, remote },
+            5 => {
+                let method = *Method::ALL.get(usize::try_from(d).ok()?)?;
+                Self::Pull { send, recv, start: a, end: b, address: c, method }
+            }
+            6 => Self::Release { send, unread: a },
+            7 => Self::Written { recv, len: a },
+            8 => Self::Parked { need: a },
+            9 => Self::Need { need: a },
+            10 => Self::Stalled,
+            11 => Self::Resume,
+            12 => Self::Ask { label: a },
+            13 => {
+                let traits = Traits { is_first: d & 1 != 0, is_eager: d & 2 != 0 };
+                Self::Offer { label: a, len: b, remote, traits }
+            }
+            14 => Self::Take { send },
+            15 => Self::Decline { send, again: a != 0 },
+            16 => Self::Recall,
+            17 => Self::Return { credit: a },
+            18 => Self::Cancel { label: a, send },
+            19 => Self::Cancelled { send },
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_control_reads_back_and_nothing_else_reads() {
+        let (mut random, mut kinds) = (fastrand::Rng::with_seed(3), 0);
+        for tag in 0..=u8::MAX {
+            let words = [random.u64(..), random.u64(..), random.u64(..), random.u64(..), 1];
+            let bytes = words.map(u64::to_le_bytes).concat();
+            assert_eq!(Control::decode(tag, &bytes[1..]), None);
+            let Some(control) = Control::decode(tag, &bytes) else { continue };
+            let (encoded_tag, words) = control.encode();
+            let bytes = words.map(u64::to_le_bytes).concat();
+            assert_eq!((encoded_tag, Control::decode(tag, &bytes)), (tag, Some(control)));
+            kinds += 1;
+        }
+        assert_eq!(kinds, 16);
+    }
+}

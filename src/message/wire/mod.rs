@@ -1,0 +1,11 @@
+//! What travels in lanes, and the control messages that wait for room there.
+
+mod format;
+mod lanes;
+mod outgoing;
+
+pub use self::format::*;
+#[cfg(test)]
+pub use self::lanes::Tape;
+pub use self::lanes::{EAGER_CHUNK, Lanes, chunk_for};
+pub use self::outgoing::Outgoing;
