@@ -15,7 +15,7 @@ PYTHON ?= python3
 BUILD := build
 DESTINATION := $(DESTDIR)$(PREFIX)/components
 COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
-PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck pressure)
+PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure)
 HEADERS := $(wildcard common/*.h btl/*.h pml/*.h) $(CAPI)/include/shmfifo.h
 
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)))
@@ -64,7 +64,7 @@ uninstall:
 	rm -f $(foreach component,$(COMPONENTS),"$(DESTINATION)/$(component)")
 
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
-$(BUILD)/misuse $(BUILD)/buffered $(BUILD)/spawn $(BUILD)/stuck: $(BUILD)/%: tests/%.c
+$(BUILD)/misuse $(BUILD)/buffered $(BUILD)/spawn $(BUILD)/stuck $(BUILD)/probes: $(BUILD)/%: tests/%.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)

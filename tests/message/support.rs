@@ -1,6 +1,7 @@
 //! What the message tests share: checked payloads, and ranks as processes or in one thread.
 
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use shmfifo::message::{Endpoint, Request, Threading};
 use shmfifo::{BudgetPolicy, Config, Segment};
@@ -72,6 +73,17 @@ pub fn settle(worlds: &[Endpoint]) {
     let is_idle = || worlds.iter().filter(|world| world.progress().unwrap()).count() == 0;
     // A lane that is not watched may go unseen for one poll.
     assert!((0..1_000_000).any(|_| is_idle() && is_idle()), "the ranks never come to rest");
+}
+
+/// Repeats `step` until it returns true, for long enough that work on a timer gets many turns.
+pub fn eventually(mut step: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !step() {
+        if start.elapsed() > Duration::from_secs(10) {
+            return false;
+        }
+    }
+    true
 }
 
 impl Job<'_> {
