@@ -10,6 +10,7 @@ mod departures;
 mod fairness;
 mod memory;
 mod parked;
+mod polling;
 mod programs;
 mod reference;
 mod requests;
