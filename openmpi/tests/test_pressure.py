@@ -39,6 +39,10 @@ class Pressure(unittest.TestCase):
                 row = run("pml", 4, PRESSURE, *pattern).out
                 self.assertLessEqual(float(row.split()[-2]), 32, row)
 
+    def test_claimed_messages_grow_no_rank_of_the_pml_by_more_than_16_mib(self):
+        growth = run("pml", 2, BUILD / "probes", "claim", 2000).out
+        self.assertLessEqual(float(growth), 16)
+
     def test_safe_programs_need_no_budget(self):
         mca = {"pml_shmfifo_budget": 0, "pml_shmfifo_budget_policy": "error"}
         for pattern in ("funnel", "collectives", "burst", "reverse", "queued"):

@@ -5,6 +5,7 @@
 mod common;
 
 mod allocator;
+mod claims;
 mod deadlocks;
 mod departures;
 mod fairness;
