@@ -64,6 +64,49 @@ fn unexpected_messages_cost_their_own_size_and_are_given_back() {
     }
 }
 
+/// How many of the whole pages in a stretch of addresses are in memory.
+#[cfg(target_env = "gnu")]
+fn resident_pages(stretch: &std::ops::Range<*const u8>) -> usize {
+    // SAFETY: the call takes no pointers.
+    let page = unsafe { nix::libc::sysconf(nix::libc::_SC_PAGESIZE) } as usize;
+    let start = stretch.start.map_addr(|address| address.next_multiple_of(page));
+    let mut pages = vec![0; stretch.end.addr().saturating_sub(start.addr()) / page];
+    let (start, len) = (start.cast_mut().cast(), pages.len() * page);
+    // SAFETY: the kernel writes one byte for each page, and does not touch the stretch.
+    assert_eq!(unsafe { nix::libc::mincore(start, len, pages.as_mut_ptr()) }, 0);
+    pages.iter().filter(|&&flags| flags & 1 == 1).count()
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_burst_goes_back_to_the_system_and_the_applications_heap_is_left_alone() {
+    const BURST: usize = 16 * MIB;
+    for len in [2500, 60_000] {
+        Job::new(2, &strict().budget(4 * BURST)).run_world(|world| {
+            if world.rank() == 1 {
+                (0..BURST / len).for_each(|n| world.send((0, 0), &payload(n, len)).unwrap());
+                return world.barrier().unwrap();
+            }
+            world.barrier().unwrap();
+            // glibc takes blocks of this size from its heap. It keeps the pages of a freed one that
+            // lies below a live one, until somebody has it walk the whole heap.
+            let mut blocks: Vec<_> = (0..100).map(|n| payload(n, 100_000)).collect();
+            blocks.sort_by_key(|block| block.as_ptr());
+            let freed: Vec<_> = blocks.drain(10..90).map(|block| block.as_ptr_range()).collect();
+            let kept = || freed.iter().map(resident_pages).sum::<usize>();
+            let (kept_before, peak) = (kept(), anonymous());
+
+            (0..BURST / len).for_each(|n| expect(world, (1, 0), n, len));
+            let has_gone_back = crate::support::eventually(|| {
+                world.progress().unwrap();
+                anonymous() + BURST * 3 / 4 < peak
+            });
+            assert!(has_gone_back, "{} from {peak}", anonymous());
+            assert!(kept() >= kept_before, "{} of {kept_before} freed pages are left", kept());
+        });
+    }
+}
+
 #[test]
 fn the_root_of_an_incast_from_seventy_grows_by_little_more_than_its_budget() {
     const COUNT: usize = 20_000;
