@@ -6,6 +6,7 @@ use std::cell::Cell;
 thread_local! {
     static LIVE: Cell<isize> = const { Cell::new(0) };
     static IS_REFUSING: Cell<bool> = const { Cell::new(false) };
+    static IS_KEEPING: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Metered;
@@ -37,8 +38,10 @@ unsafe impl GlobalAlloc for Metered {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         admit(-layout.size().cast_signed());
-        // SAFETY: as in `realloc`.
-        unsafe { System.dealloc(block, layout) }
+        if !IS_KEEPING.get() {
+            // SAFETY: as in `realloc`.
+            unsafe { System.dealloc(block, layout) }
+        }
     }
 }
 
@@ -60,5 +63,13 @@ pub fn starved<T>(code: impl FnOnce() -> T) -> T {
     refuse(true);
     let result = code();
     refuse(false);
+    result
+}
+
+/// Runs `code`, and leaves the blocks that it frees as they are, as some allocators do.
+pub fn keeping_freed_blocks<T>(code: impl FnOnce() -> T) -> T {
+    IS_KEEPING.set(true);
+    let result = code();
+    IS_KEEPING.set(false);
     result
 }

@@ -20,3 +20,4 @@ mod sizes;
 mod starvation;
 mod support;
 mod threads;
+mod unwinding;
