@@ -1,10 +1,10 @@
 //! An endpoint that threads share.
 
 use std::thread::{scope, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shmfifo::message::{Pattern, SharedEndpoint};
-use shmfifo::{Config, Error};
+use shmfifo::{Config, Error, WaitPolicy};
 
 use crate::common::{Job, rank};
 use crate::reference::{configs, random_len};
@@ -86,6 +86,55 @@ fn threads_that_probe_a_parked_sender_in_vain_sleep() {
             assert!(used < WAIT / 20, "{used:?}");
         });
         expect(world, (1, 0), 0, 8);
+    });
+}
+
+/// How many times a thread of this process has gone to sleep.
+fn sleeps(thread: nix::unistd::Pid) -> u128 {
+    let status = std::fs::read_to_string(format!("/proc/self/task/{thread}/status")).unwrap();
+    let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    count.unwrap().trim().parse().unwrap()
+}
+
+#[test]
+fn calls_that_change_nothing_for_a_napping_thread_do_not_wake_it() {
+    const CALLS: usize = 100;
+    run_shared(2, &Config::new().wait(WaitPolicy::Sleep), |world| {
+        if world.rank() == 1 {
+            rank::fetch("measured");
+            (0..2 * CALLS).for_each(|n| expect(world, (0, 0), n % CALLS, 8));
+            return world.send((0, 0), &payload(0, 8)).unwrap();
+        }
+        let mut receive = world.owned().irecv((1, 1), Vec::new()).unwrap();
+        let calls: [(_, &mut dyn FnMut(usize)); _] = [
+            ("send", &mut |n| world.send((1, 0), &payload(n, 8)).unwrap()),
+            ("isend", &mut |n| drop(world.owned().isend((1, 0), payload(n, 8)).unwrap())),
+            ("test", &mut |_| assert_eq!(receive.test().unwrap(), None)),
+            ("try_probe", &mut |_| assert_eq!(world.try_probe((1, 2)).unwrap(), None)),
+            ("progress", &mut |_| _ = world.progress().unwrap()),
+        ];
+        let mut waking = Vec::new();
+        scope(|threads| {
+            threads.spawn(|| {
+                rank::post("napper", nix::unistd::gettid().as_raw() as u64);
+                expect(world, (1, 0), 0, 8);
+            });
+            let napper = nix::unistd::Pid::from_raw(rank::fetch("napper") as i32);
+            for (name, call) in calls {
+                let (start, before) = (Instant::now(), sleeps(napper));
+                for n in 0..CALLS {
+                    // A thread that was woken gets the time to fall asleep again.
+                    sleep(Duration::from_millis(1));
+                    call(n);
+                }
+                // A nap also ends by itself, a few times a second.
+                let (wakes, allowed) =
+                    (sleeps(napper) - before, 10 + start.elapsed().as_millis() / 100);
+                waking.extend((wakes > allowed).then_some((name, wakes)));
+            }
+            rank::post("measured", 0);
+        });
+        assert!(waking.is_empty(), "wake-ups in {CALLS} calls: {waking:?}");
     });
 }
 

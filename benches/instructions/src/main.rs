@@ -4,7 +4,7 @@
 
 use std::hint::black_box;
 
-use shmfifo::message::Request;
+use shmfifo::message::{Pattern, Request};
 use shmfifo::{Config, Result, Segment, fragment, message};
 
 const SIZES: [usize; 2] = [8, 64];
@@ -13,6 +13,59 @@ const WINDOW: usize = 16;
 /// Windows that open the lane and grow the tables, and are not counted.
 const WARM_UP: usize = 64;
 const COUNTED: usize = 32;
+/// Calls that find nothing, in one window. With fewer, work on a timer would show in the counts.
+const VAIN_CALLS: usize = 128;
+/// How many unrelated receives make a crowd.
+const CROWD: u32 = 1000;
+/// No message is sent with this tag, or any above it.
+const UNUSED_TAG: u32 = 100;
+
+/// What else a receiver has under way while its calls are counted.
+#[derive(Clone, Copy, PartialEq)]
+enum Beside {
+    Nothing,
+    /// A receive from any source, with another tag.
+    Wildcard,
+    /// Many receives with other tags.
+    Crowd,
+    /// A request that has ended, and that nobody has collected.
+    Uncollected,
+}
+
+impl Beside {
+    /// The end of a row's name. `check` compares such a row with the one that lacks it.
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Nothing => "",
+            Self::Wildcard => "+wildcard",
+            Self::Crowd => "+crowd",
+            Self::Uncollected => "+uncollected",
+        }
+    }
+
+    /// Starts the receiver's other requests, which last as long as the result is kept.
+    fn start<'a>(
+        self,
+        sender: &message::Endpoint,
+        receiver: &'a message::Endpoint,
+    ) -> Result<Vec<Request<'a>>> {
+        let post = |from: Pattern| receiver.owned().irecv(from, vec![0; 8]);
+        match self {
+            Self::Nothing => Ok(Vec::new()),
+            Self::Wildcard => Ok(vec![post(Pattern::ANY.tag(UNUSED_TAG))?]),
+            Self::Crowd => (0..CROWD).map(|n| post((0, UNUSED_TAG + n).into())).collect(),
+            Self::Uncollected => {
+                let send = receiver.owned().issend((0, 2), vec![0; 8])?;
+                let _receive = sender.owned().irecv((1, 2), vec![0; 8])?;
+                while receiver.peer_accounts(0)?.send_buffers.now > 0 {
+                    sender.progress().and(receiver.progress())?;
+                }
+                while sender.progress()? {}
+                Ok(vec![send])
+            }
+        }
+    }
+}
 
 /// Callgrind knows this function by name, and writes one count for each call.
 #[unsafe(no_mangle)]
@@ -25,6 +78,7 @@ fn counted(work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
 fn exchange(
     path: &str,
     (messages, size): (usize, usize),
+    beside: Beside,
     mut send: impl FnMut(&[u8]) -> Result<()>,
     mut receive: impl FnMut(&mut [u8]) -> Result<()>,
 ) -> Result<()> {
@@ -35,9 +89,14 @@ fn exchange(
             send(&outgoing)?;
             receive(&mut incoming)?;
         } else {
-            counted(&mut || send(&outgoing))?;
+            if beside == Beside::Nothing {
+                counted(&mut || send(&outgoing))?;
+                println!("{path}-send-{size} {messages}");
+            } else {
+                send(&outgoing)?;
+            }
             counted(&mut || receive(&mut incoming))?;
-            println!("{path}-send-{size} {messages}\n{path}-receive-{size} {messages}");
+            println!("{path}-receive-{size}{} {messages}", beside.suffix());
         }
         assert_eq!(incoming, outgoing);
     }
@@ -51,6 +110,7 @@ fn fragments(size: usize, config: &Config) -> Result<()> {
     exchange(
         "fragment",
         (WINDOW, size),
+        Beside::Nothing,
         |window| window.chunks_exact(size).try_for_each(|bytes| sender.try_send(1, 0, bytes)),
         |window| {
             let mut buffers = window.chunks_exact_mut(size);
@@ -62,19 +122,26 @@ fn fragments(size: usize, config: &Config) -> Result<()> {
     )
 }
 
-fn messages(size: usize, config: &Config) -> Result<()> {
+/// Ranks 0 and 1 of a new segment.
+fn pair(config: &Config) -> Result<(message::Endpoint, message::Endpoint)> {
     let segment = Segment::create_unnamed(2, config)?;
     let attach = |rank| message::Endpoint::attach(&segment, rank, config);
     // Each waits for the other to attach.
-    let (sender, receiver) = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let receiver = scope.spawn(|| attach(1));
-        Result::<_>::Ok((attach(0)?, receiver.join().expect("attaching does not panic")?))
-    })?;
+        Ok((attach(0)?, receiver.join().expect("attaching does not panic")?))
+    })
+}
+
+fn messages(size: usize, beside: Beside, config: &Config) -> Result<()> {
+    let (sender, receiver) = pair(config)?;
+    let _others = beside.start(&sender, &receiver)?;
     // One at a time, as in a ping-pong, and then a stream that is ahead of its receiver.
     for (path, messages) in [("message-blocking", 1), ("message-blocking-stream", WINDOW)] {
         exchange(
             path,
             (messages, size),
+            beside,
             |window| window.chunks_exact(size).try_for_each(|bytes| sender.send((1, 1), bytes)),
             |window| {
                 window.chunks_exact_mut(size).try_for_each(|b| receiver.recv((0, 1), b).map(drop))
@@ -84,6 +151,7 @@ fn messages(size: usize, config: &Config) -> Result<()> {
     exchange(
         "message-nonblocking",
         (WINDOW, size),
+        beside,
         |window| {
             sender.scope(|scope| {
                 let mut requests = Vec::with_capacity(WINDOW);
@@ -105,10 +173,40 @@ fn messages(size: usize, config: &Config) -> Result<()> {
     )
 }
 
+/// Repeats a call that must find nothing, and prints what each call of `counted` was for.
+fn in_vain(path: &str, mut finds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let mut window = || (0..VAIN_CALLS).try_for_each(|_| finds().map(|found| assert!(!found)));
+    window()?;
+    for _ in 0..COUNTED {
+        counted(&mut window)?;
+        println!("{path} {VAIN_CALLS}");
+    }
+    Ok(())
+}
+
+fn polls(config: &Config) -> Result<()> {
+    let (_sender, receiver) = pair(config)?;
+    in_vain("message-progress-empty", || receiver.progress())?;
+    in_vain("message-probe-vain", || Ok(receiver.try_probe((0, UNUSED_TAG))?.is_some()))?;
+    let mut receive = receiver.owned().irecv((0, UNUSED_TAG), vec![0; 8])?;
+    in_vain("message-test-vain", || Ok(receive.test()?.is_some()))
+}
+
+fn watches(beside: Beside, config: &Config) -> Result<()> {
+    let (sender, receiver) = pair(config)?;
+    let _others = beside.start(&sender, &receiver)?;
+    in_vain(&format!("message-watch{}", beside.suffix()), || receiver.watch().map(|_| false))
+}
+
 fn main() -> Result<()> {
     for size in SIZES.map(black_box) {
         fragments(size, &Config::new())?;
-        messages(size, &Config::new())?;
+        messages(size, Beside::Nothing, &Config::new())?;
     }
-    Ok(())
+    for beside in [Beside::Wildcard, Beside::Crowd, Beside::Uncollected] {
+        messages(black_box(8), beside, &Config::new())?;
+    }
+    polls(&Config::new())?;
+    watches(Beside::Nothing, &Config::new())?;
+    watches(Beside::Crowd, &Config::new())
 }
