@@ -50,6 +50,11 @@ class Pressure(unittest.TestCase):
                 result = run("pml", 4, PRESSURE, pattern, 2000, mca=mca)
                 self.assertEqual(result.err.count("on a budget of 0, and lent at most 0"), 4)
 
+    def test_a_sweep_of_probes_comes_to_see_every_tag_behind_a_backlog(self):
+        for tags in (100, 10000):
+            with self.subTest(tags=tags):
+                run("pml", 2, BUILD / "probes", "sweep", tags)
+
     def test_an_unsafe_program_is_lent_memory_or_told_why_not(self):
         lent = run("pml", 2, PRESSURE, "headon", 10000)
         self.assertRegex(lent.err, r"lent at most [1-9]")

@@ -19,5 +19,6 @@ mod scheduled;
 mod sizes;
 mod starvation;
 mod support;
+mod sweeps;
 mod threads;
 mod unwinding;
