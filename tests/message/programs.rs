@@ -102,7 +102,10 @@ fn random_safe_programs_finish_within_the_budget_and_in_order() {
                 }
             }
             let accounts = world.accounts().unwrap();
-            assert!(accounts.unexpected.most <= accounts.budget, "{accounts:?}");
+            // Only probes borrow: 256 bytes for each message that they have found at its sender.
+            let loaned = accounts.loaned.most;
+            assert!(accounts.unexpected.most <= accounts.budget + loaned, "{accounts:?}");
+            assert!(accounts.loans == 0 && loaned <= 256 * 16 * RANKS as u64, "{accounts:?}");
         });
     }
 }

@@ -71,6 +71,8 @@ struct Program<'a> {
     /// The room of each context's receives, and its longest message.
     rooms: [usize; 2],
     now: usize,
+    /// How many senders all the probes so far could have asked.
+    probes: u64,
     sends: Vec<Send<'a>>,
     queries: Vec<Query<'a>>,
 }
@@ -151,6 +153,7 @@ impl<'a> Program<'a> {
     }
 
     fn probe(&mut self, rank: usize, filter: Filter) -> bool {
+        self.probes += RANKS as u64;
         let found = self.worlds[rank].try_probe(filter.pattern()).unwrap();
         found.map(|status| self.query(rank, filter).probed = Some(status)).is_some()
     }
@@ -260,9 +263,13 @@ fn check(config: &Config, seed: u64) {
     let tags = [1, 3, 8, 100][random.usize(..4)];
     let rooms = [(); 2].map(|()| [1000, 70_000][random.usize(..2)]);
     let (sends, queries) = (Vec::new(), Vec::new());
-    Program { worlds: &worlds, random, tags, rooms, now: 0, sends, queries }.run();
+    let mut program =
+        Program { worlds: &worlds, random, tags, rooms, now: 0, probes: 0, sends, queries };
+    program.run();
     for accounts in worlds.iter().map(|world| world.accounts().unwrap()) {
-        assert!(accounts.unexpected.most <= accounts.budget, "{accounts:?}");
+        // Only a probe can borrow here, and only for an envelope.
+        assert!(accounts.loaned.most <= 256 * program.probes, "{accounts:?}");
+        assert!(accounts.unexpected.most <= accounts.budget + accounts.loaned.most, "{accounts:?}");
         assert_eq!((accounts.unexpected.now, accounts.payload_bytes, accounts.loans), (0, 0, 0));
     }
 }

@@ -15,7 +15,8 @@ impl Parts {
     #[inline(always)]
     pub(super) fn plain<'a>(&self, got: Delivery<'a>) -> Option<(Key, &'a [u8])> {
         let ([label], payload) = wire::split(got.bytes).filter(|_| got.tag == wire::EAGER)?;
-        self.credit.is_easy(got.source).then_some((Key::labelled(label, got.source), payload))
+        let is_plain = self.credit.is_easy(got.source) && self.sightings.queue().is_empty();
+        is_plain.then_some((Key::labelled(label, got.source), payload))
     }
 
     /// Gives a plain message to its posted receive, and refuses any other delivery.
@@ -98,7 +99,7 @@ impl Parts {
             }
             Control::Stalled => {}
             Control::Resume => backlog.on_resume(requests),
-            Control::Ask { label } => backlog.list(key(label), requests),
+            Control::Ask { label, is_probe } => backlog.on_ask(key(label), is_probe, requests),
             Control::Offer { label, len, remote, traits } => {
                 let age = self.unexpected.take_age();
                 self.on_offer(Offer { key: key(label), len, remote, traits, age })?;
@@ -132,7 +133,7 @@ impl Parts {
             self.hold(key, len);
             return Ok(());
         };
-        self.credit.refund(key.rank(), charge(len), &mut self.outgoing);
+        self.refund(key, len);
         if start.len() as u64 == len {
             self.fill(id, key, start);
         } else {
@@ -144,7 +145,7 @@ impl Parts {
 
     fn on_announce(&mut self, key: Key, len: u64, remote: Remote) -> Result<()> {
         if let Some(id) = self.posted.take(key, &mut self.requests) {
-            self.credit.refund(key.rank(), charge(0), &mut self.outgoing);
+            self.refund(key, 0);
             self.pull(id, key, len, remote);
         } else {
             self.reserving(|parts| parts.unexpected.store_announced(key, len, remote))?;
@@ -153,9 +154,16 @@ impl Parts {
         Ok(())
     }
 
+    /// Refunds a message that has matched as it arrived.
+    fn refund(&mut self, key: Key, buffered: u64) {
+        self.credit.refund(key.rank(), charge(buffered), &mut self.outgoing);
+        self.unsight(key, None);
+    }
+
     /// Charges a message that has just been stored as unexpected.
     fn hold(&mut self, key: Key, buffered: u64) {
         self.credit.hold(key.rank(), charge(buffered));
+        self.unsight(key, None);
         self.show_payloads();
         self.show_growth(self.unexpected.queue().len());
     }
@@ -195,23 +203,35 @@ impl Parts {
             }
             // The oldest receive that matches must get an older send first.
             Some(_) => self.credit.asking.decline(offer, true, &mut self.outgoing),
-            None => self.credit.asking.keep(offer, &mut self.outgoing),
+            None => {
+                if offer.traits.is_for_probe {
+                    self.sight(offer)?;
+                }
+                self.credit.asking.keep(offer, &mut self.outgoing);
+            }
         }
         Ok(())
     }
 
     pub(super) fn take_offer(&mut self, offer: Offer) {
         self.credit.take(offer, &mut self.outgoing);
+        self.unsight(offer.key, None);
     }
 
     /// The sender wants an announcement or an offer back. If it has matched, that is the answer.
     fn on_cancel(&mut self, key: Key, send: u32) {
-        if !self.credit.asking.forget(key.rank(), send) {
+        let was_kept = self.credit.asking.forget(key.rank(), send);
+        if was_kept {
+            self.outgoing.reply(key.rank(), Control::Cancelled { send });
+        }
+        // This may resume the sender, so it comes after the answer about an offer.
+        self.unsight(key, Some(send));
+        if !was_kept {
             let Some(id) = self.unexpected.find_announced(key, send) else { return };
             self.unexpected.take(id);
             self.credit.release(key.rank(), charge(0), &mut self.outgoing);
+            self.outgoing.reply(key.rank(), Control::Cancelled { send });
         }
         self.credit.asking.lapse(key);
-        self.outgoing.reply(key.rank(), Control::Cancelled { send });
     }
 }

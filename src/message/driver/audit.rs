@@ -26,6 +26,7 @@ impl Engine {
             assert!(parts.posted.first_matching(entry.key, &parts.requests).is_none());
             held[entry.key.rank()] += charge(entry.value.buffered());
         }
+        parts.sightings.queue().iter().for_each(|(_, entry)| held[entry.key.rank()] += charge(0));
         for (_, claim) in parts.claims.table().iter_from(Id::new(0)) {
             held[claim.key.rank()] += claim.charged_bytes().map_or(0, charge);
         }

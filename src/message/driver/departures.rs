@@ -6,6 +6,7 @@ use super::engine::Engine;
 use super::parts::Parts;
 use crate::error::{Error, Result};
 use crate::fragment::PULSE;
+use crate::message::flow::charge;
 use crate::message::requests::{End, OpId, Stage};
 use crate::segment::tally::pair;
 
@@ -82,6 +83,9 @@ impl Parts {
         self.backlogs[rank].close();
         self.transfers.close(rank, &self.requests);
         self.credit.close(rank);
+        for _ in 0..self.sightings.forget_all(rank) {
+            self.credit.release(rank, charge(0), &mut self.outgoing);
+        }
         if let Some(id) = self.unexpected.filling(rank) {
             let (key, arrival, _) = self.unexpected.take(id);
             self.discard(key, arrival, true);

@@ -55,7 +55,7 @@ impl Engine {
                 return op.stage() == Stage::Done;
             }
             let wanted = op.key().source();
-            if parts.requests.table().len() > 1 && self.net.has_arrival_besides(wanted) {
+            if parts.has_business_beyond(1) && self.net.has_arrival_besides(wanted) {
                 return false;
             }
             let taken = self.net.skim(
@@ -73,16 +73,21 @@ impl Engine {
     #[inline(always)]
     fn may_read_lane(&mut self, pattern: Key) -> bool {
         let parts = &mut self.parts;
-        let is_alone = parts.requests.table().len() == 0 && parts.unexpected.queue().is_empty();
         parts.outgoing.busy().is_empty()
             && parts.credit.asking.parked().is_empty()
-            && (is_alone
+            && (!parts.has_business_beyond(0)
                 || parts.unexpected.find(pattern).is_none()
                     && !self.net.has_arrival_besides(pattern.source()))
     }
 }
 
 impl Parts {
+    /// Whether there are more operations than the caller's `own`, or signs of other senders.
+    #[inline(always)]
+    fn has_business_beyond(&self, own: usize) -> bool {
+        self.requests.table().len() > own || !self.unexpected.queue().is_empty()
+    }
+
     /// Receives a plain message that matches and fits, unless an older receive wants it.
     #[inline(always)]
     fn take_directly(&self, pattern: Key, buffer: &mut [u8], got: Delivery<'_>) -> Option<Status> {

@@ -6,18 +6,19 @@
 mod accounts;
 mod arrivals;
 mod audit;
-mod claiming;
 mod departures;
 mod direct;
 mod engine;
 mod goal;
+mod loans;
 mod maintain;
 mod parts;
+mod probing;
 mod progress;
 mod receiving;
 mod sending;
 mod waiting;
 
-pub use self::claiming::Search;
 pub use self::engine::{Crossing, Engine};
 pub use self::goal::{Goal, Report, Settled};
+pub use self::probing::Search;

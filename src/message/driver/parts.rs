@@ -3,7 +3,7 @@
 use crate::config::{BudgetPolicy, Config};
 use crate::error::Result;
 use crate::message::flow::{Backlog, Credit, MOST_KEPT};
-use crate::message::matching::{Claims, Payloads, Posted, Unexpected};
+use crate::message::matching::{Claims, Payloads, Posted, Sightings, Unexpected};
 use crate::message::observe::Tallies;
 use crate::message::requests::{End, Requests};
 use crate::message::transfer::Transfers;
@@ -20,6 +20,7 @@ pub(super) struct Parts {
     pub(super) posted: Posted,
     pub(super) unexpected: Unexpected,
     pub(super) claims: Claims,
+    pub(super) sightings: Sightings,
     pub(super) payloads: Payloads,
     pub(super) credit: Credit,
     pub(super) backlogs: Box<[Backlog]>,
@@ -47,6 +48,7 @@ impl Parts {
             posted: Posted::default(),
             unexpected: Unexpected::new(ranks),
             claims: Claims::new(ranks),
+            sightings: Sightings::new(),
             payloads: Payloads::new(),
             credit,
             backlogs,
@@ -106,6 +108,8 @@ impl Parts {
     pub(super) fn has_spare_memory(&self) -> bool {
         self.has_spare_payloads()
             || self.requests.table().is_oversized()
+            || self.claims.table().is_oversized()
+            || self.sightings.queue().is_oversized()
             || self.backlogs.iter().any(|backlog| backlog.queue().is_oversized())
     }
 
@@ -118,6 +122,7 @@ impl Parts {
         self.posted.shrink();
         self.unexpected.shrink();
         self.claims.shrink();
+        self.sightings.shrink();
         self.payloads.shrink();
         self.backlogs.iter_mut().for_each(Backlog::shrink);
         self.show_memory();
@@ -130,6 +135,7 @@ impl Parts {
             + self.posted.heap_bytes()
             + self.unexpected.queue().heap_bytes()
             + self.claims.table().heap_bytes()
+            + self.sightings.heap_bytes()
             + self.payloads.heap_bytes()
             + self.backlogs.iter().map(|backlog| backlog.queue().heap_bytes()).sum::<usize>()
     }

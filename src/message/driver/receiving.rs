@@ -94,9 +94,15 @@ impl Parts {
             return here.map(Found::Unexpected);
         }
         let offer = self.credit.asking.find(pattern, here.is_some(), &mut self.outgoing);
-        let is_older =
-            |offer: &Offer| here.is_none_or(|id| offer.age < self.unexpected.queue()[id].age);
-        offer.filter(is_older).map(Found::Offer).or(here.map(Found::Unexpected))
+        let candidates = here.map(Found::Unexpected).into_iter().chain(offer.map(Found::Offer));
+        candidates.min_by_key(|&found| self.age(found))
+    }
+
+    pub(super) fn age(&self, found: Found) -> u64 {
+        match found {
+            Found::Unexpected(id) => self.unexpected.queue()[id].age,
+            Found::Offer(offer) => offer.age,
+        }
     }
 
     /// Takes a message out of matching. If it has not all come, this also says how much has.

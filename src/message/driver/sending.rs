@@ -86,26 +86,32 @@ impl Engine {
         // This reply is beyond a step's, so that queueing it cannot stop the lanes being read.
         let can_reply = parts.outgoing.reserve(1 + parts.replies_in_a_step()).is_ok();
         let op = &mut parts.requests[id];
-        let (rank, question) =
-            (op.key().rank(), Control::Cancel { label: op.key().label, send: id.number() });
-        match op.stage() {
-            Stage::Posted => {
-                parts.posted.remove(id, &mut parts.requests);
-                parts.requests.complete(id, End::Cancelled);
-            }
+        let (rank, stage) = (op.key().rank(), op.stage());
+        let must_tell = match stage {
+            Stage::Posted => false,
             Stage::Queued | Stage::Listed if !parts.backlogs[rank].has_begun(id) => {
-                parts.backlogs[rank].withdraw(id, &mut parts.requests);
-                parts.requests.complete(id, End::Cancelled);
-                parts.outgoing.mark_busy(rank);
+                parts.backlogs[rank].was_offered(op)
             }
-            Stage::Offered | Stage::Announced if !can_reply && op.cancel != Cancel::Asked => {
-                (op.cancel, self.has_postponed_cancel) = (Cancel::Postponed, true);
-            }
-            Stage::Offered | Stage::Announced if op.cancel != Cancel::Asked => {
-                op.cancel = Cancel::Asked;
-                parts.outgoing.reply(rank, question);
-            }
+            Stage::Offered | Stage::Announced if op.cancel != Cancel::Asked => true,
             _ => return,
+        };
+        if must_tell && !can_reply {
+            (op.cancel, self.has_postponed_cancel) = (Cancel::Postponed, true);
+            return;
+        }
+        if must_tell {
+            op.cancel = Cancel::Asked;
+            parts
+                .outgoing
+                .reply(rank, Control::Cancel { label: op.key().label, send: id.number() });
+        }
+        if stage == Stage::Posted {
+            parts.posted.remove(id, &mut parts.requests);
+            parts.requests.complete(id, End::Cancelled);
+        } else if let Stage::Queued | Stage::Listed = stage {
+            parts.backlogs[rank].withdraw(id, &mut parts.requests);
+            parts.requests.complete(id, End::Cancelled);
+            parts.outgoing.mark_busy(rank);
         }
         self.send_replies();
         // No arrival tells the descriptor of this end.

@@ -21,13 +21,14 @@ const QUEUED_PER_HALVING: usize = 16;
 /// What one probe or claim looks for.
 pub struct Question {
     pub pattern: Key,
+    is_probe: bool,
     /// The count of lapses when every parked sender had been asked.
     asked_at: Option<u64>,
 }
 
 impl Question {
-    pub fn new(pattern: Key) -> Self {
-        Self { pattern, asked_at: None }
+    pub fn new(pattern: Key, is_probe: bool) -> Self {
+        Self { pattern, is_probe, asked_at: None }
     }
 }
 
@@ -104,7 +105,7 @@ impl Asking {
         for (age, pattern) in patterns {
             self.senders[rank].ask_from = Some(age);
             let pattern = pattern.filter(|pattern| pattern.source().is_none_or(|own| own == rank));
-            let ask = pattern.map(|pattern| Control::Ask { label: pattern.label });
+            let ask = pattern.map(|pattern| Control::Ask { label: pattern.label, is_probe: false });
             if passed == ASKS_AT_ONCE
                 || !ask.map_or(Ok(true), |ask| lanes.write_control(rank, ask))?
             {
@@ -118,14 +119,16 @@ impl Asking {
 
     /// Asks, unless the question stands. So probes that wait side by side do not ask in turn for ever.
     pub fn ask(&mut self, question: &mut Question, out: &mut Outgoing) {
-        if question.asked_at != Some(self.lapses) && self.ask_once(question.pattern, out) {
+        if question.asked_at != Some(self.lapses)
+            && self.ask_once(question.pattern, question.is_probe, out)
+        {
             question.asked_at = Some(self.lapses);
         }
     }
 
     /// Asks each parked sender, unless that was the last thing asked of it: offers of later sends
     /// come unasked. False if a sender's lane was too full for the question.
-    fn ask_once(&mut self, pattern: Key, out: &mut Outgoing) -> bool {
+    fn ask_once(&mut self, pattern: Key, is_probe: bool, out: &mut Outgoing) -> bool {
         let mut has_asked_all = true;
         for &rank in parked_for(&self.parked, pattern) {
             let asked = &mut self.senders[rank].asked;
@@ -133,7 +136,7 @@ impl Asking {
                 && !out.has_more_than(rank, QUEUED_PER_HALVING * (1 + self.kept.draw()))
             {
                 *asked = Some(pattern);
-                out.reply(rank, Control::Ask { label: pattern.label });
+                out.reply(rank, Control::Ask { label: pattern.label, is_probe });
             }
             has_asked_all &= *asked == Some(pattern);
         }
@@ -176,7 +179,7 @@ impl Asking {
         if pattern.peer == ANY && (has_other || found.is_some()) {
             self.searches += 1;
             if self.searches.is_multiple_of(FAIRNESS) {
-                self.ask_once(pattern, out);
+                self.ask_once(pattern, false, out);
             }
         }
         found

@@ -31,10 +31,17 @@ struct Parked {
     since: Option<Instant>,
 }
 
+pub struct Waiting {
+    id: OpId,
+    /// Whether a probe has asked for it since it was last offered.
+    is_for_probe: bool,
+    was_offered: bool,
+}
+
 pub struct Backlog {
     pub allowance: Allowance,
     rank: usize,
-    queue: Queue<OpId, 2>,
+    queue: Queue<Waiting, 2>,
     /// How many bytes of the oldest send have gone.
     sent: usize,
     parked: Option<Parked>,
@@ -53,7 +60,7 @@ impl Backlog {
         Self { allowance, rank, queue, sent: 0, parked: None, listed, offered, offers: 0 }
     }
 
-    pub fn queue(&self) -> &Queue<OpId, 2> {
+    pub fn queue(&self) -> &Queue<Waiting, 2> {
         &self.queue
     }
 
@@ -68,12 +75,13 @@ impl Backlog {
     /// Adds a new send, for which there must be room.
     pub fn push(&mut self, id: OpId, requests: &mut Requests) {
         let key = requests[id].key();
-        requests[id].advance(Stage::Queued, self.queue.push(key, id).number().into());
+        let entry = self.queue.push(key, Waiting { id, is_for_probe: false, was_offered: false });
+        requests[id].advance(Stage::Queued, entry.number().into());
         self.list(key, requests);
     }
 
     fn oldest(&self) -> Option<OpId> {
-        self.queue.oldest().map(|entry| self.queue[entry].value)
+        self.queue.oldest().map(|entry| self.queue[entry].value.id)
     }
 
     /// Whether part of this send has gone, so that it is too late to cancel.
@@ -157,11 +165,13 @@ impl Backlog {
             let op = &mut requests[id];
             let first = self.queue.first_matched_by(op.key().with_wildcards(ANY_TAG));
             let (label, len, remote) = (op.key().label, op.len(), op.remote(id));
-            let traits =
-                Traits { is_first: first == Some(op.entry()), is_eager: op.kind() == Kind::Eager };
+            let (is_first, is_eager) = (first == Some(op.entry()), op.kind() == Kind::Eager);
+            let waiting = &mut self.queue[op.entry()].value;
+            let traits = Traits { is_first, is_eager, is_for_probe: waiting.is_for_probe };
             if !lanes.write_control(self.rank, Control::Offer { label, len, remote, traits })? {
                 return Ok(written);
             }
+            (waiting.is_for_probe, waiting.was_offered) = (false, true);
             op.step(Stage::Offered);
             requests.unlink(&mut self.listed, id);
             requests.push(&mut self.offered, id);
@@ -178,15 +188,27 @@ impl Backlog {
     }
 
     /// While parked, plans to offer the oldest send that `pattern` matches.
-    pub fn list(&mut self, pattern: Key, requests: &mut Requests) {
+    fn list(&mut self, pattern: Key, requests: &mut Requests) {
         if self.is_parked()
             && let Some(entry) = self.queue.first_matched_by(pattern)
-            && let id = self.queue[entry].value
+            && let id = self.queue[entry].value.id
             && requests[id].stage() == Stage::Queued
         {
             requests[id].step(Stage::Listed);
             requests.push(&mut self.listed, id);
         }
+    }
+
+    pub fn on_ask(&mut self, pattern: Key, is_probe: bool, requests: &mut Requests) {
+        self.list(pattern, requests);
+        if let Some(entry) = self.queue.first_matched_by(pattern) {
+            self.queue[entry].value.is_for_probe |= is_probe;
+        }
+    }
+
+    /// Whether the receiver may know of a send that is queued here, from an earlier offer.
+    pub fn was_offered(&self, send: &Op) -> bool {
+        self.queue[send.entry()].value.was_offered
     }
 
     pub fn on_resume(&mut self, requests: &mut Requests) {
@@ -305,7 +327,7 @@ mod tests {
         backlog.pump(tape, requests, out).unwrap();
         assert_eq!(out.take(1), [Control::Parked { need: charge(10) }]);
 
-        backlog.list(key(2), requests);
+        backlog.on_ask(key(2), false, requests);
         backlog.pump(tape, requests, out).unwrap();
         let offers = tape.controls();
         assert!(matches!(offers[..], [Control::Offer { len: 20, traits, .. }] if !traits.is_first));

@@ -108,6 +108,12 @@ impl Credit {
         self.tallies.hold(rank, charge, self.ledger.levels().1.now);
     }
 
+    /// The same for one that its sender has spent no credit on. False if there is no room for it.
+    pub fn hold_unpaid(&mut self, rank: usize, charge: u64) -> bool {
+        let has_room = self.ledger.advance(&mut self.senders[rank].account, charge);
+        has_room.then(|| self.hold(rank, charge)).is_some()
+    }
+
     /// Refunds a message that was held.
     pub fn release(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
         self.ledger.unhold(&mut self.senders[rank].account, charge);

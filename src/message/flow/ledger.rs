@@ -159,6 +159,18 @@ impl Ledger {
     /// Doubles a share beyond the budget, as far as the ceiling allows, and returns the credit.
     pub fn lend(&mut self, account: &mut Account, need: u64) -> u64 {
         let credit = account.share.max(need).max(ENVELOPE).min(self.ceiling - self.loaned.now);
+        self.add_loan(account, credit)
+    }
+
+    /// Grows a share by `charge`, from the spare or else on loan. False if neither has that much.
+    pub fn advance(&mut self, account: &mut Account, charge: u64) -> bool {
+        match charge {
+            _ if charge <= self.spare => self.spend(account, charge) > 0,
+            _ => charge <= self.ceiling - self.loaned.now && self.add_loan(account, charge) > 0,
+        }
+    }
+
+    fn add_loan(&mut self, account: &mut Account, credit: u64) -> u64 {
         account.loan += credit;
         self.loaned.add(credit);
         self.update();
@@ -219,7 +231,8 @@ mod tests {
                     0 => drop(ledger.widen(account)),
                     1 => drop(ledger.cover(account, charge)),
                     2 => drop(ledger.lend(account, charge)),
-                    3..12 if charge <= account.available() => ledger.hold(account, charge),
+                    3 => drop(ledger.advance(account, charge)),
+                    4..12 if charge <= account.available() => ledger.hold(account, charge),
                     _ => {
                         let charge = charge.min(account.held.now);
                         ledger.unhold(account, charge);

@@ -4,9 +4,11 @@
 mod claims;
 mod payloads;
 mod posted;
+mod sightings;
 mod unexpected;
 
 pub use self::claims::{Claim, ClaimId, Claims};
 pub use self::payloads::Payloads;
 pub use self::posted::Posted;
+pub use self::sightings::{Sighting, Sightings};
 pub use self::unexpected::{Arrival, Body, Unexpected, UnexpectedId};

@@ -90,6 +90,18 @@ impl<T, const W: usize> Queue<T, W> {
         self.entries.remove(id)
     }
 
+    /// Removes the entries of one peer, and counts them.
+    pub fn remove_all_from(&mut self, rank: usize) -> usize {
+        let (before, mut next) = (self.len(), self.oldest());
+        while let Some(id) = next {
+            next = self.entries.next(id).some();
+            if self.entries[id].key.rank() == rank {
+                self.remove(id);
+            }
+        }
+        before - self.len()
+    }
+
     /// The oldest entry that `pattern` matches.
     #[inline(always)]
     pub fn first_matched_by(&mut self, pattern: Key) -> Option<EntryId<T, W>> {

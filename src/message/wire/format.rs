@@ -78,6 +78,8 @@ pub struct Traits {
     pub is_first: bool,
     /// Whether credit alone would have ended it.
     pub is_eager: bool,
+    /// Whether a probe asked for it.
+    pub is_for_probe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,6 +126,7 @@ pub enum Control {
     /// Offer the oldest parked send that matches.
     Ask {
         label: u64,
+        is_probe: bool,
     },
     /// This is the oldest parked send with its tag.
     Offer {
@@ -147,7 +150,7 @@ pub enum Control {
     Return {
         credit: u64,
     },
-    /// Forget this announcement or offer, unless it has matched.
+    /// Forget this announcement, offer or sighting, unless it has matched.
     Cancel {
         label: u64,
         send: u32,
@@ -173,9 +176,11 @@ impl Control {
             Self::Need { need } => (9, [0, need, 0, 0, 0]),
             Self::Stalled => (10, [0; 5]),
             Self::Resume => (11, [0; 5]),
-            Self::Ask { label } => (12, [0, label, 0, 0, 0]),
-            Self::Offer { label, len, remote, traits: Traits { is_first, is_eager } } => {
-                let traits = u64::from(is_first) | u64::from(is_eager) << 1;
+            Self::Ask { label, is_probe } => (12, [0, label, is_probe.into(), 0, 0]),
+            Self::Offer { label, len, remote, traits } => {
+                let Traits { is_first, is_eager, is_for_probe } = traits;
+                let traits =
+                    u64::from(is_first) | u64::from(is_eager) << 1 | u64::from(is_for_probe) << 2;
                 (13, [remote.op.into(), label, len, remote.address, traits])
             }
             Self::Take { send } => (14, [send.into(), 0, 0, 0, 0]),
@@ -203,9 +208,10 @@ impl Control {
             9 => Self::Need { need: a },
             10 => Self::Stalled,
             11 => Self::Resume,
-            12 => Self::Ask { label: a },
+            12 => Self::Ask { label: a, is_probe: b != 0 },
             13 => {
-                let traits = Traits { is_first: d & 1 != 0, is_eager: d & 2 != 0 };
+                let [is_first, is_eager, is_for_probe] = [1, 2, 4].map(|bit| d & bit != 0);
+                let traits = Traits { is_first, is_eager, is_for_probe };
                 Self::Offer { label: a, len: b, remote, traits }
             }
             14 => Self::Take { send },

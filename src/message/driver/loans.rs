@@ -1,111 +1,14 @@
-//! Probes and claims, and the loans that may have to fetch what was claimed.
+//! Lending beyond the budget, which may have to fetch the messages that were claimed.
 
-use super::engine::Engine;
-use super::goal::{Goal, Report};
 use super::parts::Parts;
-use super::receiving::Found;
 use crate::config::BudgetPolicy;
-use crate::deadlock::Reason;
 use crate::error::{Error, Result, warn};
-use crate::message::address::{Key, Status};
 use crate::message::buffer::{Held, Lease};
-use crate::message::flow::{Question, charge};
+use crate::message::flow::charge;
 use crate::message::matching::{Body, Claim, ClaimId};
-use crate::message::requests::{End, Kind, NO_SCOPE, Requests, ScopeId, Stage, Started};
-
-/// The goal of a probe, which finds a [`Status`], or of a claim.
-pub struct Search<T> {
-    question: Question,
-    look: fn(&mut Parts, Found) -> Result<Option<T>>,
-    pub found: Option<T>,
-}
-
-impl Search<Status> {
-    pub fn probe(pattern: Key) -> Self {
-        let look = |parts: &mut Parts, found| Ok(Some(parts.status(found)));
-        Self { question: Question::new(pattern), look, found: None }
-    }
-}
-
-impl Search<(Status, ClaimId)> {
-    pub fn claim(pattern: Key) -> Self {
-        Self { question: Question::new(pattern), look: Parts::claim, found: None }
-    }
-}
-
-impl<T> Goal for Search<T> {
-    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
-        let parts = &mut engine.parts;
-        let has_any =
-            !parts.unexpected.queue().is_empty() || !parts.credit.asking.parked().is_empty();
-        if self.found.is_none() && has_any {
-            parts.reserving(Parts::reserve_step)?;
-            match parts.find(self.question.pattern) {
-                Some(found) => self.found = (self.look)(parts, found)?,
-                None => parts.credit.asking.ask(&mut self.question, &mut parts.outgoing),
-            }
-            engine.send_replies();
-        }
-        Ok(self.found.is_some())
-    }
-
-    fn explain(&self, _: &Requests, report: &mut Report<'_>) {
-        report(Reason::Probe, self.question.pattern, 0);
-    }
-}
-
-impl Engine {
-    /// Fails if the rank that a search names is dead, and else has the next round check on it.
-    pub fn note_vain_search<T>(&mut self, search: &Search<T>) -> Result<()> {
-        let Some(rank) = search.question.pattern.source() else { return Ok(()) };
-        if let Some(End::PeerDied { pid }) = self.parts.gone[rank] {
-            return Err(Error::PeerDied { rank, pid });
-        }
-        self.probed.add(rank);
-        Ok(())
-    }
-
-    /// It cannot fail, since room is kept for each claim.
-    pub fn recv_claimed(&mut self, id: ClaimId, buffer: Held, scope: ScopeId) -> Started {
-        let parts = &mut self.parts;
-        if parts.claims.is_fetching(id) {
-            let op = parts.requests.add(parts.claims.table()[id].key, buffer, Kind::Receive, scope);
-            parts.requests[op].step(Stage::Filling);
-            parts.claims.await_fetch(id, op);
-            return Started::Pending(op);
-        }
-        let Claim { key, arrival, is_charged, .. } = parts.claims.take(id);
-        let started = parts.receive(key, &arrival, None, buffer, scope);
-        parts.discard(key, arrival, is_charged);
-        self.trim_if_drained();
-        self.send_replies();
-        started
-    }
-}
+use crate::message::requests::{End, Kind, NO_SCOPE};
 
 impl Parts {
-    fn status(&self, found: Found) -> Status {
-        match found {
-            Found::Unexpected(id) => self.unexpected.status(id),
-            Found::Offer(offer) => offer.key.status(offer.len),
-        }
-    }
-
-    /// Takes a message out of matching, unless it has not all come. It keeps its charge.
-    fn claim(&mut self, found: Found) -> Result<Option<(Status, ClaimId)>> {
-        let status = self.status(found);
-        let (is_charged, may_fetch) = match found {
-            Found::Unexpected(id) if self.unexpected.filling(status.rank) == Some(id) => {
-                return Ok(None);
-            }
-            Found::Unexpected(_) => (true, false),
-            Found::Offer(offer) => (false, offer.traits.is_eager),
-        };
-        self.reserving(|parts| parts.reserve_op().and_then(|()| parts.claims.reserve()))?;
-        let (key, arrival, _) = self.take(found);
-        Ok(Some((status, self.claims.add(key, arrival, is_charged, may_fetch))))
-    }
-
     pub(super) fn can_lend(&self) -> bool {
         self.policy != BudgetPolicy::Error && self.credit.ledger().can_lend()
     }

@@ -1,0 +1,141 @@
+//! Probes and claims.
+
+use super::engine::Engine;
+use super::goal::{Goal, Report};
+use super::parts::Parts;
+use super::receiving::Found;
+use crate::deadlock::Reason;
+use crate::error::{Error, Result};
+use crate::message::address::{Key, Status};
+use crate::message::buffer::Held;
+use crate::message::flow::{Offer, Question, charge};
+use crate::message::matching::{Claim, ClaimId, Sighting};
+use crate::message::requests::{End, Kind, Requests, ScopeId, Stage, Started};
+
+/// The goal of a probe, which finds a [`Status`], or of a claim.
+pub struct Search<T> {
+    question: Question,
+    look: fn(&mut Parts, Key) -> Result<Option<T>>,
+    pub found: Option<T>,
+}
+
+impl Search<Status> {
+    pub fn probe(pattern: Key) -> Self {
+        Self { question: Question::new(pattern, true), look: Parts::probe, found: None }
+    }
+}
+
+impl Search<(Status, ClaimId)> {
+    pub fn claim(pattern: Key) -> Self {
+        Self { question: Question::new(pattern, false), look: Parts::claim, found: None }
+    }
+}
+
+impl<T> Goal for Search<T> {
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        let parts = &mut engine.parts;
+        let is_vain = parts.unexpected.queue().is_empty()
+            && parts.credit.asking.parked().is_empty()
+            && parts.sightings.queue().is_empty();
+        if self.found.is_none() && !is_vain {
+            parts.reserving(Parts::reserve_step)?;
+            self.found = (self.look)(parts, self.question.pattern)?;
+            if self.found.is_none() {
+                parts.credit.asking.ask(&mut self.question, &mut parts.outgoing);
+            }
+            engine.send_replies();
+        }
+        Ok(self.found.is_some())
+    }
+
+    fn explain(&self, _: &Requests, report: &mut Report<'_>) {
+        report(Reason::Probe, self.question.pattern, 0);
+    }
+}
+
+impl Engine {
+    /// Fails if the rank that a search names is dead, and else has the next round check on it.
+    pub fn note_vain_search<T>(&mut self, search: &Search<T>) -> Result<()> {
+        let Some(rank) = search.question.pattern.source() else { return Ok(()) };
+        if let Some(End::PeerDied { pid }) = self.parts.gone[rank] {
+            return Err(Error::PeerDied { rank, pid });
+        }
+        self.probed.add(rank);
+        Ok(())
+    }
+
+    /// It cannot fail, since room is kept for each claim.
+    pub fn recv_claimed(&mut self, id: ClaimId, buffer: Held, scope: ScopeId) -> Started {
+        let parts = &mut self.parts;
+        if parts.claims.is_fetching(id) {
+            let op = parts.requests.add(parts.claims.table()[id].key, buffer, Kind::Receive, scope);
+            parts.requests[op].step(Stage::Filling);
+            parts.claims.await_fetch(id, op);
+            return Started::Pending(op);
+        }
+        let Claim { key, arrival, is_charged, .. } = parts.claims.take(id);
+        let started = parts.receive(key, &arrival, None, buffer, scope);
+        parts.discard(key, arrival, is_charged);
+        self.trim_if_drained();
+        self.send_replies();
+        started
+    }
+}
+
+impl Parts {
+    fn status(&self, found: Found) -> Status {
+        match found {
+            Found::Unexpected(id) => self.unexpected.status(id),
+            Found::Offer(offer) => offer.key.status(offer.len),
+        }
+    }
+
+    fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
+        let found = self.find(pattern);
+        let age = found.map_or(u64::MAX, |found| self.age(found));
+        // A sighting that a posted receive matches is that receive's.
+        if let Some((key, sighting)) = self.sightings.find(pattern)
+            && sighting.age < age
+            && self.posted.first_matching(key, &self.requests).is_none()
+        {
+            return Ok(Some(key.status(sighting.len)));
+        }
+        if let Some(Found::Offer(offer)) = found {
+            self.sight(offer)?;
+        }
+        Ok(found.map(|found| self.status(found)))
+    }
+
+    /// Keeps an offer's send visible to probes. It is charged like an announcement, on loan if need
+    /// be. Past the loan ceiling, the send is visible only while its offer is kept.
+    pub(super) fn sight(&mut self, Offer { key, len, remote, traits, age }: Offer) -> Result<()> {
+        self.reserving(|parts| parts.sightings.reserve())?;
+        if self.sightings.has(key) || self.credit.hold_unpaid(key.rank(), charge(0)) {
+            self.sightings.note(key, Sighting { len, send: remote.op, age }, traits.is_first);
+        }
+        Ok(())
+    }
+
+    /// Ends the sighting with this key, if there is one of this `send` or none is named.
+    pub(super) fn unsight(&mut self, key: Key, send: Option<u32>) {
+        if !self.sightings.queue().is_empty() && self.sightings.forget(key, send) {
+            self.credit.release(key.rank(), charge(0), &mut self.outgoing);
+        }
+    }
+
+    /// Takes a message out of matching, unless it has not all come. It keeps its charge.
+    fn claim(&mut self, pattern: Key) -> Result<Option<(Status, ClaimId)>> {
+        let Some(found) = self.find(pattern) else { return Ok(None) };
+        let status = self.status(found);
+        let (is_charged, may_fetch) = match found {
+            Found::Unexpected(id) if self.unexpected.filling(status.rank) == Some(id) => {
+                return Ok(None);
+            }
+            Found::Unexpected(_) => (true, false),
+            Found::Offer(offer) => (false, offer.traits.is_eager),
+        };
+        self.reserving(|parts| parts.reserve_op().and_then(|()| parts.claims.reserve()))?;
+        let (key, arrival, _) = self.take(found);
+        Ok(Some((status, self.claims.add(key, arrival, is_charged, may_fetch))))
+    }
+}

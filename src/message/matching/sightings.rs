@@ -1,0 +1,101 @@
+//! Parked sends that a probe has found, so that later probes find them again.
+//!
+//! A *sighting* is only knowledge: the oldest message with this key that has yet to come has this
+//! length. It ends when a message with its key comes or is taken, or when the send is cancelled.
+
+use crate::error::Result;
+use crate::message::address::{ANY, Key};
+use crate::message::table::Queue;
+
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub len: u64,
+    /// The send's number at its sender.
+    pub send: u32,
+    /// The age that it would have had as an unexpected message.
+    pub age: u64,
+}
+
+pub struct Sightings {
+    all: Queue<Sighting, 4>,
+    /// Those that are also the oldest to come in their context, and so answer a probe for any tag.
+    firsts: Queue<Sighting, 4>,
+}
+
+impl Sightings {
+    pub fn new() -> Self {
+        Self { all: Queue::new(), firsts: Queue::new() }
+    }
+
+    #[inline(always)]
+    pub fn queue(&self) -> &Queue<Sighting, 4> {
+        &self.all
+    }
+
+    pub fn reserve(&mut self) -> Result<()> {
+        self.all.reserve().and(self.firsts.reserve())
+    }
+
+    pub fn has(&mut self, key: Key) -> bool {
+        self.all.first_matched_by(key).is_some()
+    }
+
+    /// Records a sighting, or only that a known one `is_first`. There must be room.
+    pub fn note(&mut self, key: Key, sighting: Sighting, is_first: bool) {
+        for queue in [&mut self.all, &mut self.firsts].into_iter().take(1 + usize::from(is_first)) {
+            if queue.first_matched_by(key).is_none() {
+                queue.push(key, sighting);
+            }
+        }
+    }
+
+    /// The oldest sighting that answers a probe for `pattern`.
+    pub fn find(&mut self, pattern: Key) -> Option<(Key, Sighting)> {
+        let queue = if pattern.tag() == ANY { &mut self.firsts } else { &mut self.all };
+        queue.first_matched_by(pattern).map(|id| (queue[id].key, queue[id].value))
+    }
+
+    /// Ends the sighting with this key, if it is of this `send` or none is named. False if not.
+    pub fn forget(&mut self, key: Key, send: Option<u32>) -> bool {
+        let [was_known, _] = [&mut self.all, &mut self.firsts].map(|queue| {
+            let id = queue.first_matched_by(key);
+            let id = id.filter(|&id| send.is_none_or(|send| queue[id].value.send == send));
+            id.map(|id| queue.remove(id)).is_some()
+        });
+        was_known
+    }
+
+    /// Ends all the sightings of one sender, and counts them.
+    pub fn forget_all(&mut self, rank: usize) -> usize {
+        self.firsts.remove_all_from(rank);
+        self.all.remove_all_from(rank)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.all.heap_bytes() + self.firsts.heap_bytes()
+    }
+
+    pub fn shrink(&mut self) {
+        self.all.shrink();
+        self.firsts.shrink();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::address::ANY_TAG;
+
+    #[test]
+    fn only_the_first_in_its_context_answers_a_probe_for_any_tag() {
+        let (mut sightings, key) = (Sightings::new(), Key::new(0, 5, 1));
+        let (sighting, any_tag) =
+            (Sighting { len: 9, send: 3, age: 0 }, key.with_wildcards(ANY_TAG));
+        sightings.note(key, sighting, false);
+        assert!(sightings.find(key).is_some() && sightings.find(any_tag).is_none());
+        sightings.note(key, sighting, true);
+        assert!(sightings.find(any_tag).is_some() && sightings.queue().len() == 1);
+        assert!(!sightings.forget(key, Some(4)) && sightings.forget(key, Some(3)));
+        assert!(sightings.find(key).or(sightings.find(any_tag)).is_none());
+    }
+}
