@@ -79,6 +79,14 @@ typedef struct shmfifo_message shmfifo_message;
 // A mapped file through which a fixed number of ranks talk.
 typedef struct shmfifo_segment shmfifo_segment;
 
+// Room for a send or receive under way, so that it needs no allocation of its own.
+//
+// It is empty when zeroed, after a failed start, and once its end has been reported. Starting an
+// operation overwrites it. It may be moved, and is for one thread at a time.
+typedef struct shmfifo_request {
+    uint64_t opaque[12];
+} shmfifo_request;
+
 // Writes all `len` bytes of a send in place. It may make no call on its endpoint.
 typedef void (*shmfifo_fill)(void *user, void *bytes, size_t len);
 
@@ -106,6 +114,8 @@ typedef struct shmfifo_address {
 } shmfifo_address;
 
 // A message that was received, probed or sent. `SHMFIFO_ERROR_TRUNCATED` fills it too.
+//
+// Later releases may add fields at the end, which only the calls that end in `_sized` fill.
 typedef struct shmfifo_status {
     // The other rank.
     uint32_t rank;
@@ -116,10 +126,12 @@ typedef struct shmfifo_status {
 } shmfifo_status;
 
 // How a rank's budget is used, in bytes.
+//
+// Later releases may add fields at the end, which only `shmfifo_get_budget_sized` fills.
 typedef struct shmfifo_budget {
     // The cap on `unexpected`, apart from loans.
     uint64_t budget;
-    // What unexpected messages are charged.
+    // What unexpected and claimed messages are charged.
     uint64_t unexpected;
     // The most that they have been charged.
     uint64_t most_unexpected;
@@ -129,17 +141,23 @@ typedef struct shmfifo_budget {
     uint64_t most_loaned;
 } shmfifo_budget;
 
-// Room for a send or receive under way, so that it needs no allocation of its own.
-//
-// It is empty when zeroed, after a failed start, and once its end has been reported. Starting an
-// operation overwrites it. It may be moved, and is for one thread at a time.
-typedef struct shmfifo_request {
-    uint64_t opaque[12];
-} shmfifo_request;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Has `word` put in the endpoint's completion queue when the operation ends, or now if it has.
+//
+// The word is withdrawn if the request is emptied before the word is taken, so it can be a pointer
+// that is freed along with the request. A second call replaces the word.
+enum shmfifo_code shmfifo_notify(struct shmfifo_request *request, uint64_t word);
+
+// Takes the oldest word from the completion queue. `shmfifo_check` then gives that request's result.
+//
+// Unless told to `wait`, it moves nothing, and gives `SHMFIFO_AGAIN` if the queue is empty. A wait
+// gives `SHMFIFO_AGAIN` if no request has a word to give.
+enum shmfifo_code shmfifo_next_completion(const struct shmfifo_endpoint *endpoint,
+                                          bool wait,
+                                          uint64_t *word);
 
 // The cause and cure of this thread's latest failure. It is valid until the thread's next one.
 const char *shmfifo_last_error(void);
@@ -291,10 +309,6 @@ enum shmfifo_code shmfifo_progress(const struct shmfifo_endpoint *endpoint);
 // starts a thread, which sleeps in this rank's place. Waiting this way proves no deadlock.
 enum shmfifo_code shmfifo_watch(const struct shmfifo_endpoint *endpoint, int *fd);
 
-// Says how this rank's budget is used.
-enum shmfifo_code shmfifo_get_budget(const struct shmfifo_endpoint *endpoint,
-                                     struct shmfifo_budget *budget);
-
 // Finishes the sends whose requests were freed, and leaves the job. It frees the endpoint even if
 // it fails. Its claimed messages must have been received. Requests that are not empty count as
 // leaked, and may not be used again.
@@ -398,6 +412,29 @@ uint32_t shmfifo_segment_ranks(const struct shmfifo_segment *segment);
 
 // Frees a segment's handle, or does nothing with null. Its endpoints keep it mapped.
 void shmfifo_segment_free(struct shmfifo_segment *segment);
+
+// Says how this rank's budget is used. It fills the fields up to `most_loaned`.
+enum shmfifo_code shmfifo_get_budget(const struct shmfifo_endpoint *endpoint,
+                                     struct shmfifo_budget *budget);
+
+// The same for all fields. Pass `sizeof *budget` as `size`. Fields that this library is too old to
+// know are set to zero.
+enum shmfifo_code shmfifo_get_budget_sized(const struct shmfifo_endpoint *endpoint,
+                                           struct shmfifo_budget *budget,
+                                           size_t size);
+
+// Like `shmfifo_check`, for all fields of the status. Pass `sizeof *status` as `size`. Fields that
+// this library is too old to know are set to zero.
+enum shmfifo_code shmfifo_check_sized(struct shmfifo_request *request,
+                                      struct shmfifo_status *status,
+                                      size_t size);
+
+// Like `shmfifo_probe`, with a status as for `shmfifo_check_sized`.
+enum shmfifo_code shmfifo_probe_sized(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_address from,
+                                      bool wait,
+                                      struct shmfifo_status *status,
+                                      size_t size);
 
 #ifdef __cplusplus
 }  // extern "C"

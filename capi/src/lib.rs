@@ -9,6 +9,7 @@
 )]
 
 mod arguments;
+mod completion;
 mod error;
 mod fragment;
 mod inspect;
@@ -16,3 +17,4 @@ mod message;
 mod probe;
 mod request;
 mod segment;
+mod sized;

@@ -64,6 +64,8 @@ impl From<shmfifo_address> for Pattern {
 }
 
 /// A message that was received, probed or sent. `SHMFIFO_ERROR_TRUNCATED` fills it too.
+///
+/// Later releases may add fields at the end, which only the calls that end in `_sized` fill.
 #[repr(C)]
 pub struct shmfifo_status {
     /// The other rank.
@@ -96,21 +98,6 @@ fn report_error(error: Error, status: Option<&mut MaybeUninit<shmfifo_status>>) 
         tell(status, shmfifo_status { rank: rank as u32, tag, len });
     }
     error.into()
-}
-
-/// How a rank's budget is used, in bytes.
-#[repr(C)]
-pub struct shmfifo_budget {
-    /// The cap on `unexpected`, apart from loans.
-    pub budget: u64,
-    /// What unexpected messages are charged.
-    pub unexpected: u64,
-    /// The most that they have been charged.
-    pub most_unexpected: u64,
-    /// Credit lent beyond the budget.
-    pub loaned: u64,
-    /// The most that has been lent.
-    pub most_loaned: u64,
 }
 
 /// Becomes `rank` of the segment, and waits for all other ranks to attach too.
@@ -227,25 +214,6 @@ pub extern "C" fn shmfifo_watch(
     boundary(|| {
         let fd = required(fd, "fd")?.write(-1);
         *fd = either!(&required(endpoint, "endpoint")?.0, |world| world.watch())?.as_raw_fd();
-        Ok(ShmfifoOk)
-    })
-}
-
-/// Says how this rank's budget is used.
-#[unsafe(no_mangle)]
-pub extern "C" fn shmfifo_get_budget(
-    endpoint: Option<&shmfifo_endpoint>,
-    budget: Option<&mut MaybeUninit<shmfifo_budget>>,
-) -> shmfifo_code {
-    boundary(|| {
-        let accounts = either!(&required(endpoint, "endpoint")?.0, |world| world.accounts())?;
-        required(budget, "budget")?.write(shmfifo_budget {
-            budget: accounts.budget,
-            unexpected: accounts.unexpected.now,
-            most_unexpected: accounts.unexpected.most,
-            loaned: accounts.loaned.now,
-            most_loaned: accounts.loaned.most,
-        });
         Ok(ShmfifoOk)
     })
 }

@@ -57,22 +57,23 @@ kind!(ManyThreads, Many);
 macro_rules! under_way {
     ($stored:expr, |$request:ident| $body:expr) => {
         match $stored {
-            Stored::One($request) => $body,
-            Stored::Many($request) => $body,
-            Stored::Empty => return Err(empty()),
+            $crate::request::Stored::One($request) => $body,
+            $crate::request::Stored::Many($request) => $body,
+            $crate::request::Stored::Empty => return Err($crate::request::empty()),
         }
     };
 }
+pub(crate) use under_way;
 
 #[cold]
-fn empty() -> Failure {
+pub(crate) fn empty() -> Failure {
     refuse("request", "is empty: it was never started, or its end was already reported")
 }
 
 /// # Safety
 /// `request` is null, or is zeroed or was given to `start`, and nothing else uses it for `'a`.
 #[inline(always)]
-unsafe fn stored<'a>(request: *mut shmfifo_request) -> Outcome<&'a mut Stored> {
+pub(crate) unsafe fn stored<'a>(request: *mut shmfifo_request) -> Outcome<&'a mut Stored> {
     // SAFETY: the caller's promise, and the assertions above.
     required(unsafe { request.cast::<Stored>().as_mut() }, "request")
 }

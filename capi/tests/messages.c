@@ -59,6 +59,50 @@ static void try_send_buffers_at_once_or_sends_nothing(shmfifo_endpoint *world) {
     GIVES(AGAIN, shmfifo_probe(world, tagged(7), false, NULL));
 }
 
+static void the_queue_gives_the_words_of_requests_that_have_ended(shmfifo_endpoint *world) {
+    char in[3][8] = {0};
+    shmfifo_request receives[3];
+    uint64_t word;
+    for (uint32_t tag = 0; tag < 3; tag++) {
+        GIVES(OK, shmfifo_irecv(world, tagged(tag), in[tag], 8, &receives[tag]));
+        GIVES(OK, shmfifo_notify(&receives[tag], (uintptr_t)&receives[tag]));
+    }
+    GIVES(AGAIN, shmfifo_next_completion(world, false, &word));
+    GIVES(ERROR_ARGUMENT, shmfifo_next_completion(world, false, NULL));
+    GIVES(OK, shmfifo_send(world, tagged(2), "two", 4, false));
+    GIVES(OK, shmfifo_send(world, tagged(0), "zero", 5, false));
+    GIVES(OK, shmfifo_request_free(&receives[1]));
+    for (int tag = 2; tag >= 0; tag -= 2) {
+        GIVES(OK, shmfifo_next_completion(world, true, &word));
+        CHECK(word == (uintptr_t)&receives[tag]);
+        GIVES(OK, shmfifo_check(&receives[tag], NULL));
+    }
+    CHECK(!strcmp(in[2], "two") && !strcmp(in[0], "zero"));
+    GIVES(AGAIN, shmfifo_next_completion(world, true, &word));
+    GIVES(ERROR_ARGUMENT, shmfifo_notify(&receives[0], 1));
+}
+
+/* These are the structs as a later header might have them, with a word behind each. */
+static void sized_calls_zero_unknown_fields_and_write_no_further(shmfifo_endpoint *world) {
+    struct { shmfifo_budget known; uint64_t later, behind; } use = {.later = 1, .behind = 1};
+    struct { shmfifo_status known; uint64_t later, behind; } status = {.later = 1, .behind = 1};
+    size_t status_size = sizeof status.known + 8;
+    shmfifo_request request;
+    GIVES(AGAIN, shmfifo_probe_sized(world, tagged(6), false, &status.known, status_size));
+    CHECK(status.later == 1);
+    GIVES(OK, shmfifo_send(world, tagged(6), "six", 4, false));
+    GIVES(OK, shmfifo_probe_sized(world, tagged(6), true, &status.known, status_size));
+    CHECK(status.known.len == 4 && status.later == 0 && status.behind == 1);
+    GIVES(OK, shmfifo_get_budget_sized(world, &use.known, sizeof use.known + 8));
+    CHECK(use.known.unexpected == 256 + 4 && use.later == 0 && use.behind == 1);
+    GIVES(ERROR_ARGUMENT, shmfifo_get_budget_sized(world, &use.known, sizeof &use));
+    GIVES(OK, shmfifo_irecv(world, tagged(6), NULL, 0, &request));
+    GIVES(ERROR_ARGUMENT, shmfifo_check_sized(&request, NULL, status_size));
+    status.known.len = status.later = 1;
+    GIVES(ERROR_TRUNCATED, shmfifo_check_sized(&request, &status.known, status_size));
+    CHECK(status.known.len == 4 && status.later == 0 && status.behind == 1);
+}
+
 static void a_deadlock_leaves_the_request_under_way(shmfifo_endpoint *world) {
     shmfifo_request request;
     GIVES(OK, shmfifo_irecv(world, tagged(9), NULL, 0, &request));
@@ -76,6 +120,8 @@ int main(void) {
         requests(world);
         probes(world);
         try_send_buffers_at_once_or_sends_nothing(world);
+        the_queue_gives_the_words_of_requests_that_have_ended(world);
+        sized_calls_zero_unknown_fields_and_write_no_further(world);
         if (!shared) a_deadlock_leaves_the_request_under_way(world);
         GIVES(OK, shmfifo_barrier(world));
         GIVES(OK, shmfifo_close(world));

@@ -27,6 +27,7 @@ mod accounts;
 mod address;
 mod barrier;
 mod buffer;
+mod completion;
 mod driver;
 mod endpoint;
 mod flow;

@@ -125,6 +125,20 @@ impl<'a, T: Threading> Request<'a, T> {
         outcome.map(|outcome| self.state = Started::Done(outcome)).is_some()
     }
 
+    /// Has `word` put in the endpoint's completion queue when the operation ends, or now if it has.
+    /// [`Endpoint::wait_completion`] takes words from there.
+    ///
+    /// A word leaves the queue unseen if this request reports its result or is dropped first, and
+    /// none is queued after that. A second call replaces the word.
+    pub fn notify(&mut self, word: u64) -> Result<()> {
+        self.endpoint.usable_ranks()?;
+        if !self.is_reported() {
+            let id = self.endpoint.access.with(|engine| engine.notify(&self.state, word))?;
+            self.state = Started::Pending(id);
+        }
+        Ok(())
+    }
+
     /// Tries to cancel. A later wait gives [`Error::Cancelled`], or the
     /// usual result if it was too late. A send that its receiver has heard of waits for its answer.
     pub fn cancel(&mut self) {

@@ -6,6 +6,7 @@ mod common;
 
 mod allocator;
 mod claims;
+mod completions;
 mod deadlocks;
 mod departures;
 mod fairness;

@@ -48,6 +48,8 @@ pub struct Engine {
     pub(super) timers: Timers,
     /// How many fragments have been read by steps of progress.
     pub(super) moved: u64,
+    /// Whether the descriptor has ever been armed, and the news when it last was.
+    pub(super) is_watched: bool,
     pub(super) news_at_watch: u64,
     /// The ranks that have been probed in vain since the last round of maintenance.
     pub(super) probed: Record,
@@ -100,6 +102,7 @@ impl Engine {
             cookie,
             timers: Timers { pulses: vec![None; ranks].into(), ..Timers::default() },
             moved: 0,
+            is_watched: false,
             news_at_watch: 0,
             probed: Record::default(),
             parked_at: RankSet::new(ranks),
@@ -118,6 +121,18 @@ impl Engine {
 
     pub fn open_scope(&mut self) -> Result<ScopeId> {
         self.parts.reserving(|parts| parts.requests.open_scope())
+    }
+
+    /// Has `word` put in the completion queue at an operation's end, and returns its id.
+    pub fn notify(&mut self, started: &Started, word: u64) -> Result<OpId> {
+        if let Started::Done(_) = started {
+            self.parts.reserving(Parts::reserve_op)?;
+        }
+        let id = self.parts.requests.notify(started, word);
+        if self.is_watched && self.parts.requests.is_done(id) {
+            self.wake_self();
+        }
+        Ok(id)
     }
 
     /// Removes an operation if it is done.

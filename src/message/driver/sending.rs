@@ -114,8 +114,10 @@ impl Engine {
             parts.outgoing.mark_busy(rank);
         }
         self.send_replies();
-        // No arrival tells the descriptor of this end.
-        self.wake_self();
+        if self.is_watched {
+            // No arrival tells the descriptor of this end.
+            self.wake_self();
+        }
     }
 
     pub(super) fn retry_cancels(&mut self) {

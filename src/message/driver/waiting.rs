@@ -30,6 +30,7 @@ impl Engine {
     /// Arms the descriptor for an event loop.
     pub fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.net.begin_watch(true)?;
+        self.is_watched = true;
         let mut moved = self.progress()?;
         // The descriptor's thread has checked that they live, and may have woken us for a death.
         (0..self.parts.gone.len()).for_each(|rank| _ = self.is_known_gone(rank));

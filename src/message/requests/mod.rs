@@ -1,5 +1,6 @@
 //! The operations: sends and receives that could not finish at once, from their start to their end.
 
+mod completions;
 mod op;
 mod outcome;
 mod table;

@@ -85,6 +85,8 @@ pub enum Cancel {
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Owner {
     Request,
+    /// Its request, which is also told through the completion queue.
+    Queue,
     /// Its request was dropped.
     Nobody,
     /// The engine started it for itself.

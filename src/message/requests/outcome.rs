@@ -57,10 +57,19 @@ impl Outcome {
         (self.summary >> 32) as u8
     }
 
+    #[inline(always)]
+    pub(super) fn key(self) -> Key {
+        Key::labelled(self.label, self.summary as u32 as usize)
+    }
+
+    pub(super) fn encoded(self) -> (u8, u64) {
+        (self.code(), self.detail)
+    }
+
     /// The result, for a buffer of `room` bytes.
     #[inline(always)]
     pub fn result(self, room: usize) -> Result<Status> {
-        let key = Key::labelled(self.label, self.summary as u32 as usize);
+        let key = self.key();
         if self.code() == 0 && self.detail <= room as u64 {
             Ok(key.status(self.detail))
         } else {

@@ -4,7 +4,8 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
 
-use super::op::{Cancel, Kind, Op, OpId, OpenScope, Owner, ScopeId, Stage, Started};
+use super::completions::Completions;
+use super::op::{Cancel, Kind, NO_SCOPE, Op, OpId, OpenScope, Owner, ScopeId, Stage, Started};
 use super::outcome::{End, Outcome};
 use crate::error::Result;
 use crate::message::address::{ANY, Key};
@@ -22,6 +23,7 @@ pub struct Requests {
     lost_send: Option<Outcome>,
     /// The engine's own operations that have ended.
     for_engine: List<Op>,
+    completions: Completions,
     completed: u64,
     tallies: Tallies,
 }
@@ -39,6 +41,7 @@ impl Requests {
             orphans,
             lost_send: None,
             for_engine: List::EMPTY,
+            completions: Completions::new(),
             completed: 0,
             tallies,
         }
@@ -93,8 +96,12 @@ impl Requests {
     /// Ends an operation that is on no list. Nothing touches its buffer again.
     #[inline(always)]
     pub fn complete(&mut self, id: OpId, end: End) {
+        self.complete_with(id, end.encode(self.ops[id].len));
+    }
+
+    #[inline(always)]
+    fn complete_with(&mut self, id: OpId, (code, detail): (u8, u64)) {
         let op = &mut self.ops[id];
-        let (code, detail) = end.encode(op.len);
         (op.stage, op.place, op.len) = (Stage::Done, code.into(), detail);
         let Op { key, kind, scope, owner, .. } = *op;
         self.tallies.end(key.rank(), kind == Kind::Receive, op.buffer.len());
@@ -110,8 +117,10 @@ impl Requests {
     /// Does what the owner of an operation that has ended wants done.
     #[inline(never)]
     fn deliver_end(&mut self, id: OpId) {
-        if self.ops[id].owner == Owner::Engine {
-            return self.ops.push(&mut self.for_engine, id);
+        match self.ops[id].owner {
+            Owner::Queue => return self.completions.push(&mut self.ops, id),
+            Owner::Engine => return self.ops.push(&mut self.for_engine, id),
+            Owner::Request | Owner::Nobody => {}
         }
         self.orphans.remove(&id.number());
         let Op { kind, scope, .. } = self.ops[id];
@@ -122,7 +131,7 @@ impl Requests {
         }
     }
 
-    /// How many operations have ever ended.
+    /// A number that grows whenever an operation ends.
     #[inline(always)]
     pub fn completed(&self) -> u64 {
         self.completed
@@ -136,7 +145,12 @@ impl Requests {
     /// Removes an operation if it is done.
     #[inline(always)]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
-        let Op { stage: Stage::Done, key, len, place, .. } = self.ops[id] else { return None };
+        let Op { stage: Stage::Done, key, len, place, owner, .. } = self.ops[id] else {
+            return None;
+        };
+        if owner == Owner::Queue {
+            self.completions.withdraw(&mut self.ops, id);
+        }
         self.ops.remove(id);
         Some(Outcome::new(key, (place as u8, len)))
     }
@@ -147,6 +161,7 @@ impl Requests {
 
     /// Lets an operation end with nobody to tell, and keeps its vector until then.
     pub fn detach(&mut self, id: OpId, vector: Option<Vec<u8>>) {
+        self.completions.withdraw(&mut self.ops, id);
         self.ops[id].owner = Owner::Nobody;
         match vector {
             _ if self.is_done(id) => self.deliver_end(id),
@@ -156,6 +171,38 @@ impl Requests {
             // With no memory to remember it, a leak is the safe way out.
             vector => std::mem::forget(vector),
         }
+    }
+
+    /// Has `word` queued at an operation's end, and returns its id. An operation that ended as it
+    /// started gets one, for which there must be room.
+    pub fn notify(&mut self, started: &Started, word: u64) -> OpId {
+        let id = match *started {
+            Started::Pending(id) => id,
+            Started::Done(outcome) => {
+                self.add(outcome.key(), Held::empty(), Kind::Receive, NO_SCOPE)
+            }
+        };
+        self.completions.expect(&mut self.ops, id, word);
+        match *started {
+            Started::Done(outcome) => self.complete_with(id, outcome.encoded()),
+            // Whoever waits for the queue has not seen this end yet.
+            Started::Pending(id) => self.completed += u64::from(self.is_done(id)),
+        }
+        id
+    }
+
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<u64> {
+        self.completions.pop(&mut self.ops)
+    }
+
+    pub fn expected_completions(&self) -> usize {
+        self.completions.expected()
+    }
+
+    /// The unfinished operations whose words will be queued.
+    pub fn to_notify(&self) -> impl Iterator<Item = OpId> {
+        self.unfinished(Id::new(0)).filter(|(_, op)| op.owner == Owner::Queue).map(|(id, _)| id)
     }
 
     /// Has `next_for_engine` give an operation's end, with this word.
@@ -265,7 +312,7 @@ impl Requests {
     pub fn add_leaked(&mut self, key: Key, bytes: Vec<u8>, kind: Kind) -> OpId {
         let span = crate::message::buffer::Span::writing(bytes.leak());
         // SAFETY: the bytes last for ever, and nothing else can reach them.
-        self.add(key, unsafe { Held::new(span) }, kind, super::op::NO_SCOPE)
+        self.add(key, unsafe { Held::new(span) }, kind, NO_SCOPE)
     }
 }
 

@@ -13,16 +13,10 @@ use std::time::{Duration, Instant};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
+use crate::message::wire::Identity;
+
 /// How long a cookie vouches for an ID: far less than it takes to die, be reaped and be replaced.
 const VOUCHED_FOR: Duration = Duration::from_micros(500);
-
-/// How to reach a rank's memory.
-#[derive(Clone, Copy)]
-pub struct Identity {
-    pub pid: u64,
-    pub cookie_address: u64,
-    pub cookie: u64,
-}
 
 pub struct Cookie(Box<AtomicU64>);
 

@@ -4,5 +4,5 @@ mod chooser;
 mod kernel;
 mod rendezvous;
 
-pub use self::kernel::{Cookie, Identity};
+pub use self::kernel::Cookie;
 pub use self::rendezvous::{Route, Transfers};

@@ -7,13 +7,15 @@
 use std::time::Instant;
 
 use super::chooser::{Chooser, LEAST_TIMED};
-use super::kernel::{Identity, Window};
+use super::kernel::Window;
 use crate::copy::{copy, copy_streaming};
 use crate::error::Result;
 use crate::message::observe::Tallies;
 use crate::message::requests::{End, OpId, Requests, Stage};
 use crate::message::table::{Id, List, Slab};
-use crate::message::wire::{self, Control, Lanes, Method, Outgoing, Remote, chunk_for, garbled};
+use crate::message::wire::{
+    self, Control, Identity, Lanes, Method, Outgoing, Remote, chunk_for, garbled,
+};
 use crate::segment::tally::pair;
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap

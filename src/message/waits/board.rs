@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use crate::message::transfer::Identity;
+use crate::message::wire::Identity;
 use crate::segment::Member;
 use crate::segment::layout::board;
 use crate::segment::memory::{AtomicU64, Region, fence};

@@ -64,6 +64,14 @@ impl Method {
     }
 }
 
+/// How to reach a rank's memory with the kernel copy. The rank publishes it on its board.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub pid: u64,
+    pub cookie_address: u64,
+    pub cookie: u64,
+}
+
 /// An operation at the other rank, and its buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Remote {

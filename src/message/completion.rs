@@ -1,0 +1,54 @@
+//! Hearing which requests have ended, without asking each.
+
+use super::driver::{Engine, Goal, Report};
+use super::endpoint::Endpoint;
+use super::requests::Requests;
+use super::threading::Threading;
+use crate::error::Result;
+
+impl<T: Threading> Endpoint<T> {
+    /// Takes the oldest word from the completion queue: see
+    /// [`Request::notify`](super::Request::notify). It makes no progress.
+    #[inline]
+    pub fn check_completion(&self) -> Result<Option<u64>> {
+        self.usable_ranks()?;
+        Ok(self.access.with(|engine| engine.requests().next_completion()))
+    }
+
+    /// Waits for a word from the completion queue. It gives `None` if no request has one to give.
+    ///
+    /// ```
+    /// # use shmfifo::{Config, Segment, message::Endpoint};
+    /// # let config = Config::new();
+    /// # let world = Endpoint::attach(&Segment::create_unnamed(1, &config)?, 0, &config)?;
+    /// let mut receives = Vec::new();
+    /// for tag in 0..3 {
+    ///     receives.push(world.owned().irecv((0, tag), vec![0; 8])?);
+    ///     receives[tag as usize].notify(tag.into())?;
+    /// }
+    /// world.send((0, 2), b"hello")?;
+    /// assert_eq!(world.wait_completion()?, Some(2));
+    /// assert_eq!(receives[2].wait()?.len, 5);
+    /// # Ok::<(), shmfifo::Error>(())
+    /// ```
+    pub fn wait_completion(&self) -> Result<Option<u64>> {
+        self.usable_ranks()?;
+        let mut next = NextWord(None);
+        let waited = self.access.block(&mut next);
+        // A word that has been taken must not be lost to a later error.
+        next.0.map_or(waited.map(|()| None), |word| Ok(Some(word)))
+    }
+}
+
+struct NextWord(Option<u64>);
+
+impl Goal for NextWord {
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        self.0 = self.0.or_else(|| engine.requests().next_completion());
+        Ok(self.0.is_some() || engine.requests().expected_completions() == 0)
+    }
+
+    fn explain(&self, requests: &Requests, report: &mut Report<'_>) {
+        requests.to_notify().for_each(|id| id.explain(requests, report));
+    }
+}

@@ -1,0 +1,55 @@
+//! The completion queue: the words of the requests that have ended, oldest first.
+//!
+//! It is a list through the operations themselves, so an end never needs memory, and a word leaves
+//! the queue when its request is collected or dropped.
+
+use super::op::{Op, OpId, Owner, Stage};
+use crate::message::table::{List, Slab};
+
+pub(super) struct Completions {
+    ended: List<Op>,
+    /// The operations whose words are queued, or will be.
+    expected: usize,
+}
+
+impl Completions {
+    pub(super) fn new() -> Self {
+        Self { ended: List::EMPTY, expected: 0 }
+    }
+
+    pub(super) fn expected(&self) -> usize {
+        self.expected
+    }
+
+    /// Has `word` queued when the operation ends, or now if it has.
+    pub(super) fn expect(&mut self, ops: &mut Slab<Op>, id: OpId, word: u64) {
+        self.withdraw(ops, id);
+        (ops[id].owner, ops[id].word) = (Owner::Queue, word);
+        self.expected += 1;
+        if ops[id].stage == Stage::Done {
+            self.push(ops, id);
+        }
+    }
+
+    pub(super) fn push(&mut self, ops: &mut Slab<Op>, id: OpId) {
+        ops.push(&mut self.ended, id);
+    }
+
+    pub(super) fn pop(&mut self, ops: &mut Slab<Op>) -> Option<u64> {
+        let id = self.ended.first()?;
+        self.withdraw(ops, id);
+        Some(ops[id].word)
+    }
+
+    /// Gives an operation back to its request alone.
+    #[inline(never)]
+    pub(super) fn withdraw(&mut self, ops: &mut Slab<Op>, id: OpId) {
+        if ops[id].owner == Owner::Queue {
+            ops[id].owner = Owner::Request;
+            self.expected -= 1;
+            if ops[id].stage == Stage::Done {
+                ops.unlink(&mut self.ended, id);
+            }
+        }
+    }
+}
