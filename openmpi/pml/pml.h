@@ -126,8 +126,8 @@ enum { MOST_SPARES = 1024 };
 typedef struct {
     /* The active requests, as a ring through this one, which is no request. */
     request active;
-    /* The next that a round of progress will look at. It may be `active`. */
-    request *cursor;
+    /* The last whose end the library will queue, as it will for all before it. It may be `active`. */
+    request *notified;
     /* Requests kept for reuse: any, and those that are ready to be plain receives. */
     request *spares[2];
     size_t spare_count;
@@ -143,7 +143,7 @@ static inline void enlist(request *started) {
 
 static inline void delist(request *ended) {
     request *previous = ended->previous, *next = ended->next;
-    if (OPAL_UNLIKELY(requests.cursor == ended)) requests.cursor = next;
+    if (OPAL_UNLIKELY(requests.notified == ended)) requests.notified = previous;
     previous->next = next;
     next->previous = previous;
 }
@@ -166,8 +166,8 @@ int start_receive(request *receive, shmfifo_message *claimed);
 int pml_start(size_t count, ompi_request_t **handles);
 /* Hands over a plain send of contiguous data that the library has begun. */
 void adopt_send(request *send, const shmfifo_request *operation);
-/* Completes those of the requests that are ours and have ended. */
-void refresh(size_t count, ompi_request_t **handles);
+/* Completes the requests that have ended, and counts them. */
+int complete_ended(void);
 /* Blocks until an active request has ended, and completes it. */
 void block_on(request *active);
 /* Completes an active request whose operation has given this result, while there are no threads. */

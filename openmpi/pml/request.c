@@ -6,19 +6,15 @@
 
 #include <stdlib.h>
 
-enum {
-    /* The unfinished requests that one round of progress looks at, after the oldest. */
-    LOOKS_PER_ROUND = 32,
-    /* Enough rounds of progress for a question and its answer. */
-    ROUNDS_TO_CANCEL = 4,
-};
+/* Enough rounds of progress for a question and its answer. */
+enum { ROUNDS_TO_CANCEL = 4 };
 
 /* Guards `requests`, `background.requests`, and the `operation` and the flags of each active request.
  * It is never held across a callback. */
 static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
 request_lists requests = {
     .active = {.previous = &requests.active, .next = &requests.active},
-    .cursor = &requests.active,
+    .notified = &requests.active,
 };
 
 static inline request *oldest(void) {
@@ -155,15 +151,6 @@ static bool complete_if_ended(request *active) {
     return true;
 }
 
-void refresh(size_t count, ompi_request_t **handles) {
-    OPAL_THREAD_LOCK(&lock);
-    for (size_t i = 0; i < count; i++) {
-        request *ours = as_ours(handles[i]);
-        if (ours && ours->is_active) complete_if_ended(ours);
-    }
-    OPAL_THREAD_UNLOCK(&lock);
-}
-
 void block_on(request *active) {
     shmfifo_status message;
     shmfifo_code code = shmfifo_wait(&active->operation, &message);
@@ -175,18 +162,16 @@ void conclude(request *active, shmfifo_code code, const shmfifo_status *message)
     complete(active, code, message);
 }
 
-/* Requests mostly end in order, so look at the oldest, and then at a few others in turn. */
-static int complete_ended(size_t looks) {
+/* A request joins the completion queue here and not as it starts, since most are waited for at once. */
+int complete_ended(void) {
     int completed = 0;
     OPAL_THREAD_LOCK(&lock);
-    while (oldest() && complete_if_ended(oldest())) completed++;
-    if (requests.cursor == &requests.active && oldest()) requests.cursor = oldest()->next;
-    while (requests.cursor != &requests.active && looks > 0) {
-        request *next = requests.cursor;
-        requests.cursor = next->next;
-        if (complete_if_ended(next)) completed++;
-        else looks--;
+    while (requests.notified->next != &requests.active) {
+        request *next = requests.notified = requests.notified->next;
+        require(shmfifo_notify(&next->operation, (uintptr_t)next));
     }
+    for (uint64_t word; oldest() && shmfifo_next_completion(pml.endpoint, false, &word) == SHMFIFO_OK;)
+        completed += complete_if_ended((request *)(uintptr_t)word);
     OPAL_THREAD_UNLOCK(&lock);
     return completed;
 }
@@ -195,7 +180,7 @@ int pml_progress(void) {
     if (OPAL_UNLIKELY(!pml.endpoint)) return 0;
     shmfifo_code code = shmfifo_progress(pml.endpoint);
     require(code);
-    return (code == SHMFIFO_OK) + complete_ended(LOOKS_PER_ROUND);
+    return (code == SHMFIFO_OK) + complete_ended();
 }
 
 static int post_send(request *send, const void *bytes) {
@@ -204,7 +189,9 @@ static int post_send(request *send, const void *bytes) {
                           send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS, &send->operation));
     activate(send);
     /* A small send has ended already, and its staged copy can go. */
-    refresh(1, &(ompi_request_t *){&send->ompi});
+    OPAL_THREAD_LOCK(&lock);
+    if (send->is_active) complete_if_ended(send);
+    OPAL_THREAD_UNLOCK(&lock);
     return OMPI_SUCCESS;
 }
 
@@ -216,9 +203,8 @@ void adopt_send(request *send, const shmfifo_request *operation) {
 static void *take_attached_room(size_t len) {
     void *room = mca_pml_base_bsend_request_alloc_buf(len);
     if (room) return room;
-    /* Sends that have ended may still hold some. Two passes reach those on both sides of the cursor. */
-    complete_ended(SIZE_MAX);
-    complete_ended(SIZE_MAX);
+    /* Sends that have ended may still hold some. */
+    complete_ended();
     return mca_pml_base_bsend_request_alloc_buf(len);
 }
 

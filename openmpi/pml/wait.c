@@ -1,6 +1,6 @@
 /* MPI_Wait, MPI_Test and their kin, which the collectives use too.
  *
- * A wait blocks in the library while it may, and a test asks it about the requests given. Open MPI's
+ * A wait blocks in the library while it may, and a test first takes in what has ended. Open MPI's
  * own function then does the rest: it polls for what is left, fills in statuses and frees requests. */
 #include "background.h"
 #include "plain.h"
@@ -74,51 +74,41 @@ static void await_any(size_t count, ompi_request_t **handles) {
     free(operations);
 }
 
-/* Programs expect to hear of all that has arrived, not only of what earlier calls took in. */
-static void catch_up(size_t count, ompi_request_t **handles) {
-    require(shmfifo_progress(pml.endpoint));
-    refresh(count, handles);
-}
-
 static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {
+    complete_ended();
     await_any(count, handles);
-    refresh(count, handles);
     return stock.req_wait_any(count, handles, index, status);
 }
 
 static int wait_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
                      ompi_status_public_t *statuses) {
+    complete_ended();
     await_any(count, handles);
-    catch_up(count, handles);
+    pml_progress();
     return stock.req_wait_some(count, handles, completed, indices, statuses);
 }
 
-static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status) {
-    refresh(1, handle);
-    return stock.req_test(handle, completed, status);
-}
-
+/* Programs expect these to tell of all that has arrived, not only of what earlier calls took in. */
 static int test_all(size_t count, ompi_request_t **handles, int *completed,
                     ompi_status_public_t *statuses) {
-    catch_up(count, handles);
+    pml_progress();
     return stock.req_test_all(count, handles, completed, statuses);
 }
 
 static int test_any(size_t count, ompi_request_t **handles, int *index, int *completed,
                     ompi_status_public_t *status) {
-    catch_up(count, handles);
+    pml_progress();
     return stock.req_test_any(count, handles, index, completed, status);
 }
 
 static int test_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
                      ompi_status_public_t *statuses) {
-    catch_up(count, handles);
+    pml_progress();
     return stock.req_test_some(count, handles, completed, indices, statuses);
 }
 
 void replace_waits(void) {
     stock = ompi_request_functions;
-    ompi_request_functions.req_test = test_one;
     ompi_request_functions.req_test_all = test_all;
     ompi_request_functions.req_test_any = test_any;
     ompi_request_functions.req_test_some = test_some;
