@@ -23,6 +23,7 @@ mod units;
 
 pub use config::{Config, WaitPolicy};
 pub use error::{Error, Result};
+pub use message::threads::Threads;
 pub use message::waits::{block, prove, unblock};
 pub use segment::Segment;
 pub use segment::event::Descriptor;

@@ -1,7 +1,8 @@
-//! As much of the message layer as proves deadlocks.
+//! As much of the message layer as proves deadlocks, and hands a rank from thread to thread.
 
 #[path = "../../../src/message/address.rs"]
 mod address;
-#[path = "../../../src/message/transfer/kernel.rs"]
-mod transfer;
+pub mod threads;
 pub mod waits;
+#[path = "../../../src/message/wire/format.rs"]
+mod wire;

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::thread::panicking;
 use std::time::Duration;
 
+pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 use loom::thread::{self, Thread};
 
 pub(crate) use super::atomic::AtomicBool;

@@ -8,6 +8,7 @@ mod pending;
 mod presence;
 mod proofs;
 mod rank;
+mod turns;
 mod waking;
 
 /// Explores `model`, with at most this many preemptions in any one execution.
