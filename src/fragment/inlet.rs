@@ -156,10 +156,10 @@ impl Inlet {
         let mut read = 0;
         loop {
             let flow = {
-                let bytes = if header.is_inline() {
-                    if !header.is_single() {
-                        self.lane.fetch(header.inline_len());
-                    }
+                let bytes = if header.is_single() {
+                    self.lane.inline(header.inline_len())
+                } else if header.is_inline() {
+                    self.lane.fetch(header.inline_len());
                     self.lane.inline(header.inline_len())
                 } else if let Kind::Fragment(number) = header.kind()
                     // SAFETY: the header is the pool owner's, and the loan ends before `release`.

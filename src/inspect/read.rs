@@ -12,10 +12,10 @@ use crate::fragment::Survey;
 use crate::message::Level;
 use crate::message::notice::{self, Sample, Summary};
 use crate::segment::bulletin::{Notice, SILENCE_MS};
-use crate::segment::layout::{NOTICE_WORDS, SLOT, TALLY_WORDS, board};
+use crate::segment::layout::{NOTICE_WORDS, RECENT, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::{Gauge, Row, Stall, pair, totals};
+use crate::segment::tally::{Gauge, RecentWords, Row, Stall, pair, totals};
 
 /// The pressure, in milliseconds, from which a sender counts as held back.
 const HELD_BACK_MS: u64 = 300;
@@ -44,10 +44,8 @@ impl Board {
             tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
             now: coarse_millis(),
         };
-        // Format version 1 shows some small receives in a word each: the source, and the bytes plus 1.
-        for word in file.words(start + board::SMALL_RECEIVES, 256)? {
-            let Some(bytes) = (word & 0xffff_ffff).checked_sub(1) else { continue };
-            let source = (word >> 32) as usize;
+        let recent = file.words(start + board::RECENT, RECENT)?;
+        for (source, bytes) in recent.into_iter().filter_map(RecentWords::read) {
             let gauge =
                 &mut copy.tallies[source.min(layout.ranks) * TALLY_WORDS + pair::RECEIVES..];
             (gauge[0], gauge[1]) = (sum([gauge[0], 1]), sum([gauge[1], bytes]));

@@ -70,7 +70,8 @@ pub struct PeerAccounts {
     pub is_parked: bool,
     /// User bytes held by unfinished sends to the peer.
     pub send_buffers: Level,
-    /// User bytes held by unfinished receives from the peer.
+    /// User bytes held by unfinished receives from the peer. Up to 2 MiB of receives of at most
+    /// 8 KiB count towards the high-water mark only if they are unfinished when it is read.
     pub receive_buffers: Level,
     /// How many of the peer's messages the kernel has copied.
     pub kernel_copies: u64,

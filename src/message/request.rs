@@ -6,7 +6,7 @@ use super::address::{Address, Status};
 use super::buffer::{Held, Lease};
 use super::driver::{Engine, Goal, Report};
 use super::endpoint::{AbortOnUnwind, Endpoint};
-use super::requests::{End, OpId, Outcome, Requests, ScopeId, Started};
+use super::requests::{End, Outcome, Requests, ScopeId, Started};
 use super::threading::{OneThread, Threading};
 use crate::error::{Error, Result};
 
@@ -77,9 +77,14 @@ impl<'a, T: Threading> Request<'a, T> {
     /// operation's own, the operation is still under way.
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
+        self.finish()?.result(self.lease.span.len())
+    }
+
+    #[inline(always)]
+    fn finish(&mut self) -> Result<Outcome> {
         loop {
-            if let Some(status) = self.check()? {
-                return Ok(status);
+            if let Some(outcome) = self.report()? {
+                return Ok(outcome);
             }
             if let Started::Pending(id) = self.state {
                 self.endpoint.access.block_on(id)?;
@@ -98,31 +103,27 @@ impl<'a, T: Threading> Request<'a, T> {
     /// Like [`test`](Self::test), with no progress, for a caller who makes that separately.
     #[inline(always)]
     pub fn check(&mut self) -> Result<Option<Status>> {
-        if let Started::Pending(id) = self.state {
-            self.endpoint.usable_ranks()?;
-            self.collect(id);
-        }
-        self.outcome()
+        self.report()?.map(|outcome| outcome.result(self.lease.span.len())).transpose()
     }
 
+    /// The outcome, if the operation has ended. It is then kept here, and marked as reported.
     #[inline(always)]
-    fn outcome(&mut self) -> Result<Option<Status>> {
-        let Started::Done(outcome) = &mut self.state else { return Ok(None) };
-        outcome.mark_reported();
-        outcome.result(self.lease.span.len()).map(Some)
+    fn report(&mut self) -> Result<Option<Outcome>> {
+        let outcome = match self.state {
+            Started::Done(outcome) => Some(outcome),
+            Started::Pending(id) => {
+                self.endpoint.usable_ranks()?;
+                self.endpoint.access.with(
+                    #[inline(always)]
+                    |engine| engine.collect(id),
+                )
+            }
+        };
+        Ok(outcome.inspect(|outcome| self.state = Started::Done(outcome.reported())))
     }
 
     fn is_reported(&self) -> bool {
         matches!(self.state, Started::Done(outcome) if outcome.is_reported())
-    }
-
-    #[inline(always)]
-    fn collect(&mut self, id: OpId) -> bool {
-        let outcome = self.endpoint.access.with(
-            #[inline(always)]
-            |engine| engine.collect(id),
-        );
-        outcome.map(|outcome| self.state = Started::Done(outcome)).is_some()
     }
 
     /// Has `word` put in the endpoint's completion queue when the operation ends, or now if it has.
@@ -169,10 +170,8 @@ impl<'a, T: Threading> Request<'a, T> {
     pub fn wait_all(requests: &mut [Self]) -> Result<()> {
         let mut first_error = Ok(());
         for request in requests {
-            match request.wait() {
-                Ok(_) => {}
-                Err(error) if matches!(request.state, Started::Pending(_)) => return Err(error),
-                Err(error) => first_error = first_error.and(Err(error)),
+            if let Err(error) = request.finish()?.result(request.lease.span.len()) {
+                first_error = first_error.and(Err(error));
             }
         }
         first_error

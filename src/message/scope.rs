@@ -132,7 +132,7 @@ impl<T: Threading> Endpoint<T> {
         let mut result = Ok(());
         let dropped_sends = AbortOnUnwind::during(|| {
             loop {
-                if let Some(closed) = self.access.with(|engine| engine.requests().close_scope(id)) {
+                if let Some(closed) = self.access.with(|engine| engine.close_scope(id)) {
                     break closed;
                 }
                 self.access.with(|engine| engine.cancel_all(Some(id), failed));

@@ -23,6 +23,7 @@ pub(crate) const MAX_SPAN: usize = 9;
 pub(crate) const CLASSES: usize = 3;
 pub(crate) const NOTICE_WORDS: usize = 512;
 pub(crate) const TALLY_WORDS: usize = 24;
+pub(crate) const RECENT: usize = 256;
 
 /// Offsets in a rank's board.
 pub(crate) mod board {
@@ -35,8 +36,7 @@ pub(crate) mod board {
     pub(crate) const WATCHED: usize = WAKE + 8;
     pub(crate) const DOORBELL: usize = WAKE + 256;
     pub(crate) const MESSAGE: usize = super::PAGE;
-    /// Only ranks of format version 1 write here.
-    pub(crate) const SMALL_RECEIVES: usize = MESSAGE + 2048;
+    pub(crate) const RECENT: usize = MESSAGE + 2048;
     pub(crate) const NOTICES: usize = 2 * super::PAGE;
     /// Not at the start of a page, for the same reason as `WAKE`.
     pub(crate) const TALLIES: usize = NOTICES + 2 * 8 * super::NOTICE_WORDS + 1280;

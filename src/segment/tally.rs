@@ -8,7 +8,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::TALLY_WORDS;
+use super::layout::{RECENT, TALLY_WORDS, board};
 use super::memory::Word;
 use super::{Member, sys};
 
@@ -163,6 +163,31 @@ impl Tally {
         self.set(at, now << 1 | u64::from(is_on));
         self.set(at + 1, stall.pressure);
         self.set(at + 2, stall.total);
+    }
+}
+
+/// The recent small receives, which no gauge counts, a word each. A gauge would cost them a tenth more.
+pub struct RecentWords(Word<[AtomicU64; RECENT]>);
+
+impl RecentWords {
+    pub(crate) fn of(member: &Member) -> Self {
+        Self(member.memory().counters(member.layout().board(member.rank()).start + board::RECENT))
+    }
+
+    /// `source` is above every rank if it is any.
+    #[inline(always)]
+    pub(crate) fn enter(&self, place: u8, source: u32, bytes: usize) {
+        self.0[usize::from(place)].store((u64::from(source) << 32) + bytes as u64 + 1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave(&self, place: u8) {
+        self.0[usize::from(place)].store(0, Relaxed);
+    }
+
+    /// The source and bytes of the receive that a word stands for.
+    pub(crate) fn read(word: u64) -> Option<(usize, u64)> {
+        Some(((word >> 32) as usize, (word & 0xffff_ffff).checked_sub(1)?))
     }
 }
 

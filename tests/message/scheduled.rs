@@ -68,7 +68,7 @@ struct Program<'a> {
     worlds: &'a [Endpoint; RANKS],
     random: Rng,
     tags: u32,
-    /// The room of each context's receives, and its longest message.
+    /// The room of each context's receives, and its longest message. Small ones go a short way.
     rooms: [usize; 2],
     now: usize,
     /// How many senders all the probes so far could have asked.

@@ -2,7 +2,7 @@
 
 use super::engine::Engine;
 use super::goal::Goal;
-use crate::message::accounts::{Accounts, PeerAccounts};
+use crate::message::accounts::{Accounts, Level, PeerAccounts};
 use crate::message::address::ANY;
 use crate::message::observe::notice::{Census, MOST_SAMPLED, PENDING, POSTED, UNEXPECTED};
 use crate::message::requests::{Kind, OpId};
@@ -19,19 +19,19 @@ impl Engine {
             budget,
             unexpected,
             unexpected_messages: parts.unexpected.queue().len(),
-            unmatched_receives: parts.posted.len(),
+            unmatched_receives: parts.posted.len() + parts.recent.iter().count(),
             loaned,
             loans: parts.loans,
             stall_warnings: self.warned_about.len() as u64,
             payload_bytes: parts.payloads.usage().0 as u64,
             queue_bytes: parts.queue_bytes() as u64,
-            any_source_buffers: parts.tallies.buffers(ANY as usize)[1],
+            any_source_buffers: self.buffers(ANY as usize)[1],
         }
     }
 
     pub fn peer_accounts(&mut self, rank: usize) -> PeerAccounts {
         self.net.usage();
-        let [send_buffers, receive_buffers] = self.parts.tallies.buffers(rank);
+        let [send_buffers, receive_buffers] = self.buffers(rank);
         PeerAccounts {
             fragments_held: self.net.outbox.fragments_held_by(rank),
             unexpected: self.parts.credit.account(rank).held(),
@@ -41,6 +41,13 @@ impl Engine {
             receive_buffers,
             kernel_copies: self.parts.transfers.kernel_copies(rank),
         }
+    }
+
+    /// The user bytes held by sends to `rank` and by receives from it. It may be the wildcard.
+    pub(super) fn buffers(&self, rank: usize) -> [Level; 2] {
+        let recent = self.parts.recent.iter().map(|id| &self.parts.requests[id]);
+        let own = recent.filter(|op| op.key().rank() == rank);
+        self.parts.tallies.buffers(rank, own.map(|op| op.buffer().len() as u64).sum())
     }
 
     /// Counts the requests that are alive, for a rank that is about to close.
@@ -77,7 +84,8 @@ impl Engine {
         }
         // This changes whenever an operation starts, or a message is sent, matched or copied.
         let spent = parts.backlogs.iter().map(|backlog| backlog.allowance.spent());
-        let others = [parts.credit.refunded(), parts.transfers.steps(), parts.posted.ever()];
+        let others =
+            [parts.credit.refunded(), parts.transfers.steps(), parts.requests.table().len() as u64];
         let progress = spent.chain(others).fold(parts.requests.completed(), u64::wrapping_add);
         let mut body = [0; MOST_BODY];
         let len = census.write(is_blocked, &record, &mut body);

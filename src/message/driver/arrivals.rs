@@ -4,7 +4,7 @@ use super::parts::Parts;
 use crate::config::BudgetPolicy;
 use crate::error::Result;
 use crate::fragment::{Delivery, Flow};
-use crate::message::address::Key;
+use crate::message::address::{ANY, Key};
 use crate::message::flow::{Offer, charge};
 use crate::message::requests::{End, OpId, Stage};
 use crate::message::wire::{self, Control, Remote, garbled};
@@ -15,35 +15,50 @@ impl Parts {
     #[inline(always)]
     pub(super) fn plain<'a>(&self, got: Delivery<'a>) -> Option<(Key, &'a [u8])> {
         let ([label], payload) = wire::split(got.bytes).filter(|_| got.tag == wire::EAGER)?;
-        let is_plain = self.credit.is_easy(got.source) && self.sightings.queue().is_empty();
+        let is_plain = self.credit.is_easy() && self.sightings.queue().is_empty();
         is_plain.then_some((Key::labelled(label, got.source), payload))
     }
 
-    /// Gives a plain message to its posted receive, and refuses any other delivery.
+    /// Gives a plain message to its receive, and refuses any other delivery.
     ///
     /// After the last receive it stops, since looking behind the message would cost a cache miss.
     #[inline(always)]
     pub(super) fn match_whole(&mut self, got: Delivery<'_>) -> Flow {
         let Some((key, payload)) = self.plain(got) else { return Flow::Refuse };
-        let Some(id) = self.posted.take(key, &mut self.requests) else { return Flow::Refuse };
+        if self.posted.wants(key) {
+            self.fill_posted(key, payload);
+        } else if self.requests.complete_recent(self.recent.oldest(), key, payload) {
+            self.recent.pop();
+        } else {
+            return Flow::Refuse;
+        }
         self.credit.refund_easily(got.source, charge(payload.len() as u64));
-        self.fill(id, key, payload);
+        if !self.recent.is_empty() {
+            return Flow::Continue;
+        }
+        std::hint::cold_path();
         if self.posted.len() == 0 { Flow::Stop } else { Flow::Continue }
     }
 
+    #[inline(never)]
+    fn fill_posted(&mut self, key: Key, payload: &[u8]) {
+        let id = self.posted.take(key, &mut self.requests).expect("a receive wants it");
+        self.fill(id, key, payload);
+    }
+
     /// Ends a receive with a whole message.
-    #[inline(always)]
-    pub(super) fn fill(&mut self, id: OpId, key: Key, payload: &[u8]) {
+    fn fill(&mut self, id: OpId, key: Key, payload: &[u8]) {
         self.requests.matched(id, key, payload.len() as u64).fill(0, payload);
         self.requests.complete(id, End::Moved);
     }
 
-    /// If it fails, nothing has changed, and the fragment stays in its lane.
+    /// If it fails, nothing is lost: the fragment stays in its lane.
     #[inline(never)]
     pub(super) fn on_delivery(
         &mut self,
         Delivery { source, tag, bytes }: Delivery<'_>,
     ) -> Result<()> {
+        self.file_recent()?;
         self.reserving(Self::reserve_step)?;
         let garbled = || garbled(source);
         match tag {
@@ -95,7 +110,8 @@ impl Parts {
             Control::Parked { need } => credit.on_parked(rank, need, out),
             Control::Need { need } => credit.on_need(rank, need, out),
             Control::Stalled if self.policy == BudgetPolicy::GrowOnStall => {
-                self.lend(rank, "has been parked for a long time")?;
+                // If a fetch lacks memory, the sender's next complaint tries it again.
+                let _ = self.lend(rank, "has been parked for a long time");
             }
             Control::Stalled => {}
             Control::Resume => backlog.on_resume(requests),
@@ -194,6 +210,11 @@ impl Parts {
         if !self.credit.is_parked(offer.key.rank()) {
             // Our `Resume` crossed it.
             return Ok(());
+        }
+        let is_too_long =
+            offer.traits.is_eager && offer.len > self.credit.ledger().possible_credit();
+        if is_too_long || offer.key.tag() == ANY {
+            return Err(garbled(offer.key.rank()));
         }
         match self.posted.first_matching(offer.key, &self.requests) {
             Some(id) if offer.is_oldest_for(self.requests[id].key()) => {

@@ -17,13 +17,13 @@ impl Engine {
         parts.credit.audit();
         assert_eq!(count(None, &[Stage::New]), 0);
         assert_eq!(count(None, &[Stage::Posted]), parts.posted.len());
+        assert_eq!(count(None, &[Stage::Recent]), parts.recent.iter().count());
         let moving = [Stage::Matched, Stage::Pulling, Stage::Pushing, Stage::Pushed];
         assert_eq!(count(None, &moving), parts.transfers.len());
-        assert!(parts.requests.table().has_room(parts.promised()));
 
         let mut held = vec![0; parts.gone.len()];
         for (_, entry) in parts.unexpected.queue().iter() {
-            assert!(parts.posted.first_matching(entry.key, &parts.requests).is_none());
+            assert!(!ops().any(|op| op.is_unmatched() && op.key().matches(entry.key)));
             held[entry.key.rank()] += charge(entry.value.buffered());
         }
         parts.sightings.queue().iter().for_each(|(_, entry)| held[entry.key.rank()] += charge(0));
@@ -46,11 +46,7 @@ impl Engine {
                     .map(|op| op.buffer().len() as u64)
                     .sum::<u64>()
             });
-            assert_eq!(
-                parts.tallies.buffers(rank).map(|level| level.now),
-                bytes,
-                "tallies of {rank}"
-            );
+            assert_eq!(self.buffers(rank).map(|level| level.now), bytes, "tallies of {rank}");
         }
         parts.backlogs.iter().map(|backlog| backlog.allowance.unspent()).collect()
     }

@@ -7,7 +7,7 @@ use super::parts::Parts;
 use crate::error::{Error, Result};
 use crate::fragment::PULSE;
 use crate::message::flow::charge;
-use crate::message::requests::{End, OpId, Stage};
+use crate::message::requests::{End, OpId};
 use crate::segment::tally::pair;
 
 impl Engine {
@@ -93,9 +93,7 @@ impl Parts {
         let mut next = OpId::new(0);
         while let Some(id) = self.requests.next_in(next, None) {
             if self.requests[id].key().rank() == rank {
-                if self.requests[id].stage() == Stage::Posted {
-                    self.posted.remove(id, &mut self.requests);
-                }
+                self.unpost(id);
                 self.requests.complete(id, end);
             }
             next = id.after();

@@ -45,13 +45,13 @@ impl Engine {
         status
     }
 
-    /// Waits a little for a posted receive, in its sender's lane. False if a wait must follow.
+    /// Waits a little for a receive that has not matched, in its sender's lane. False if a wait must follow.
     #[inline(never)]
     pub fn await_in_lane(&mut self, id: OpId) -> bool {
         let (parts, mut turns) = (&mut self.parts, 0);
         loop {
             let op = &parts.requests[id];
-            if op.stage() != Stage::Posted || !parts.outgoing.busy().is_empty() {
+            if !op.is_unmatched() || !parts.outgoing.busy().is_empty() {
                 return op.stage() == Stage::Done;
             }
             let wanted = op.key().source();
@@ -76,7 +76,8 @@ impl Engine {
         parts.outgoing.busy().is_empty()
             && parts.credit.asking.parked().is_empty()
             && (!parts.has_business_beyond(0)
-                || parts.unexpected.find(pattern).is_none()
+                || parts.recent.is_empty()
+                    && parts.unexpected.find(pattern).is_none()
                     && !self.net.has_arrival_besides(pattern.source()))
     }
 }
@@ -92,7 +93,7 @@ impl Parts {
     #[inline(always)]
     fn take_directly(&self, pattern: Key, buffer: &mut [u8], got: Delivery<'_>) -> Option<Status> {
         let (key, payload) = self.plain(got)?;
-        if !pattern.matches(key) || self.posted.first_matching(key, &self.requests).is_some() {
+        if !pattern.matches(key) || self.posted.wants(key) {
             return None;
         }
         copy(buffer.get_mut(..payload.len())?, payload);

@@ -13,7 +13,7 @@ use crate::message::transfer::{Cookie, Route, Transfers};
 use crate::message::waits::{Board, Record, Shared};
 use crate::segment::Segment;
 use crate::segment::layout::lane;
-use crate::segment::tally::totals;
+use crate::segment::tally::{RecentWords, totals};
 
 /// How far a rank has got through a barrier.
 #[derive(Default)]
@@ -26,9 +26,10 @@ pub struct Crossing {
 /// When timed work was last done. Plain numbers are coarse milliseconds.
 #[derive(Default)]
 pub(super) struct Timers {
-    /// What is left of `stride`, the work between two looks at the clock.
-    pub(super) countdown: i32,
-    pub(super) stride: i32,
+    pub(super) steps: u32,
+    /// What is left of `stride`, the calls that may pass before the next look at the clock.
+    pub(super) countdown: u32,
+    pub(super) stride: u32,
     pub(super) look: u64,
     pub(super) round: u64,
     pub(super) trim: Option<Instant>,
@@ -91,7 +92,12 @@ impl Engine {
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
         let transfers = Transfers::new(routes.into(), tallies.clone());
-        let mut parts = Parts::new(rank, config, (credit, backlogs.into(), transfers), tallies);
+        let mut parts = Parts::new(
+            rank,
+            config,
+            (credit, backlogs.into(), transfers),
+            (tallies, RecentWords::of(member)),
+        );
         parts.outgoing.reserve(1 + parts.replies_in_a_step())?;
         Ok(Self {
             crossing: Crossing::default(),
@@ -121,6 +127,13 @@ impl Engine {
 
     pub fn open_scope(&mut self) -> Result<ScopeId> {
         self.parts.reserving(|parts| parts.requests.open_scope())
+    }
+
+    /// Closes a scope if its operations are all done, and says whether a dropped send failed.
+    pub fn close_scope(&mut self, scope: ScopeId) -> Option<Result<()>> {
+        let Parts { recent, requests, .. } = &mut self.parts;
+        let is_waiting = recent.iter().any(|id| requests[id].scope() == scope);
+        if is_waiting { None } else { requests.close_scope(scope) }
     }
 
     /// Has `word` put in the completion queue at an operation's end, and returns its id.
@@ -163,9 +176,10 @@ impl Engine {
 }
 
 impl Shared for Engine {
-    /// The news, and any new output that has to wait for room, since the napper must then write it.
+    /// The news, any new output that must wait for room, and whether a completion can still come.
     fn changes(&self) -> impl PartialEq + use<> {
-        (self.news(), self.parts.outgoing.backed_up())
+        let parts = &self.parts;
+        (self.news(), parts.outgoing.backed_up(), parts.requests.expected_completions() == 0)
     }
 
     fn wake_napper(&self) {

@@ -7,7 +7,6 @@ use super::goal::Goal;
 use super::parts::Parts;
 use crate::error::{Result, warn};
 use crate::fragment::PULSE;
-use crate::message::requests::OpId;
 use crate::message::wire::Control;
 use crate::segment::sys::coarse_millis;
 
@@ -15,10 +14,10 @@ use crate::segment::sys::coarse_millis;
 const ROUND_MS: u64 = PULSE.as_millis() as u64 / 2;
 /// Giving memory back, and faulting it in again, is slow. Bursts closer than this are one.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
-/// A caller may pause between calls, so a call counts for this many steps of a wait.
-const CALL: i32 = 256;
-/// The most work between two looks at the clock.
-const MOST_STRIDE: i32 = 16 * CALL;
+/// The steps of a wait between two looks at the clock. A wait that is idle naps much sooner.
+const STEPS_PER_LOOK: u32 = 4096;
+/// The most calls that pass without a look at the clock.
+const MOST_STRIDE: u32 = 15;
 
 /// What the rank was doing when maintenance fell due.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,36 +34,38 @@ impl Engine {
     #[inline(always)]
     pub fn step(&mut self, goal: &dyn Goal) -> Result<usize> {
         let moved = self.progress_while(true)?;
-        self.tick(1, goal, moved == 0).map(|()| moved)
+        self.timers.steps = self.timers.steps.wrapping_add(1);
+        if self.timers.steps.is_multiple_of(STEPS_PER_LOOK) {
+            self.maintain(goal, Activity::Busy)?;
+        }
+        Ok(moved)
     }
 
     /// One step for a caller who polls, however seldom.
     #[inline(never)]
     pub fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
         let moved = self.progress_while(false)?;
-        self.tick(CALL, goal, moved == 0).map(|()| moved)
+        self.tick(goal, if moved == 0 { Activity::Idle } else { Activity::Busy }).map(|()| moved)
     }
 
-    /// For a call that makes no progress. The next one that does meets any error again.
-    pub(super) fn tick_between_calls(&mut self) {
-        let _ = self.tick(CALL, &OpId::NONE, false);
-    }
-
+    /// Counts a call that does not wait, and now and then looks at the clock.
     #[inline(always)]
-    fn tick(&mut self, work: i32, goal: &dyn Goal, is_idle: bool) -> Result<()> {
-        self.timers.countdown -= work;
-        if self.timers.countdown > 0 { Ok(()) } else { self.look_at_clock(goal, is_idle) }
+    pub(super) fn tick(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
+        let Some(left) = self.timers.countdown.checked_sub(1) else {
+            return self.look_at_clock(goal, activity);
+        };
+        self.timers.countdown = left;
+        Ok(())
     }
 
     /// Maintains if the clock has moved. While it has not, looks grow rarer, so that a caller who
     /// polls often seldom reads it, and one who polls seldom always does.
     #[cold]
-    fn look_at_clock(&mut self, goal: &dyn Goal, is_idle: bool) -> Result<()> {
+    fn look_at_clock(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
         let (timers, now) = (&mut self.timers, coarse_millis());
         let has_moved = std::mem::replace(&mut timers.look, now) != now;
-        timers.stride = if has_moved { CALL } else { MOST_STRIDE.min(2 * timers.stride) };
+        timers.stride = if has_moved { 0 } else { MOST_STRIDE.min(timers.stride + 1) };
         timers.countdown = timers.stride;
-        let activity = if is_idle { Activity::Idle } else { Activity::Busy };
         if has_moved { self.maintain(goal, activity) } else { Ok(()) }
     }
 

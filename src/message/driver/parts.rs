@@ -3,12 +3,12 @@
 use crate::config::{BudgetPolicy, Config};
 use crate::error::Result;
 use crate::message::flow::{Backlog, Credit, MOST_KEPT};
-use crate::message::matching::{Claims, Payloads, Posted, Sightings, Unexpected};
+use crate::message::matching::{Claims, Payloads, Posted, Recent, Sightings, Unexpected};
 use crate::message::observe::Tallies;
 use crate::message::requests::{End, Requests};
 use crate::message::transfer::Transfers;
 use crate::message::wire::Outgoing;
-use crate::segment::tally::totals;
+use crate::segment::tally::{RecentWords, totals};
 
 /// Payload memory of this many bytes makes a burst, after which it goes back to the system.
 const BURST: usize = 256 << 10;
@@ -18,6 +18,8 @@ pub(super) struct Parts {
     pub(super) rank: usize,
     pub(super) requests: Requests,
     pub(super) posted: Posted,
+    /// These are younger than all in `posted`.
+    pub(super) recent: Recent,
     pub(super) unexpected: Unexpected,
     pub(super) claims: Claims,
     pub(super) sightings: Sightings,
@@ -39,13 +41,14 @@ impl Parts {
         rank: usize,
         config: &Config,
         (credit, backlogs, transfers): (Credit, Box<[Backlog]>, Transfers),
-        tallies: Tallies,
+        (tallies, words): (Tallies, RecentWords),
     ) -> Self {
         let ranks = backlogs.len();
         Self {
             rank,
             requests: Requests::new(tallies.clone()),
             posted: Posted::default(),
+            recent: Recent::new(words),
             unexpected: Unexpected::new(ranks),
             claims: Claims::new(ranks),
             sightings: Sightings::new(),

@@ -94,9 +94,8 @@ impl Parts {
         let found = self.find(pattern);
         let age = found.map_or(u64::MAX, |found| self.age(found));
         // A sighting that a posted receive matches is that receive's.
-        if let Some((key, sighting)) = self.sightings.find(pattern)
+        if let Some((key, sighting)) = self.sightings.find(pattern, |key| !self.posted.wants(key))
             && sighting.age < age
-            && self.posted.first_matching(key, &self.requests).is_none()
         {
             return Ok(Some(key.status(sighting.len)));
         }

@@ -1,6 +1,7 @@
 //! Matching a new receive against the messages that are known, and posting it if none does.
 
 use super::engine::Engine;
+use super::maintain::Activity;
 use super::parts::Parts;
 use crate::copy::copy;
 use crate::error::Result;
@@ -8,7 +9,7 @@ use crate::message::address::Key;
 use crate::message::buffer::Held;
 use crate::message::flow::{Offer, charge};
 use crate::message::matching::{Arrival, Body, UnexpectedId};
-use crate::message::requests::{End, Kind, OpId, Outcome, ScopeId, Started};
+use crate::message::requests::{End, Kind, OpId, Outcome, ScopeId, Stage, Started};
 
 /// Where a match was found.
 #[derive(Clone, Copy)]
@@ -22,22 +23,28 @@ impl Engine {
     pub fn start_recv(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
         let parts = &mut self.parts;
         // In the commonest case there is nothing to search, nobody to ask, and room already.
-        if parts.unexpected.queue().is_empty()
+        if let Some(place) = parts.recent.place_for(buffer.len())
+            && parts.unexpected.queue().is_empty()
             && parts.credit.asking.parked().is_empty()
+            && parts.sightings.queue().is_empty()
             && (parts.departures == 0 || parts.end_for(pattern).is_none())
             && parts.requests.table().has_room(1 + parts.promised())
-            && parts.posted.has_room()
         {
-            return Ok(Started::Pending(parts.post(pattern, buffer, scope)));
+            let (room, id) =
+                (buffer.len(), parts.requests.add_recent(pattern, buffer, scope, place));
+            parts.recent.push(place, id, pattern, room);
+            return Ok(Started::Pending(id));
         }
         self.search_or_post(pattern, buffer, scope)
     }
 
     #[inline(never)]
     fn search_or_post(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
-        // A slow consumer finds each message here, and so never waits or polls.
-        self.tick_between_calls();
+        // A slow consumer finds each message here, and so never waits or polls. The next call
+        // that does will meet any error again.
+        let _ = self.tick(&OpId::NONE, Activity::Busy);
         let parts = &mut self.parts;
+        parts.file_recent()?;
         parts.reserving(|parts| parts.reserve_op().and_then(|()| parts.posted.reserve()))?;
         let started = match parts.find(pattern) {
             Some(found) => {
@@ -61,11 +68,26 @@ impl Engine {
 }
 
 impl Parts {
-    #[inline(always)]
-    fn post(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> OpId {
-        let id = self.requests.add(pattern, buffer, Kind::Receive, scope);
-        self.posted.post(id, pattern, &mut self.requests);
-        id
+    /// Moves the recent receives to the table, where every search finds them.
+    pub(super) fn file_recent(&mut self) -> Result<()> {
+        while !self.recent.is_empty() {
+            if let Some(id) = self.recent.oldest().some() {
+                self.reserving(|parts| parts.posted.reserve())?;
+                self.requests.count(id);
+                self.posted.post(id, &mut self.requests);
+            }
+            self.recent.pop();
+        }
+        Ok(())
+    }
+
+    /// Takes a receive out of matching, if it has not matched.
+    pub(super) fn unpost(&mut self, id: OpId) {
+        match self.requests[id].stage() {
+            Stage::Recent => self.recent.remove(self.requests[id].place() as u8),
+            Stage::Posted => self.posted.remove(id, &mut self.requests),
+            _ => {}
+        }
     }
 
     /// How a receive must end, if the one rank that could match it has gone.
@@ -81,7 +103,8 @@ impl Parts {
             let age = self.posted.renew(pattern);
             self.credit.asking.ask_about(pattern, age, &mut self.outgoing);
         }
-        let id = self.post(pattern, buffer, scope);
+        let id = self.requests.add(pattern, buffer, Kind::Receive, scope);
+        self.posted.post(id, &mut self.requests);
         // The tables grow only on this way, so this is where observers hear of it.
         self.show_growth(self.requests.table().len() - 1);
         Started::Pending(id)

@@ -88,7 +88,7 @@ impl Engine {
         let op = &mut parts.requests[id];
         let (rank, stage) = (op.key().rank(), op.stage());
         let must_tell = match stage {
-            Stage::Posted => false,
+            Stage::Recent | Stage::Posted => false,
             Stage::Queued | Stage::Listed if !parts.backlogs[rank].has_begun(id) => {
                 parts.backlogs[rank].was_offered(op)
             }
@@ -105,8 +105,8 @@ impl Engine {
                 .outgoing
                 .reply(rank, Control::Cancel { label: op.key().label, send: id.number() });
         }
-        if stage == Stage::Posted {
-            parts.posted.remove(id, &mut parts.requests);
+        if op.is_unmatched() {
+            parts.unpost(id);
             parts.requests.complete(id, End::Cancelled);
         } else if let Stage::Queued | Stage::Listed = stage {
             parts.backlogs[rank].withdraw(id, &mut parts.requests);
@@ -144,7 +144,7 @@ impl Engine {
     /// Lets an operation end with nobody to tell, keeping its vector until then. A receive is
     /// cancelled.
     pub fn detach(&mut self, id: OpId, vector: Option<Vec<u8>>) {
-        if self.parts.requests[id].stage() == Stage::Posted {
+        if self.parts.requests[id].is_unmatched() {
             self.cancel(id);
         }
         self.parts.requests.detach(id, vector);

@@ -72,13 +72,13 @@ impl Credit {
         self.is_parked(rank) || self.ledger.has_surplus(self.account(rank))
     }
 
-    /// Whether a refund goes straight back to `rank`, with nothing to decide or to reply.
+    /// Whether every refund goes straight back to its sender, with nothing to decide or to reply.
     #[inline(always)]
-    pub fn is_easy(&self, rank: usize) -> bool {
-        !self.ledger.is_tight() && matches!(self.senders[rank].standing, Standing::Sending)
+    pub fn is_easy(&self) -> bool {
+        !self.ledger.is_tight() && self.asking.parked().is_empty()
     }
 
-    /// The refund for a sender that [is easy](Self::is_easy).
+    /// The refund while credit [is easy](Self::is_easy), for a sender that has not gone.
     #[inline(always)]
     pub fn refund_easily(&self, rank: usize, charge: u64) {
         self.senders[rank].grant(charge);
@@ -86,10 +86,10 @@ impl Credit {
 
     /// Returns the credit that a message cost, now that it has matched.
     pub fn refund(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
-        if self.is_easy(rank) {
-            return self.refund_easily(rank, charge);
-        }
         let sender = &mut self.senders[rank];
+        if !self.ledger.is_tight() && sender.standing == Standing::Sending {
+            return sender.grant(charge);
+        }
         let credit = self.ledger.refund(&mut sender.account, charge);
         sender.grant(credit);
         if sender.standing == Standing::Gone {

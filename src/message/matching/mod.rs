@@ -4,11 +4,13 @@
 mod claims;
 mod payloads;
 mod posted;
+mod recent;
 mod sightings;
 mod unexpected;
 
 pub use self::claims::{Claim, ClaimId, Claims};
 pub use self::payloads::Payloads;
 pub use self::posted::Posted;
+pub use self::recent::Recent;
 pub use self::sightings::{Sighting, Sightings};
 pub use self::unexpected::{Arrival, Body, Unexpected, UnexpectedId};

@@ -5,7 +5,7 @@
 //! that empties stays, since programs reuse their patterns, until the table is full and is rebuilt.
 
 use crate::error::{Error, Result};
-use crate::message::address::Key;
+use crate::message::address::{ANY_SOURCE, ANY_TAG, Key};
 use crate::message::requests::{Op, OpId, Requests, Stage};
 use crate::message::table::List;
 
@@ -27,8 +27,8 @@ pub struct Posted {
     index: Vec<u32>,
     /// How far a hash is shifted to give a place in the index.
     shift: u32,
-    /// A bit for each combination of wildcards that some group has, other than none.
-    wildcards: u8,
+    /// How many receives have each combination of wildcards.
+    counts: [usize; 4],
     len: usize,
     /// A posted receive's place is its age. Older receives have smaller ones.
     next_age: u64,
@@ -40,8 +40,7 @@ impl Posted {
         self.len
     }
 
-    #[inline(always)]
-    pub fn has_room(&self) -> bool {
+    fn has_room(&self) -> bool {
         2 * self.groups.len() < self.index.len()
     }
 
@@ -69,14 +68,13 @@ impl Posted {
     #[inline(never)]
     fn add_group(&mut self, place: usize, pattern: Key, receives: List<Op>) -> usize {
         self.index[place] = self.groups.len() as u32;
-        self.wildcards |= 1 << pattern.wildcards() & !1;
         self.groups.push(Group { pattern, receives, age: self.next_age });
         self.groups.len() - 1
     }
 
-    /// Adds a new receive, for which there must be room.
-    #[inline(always)]
-    pub fn post(&mut self, id: OpId, pattern: Key, requests: &mut Requests) {
+    /// Adds a receive that is younger than all here. There must be room.
+    pub fn post(&mut self, id: OpId, requests: &mut Requests) {
+        let pattern = requests[id].key();
         requests[id].advance(Stage::Posted, self.next_age);
         let at = match self.look_up(pattern) {
             (_, Some(at)) => at,
@@ -85,6 +83,7 @@ impl Posted {
         requests.push(&mut self.groups[at].receives, id);
         self.next_age += 1;
         self.len += 1;
+        self.counts[pattern.wildcards()] += 1;
     }
 
     /// Makes a pattern the youngest, so that it comes again in `patterns_from`, and returns its
@@ -102,29 +101,31 @@ impl Posted {
         groups.map(|group| (group.age, group.receives.first().map(|_| group.pattern)))
     }
 
+    /// The oldest receive that matches `message` with this combination of wildcards.
     #[inline(always)]
-    fn oldest_with(&self, pattern: Key) -> Option<(usize, OpId)> {
-        let at = self.look_up(pattern).1?;
+    fn oldest_of_kind(&self, message: Key, kind: usize) -> Option<(usize, OpId)> {
+        let at =
+            (self.counts[kind] > 0).then(|| self.look_up(message.with_wildcards(kind)).1)??;
         Some((at, self.groups[at].receives.first()?))
     }
 
     /// The group and id of the oldest receive that matches `message`.
     #[inline(always)]
     fn find(&self, message: Key, requests: &Requests) -> Option<(usize, OpId)> {
-        if self.len == 0 {
-            return None;
-        }
-        let (mut best, mut wildcards) = (self.oldest_with(message), self.wildcards);
-        while wildcards != 0 {
-            let pattern = message.with_wildcards(wildcards.trailing_zeros() as usize);
-            wildcards &= wildcards - 1;
-            if let Some((at, id)) = self.oldest_with(pattern)
-                && best.is_none_or(|(_, other)| requests[id].place() < requests[other].place())
-            {
-                best = Some((at, id));
-            }
-        }
-        best
+        let candidates = (0..4).filter_map(|kind| self.oldest_of_kind(message, kind));
+        candidates.min_by_key(|&(_, id)| requests[id].place())
+    }
+
+    /// Whether any receive matches `message`.
+    #[inline(always)]
+    pub fn wants(&self, message: Key) -> bool {
+        self.len > 0 && self.has_candidate(message)
+    }
+
+    #[inline(never)]
+    fn has_candidate(&self, message: Key) -> bool {
+        let has = |kind| self.oldest_of_kind(message, kind).is_some();
+        has(0) || has(ANY_TAG) || has(ANY_SOURCE) || has(ANY_TAG | ANY_SOURCE)
     }
 
     #[inline(always)]
@@ -136,15 +137,22 @@ impl Posted {
     #[inline(always)]
     pub fn take(&mut self, message: Key, requests: &mut Requests) -> Option<OpId> {
         let (at, id) = self.find(message, requests)?;
-        requests.unlink(&mut self.groups[at].receives, id);
-        self.len -= 1;
+        self.unlink(at, id, requests);
         Some(id)
     }
 
     pub fn remove(&mut self, id: OpId, requests: &mut Requests) {
         let at = self.look_up(requests[id].key()).1.expect("a posted receive has a group");
-        requests.unlink(&mut self.groups[at].receives, id);
+        self.unlink(at, id, requests);
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, at: usize, id: OpId, requests: &mut Requests) {
+        let group = &mut self.groups[at];
+        let kind = group.pattern.wildcards();
+        requests.unlink(&mut group.receives, id);
         self.len -= 1;
+        self.counts[kind] -= 1;
     }
 
     /// Drops the empty groups, and leaves room for as many again as are left.
@@ -162,11 +170,10 @@ impl Posted {
         self.index.clear();
         self.index.resize(2 * room, VACANT);
         self.index.shrink_to_fit();
-        (self.shift, self.wildcards) = (64 - self.index.len().ilog2(), 0);
+        self.shift = 64 - self.index.len().ilog2();
         for (at, group) in self.groups.iter().enumerate() {
             let (place, _) = self.look_up(group.pattern);
             self.index[place] = at as u32;
-            self.wildcards |= 1 << group.pattern.wildcards() & !1;
         }
         Ok(())
     }
@@ -176,11 +183,6 @@ impl Posted {
         if 4 * (self.len + LEAST_GROUPS) < self.groups.capacity() {
             self.rebuild().expect("a smaller table needs no memory");
         }
-    }
-
-    /// How many receives have ever been posted.
-    pub fn ever(&self) -> u64 {
-        self.next_age
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -206,7 +208,7 @@ mod tests {
                 let id = requests.add_leaked(pattern, Vec::new(), Kind::Receive);
                 posted.reserve().unwrap();
                 let renewed = random.bool().then(|| posted.renew(pattern));
-                posted.post(id, pattern, &mut requests);
+                posted.post(id, &mut requests);
                 in_order.push((pattern, id));
                 if let Some(age) = renewed {
                     assert!(posted.patterns_from(age).eq([(age, Some(pattern))]));

@@ -49,10 +49,10 @@ impl Sightings {
         }
     }
 
-    /// The oldest sighting that answers a probe for `pattern`.
-    pub fn find(&mut self, pattern: Key) -> Option<(Key, Sighting)> {
+    /// The oldest sighting that answers a probe for `pattern`, and whose key `is_free`.
+    pub fn find(&mut self, pattern: Key, is_free: impl Fn(Key) -> bool) -> Option<(Key, Sighting)> {
         let queue = if pattern.tag() == ANY { &mut self.firsts } else { &mut self.all };
-        queue.first_matched_by(pattern).map(|id| (queue[id].key, queue[id].value))
+        queue.find(pattern, |key, _| is_free(key)).map(|id| (queue[id].key, queue[id].value))
     }
 
     /// Ends the sighting with this key, if it is of this `send` or none is named. False if not.
@@ -92,10 +92,12 @@ mod tests {
         let (sighting, any_tag) =
             (Sighting { len: 9, send: 3, age: 0 }, key.with_wildcards(ANY_TAG));
         sightings.note(key, sighting, false);
-        assert!(sightings.find(key).is_some() && sightings.find(any_tag).is_none());
+        assert!(
+            sightings.find(key, |_| true).is_some() && sightings.find(any_tag, |_| true).is_none()
+        );
         sightings.note(key, sighting, true);
-        assert!(sightings.find(any_tag).is_some() && sightings.queue().len() == 1);
+        assert!(sightings.find(any_tag, |_| true).is_some() && sightings.queue().len() == 1);
         assert!(!sightings.forget(key, Some(4)) && sightings.forget(key, Some(3)));
-        assert!(sightings.find(key).or(sightings.find(any_tag)).is_none());
+        assert!(sightings.find(key, |_| true).or(sightings.find(any_tag, |_| true)).is_none());
     }
 }

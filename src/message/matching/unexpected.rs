@@ -3,7 +3,7 @@
 use super::payloads::{Payload, Payloads};
 use crate::copy::copy;
 use crate::error::Result;
-use crate::message::address::{Key, Status};
+use crate::message::address::{ANY, Key, Status};
 use crate::message::table::{EntryId, Queue};
 use crate::message::wire::{Remote, garbled};
 
@@ -62,9 +62,14 @@ impl Unexpected {
         &self.queue
     }
 
+    fn reserve_for(&mut self, key: Key) -> Result<()> {
+        // The index could not tell such a message from a pattern.
+        if key.tag() == ANY { Err(garbled(key.rank())) } else { self.queue.reserve() }
+    }
+
     /// Copies an eager message, or its start, out of the lane.
     pub fn store(&mut self, key: Key, len: u64, start: &[u8], to: &mut Payloads) -> Result<()> {
-        self.queue.reserve()?;
+        self.reserve_for(key)?;
         let is_whole = start.len() as u64 == len;
         let body = if is_whole && start.len() <= SMALL {
             let mut bytes = [0; SMALL];
@@ -83,7 +88,7 @@ impl Unexpected {
     }
 
     pub fn store_announced(&mut self, key: Key, len: u64, remote: Remote) -> Result<()> {
-        self.queue.reserve()?;
+        self.reserve_for(key)?;
         self.queue.push(key, Arrival { len, body: Body::Remote(remote) });
         Ok(())
     }
@@ -113,7 +118,7 @@ impl Unexpected {
 
     /// The announcement of the send with this number.
     pub fn find_announced(&mut self, key: Key, send: u32) -> Option<UnexpectedId> {
-        self.queue.find(key, |arrival| matches!(arrival.body, Body::Remote(r) if r.op == send))
+        self.queue.find(key, |_, arrival| matches!(arrival.body, Body::Remote(r) if r.op == send))
     }
 
     pub fn status(&self, id: UnexpectedId) -> Status {

@@ -66,8 +66,12 @@ impl Tallies {
     }
 
     /// The user bytes held by unfinished sends to `rank`, and by unfinished receives from it.
-    pub fn buffers(&self, rank: usize) -> [Level; 2] {
-        [pair::SENDS, pair::RECEIVES].map(|gauge| Level::of(self.row(rank).gauge(gauge)))
+    /// The latter include `uncounted` bytes.
+    pub fn buffers(&self, rank: usize, uncounted: u64) -> [Level; 2] {
+        let row = self.row(rank);
+        let now = row.gauge(pair::RECEIVES).bytes.saturating_add(uncounted);
+        row.raise(pair::RECEIVES + 2, now);
+        [Level::of(row.gauge(pair::SENDS)), Level { now, most: row.gauge(pair::RECEIVES).most }]
     }
 }
 

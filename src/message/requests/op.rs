@@ -35,7 +35,9 @@ pub enum Stage {
     Pushing,
     /// A send that has copied its part, while its receiver may still be reading the rest.
     Pushed,
-    /// A receive that no message has matched.
+    /// A receive that no message has matched, and that no tally or scope counts yet.
+    Recent,
+    /// A receive that no message has matched, in the table of such receives.
     Posted,
     /// A receive that has matched an announcement, and not yet asked for the bytes.
     Matched,
@@ -57,7 +59,7 @@ impl Stage {
                 | (Queued | Offered, Announced)
                 | (Announced | Pushing | Pushed, Pushing)
                 | (Pushing, Pushed)
-                | (New, Posted)
+                | (New | Recent, Posted)
                 | (New | Posted, Matched | Filling)
                 | (Matched, Pulling)
         )
@@ -106,7 +108,8 @@ pub struct Op {
     pub(super) key: Key,
     /// The message's length.
     pub(super) len: u64,
-    /// A word of the part that has the operation in this stage. At the end, the kind of end.
+    /// A word of the part that has the operation in this stage. At the end, the peer and the
+    /// kind of end.
     pub(super) place: u64,
     /// What its owner knows it by.
     pub(super) word: u64,
@@ -118,6 +121,21 @@ pub struct Op {
 }
 
 impl Op {
+    #[inline(always)]
+    pub(super) fn new(key: Key, buffer: Held, kind: Kind, scope: ScopeId, stage: Stage) -> Self {
+        let (len, owner, cancel) = (buffer.len() as u64, Owner::Request, Cancel::Unwanted);
+        Self { buffer, key, len, place: 0, word: 0, scope, stage, kind, owner, cancel }
+    }
+
+    #[inline(always)]
+    pub fn is_unmatched(&self) -> bool {
+        matches!(self.stage, Stage::Recent | Stage::Posted)
+    }
+
+    pub fn scope(&self) -> ScopeId {
+        self.scope
+    }
+
     #[inline(always)]
     pub fn key(&self) -> Key {
         self.key

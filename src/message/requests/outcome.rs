@@ -43,13 +43,14 @@ const REPORTED: u64 = 1 << 63;
 
 impl Outcome {
     #[inline(always)]
-    pub(super) fn new(key: Key, (code, detail): (u8, u64)) -> Self {
-        Self { label: key.label, summary: wire::pair(key.peer, code.into()), detail }
+    pub(super) fn from_words(label: u64, summary: u64, detail: u64) -> Self {
+        Self { label, summary, detail }
     }
 
     #[inline(always)]
     pub fn of(key: Key, len: u64, end: End) -> Self {
-        Self::new(key, end.encode(len))
+        let (code, detail) = end.encode(len);
+        Self::from_words(key.label, wire::pair(key.peer, code.into()), detail)
     }
 
     #[inline(always)]
@@ -91,8 +92,8 @@ impl Outcome {
     }
 
     #[inline(always)]
-    pub fn mark_reported(&mut self) {
-        self.summary |= REPORTED;
+    pub fn reported(self) -> Self {
+        Self { summary: self.summary | REPORTED, ..self }
     }
 }
 

@@ -5,14 +5,14 @@ use std::ops::{Index, IndexMut};
 use hashbrown::HashMap;
 
 use super::completions::Completions;
-use super::op::{Cancel, Kind, NO_SCOPE, Op, OpId, OpenScope, Owner, ScopeId, Stage, Started};
+use super::op::{Kind, NO_SCOPE, Op, OpId, OpenScope, Owner, ScopeId, Stage, Started};
 use super::outcome::{End, Outcome};
 use crate::error::Result;
 use crate::message::address::{ANY, Key};
 use crate::message::buffer::Held;
 use crate::message::observe::Tallies;
 use crate::message::table::{Id, List, Slab};
-use crate::message::wire::garbled;
+use crate::message::wire::{garbled, pair};
 
 pub struct Requests {
     ops: Slab<Op>,
@@ -58,27 +58,26 @@ impl Requests {
     }
 
     /// Adds an operation, for which there must be room.
-    #[inline(always)]
     pub fn add(&mut self, key: Key, buffer: Held, kind: Kind, scope: ScopeId) -> OpId {
-        let len = buffer.len();
-        let (stage, owner, cancel) = (Stage::New, Owner::Request, Cancel::Unwanted);
-        self.tallies.begin(key.rank(), kind == Kind::Receive, len);
-        if let Some(scope) = self.scopes.get_mut(scope) {
+        let id = self.ops.insert(Op::new(key, buffer, kind, scope, Stage::New));
+        self.count(id);
+        id
+    }
+
+    /// The same for a recent receive with this `place`. It is not counted until it is filed.
+    #[inline(always)]
+    pub fn add_recent(&mut self, pattern: Key, buffer: Held, scope: ScopeId, place: u8) -> OpId {
+        let op = Op::new(pattern, buffer, Kind::Receive, scope, Stage::Recent);
+        self.ops.insert(Op { place: place.into(), len: 0, ..op })
+    }
+
+    /// Counts an operation in the tallies and in its scope.
+    pub fn count(&mut self, id: OpId) {
+        let op = &self.ops[id];
+        self.tallies.begin(op.key.rank(), op.kind == Kind::Receive, op.buffer.len());
+        if let Some(scope) = self.scopes.get_mut(op.scope) {
             scope.unfinished += 1;
         }
-        let len = len as u64;
-        self.ops.insert(Op {
-            buffer,
-            key,
-            len,
-            place: 0,
-            word: 0,
-            scope,
-            stage,
-            kind,
-            owner,
-            cancel,
-        })
     }
 
     /// Gives a receive its message's key and length.
@@ -94,36 +93,55 @@ impl Requests {
     }
 
     /// Ends an operation that is on no list. Nothing touches its buffer again.
-    #[inline(always)]
     pub fn complete(&mut self, id: OpId, end: End) {
-        self.complete_with(id, end.encode(self.ops[id].len));
+        self.complete_if(id, |op| Some(end.encode(op.len)));
     }
 
+    /// Ends a recent receive with a whole message, if there is such a receive and it matches.
     #[inline(always)]
-    fn complete_with(&mut self, id: OpId, (code, detail): (u8, u64)) {
-        let op = &mut self.ops[id];
-        (op.stage, op.place, op.len) = (Stage::Done, code.into(), detail);
-        let Op { key, kind, scope, owner, .. } = *op;
-        self.tallies.end(key.rank(), kind == Kind::Receive, op.buffer.len());
-        if let Some(scope) = self.scopes.get_mut(scope) {
-            scope.unfinished -= 1;
-        }
-        self.completed += 1;
-        if owner != Owner::Request {
-            self.deliver_end(id);
-        }
+    pub fn complete_recent(&mut self, id: OpId, key: Key, payload: &[u8]) -> bool {
+        self.complete_if(
+            id,
+            #[inline(always)]
+            |op| {
+                if op.key != key {
+                    op.key = Some(key).filter(|&key| op.key.matches(key))?;
+                }
+                op.fill(0, payload);
+                Some(End::Moved.encode(payload.len() as u64))
+            },
+        )
     }
 
-    /// Does what the owner of an operation that has ended wants done.
+    /// Every operation ends here, with the end that `decide` gives.
+    #[inline(always)]
+    fn complete_if(&mut self, id: OpId, decide: impl FnOnce(&mut Op) -> Option<(u8, u64)>) -> bool {
+        let Some(op) = self.ops.get_mut(id) else { return false };
+        let Some((code, detail)) = decide(op) else { return false };
+        let is_counted = std::mem::replace(&mut op.stage, Stage::Done) != Stage::Recent;
+        (op.place, op.len) = (pair(op.key.peer, code.into()), detail);
+        self.completed += 1;
+        if is_counted || op.owner != Owner::Request {
+            self.tell_of_end(id, is_counted);
+        }
+        true
+    }
+
+    /// Tells the tallies and the scope, if they count it, and then its owner.
     #[inline(never)]
-    fn deliver_end(&mut self, id: OpId) {
-        match self.ops[id].owner {
+    fn tell_of_end(&mut self, id: OpId, is_counted: bool) {
+        let Op { key, kind, scope, owner, ref buffer, .. } = self.ops[id];
+        if is_counted {
+            self.tallies.end(key.rank(), kind == Kind::Receive, buffer.len());
+            self.scopes.get_mut(scope).into_iter().for_each(|scope| scope.unfinished -= 1);
+        }
+        match owner {
+            Owner::Request => return,
             Owner::Queue => return self.completions.push(&mut self.ops, id),
             Owner::Engine => return self.ops.push(&mut self.for_engine, id),
-            Owner::Request | Owner::Nobody => {}
+            Owner::Nobody => {}
         }
         self.orphans.remove(&id.number());
-        let Op { kind, scope, .. } = self.ops[id];
         let outcome = self.collect(id).expect("it is done");
         if kind != Kind::Receive && outcome.is_failure() {
             let own = self.scopes.get_mut(scope).map(|scope| &mut scope.lost_send);
@@ -145,14 +163,17 @@ impl Requests {
     /// Removes an operation if it is done.
     #[inline(always)]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
-        let Op { stage: Stage::Done, key, len, place, owner, .. } = self.ops[id] else {
-            return None;
-        };
-        if owner == Owner::Queue {
+        let op = &self.ops[id];
+        let outcome = (op.stage == Stage::Done)
+            .then(|| Outcome::from_words(op.key.label, op.place, op.len))?;
+        if op.owner == Owner::Queue {
+            std::hint::cold_path();
             self.completions.withdraw(&mut self.ops, id);
+            self.ops.remove(id);
+        } else {
+            self.ops.remove(id);
         }
-        self.ops.remove(id);
-        Some(Outcome::new(key, (place as u8, len)))
+        Some(outcome)
     }
 
     pub fn started(&mut self, id: OpId) -> Started {
@@ -164,7 +185,7 @@ impl Requests {
         self.completions.withdraw(&mut self.ops, id);
         self.ops[id].owner = Owner::Nobody;
         match vector {
-            _ if self.is_done(id) => self.deliver_end(id),
+            _ if self.is_done(id) => self.tell_of_end(id, false),
             Some(vector) if self.orphans.try_reserve(1).is_ok() => {
                 self.orphans.insert(id.number(), vector);
             }
@@ -184,7 +205,7 @@ impl Requests {
         };
         self.completions.expect(&mut self.ops, id, word);
         match *started {
-            Started::Done(outcome) => self.complete_with(id, outcome.encoded()),
+            Started::Done(outcome) => _ = self.complete_if(id, |_| Some(outcome.encoded())),
             // Whoever waits for the queue has not seen this end yet.
             Started::Pending(id) => self.completed += u64::from(self.is_done(id)),
         }

@@ -112,15 +112,20 @@ impl<T, const W: usize> Queue<T, W> {
         self.first_in_bucket(pattern.wildcards(), pattern)
     }
 
-    /// The oldest entry with exactly this key whose value is `wanted`.
-    pub fn find(&mut self, key: Key, wanted: impl Fn(&T) -> bool) -> Option<EntryId<T, W>> {
-        let mut id = self.first_in_bucket(0, key)?;
-        let indexed = self.indexed_below[0] == self.next_age;
+    /// The oldest entry that `pattern` matches and that is `wanted`.
+    pub fn find(
+        &mut self,
+        pattern: Key,
+        wanted: impl Fn(Key, &T) -> bool,
+    ) -> Option<EntryId<T, W>> {
+        let wildcards = pattern.wildcards();
+        let mut id = self.oldest().and_then(|_| self.first_in_bucket(wildcards, pattern))?;
+        let indexed = self.indexed_below[wildcards] == self.next_age;
         while let Some(entry) = self.entries.get(id) {
-            if entry.key == key && wanted(&entry.value) {
+            if pattern.matches(entry.key) && wanted(entry.key, &entry.value) {
                 return Some(id);
             }
-            id = if indexed { entry.links[0].1 } else { self.entries.next(id) };
+            id = if indexed { entry.links[wildcards].1 } else { self.entries.next(id) };
         }
         None
     }

@@ -25,9 +25,7 @@ pub struct Board(Region);
 impl Board {
     pub fn of(member: &Member, rank: usize) -> Self {
         let board = member.layout().board(rank);
-        Self(
-            member.memory().part(board.start + board::MESSAGE..board.start + board::SMALL_RECEIVES),
-        )
+        Self(member.memory().part(board.start + board::MESSAGE..board.start + board::RECENT))
     }
 
     fn word(&self, number: usize) -> &AtomicU64 {
