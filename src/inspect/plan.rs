@@ -51,7 +51,8 @@ pub struct Plan {
     pub tables: u64,
     /// The most that it keeps for the unexpected messages of a safe program.
     pub budget: u64,
-    /// The most that it lends beyond that to an unsafe one.
+    /// The most that it lends beyond that to an unsafe one. Under any policy, each message that a
+    /// probe has found at a parked sender may also borrow 256 bytes until it is received.
     pub loan_ceiling: u64,
     /// The most that it allocates for each request that the program has not finished.
     pub request: u64,

@@ -14,10 +14,13 @@ use crate::message::requests::{OpId, Stage};
 const MOST_SMALL: usize = 48;
 
 impl Engine {
-    /// Receives a message of one slot that has yet to arrive, with no operation.
+    /// Receives a message of one slot that has yet to arrive, while nothing else is under way.
     #[inline(always)]
     pub fn recv_small(&mut self, pattern: Key, buffer: &mut [u8]) -> Option<Status> {
-        if buffer.len() > MOST_SMALL || !self.may_read_lane(pattern) {
+        if buffer.len() > MOST_SMALL
+            || self.parts.has_business_beyond(0)
+            || !self.may_read_lane(pattern)
+        {
             return None;
         }
         let parts = &self.parts;
@@ -27,7 +30,7 @@ impl Engine {
         )
     }
 
-    /// The same for a message of one fragment, which may be there already.
+    /// Receives a message of one fragment, which may be there already, with no operation.
     #[inline(always)]
     pub fn recv_medium(&mut self, pattern: Key, buffer: &mut [u8]) -> Option<Status> {
         let mut status = None;

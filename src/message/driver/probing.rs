@@ -34,10 +34,7 @@ impl Search<(Status, ClaimId)> {
 impl<T> Goal for Search<T> {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         let parts = &mut engine.parts;
-        let is_vain = parts.unexpected.queue().is_empty()
-            && parts.credit.asking.parked().is_empty()
-            && parts.sightings.queue().is_empty();
-        if self.found.is_none() && !is_vain {
+        if self.found.is_none() && !parts.knows_of_no_message() {
             parts.reserving(Parts::reserve_step)?;
             self.found = (self.look)(parts, self.question.pattern)?;
             if self.found.is_none() {

@@ -24,9 +24,7 @@ impl Engine {
         let parts = &mut self.parts;
         // In the commonest case there is nothing to search, nobody to ask, and room already.
         if let Some(place) = parts.recent.place_for(buffer.len())
-            && parts.unexpected.queue().is_empty()
-            && parts.credit.asking.parked().is_empty()
-            && parts.sightings.queue().is_empty()
+            && parts.knows_of_no_message()
             && (parts.departures == 0 || parts.end_for(pattern).is_none())
             && parts.requests.table().has_room(1 + parts.promised())
         {
@@ -68,6 +66,13 @@ impl Engine {
 }
 
 impl Parts {
+    /// Whether every message that could match a new receive or probe has yet to be read from a lane.
+    #[inline(always)]
+    pub(super) fn knows_of_no_message(&self) -> bool {
+        let (here, sighted) = (self.unexpected.queue().len(), self.sightings.queue().len());
+        here | sighted | self.credit.asking.parked().len() == 0
+    }
+
     /// Moves the recent receives to the table, where every search finds them.
     pub(super) fn file_recent(&mut self) -> Result<()> {
         while !self.recent.is_empty() {

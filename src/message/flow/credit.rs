@@ -75,7 +75,7 @@ impl Credit {
     /// Whether every refund goes straight back to its sender, with nothing to decide or to reply.
     #[inline(always)]
     pub fn is_easy(&self) -> bool {
-        !self.ledger.is_tight() && self.asking.parked().is_empty()
+        usize::from(self.ledger.is_tight()) | self.asking.parked().len() == 0
     }
 
     /// The refund while credit [is easy](Self::is_easy), for a sender that has not gone.
