@@ -59,21 +59,21 @@ fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
 /// Like [`copy`], with stores that bypass the caches where the CPU has them.
 ///
 /// Between CPUs that share no cache, a line comes sooner from memory than from the other's cache.
-pub(crate) fn copy_streaming(to: &mut [u8], from: &[u8]) {
+pub(crate) fn copy_bypassing(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() == from.len() && from.len() > 64 && is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2, and the lengths are equal and above 64.
-        return unsafe { avx2::stream(to, from) };
+        return unsafe { avx2::bypass(to, from) };
     }
     copy(to, from);
 }
 
-/// Copies `header` and then `payload` to `to`. With `streaming`, the header's line is a ragged end.
+/// Copies `header` and then `payload` to `to`. With `bypass`, the header's line is a ragged end.
 #[inline(always)]
-pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], streaming: bool) {
+pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], bypass: bool) {
     let (first, second) = to.split_at_mut(header.len());
-    if streaming {
-        copy_streaming(second, payload);
+    if bypass {
+        copy_bypassing(second, payload);
         copy(first, header);
     } else {
         copy(first, header);
@@ -124,16 +124,16 @@ mod avx2 {
     const AHEAD: usize = 512;
 
     /// # Safety
-    /// 64 bytes from `at` must lie in both slices, and be an aligned line of `to` if `STREAM`.
+    /// 64 bytes from `at` must lie in both slices, and be an aligned line of `to` if `BYPASS`.
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn line<const STREAM: bool>(to: &mut [u8], from: &[u8], at: usize) {
+    unsafe fn line<const BYPASS: bool>(to: &mut [u8], from: &[u8], at: usize) {
         // SAFETY: the caller's promise.
         unsafe {
             let to = to.as_mut_ptr().add(at).cast::<__m256i>();
             let from = from.as_ptr().add(at).cast::<__m256i>();
             let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
-            if STREAM {
+            if BYPASS {
                 _mm256_stream_si256(to, low);
                 _mm256_stream_si256(to.add(1), high);
             } else {
@@ -174,13 +174,13 @@ mod avx2 {
         }
     }
 
-    /// Streams the whole lines. The ragged ends come last, and are fetched meanwhile, because a
+    /// Whole lines bypass the caches. The ragged ends come last, and are fetched meanwhile, as a
     /// store that misses holds up all that follow it.
     ///
     /// # Safety
     /// The slices must have the same length, of at least 64.
     #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn stream(to: &mut [u8], from: &[u8]) {
+    pub(super) unsafe fn bypass(to: &mut [u8], from: &[u8]) {
         let first = to.as_ptr().addr().wrapping_neg() % 64;
         let end = from.len() - (from.len() - first) % 64;
         for ragged in [&to[..first], &to[end..]] {
@@ -192,7 +192,7 @@ mod avx2 {
             // SAFETY: the lines from `first` to `end` are aligned, and lie in both slices.
             unsafe { line::<true>(to, from, at) };
         }
-        // Streaming stores are not ordered by a Release.
+        // Stores that bypass the caches are not ordered by a Release.
         _mm_sfence();
         super::copy(&mut to[..first], &from[..first]);
         super::copy(&mut to[end..], &from[end..]);
@@ -202,12 +202,12 @@ mod avx2 {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn long_copies_after_a_header_are_exact_whether_streamed_or_not() {
+    fn long_copies_after_a_header_are_exact_whether_or_not_they_bypass_the_caches() {
         let from: Vec<u8> = (0..5000).map(|i| (i % 251 + 1) as u8).collect();
         for (len, shift) in (2040..4200).step_by(7).zip((0..64).cycle()) {
-            for streaming in [false, true] {
+            for bypass in [false, true] {
                 let mut to = [0; 4400];
-                super::gather_long(&mut to[shift..][..len], &from[..14], &from[14..len], streaming);
+                super::gather_long(&mut to[shift..][..len], &from[..14], &from[14..len], bypass);
                 assert_eq!(to[shift..][..len], from[..len]);
                 assert!(to[..shift].iter().chain(&to[shift + len..]).all(|&byte| byte == 0));
             }
@@ -220,7 +220,7 @@ mod tests {
         for len in 0..300 {
             for shift in 0..66 {
                 let mut to = [0; 400];
-                [super::copy, super::copy_fresh, super::copy_streaming][(len + shift) % 3](
+                [super::copy, super::copy_fresh, super::copy_bypassing][(len + shift) % 3](
                     &mut to[shift..][..len],
                     &from[3..][..len],
                 );

@@ -93,7 +93,7 @@ typedef void (*shmfifo_fill)(void *user, void *bytes, size_t len);
 // Hears that a buffer is no longer needed. It may make no call on its endpoint.
 typedef void (*shmfifo_release)(void *user);
 
-// Takes one delivery, whose bytes are lent until it returns.
+// Takes one delivery, whose bytes are valid until it returns.
 //
 // It may make the sends that never wait, and call `shmfifo_fragment_report_pending` and
 // `shmfifo_fragment_size`. Any other call on its endpoint gives `SHMFIFO_ERROR_IN_CALLBACK`.

@@ -16,7 +16,7 @@ use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoErrorInCallback, Shm
 use crate::error::{Failure, Outcome, boundary};
 use crate::segment::{settings, shmfifo_config, shmfifo_segment};
 
-/// Takes one delivery, whose bytes are lent until it returns.
+/// Takes one delivery, whose bytes are valid until it returns.
 ///
 /// It may make the sends that never wait, and call `shmfifo_fragment_report_pending` and
 /// `shmfifo_fragment_size`. Any other call on its endpoint gives `SHMFIFO_ERROR_IN_CALLBACK`.
@@ -86,7 +86,7 @@ fn in_callback() -> Failure {
     Failure::new(ShmfifoErrorInCallback, text)
 }
 
-/// Evaluates `$send` with the endpoint or, inside a handler, with the outbox that it was lent.
+/// Evaluates `$send` with the endpoint or, inside a handler, with the outbox that it borrows.
 macro_rules! sending {
     ($handle:expr, |$sender:ident| $send:expr) => {{
         let handle = required($handle, "endpoint")?;
@@ -98,7 +98,7 @@ macro_rules! sending {
                 $send
             }
             Use::Handler(mut outbox) => {
-                // SAFETY: it is lent for as long as the handler runs, and we have it as above.
+                // SAFETY: it is borrowed for as long as the handler runs, and we have it as above.
                 let $sender = unsafe { outbox.as_mut() };
                 $send
             }

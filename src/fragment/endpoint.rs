@@ -18,7 +18,7 @@ use crate::segment::{Member, Segment, sys};
 ///
 /// `B` is the kind of buffer that [`send`](Self::send) keeps while it is pending.
 ///
-/// Every call that receives takes a *handler*, which is lent each [`Delivery`](super::Delivery)
+/// Every call that receives takes a *handler*, which borrows each [`Delivery`](super::Delivery)
 /// in place, and an [`Outbox`] to reply with. A delivery whose handler panics is made again by
 /// the next poll. A timeout of `None` waits for ever.
 pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {

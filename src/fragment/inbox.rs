@@ -1,6 +1,6 @@
 //! The receiving half of an endpoint: which lanes a poll looks at.
 //!
-//! A poll reads the watched lanes and the doorbell, and now and then sweeps one more lane. Its cost
+//! A poll reads the hot lanes and the doorbell, and now and then sweeps one more lane. Its cost
 //! does not depend on the number of ranks.
 
 use super::Delivery;
@@ -10,18 +10,18 @@ use super::pool::Catalogue;
 use crate::error::Result;
 use crate::segment::Member;
 
-/// The most lanes that are watched.
-const WATCHED: usize = 8;
+/// The most lanes that are hot.
+const MOST_HOT: usize = 8;
 /// Polls between steps of the sweep.
 const SWEEP_EVERY: u32 = 64;
 /// Polls between those that no short way replaces, so that one busy lane cannot starve the others.
 const FULL_POLL_EVERY: u32 = 256;
-/// Steps of the sweep between reviews of the watched lanes.
+/// Steps of the sweep between reviews of the hot lanes.
 const REVIEW_EVERY: u32 = 256;
 
 pub(super) struct Inbox {
     inlets: Box<[Inlet]>,
-    watched: Vec<usize>,
+    hot: Vec<usize>,
     doorbell: Doorbell,
     /// Groups to look at in the next poll.
     due: u64,
@@ -35,7 +35,7 @@ impl Inbox {
         let layout = member.layout();
         Self {
             inlets: (0..layout.ranks).map(|rank| Inlet::new(member, rank, light_fences)).collect(),
-            watched: Vec::with_capacity(WATCHED),
+            hot: Vec::with_capacity(MOST_HOT),
             doorbell: Doorbell::new(member),
             due: 0,
             polls: 0,
@@ -60,9 +60,9 @@ impl Inbox {
         let is_full =
             self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY);
         if is_full {
-            read = self.poll_unwatched(outbox, handler)?;
+            read = self.poll_other_lanes(outbox, handler)?;
         }
-        for (at, &source) in self.watched.iter().enumerate() {
+        for (at, &source) in self.hot.iter().enumerate() {
             let inlet = &mut self.inlets[source];
             if let Some(header) = inlet.look() {
                 let (batch, stopped) = inlet.drain(header, &mut self.common, outbox, handler)?;
@@ -76,7 +76,7 @@ impl Inbox {
         Ok(read)
     }
 
-    /// The short way for an idle rank with one watched lane: see [`Inlet::catch`].
+    /// The short way for an idle rank with one hot lane: see [`Inlet::catch`].
     ///
     /// If it returns `None`, a poll must follow, so that nothing else is neglected.
     #[inline(always)]
@@ -85,14 +85,14 @@ impl Inbox {
         spins: u32,
         take: impl FnOnce(Delivery<'_>) -> Option<T>,
     ) -> Option<T> {
-        let &[source] = &self.watched[..] else { return None };
+        let &[source] = &self.hot[..] else { return None };
         if !self.may_skip_poll() {
             return None;
         }
         self.inlets[source].catch(spins, &self.doorbell, take)
     }
 
-    /// The same for [`Inlet::skim`], and for one of several watched lanes too: that of the `wanted`
+    /// The same for [`Inlet::skim`], and for one of several hot lanes too: that of the `wanted`
     /// sender or, with none named, the next that has something.
     #[inline(always)]
     pub(super) fn skim(
@@ -101,9 +101,9 @@ impl Inbox {
         spins: u32,
         take: impl FnMut(Delivery<'_>) -> Flow,
     ) -> usize {
-        let (source, spins) = match self.watched[..] {
+        let (source, spins) = match self.hot[..] {
             [only] => (Some(only), spins),
-            // Watched senders do not ring, so a spin on one would be blind to the others.
+            // Senders on hot lanes do not ring, so a spin on one would be blind to the others.
             _ => (self.choose(wanted), 0),
         };
         let Some(source) = source.filter(|_| self.may_skip_poll()) else { return 0 };
@@ -113,18 +113,18 @@ impl Inbox {
     #[inline(never)]
     fn choose(&mut self, wanted: Option<usize>) -> Option<usize> {
         if wanted.is_some() {
-            return wanted.filter(|source| self.watched.contains(source));
+            return wanted.filter(|source| self.hot.contains(source));
         }
-        let ready = self.watched.iter().position(|&source| self.has_arrival_from(source))?;
+        let ready = self.hot.iter().position(|&source| self.has_arrival_from(source))?;
         self.send_to_back(ready);
-        self.watched.last().copied()
+        self.hot.last().copied()
     }
 
-    /// Gives the watched lanes after this one their turn, so that none starves.
+    /// Gives the hot lanes after this one their turn, so that none starves.
     #[inline(always)]
     fn send_to_back(&mut self, at: usize) {
-        if at + 1 < self.watched.len() {
-            self.watched.rotate_left(at + 1);
+        if at + 1 < self.hot.len() {
+            self.hot.rotate_left(at + 1);
         }
     }
 
@@ -150,8 +150,8 @@ impl Inbox {
 
     /// The ranks that have lately sent the most.
     #[inline(always)]
-    pub(super) fn watched(&self) -> &[usize] {
-        &self.watched
+    pub(super) fn hot(&self) -> &[usize] {
+        &self.hot
     }
 
     /// True on a few polls in a thousand.
@@ -172,7 +172,7 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn has_arrival_besides(&self, wanted: Option<usize>) -> bool {
         let is_waiting = |&other: &usize| Some(other) != wanted && self.has_arrival_from(other);
-        self.doorbell.has_rung() || self.watched.len() > 1 && self.watched.iter().any(is_waiting)
+        self.doorbell.has_rung() || self.hot.len() > 1 && self.hot.iter().any(is_waiting)
     }
 
     /// Makes the next poll look at every lane.
@@ -181,7 +181,7 @@ impl Inbox {
     }
 
     #[inline(never)]
-    fn poll_unwatched<O>(
+    fn poll_other_lanes<O>(
         &mut self,
         outbox: &mut O,
         handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
@@ -199,7 +199,7 @@ impl Inbox {
             let mut more = false;
             for source in (group..self.inlets.len()).step_by(GROUPS) {
                 if let Some(header) = self.inlets[source].lane.peek()
-                    && !self.watch(source)
+                    && !self.make_hot(source)
                 {
                     read += self.inlets[source].drain(header, &mut self.common, outbox, handler)?.0;
                     more = true;
@@ -212,34 +212,34 @@ impl Inbox {
         Ok(read)
     }
 
-    /// Watches `source` if there is a place for it, and says whether it is watched.
-    fn watch(&mut self, source: usize) -> bool {
-        if self.watched.contains(&source) {
+    /// Makes the lane of `source` hot if there is a place for it, and says whether it is hot.
+    fn make_hot(&mut self, source: usize) -> bool {
+        if self.hot.contains(&source) {
             return true;
         }
-        if self.watched.len() == WATCHED {
+        if self.hot.len() == MOST_HOT {
             return false;
         }
-        self.watched.push(source);
-        self.doorbell.set_watched(source, true);
+        self.hot.push(source);
+        self.doorbell.set_hot(source, true);
         true
     }
 
     fn sweep(&mut self) {
         self.swept = if self.swept + 1 < self.inlets.len() { self.swept + 1 } else { 0 };
-        if !self.watched.contains(&self.swept) && self.has_arrival_from(self.swept) {
+        if !self.hot.contains(&self.swept) && self.has_arrival_from(self.swept) {
             self.due |= group_bit(self.swept);
         }
         if self.polls.is_multiple_of(SWEEP_EVERY * REVIEW_EVERY) {
-            self.unwatch_idle_lanes();
+            self.cool_idle_lanes();
         }
     }
 
-    fn unwatch_idle_lanes(&mut self) {
-        self.watched.retain(|&source| {
+    fn cool_idle_lanes(&mut self) {
+        self.hot.retain(|&source| {
             let active = std::mem::take(&mut self.inlets[source].active);
             if !active {
-                self.doorbell.set_watched(source, false);
+                self.doorbell.set_hot(source, false);
                 self.due |= group_bit(source);
             }
             active

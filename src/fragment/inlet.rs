@@ -44,7 +44,7 @@ pub(super) struct Inlet {
     pub(super) lane: Reader,
     /// Whether the last look found nothing.
     was_empty: bool,
-    /// Whether anything has come since the watched lanes were last reviewed.
+    /// Whether anything has come since the hot lanes were last reviewed.
     pub(super) active: bool,
     source: usize,
     waker: Waker,
@@ -162,7 +162,7 @@ impl Inlet {
                     self.lane.fetch(header.inline_len());
                     self.lane.inline(header.inline_len())
                 } else if let Kind::Fragment(number) = header.kind()
-                    // SAFETY: the header is the pool owner's, and the loan ends before `release`.
+                    // SAFETY: the header is the pool owner's, and the borrow ends before `release`.
                     && let Some(bytes) = unsafe { catalogue.bytes(&self.pool, number, header) }
                 {
                     bytes

@@ -64,11 +64,11 @@ pub(super) struct Writer {
     ring: Ring,
     /// The cursor, as last read.
     seen: Position,
-    /// Slots of this lap below this index are known to be free. Zero while slots are lent, so that
+    /// Slots of this lap below this index are known to be free. Zero while slots are reserved, so that
     /// the next send refreshes.
     end: u32,
-    /// Slots lent out by a reservation that was not committed.
-    lent: u32,
+    /// Slots taken by a reservation that was not committed.
+    reserved: u32,
     /// The entries published since anything was received, up to `STREAM`.
     pub(super) run: u32,
     pub(super) tally: Tally,
@@ -87,7 +87,7 @@ impl Writer {
             end: ring.limit,
             ring,
             seen: Position::START,
-            lent: 0,
+            reserved: 0,
             run: 0,
             tally: Tally::of(member, receiver),
         }
@@ -151,7 +151,7 @@ impl Writer {
     }
 
     /// Whether several entries have been published since anything was received.
-    pub(super) fn is_streaming(&self) -> bool {
+    pub(super) fn is_in_stream(&self) -> bool {
         self.run == STREAM
     }
 
@@ -174,19 +174,19 @@ impl Writer {
     }
 
     /// Sets aside `len` bytes for a caller who may [commit](Self::take_back) fewer, or none.
-    pub(super) fn lend(&mut self, len: usize) {
+    pub(super) fn reserve(&mut self, len: usize) {
         assert!(self.has_room(len));
-        (self.lent, self.end) = (self.ring.slots_for(len), 0);
+        (self.reserved, self.end) = (self.ring.slots_for(len), 0);
     }
 
-    /// The bytes that are lent.
-    pub(super) fn lent(&mut self, len: usize) -> BytesMut<'_> {
-        assert!(len <= INLINE_MAX && self.ring.slots_for(len) <= self.lent);
-        // SAFETY: as in `inline`; `lend` found these slots free, and nothing was published since.
+    /// The bytes that are reserved.
+    pub(super) fn reserved(&mut self, len: usize) -> BytesMut<'_> {
+        assert!(len <= INLINE_MAX && self.ring.slots_for(len) <= self.reserved);
+        // SAFETY: as in `inline`; `reserve` found these slots free, and nothing was published since.
         unsafe { self.ring.slots.bytes_mut(self.ring.position.offset() + HEADER, len) }
     }
 
-    /// Ends a loan of which `len` bytes will be published.
+    /// Ends a reservation of which `len` bytes will be published.
     pub(super) fn take_back(&mut self, len: usize) {
         self.blank_lent(self.ring.slots_for(len));
         self.find_end();
@@ -194,7 +194,7 @@ impl Writer {
 
     /// The borrower may have left something like a header in slots that no entry covers.
     fn blank_lent(&mut self, from: u32) {
-        for ahead in from..std::mem::take(&mut self.lent) {
+        for ahead in from..std::mem::take(&mut self.reserved) {
             self.ring.word(ahead).store(Header::blank(self.ring.position.lap()).0, Relaxed);
         }
     }
@@ -317,7 +317,7 @@ impl Reader {
     pub(super) fn inline(&self, len: usize) -> Bytes<'_> {
         assert!(len <= INLINE_MAX);
         // SAFETY: the overhang leaves room for the longest entry after any slot. The entry is
-        // ours until `release`, which this loan of `self` rules out.
+        // ours until `release`, which this borrow of `self` rules out.
         unsafe { self.ring.slots.bytes(self.ring.position.offset() + HEADER, len) }
     }
 

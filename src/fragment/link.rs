@@ -19,7 +19,7 @@ const SLOW_READ: Duration = Duration::from_nanos(90);
 
 /// From these lengths, bytes reach a CPU that shares no cache with ours sooner through memory: in
 /// a stream of sends, and alone.
-const LEAST_STREAMED: (usize, usize) = (2048, 8192);
+const LEAST_BYPASSED: (usize, usize) = (2048, 8192);
 
 /// Where the bytes of a send can go now.
 #[derive(Clone, Copy)]
@@ -70,11 +70,11 @@ impl Link {
         Ok(())
     }
 
-    /// Refreshes for a send of `len`. If that could be streamed, it learns from the time taken how
+    /// Refreshes for a send of `len`. If that could bypass the caches, it learns from the time taken how
     /// far away the destination's cache is: always if the send is long, and else now and then.
     pub(super) fn refresh_for(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
         self.refreshes = self.refreshes.wrapping_add(1);
-        if len < if self.refreshes.is_multiple_of(8) { LEAST_STREAMED.0 } else { 4096 } {
+        if len < if self.refreshes.is_multiple_of(8) { LEAST_BYPASSED.0 } else { 4096 } {
             return self.refresh(pool);
         }
         let (idle, start) = (Instant::now(), Instant::now());
@@ -89,8 +89,8 @@ impl Link {
 
     /// Whether `len` bytes should bypass the caches, as the destination seems to share none with us.
     #[inline]
-    pub(super) fn streams(&self, len: usize) -> bool {
-        let least = if self.lane.is_streaming() { LEAST_STREAMED.0 } else { LEAST_STREAMED.1 };
+    pub(super) fn should_bypass(&self, len: usize) -> bool {
+        let least = if self.lane.is_in_stream() { LEAST_BYPASSED.0 } else { LEAST_BYPASSED.1 };
         len >= least && self.slow_reads.count_ones() >= 6
     }
 
@@ -155,7 +155,7 @@ impl Link {
 
     #[inline(always)]
     fn announce(&self) {
-        self.button.ring_unless_watched();
+        self.button.ring_unless_hot();
         self.waker.sent();
     }
 
@@ -166,7 +166,7 @@ impl Link {
         self.publish(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
         self.lane.tally.add(pair::BULK_BYTES, len as u64);
-        if !self.streams(len) {
+        if !self.should_bypass(len) {
             pool.warm(class, len);
         }
     }

@@ -26,7 +26,7 @@
 #![allow(
     clippy::needless_borrow,
     clippy::borrow_deref_ref,
-    reason = "under loom, lent bytes are guards that must be borrowed"
+    reason = "under loom, shared bytes are guards that must be borrowed"
 )]
 
 mod backoff;
@@ -72,7 +72,7 @@ pub struct Delivery<'a> {
     pub source: usize,
     /// The sender's tag.
     pub tag: u8,
-    /// The bytes, lent until the handler returns.
+    /// The bytes, valid until the handler returns.
     pub bytes: &'a [u8],
 }
 

@@ -15,7 +15,7 @@ use crate::segment::Member;
 use crate::segment::sys::Lineage;
 use crate::segment::tally::{Tally, count_sends};
 
-/// The sends that never wait. A handler is lent one, so that it can reply.
+/// The sends that never wait. A handler borrows one, so that it can reply.
 ///
 /// A handler cannot make a blocking send, which could deadlock, because there is none here:
 ///
@@ -136,14 +136,14 @@ impl<B: AsRef<[u8]>> Outbox<B> {
 
     /// Whether several entries have gone to `dest` since anything was received.
     #[inline]
-    pub(crate) fn is_streaming(&self, dest: usize) -> bool {
-        self.links[dest].lane.is_streaming()
+    pub(crate) fn is_in_stream(&self, dest: usize) -> bool {
+        self.links[dest].lane.is_in_stream()
     }
 
     /// Whether `len` bytes for `dest` should bypass the caches.
     #[inline]
-    pub(crate) fn streams(&self, dest: usize, len: usize) -> bool {
-        self.links.get(dest).is_some_and(|link| link.streams(len))
+    pub(crate) fn should_bypass(&self, dest: usize, len: usize) -> bool {
+        self.links.get(dest).is_some_and(|link| link.should_bypass(len))
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

@@ -10,7 +10,7 @@ const NONE: u32 = u32::MAX;
 /// What a pending send reads from.
 pub(super) enum Source<B> {
     Caller(B),
-    /// A copy, made because the pool had nothing for a caller who only lent the bytes.
+    /// A copy, made because the pool had nothing for a caller whose bytes were only borrowed.
     Staged(Vec<u8>),
 }
 

@@ -63,10 +63,10 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         Ok(published + read)
     }
 
-    /// A rank that turns to receive is not streaming.
+    /// A rank that turns to receive ends its streams of sends.
     #[inline(always)]
     fn end_runs(&mut self) {
-        for &source in self.inbox.watched() {
+        for &source in self.inbox.hot() {
             self.outbox.links[source].lane.run = 0;
         }
     }
@@ -116,8 +116,8 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     #[cold]
     pub(crate) fn give_way(&mut self, source: usize, turns: &mut u32) -> bool {
         *turns += 1;
-        let is_watched = self.inbox.watched().contains(&source);
-        is_watched && !self.has_arrival_from(source) && self.pace.yield_in_crowd(*turns)
+        let is_hot = self.inbox.hot().contains(&source);
+        is_hot && !self.has_arrival_from(source) && self.pace.yield_in_crowd(*turns)
     }
 
     /// Whether a poll is likely to find something in a lane that a short way for `wanted` skips.

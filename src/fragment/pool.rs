@@ -26,7 +26,7 @@ impl Catalogue {
     /// The bytes of a peer's fragment, unless the header that names it is impossible.
     ///
     /// # Safety
-    /// The header must come from the lane of `pool`'s owner, and the loan must end before that
+    /// The header must come from the lane of `pool`'s owner, and the borrow must end before that
     /// entry is released.
     #[inline]
     pub(super) unsafe fn bytes<'a>(

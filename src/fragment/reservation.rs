@@ -33,7 +33,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             return Err(Error::Full { rank: dest });
         };
         match route {
-            Route::Inline => self.links[dest].lane.lend(len),
+            Route::Inline => self.links[dest].lane.reserve(len),
             Route::Fragment(_) => {}
             Route::Pieces => self.prepare_stage(len)?,
         }
@@ -42,12 +42,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
 }
 
 impl<B: AsRef<[u8]>> Reservation<'_, B> {
-    /// Lends the reserved bytes to `fill`. At first they hold whatever was there before.
+    /// Shows the reserved bytes to `fill`. At first they hold whatever was there before.
     pub fn write<R>(&mut self, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         match self.route {
             // The room is the parent's, which may have sent it by now.
             _ if self.outbox.lineage.has_forked() => fill(&mut vec![0; self.len]),
-            Route::Inline => fill(&mut self.outbox.links[self.dest].lane.lent(self.len)),
+            Route::Inline => fill(&mut self.outbox.links[self.dest].lane.reserved(self.len)),
             Route::Fragment(class) => fill(&mut self.outbox.pool.next_free(class, self.len)),
             Route::Pieces => fill(&mut self.outbox.stage),
         }

@@ -82,9 +82,9 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         if self.write_slots(dest, tag, header, payload) {
             return Ok(true);
         }
-        let streaming = self.streams(dest, payload.len());
+        let bypass = self.should_bypass(dest, payload.len());
         self.write_with(dest, tag, header.len() + payload.len(), |to| {
-            gather_long(to, header, payload, streaming);
+            gather_long(to, header, payload, bypass);
         })
     }
 

@@ -57,7 +57,7 @@ impl<'a, T: Threading> Request<'a, T> {
         lease: Lease,
         start: impl FnOnce(&mut Engine, Held) -> Result<Started>,
     ) -> Result<Self> {
-        // SAFETY: as in `send`, and the bytes are lent out only once the receive is done.
+        // SAFETY: as in `send`, and the bytes are shown only once the receive is done.
         let held = unsafe { Held::new(lease.span) };
         let state = endpoint.access.with(
             #[inline(always)]

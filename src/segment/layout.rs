@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
-//! board   | presence, pid | wake word, watched bits | doorbell | message layer | notices | tallies |
+//! board   | presence, pid | wake word, hot bits | doorbell | message layer | notices | tallies |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
 //! lane    | cursor, credit | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
@@ -33,7 +33,7 @@ pub(crate) mod board {
     /// another page, and that is where buffers and cursors tend to be.
     pub(crate) const WAKE: usize = 2432;
     /// One bit for each sender, in 32-bit words.
-    pub(crate) const WATCHED: usize = WAKE + 8;
+    pub(crate) const HOT: usize = WAKE + 8;
     pub(crate) const DOORBELL: usize = WAKE + 256;
     pub(crate) const MESSAGE: usize = super::PAGE;
     pub(crate) const RECENT: usize = MESSAGE + 2048;

@@ -10,9 +10,9 @@ pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use memmap2::MmapRaw;
 
-/// Shared bytes on loan for reading.
+/// Shared bytes borrowed for reading.
 pub(crate) type Bytes<'a> = &'a [u8];
-/// Shared bytes on loan for writing.
+/// Shared bytes borrowed for writing.
 pub(crate) type BytesMut<'a> = &'a mut [u8];
 
 /// A stretch of the mapping that starts on a cache line, and keeps the mapping alive.
@@ -96,7 +96,7 @@ impl Region {
     }
 
     /// # Safety
-    /// The bytes must lie in the region, and no rank may write them while the loan lasts.
+    /// The bytes must lie in the region, and no rank may write them while the borrow lasts.
     #[inline(always)]
     pub(crate) unsafe fn bytes(&self, offset: usize, len: usize) -> Bytes<'_> {
         debug_assert!(offset + len <= self.len);
@@ -105,7 +105,7 @@ impl Region {
     }
 
     /// # Safety
-    /// The bytes must lie in the region, and no other rank may touch them while the loan lasts.
+    /// The bytes must lie in the region, and no other rank may touch them while the borrow lasts.
     #[inline(always)]
     pub(crate) unsafe fn bytes_mut(&mut self, offset: usize, len: usize) -> BytesMut<'_> {
         debug_assert!(offset + len <= self.len);

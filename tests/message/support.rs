@@ -71,7 +71,7 @@ pub fn local<const N: usize>(config: &Config) -> [Endpoint; N] {
 /// Makes progress until no rank has anything to do.
 pub fn settle(worlds: &[Endpoint]) {
     let is_idle = || worlds.iter().filter(|world| world.progress().unwrap()).count() == 0;
-    // A lane that is not watched may go unseen for one poll.
+    // A lane that is not hot may go unseen for one poll.
     assert!((0..1_000_000).any(|_| is_idle() && is_idle()), "the ranks never come to rest");
 }
 

@@ -66,7 +66,7 @@ fn parts(layout: &Layout) -> Vec<(usize, Part)> {
     let mut parts = vec![(header::ATTACHED, Part::word32())];
     for rank in 0..layout.ranks {
         let start = layout.board(rank).start;
-        let words = [board::WAKE, board::WATCHED, board::PRESENCE, board::PID];
+        let words = [board::WAKE, board::HOT, board::PRESENCE, board::PID];
         parts.extend(words.map(|offset| (start + offset, Part::word32())));
         parts.push((start + board::DOORBELL, Part::word64()));
         // The epoch and the wait record, whose last words are for ranks that no model has.

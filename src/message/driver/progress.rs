@@ -27,7 +27,7 @@ impl Lanes for Outbox {
     }
 
     fn should_bypass(&self, rank: usize, len: usize) -> bool {
-        self.streams(rank, len)
+        Outbox::should_bypass(self, rank, len)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::message::flow::charge;
 use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
 use crate::message::wire::{self, Control, EAGER_CHUNK};
 
-/// In a run of sends, messages overlap each other, and so go whole up to this length.
+/// In a stream of sends, messages overlap each other, and so go whole up to this length.
 const MOST_WHOLE: usize = 16 << 10;
 
 impl Engine {
@@ -158,7 +158,7 @@ fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     if outbox.write_slots(rank, wire::EAGER, header, bytes) {
         return true;
     }
-    if bytes.len() > EAGER_CHUNK && !outbox.is_streaming(rank) {
+    if bytes.len() > EAGER_CHUNK && !outbox.is_in_stream(rank) {
         return false;
     }
     let len = header.len() + bytes.len();
@@ -166,7 +166,7 @@ fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     else {
         return false;
     };
-    let bypass = outbox.streams(rank, bytes.len());
+    let bypass = outbox.should_bypass(rank, bytes.len());
     outbox.fill(room, wire::EAGER, |to| gather_long(to, header, bytes, bypass));
     true
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::chooser::{Chooser, LEAST_TIMED};
 use super::kernel::Window;
-use crate::copy::{copy, copy_streaming};
+use crate::copy::{copy, copy_bypassing};
 use crate::error::Result;
 use crate::message::observe::Tallies;
 use crate::message::requests::{End, OpId, Requests, Stage};
@@ -221,7 +221,7 @@ impl Transfers {
         match chunk.filter(|&(offset, _)| fits(offset)) {
             _ if !fits(transfer.at as u64) => return Err(garbled(rank)),
             Some((offset, chunk)) if transfer.method.receiver_bypasses_caches() => {
-                copy_streaming(op.room(offset as usize, chunk.len()), chunk)
+                copy_bypassing(op.room(offset as usize, chunk.len()), chunk)
             }
             Some((offset, chunk)) => copy(op.room(offset as usize, chunk.len()), chunk),
             None if chunk.is_none() => route.kernel_copies += 1,
