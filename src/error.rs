@@ -128,6 +128,12 @@ pub enum Error {
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
     Os { action: String, cause: io::Error },
+
+    /// The endpoint's progress callback ended a wait early.
+    #[error(
+        "the progress callback ended the wait: wait again, or have it give `Done` only when due"
+    )]
+    Interrupted,
 }
 
 impl Error {

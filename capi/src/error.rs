@@ -93,7 +93,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match error {
             // Back-pressure is common, and needs no message.
-            Error::Full { .. } => return Self(ShmfifoAgain),
+            Error::Full { .. } | Error::Interrupted => return Self(ShmfifoAgain),
             Error::Setting { .. } => ShmfifoErrorSetting,
             Error::Argument { .. } => ShmfifoErrorArgument,
             Error::NoSuchRank { .. } => ShmfifoErrorNoSuchRank,

@@ -18,3 +18,4 @@ mod probe;
 mod request;
 mod segment;
 mod sized;
+mod waiting;

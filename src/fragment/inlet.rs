@@ -11,7 +11,7 @@ use crate::segment::Member;
 use crate::segment::memory::Region;
 
 /// The most entries taken from one lane before the others have their turn.
-const BATCH: usize = 32;
+pub(crate) const BATCH: usize = 32;
 
 /// What a handler wants done after a delivery.
 #[derive(Clone, Copy, Eq, PartialEq)]

@@ -55,7 +55,7 @@ use std::fmt;
 
 pub(crate) use self::backoff::{Backoff, PULSE, Pace};
 pub use self::endpoint::Endpoint;
-pub(crate) use self::inlet::Flow;
+pub(crate) use self::inlet::{BATCH, Flow};
 pub(crate) use self::lane::lane_is_empty;
 pub use self::outbox::Outbox;
 pub(crate) use self::ranks::RankSet;

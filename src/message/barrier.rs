@@ -52,7 +52,7 @@ impl<T: Threading> Endpoint<T> {
                 match *heard {
                     Started::Done(outcome) => break outcome.result(0).map(drop)?,
                     Started::Pending(id) => {
-                        self.access.block_on(id)?;
+                        self.block_on(id)?;
                         *heard = self.access.with(|engine| engine.requests().started(id));
                     }
                 }

@@ -34,7 +34,7 @@ impl<T: Threading> Endpoint<T> {
     pub fn wait_completion(&self) -> Result<Option<u64>> {
         self.usable_ranks()?;
         let mut next = NextWord(None);
-        let waited = self.access.block(&mut next);
+        let waited = self.block(&mut next);
         // A word that has been taken must not be lost to a later error.
         next.0.map_or(waited.map(|()| None), |word| Ok(Some(word)))
     }

@@ -9,6 +9,7 @@ use super::accounts::{Accounts, PeerAccounts};
 use super::address::{Address, Key, Pattern, Status};
 use super::buffer::{Held, Span};
 use super::driver::{Engine, Goal, Settled};
+use super::progress::Callback;
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
 use crate::config::Config;
@@ -27,6 +28,7 @@ pub struct Endpoint<T: Threading = OneThread> {
     lineage: Lineage,
     /// A rank whose death has broken a barrier, and so all later ones, with its process ID.
     pub(super) missed: OnceLock<(usize, u32)>,
+    pub(super) callback: OnceLock<Callback>,
     is_closed: bool,
 }
 
@@ -77,6 +79,7 @@ impl<T: Threading> Endpoint<T> {
             ranks: segment.ranks(),
             lineage: Lineage::current(),
             missed: OnceLock::new(),
+            callback: OnceLock::new(),
             is_closed: false,
         })
     }
@@ -199,7 +202,7 @@ impl<T: Threading> Endpoint<T> {
 
     #[inline(always)]
     fn see_through(&self, id: OpId) -> Result<Outcome> {
-        let waited = self.access.block_on(id);
+        let waited = self.block_on(id);
         if waited.is_err() {
             self.abandon(id);
         }
@@ -223,7 +226,7 @@ impl<T: Threading> Endpoint<T> {
     /// peers, so a failure to get it must be waited out, or the peer given up.
     pub(super) fn settle(&self, goal: &mut impl Goal, cancelled: bool) -> Result<()> {
         self.access.with(|engine| engine.is_committed = cancelled);
-        let settled = self.access.block(goal);
+        let settled = self.block(goal);
         self.access.with(|engine| engine.is_committed = false);
         match &settled {
             Err(Error::Corrupt { rank, .. }) if cancelled => {
@@ -249,7 +252,7 @@ impl<T: Threading> Endpoint<T> {
     #[inline]
     pub fn progress(&self) -> Result<bool> {
         self.usable_ranks()?;
-        Ok(self.access.with(|engine| engine.poll(&OpId::NONE))? > 0)
+        self.access.with(|engine| engine.catch_up(&OpId::NONE))
     }
 
     /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
@@ -257,7 +260,7 @@ impl<T: Threading> Endpoint<T> {
     /// Call it when tests and probes have found nothing. The descriptor is readable as soon as they
     /// may find something: after an arrival, room to send, or a rank's departure, or for no reason.
     /// It is always the same descriptor. The first call starts a thread, which sleeps in this
-    /// rank's place. A rank that waits this way proves no deadlock.
+    /// rank's place. A rank that waits this way proves no deadlock, and gets no loans.
     pub fn watch(&self) -> Result<BorrowedFd<'_>> {
         self.usable_ranks()?;
         let fd = self.access.with(|engine| engine.watch().map(|fd| fd.as_raw_fd()))?;
@@ -299,7 +302,7 @@ impl<T: Threading> Endpoint<T> {
             engine.count_leaks();
             engine.cancel_all(None, false);
         });
-        self.access.block(&mut Settled::new(None))?;
+        self.block(&mut Settled::new(None))?;
         self.access.with(|engine| engine.requests().lost_send())
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::address::{Pattern, Status};
 use super::buffer::{Held, Span};
-use super::driver::{Engine, Goal, Search};
+use super::driver::{Engine, Search};
 use super::endpoint::Endpoint;
 use super::matching::ClaimId;
 use super::requests::{NO_SCOPE, ScopeId, Started};
@@ -87,16 +87,13 @@ impl<T: Threading> Endpoint<T> {
     }
 
     fn search<F>(&self, mut search: Search<F>) -> Result<F> {
-        let waited = self.access.block(&mut search);
+        let waited = self.block(&mut search);
         // A claim that has been made must not be lost to a later error.
         search.found.ok_or_else(|| waited.expect_err("the goal was not reached"))
     }
 
     fn try_search<F>(&self, mut search: Search<F>) -> Result<Option<F>> {
-        self.access.with(|engine| {
-            engine.poll(&search)?;
-            if search.is_reached(engine)? { Ok(()) } else { engine.note_vain_search(&search) }
-        })?;
+        self.access.with(|engine| engine.try_search(&mut search))?;
         Ok(search.found)
     }
 }

@@ -87,7 +87,7 @@ impl<'a, T: Threading> Request<'a, T> {
                 return Ok(outcome);
             }
             if let Started::Pending(id) = self.state {
-                self.endpoint.access.block_on(id)?;
+                self.endpoint.block_on(id)?;
             }
         }
     }
@@ -95,7 +95,7 @@ impl<'a, T: Threading> Request<'a, T> {
     /// Makes some progress, and returns the result if the operation has ended.
     pub fn test(&mut self) -> Result<Option<Status>> {
         if let (None, Started::Pending(id)) = (self.check()?, &self.state) {
-            self.endpoint.access.with(|engine| engine.poll(id))?;
+            self.endpoint.access.with(|engine| engine.catch_up(id))?;
         }
         self.check()
     }
@@ -191,7 +191,7 @@ impl<'a, T: Threading> Request<'a, T> {
         }
         endpoint.usable_ranks()?;
         let mut goal = AnyOf { requests, found: 0, looked_at: None };
-        endpoint.access.block(&mut goal)?;
+        endpoint.block(&mut goal)?;
         let found = goal.found;
         // Its result stays with it.
         let _ = requests[found].check();

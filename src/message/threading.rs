@@ -1,37 +1,60 @@
-//! Who may use an endpoint, and how each kind waits.
+//! Who may use an endpoint, and how each kind polls and rests while it waits.
 
 use std::cell::RefCell;
 use std::fmt;
+use std::time::{Duration, Instant};
 
-use super::driver::{Engine, Goal};
-use super::requests::OpId;
-use super::waits::Turns;
+use super::driver::{Engine, Goal, Rest};
+use super::waits::{Sleep, Turns};
 use crate::error::{Error, Result};
-use crate::fragment::{Backoff, Pace};
+use crate::fragment::Backoff;
+use crate::segment::sys::thread_number;
+
+/// The longest sleep of a thread that leaves the polling to others.
+const LONGEST_DOZE: Duration = Duration::from_millis(1);
 
 /// Whether an endpoint is for [`OneThread`] or [`ManyThreads`].
 pub trait Threading: Access {}
 
+/// How far one wait has got.
+#[derive(Default)]
+pub struct Patience {
+    backoff: Backoff,
+    /// Since when it has been tired of polling.
+    tired: Option<Instant>,
+    /// Whether another thread has been seen at work since the last rest, and the news at that rest.
+    has_company: bool,
+    news: u64,
+}
+
+impl Patience {
+    pub(super) fn waited(&mut self) -> Duration {
+        self.tired.get_or_insert_with(Instant::now).elapsed()
+    }
+}
+
+/// How a stretch of polling ended.
+pub enum Look {
+    Reached,
+    Again,
+    /// It is time to rest.
+    Tired,
+}
+
 /// What the two kinds do differently. It cannot be named outside the crate.
 pub trait Access {
+    /// Whether a call may spin for a while inside `with`.
+    const MAY_LINGER: bool;
+
     fn new(engine: Engine) -> Self;
 
     fn with<R>(&self, act: impl FnOnce(&mut Engine) -> R) -> R;
 
-    /// Makes progress until the goal is reached.
-    fn block(&self, goal: &mut impl Goal) -> Result<()>;
+    /// Takes steps until the goal is reached or it is time to rest, or takes only `one`.
+    fn look(&self, goal: &mut impl Goal, patience: &mut Patience, one: bool) -> Result<Look>;
 
-    /// The same for an operation.
-    #[inline(always)]
-    fn block_on(&self, mut id: OpId) -> Result<()> {
-        if Self::MAY_LINGER && self.with(|engine| engine.await_in_lane(id)) {
-            return Ok(());
-        }
-        self.block(&mut id)
-    }
-
-    /// Whether a call may spin for a while inside `with`.
-    const MAY_LINGER: bool;
+    /// Sleeps once, unless there turns out to be something to do.
+    fn rest(&self, goal: &mut impl Goal, patience: &mut Patience, rest: Rest) -> Result<()>;
 }
 
 /// An endpoint that one thread uses at a time. It takes no locks, and its waits can prove deadlocks.
@@ -57,19 +80,29 @@ impl Access for OneThread {
         act(&mut self.0.borrow_mut())
     }
 
-    #[inline(never)]
-    fn block(&self, goal: &mut impl Goal) -> Result<()> {
-        let (engine, mut backoff) = (&mut *self.0.borrow_mut(), Backoff::default());
+    #[inline(always)]
+    fn look(&self, goal: &mut impl Goal, patience: &mut Patience, one: bool) -> Result<Look> {
+        let engine = &mut *self.0.borrow_mut();
         while !goal.is_reached(engine)? {
             if engine.step(goal)? > 0 {
-                backoff = Backoff::default();
-            } else if !backoff.is_spinning(engine.pace())
-                && !backoff.snooze(engine.pace())
-                && let Some(nap) = engine.prepare_nap(goal, true)?
+                *patience = Patience::default();
+            } else if !patience.backoff.is_spinning(engine.pace())
+                && !patience.backoff.snooze(engine.pace())
             {
-                nap.take();
-                engine.wake_up();
+                return Ok(Look::Tired);
             }
+            if one {
+                return Ok(Look::Again);
+            }
+        }
+        Ok(Look::Reached)
+    }
+
+    fn rest(&self, goal: &mut impl Goal, _: &mut Patience, rest: Rest) -> Result<()> {
+        let engine = &mut *self.0.borrow_mut();
+        if let Some(nap) = engine.prepare_nap(goal, rest, true)? {
+            nap.take();
+            engine.wake_up();
         }
         Ok(())
     }
@@ -77,7 +110,8 @@ impl Access for OneThread {
 
 /// An endpoint that threads share. Each call takes a lock, but none holds it while it waits.
 ///
-/// Another thread might always act, so its waits prove no deadlock.
+/// Another thread might always act, so its waits prove no deadlock. They get loans, and warn of a
+/// deadlock that is suspected.
 pub struct ManyThreads(Turns<Engine>);
 
 impl fmt::Debug for ManyThreads {
@@ -97,44 +131,58 @@ impl Access for ManyThreads {
 
     #[inline]
     fn with<R>(&self, act: impl FnOnce(&mut Engine) -> R) -> R {
-        self.0.with(act)
+        self.0.with(|engine| {
+            engine.worker = Some(thread_number());
+            act(engine)
+        })
     }
 
-    fn block(&self, goal: &mut impl Goal) -> Result<()> {
-        let mut backoff = Backoff::default();
+    fn look(&self, goal: &mut impl Goal, patience: &mut Patience, one: bool) -> Result<Look> {
+        let me = thread_number();
         loop {
-            let turn =
-                self.0.waiting(|engine, another_naps| look(engine, goal, another_naps).transpose());
-            match turn.transpose()? {
-                Some(Look::Reached) => return Ok(()),
-                Some(Look::Moved) => backoff = Backoff::default(),
-                Some(Look::Idle(pace)) if backoff.is_spinning(&pace) => {}
-                Some(Look::Idle(mut pace)) => match backoff.snooze(&mut pace) {
-                    true => self.with(|engine| *engine.pace() = pace),
-                    false => self.0.nap(|engine| {
-                        Ok::<_, Error>(engine.prepare_nap(goal, false)?.map(|nap| || nap.take()))
-                    })?,
+            let stepped = self.0.with(|engine| {
+                // A tired thread does not count as at work, or two would each leave it to the other.
+                let worker =
+                    std::mem::replace(&mut engine.worker, patience.tired.is_none().then_some(me));
+                patience.has_company |= worker.is_some_and(|worker| worker != me);
+                if goal.is_reached(engine)? {
+                    return Ok::<_, Error>(None);
+                }
+                let has_moved = engine.step(goal)? > 0;
+                let is_reached = has_moved && goal.is_reached(engine)?;
+                Ok((!is_reached).then_some((has_moved, *engine.pace())))
+            })?;
+            match stepped {
+                None => return Ok(Look::Reached),
+                // In company, what has moved is probably another thread's.
+                Some((true, _)) if !patience.has_company => *patience = Patience::default(),
+                Some((true, _)) => {}
+                Some((false, pace)) if patience.backoff.is_spinning(&pace) => {}
+                Some((false, mut pace)) => match patience.backoff.snooze(&mut pace) {
+                    true => self.0.with(|engine| *engine.pace() = pace),
+                    false => return Ok(Look::Tired),
                 },
-                None => {}
+            }
+            if one {
+                return Ok(Look::Again);
             }
         }
     }
-}
 
-/// What a waiting thread found in its turn.
-enum Look {
-    Reached,
-    Moved,
-    Idle(Pace),
-}
-
-/// Gives `None` if the thread should follow another's nap.
-fn look(engine: &mut Engine, goal: &mut impl Goal, another_naps: bool) -> Result<Option<Look>> {
-    if another_naps {
-        return Ok(engine.follow(goal)?.then_some(Look::Reached));
+    /// While other threads move messages, each would end a nap. So the thread *dozes* instead: it
+    /// sleeps briefly where no peer wakes it, and leaves the polling to them.
+    fn rest(&self, goal: &mut impl Goal, patience: &mut Patience, rest: Rest) -> Result<()> {
+        let had_company = std::mem::take(&mut patience.has_company);
+        self.0.rest(|engine, another_naps| {
+            let was_busy = std::mem::replace(&mut patience.news, engine.news()) != engine.news();
+            Ok(if had_company && was_busy {
+                let (doze, news) = (rest.brief().min(LONGEST_DOZE), engine.news());
+                engine.prepare_to_follow(goal, Rest { news, ..rest })?.map(|_| Sleep::Follow(doze))
+            } else if another_naps {
+                engine.prepare_to_follow(goal, rest)?.map(Sleep::Follow)
+            } else {
+                engine.prepare_nap(goal, rest, false)?.map(|nap| Sleep::Nap(|| nap.take()))
+            })
+        })
     }
-    if goal.is_reached(engine)? {
-        return Ok(Some(Look::Reached));
-    }
-    Ok(Some(if engine.step(goal)? > 0 { Look::Moved } else { Look::Idle(*engine.pace()) }))
 }

@@ -46,6 +46,18 @@ pub(crate) fn coarse_millis() -> u64 {
     time.as_secs() * 1000 + u64::from(time.subsec_millis())
 }
 
+/// The CPU time that all threads of this process have used.
+pub(crate) fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}
+
+/// A number that no other living thread of this process has.
+#[inline(always)]
+pub(crate) fn thread_number() -> usize {
+    // SAFETY: the call takes no arguments and cannot fail.
+    unsafe { libc::pthread_self() as usize }
+}
+
 /// How often this thread has lost its CPU while it could still run, as by a yield.
 pub(crate) fn involuntary_switches() -> u64 {
     getrusage(UsageWho::RUSAGE_THREAD)

@@ -5,7 +5,7 @@ mod turns;
 
 use std::time::Duration;
 
-use self::turns::{Shared, Turns};
+use self::turns::{Shared, Sleep, Turns};
 use crate::error::Error;
 use crate::fragment::Endpoint;
 
@@ -13,11 +13,17 @@ struct Rank {
     endpoint: Endpoint,
     /// Which tags have arrived, or have been ended by a thread of this rank.
     ended: [bool; 4],
+    /// The tags whose end must summon the followers.
+    awaited: [bool; 4],
 }
 
 impl Shared for Rank {
     fn changes(&self) -> impl PartialEq + use<> {
         self.ended
+    }
+
+    fn summons(&self) -> u64 {
+        (0..4).filter(|&tag| self.ended[tag] && self.awaited[tag]).count() as u64
     }
 
     fn wake_napper(&self) {
@@ -37,7 +43,7 @@ pub struct Threads(Turns<Rank>);
 impl Threads {
     /// Takes over an endpoint.
     pub fn new(endpoint: Endpoint) -> Self {
-        Self(Turns::new(Rank { endpoint, ended: [false; 4] }))
+        Self(Turns::new(Rank { endpoint, ended: [false; 4], awaited: [false; 4] }))
     }
 
     /// Ends the wait for `tag` with no arrival, as a cancel does.
@@ -52,20 +58,32 @@ impl Threads {
 
     /// Waits until `tag` has arrived or been ended. If it never wakes, loom reports a deadlock.
     pub fn wait(&self, tag: usize) {
-        loop {
-            let look = |rank: &mut Rank, another_naps: bool| {
-                (rank.ended[tag] || !another_naps).then_some(rank.ended[tag])
-            };
-            let prepare = |rank: &mut Rank| {
-                let alarm = rank.endpoint.arm(false);
-                let has_news = rank.poll() > 0 || rank.ended[tag];
-                Ok::<_, Error>((!has_news).then_some(|| alarm.wait(Duration::MAX, true)))
-            };
-            match self.0.waiting(look) {
-                Some(true) => return,
-                Some(false) => self.0.nap(prepare).unwrap(),
-                None => {}
-            }
+        while !self.0.with(|rank| {
+            rank.poll();
+            rank.ended[tag]
+        }) {
+            self.rest(tag, false);
         }
+    }
+
+    /// The same for a thread that leaves all polling to others, and so never naps.
+    pub fn doze(&self, tag: usize) {
+        while !self.0.with(|rank| rank.ended[tag]) {
+            self.rest(tag, true);
+        }
+    }
+
+    /// No time passes in a model, so only a wake-up ends the sleep.
+    fn rest(&self, tag: usize, dozes: bool) {
+        let prepare = |rank: &mut Rank, another_naps: bool| {
+            if dozes || another_naps {
+                rank.awaited[tag] = dozes;
+                return Ok::<_, Error>((!rank.ended[tag]).then_some(Sleep::Follow(Duration::MAX)));
+            }
+            let alarm = rank.endpoint.arm(false);
+            let has_news = rank.poll() > 0 || rank.ended[tag];
+            Ok((!has_news).then_some(Sleep::Nap(|| alarm.wait(Duration::MAX, true))))
+        };
+        self.0.rest(prepare).unwrap();
     }
 }

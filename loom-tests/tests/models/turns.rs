@@ -44,3 +44,8 @@ fn a_call_that_ends_a_followers_wait_wakes_it_through_the_napper() {
     };
     share(3, 0, [|rank| rank.wait(0), follow_then_free, |rank| rank.end(1)]);
 }
+
+#[test]
+fn a_thread_that_dozes_is_summoned_by_the_one_that_reads_its_message() {
+    share(3, 1, [|rank| rank.doze(0), |rank| rank.wait(0)]);
+}

@@ -82,14 +82,9 @@ impl Engine {
                 record.add(rank);
             }
         }
-        // This changes whenever an operation starts, or a message is sent, matched or copied.
-        let spent = parts.backlogs.iter().map(|backlog| backlog.allowance.spent());
-        let others =
-            [parts.credit.refunded(), parts.transfers.steps(), parts.requests.table().len() as u64];
-        let progress = spent.chain(others).fold(parts.requests.completed(), u64::wrapping_add);
         let mut body = [0; MOST_BODY];
         let len = census.write(is_blocked, &record, &mut body);
         parts.show_memory();
-        self.net.bulletin.post(&self.net.member, progress, &body[..len]);
+        self.net.bulletin.post(&self.net.member, parts.activity(), &body[..len]);
     }
 }

@@ -10,7 +10,7 @@ use crate::message::flow::{Allowance, Backlog, Credit};
 use crate::message::observe::Tallies;
 use crate::message::requests::{OpId, Outcome, Requests, ScopeId, Started};
 use crate::message::transfer::{Cookie, Route, Transfers};
-use crate::message::waits::{Board, Record, Shared};
+use crate::message::waits::{Board, Record, Shared, Suspicion};
 use crate::segment::Segment;
 use crate::segment::layout::lane;
 use crate::segment::tally::{RecentWords, totals};
@@ -26,7 +26,9 @@ pub struct Crossing {
 /// When timed work was last done. Plain numbers are coarse milliseconds.
 #[derive(Default)]
 pub(super) struct Timers {
-    pub(super) steps: u32,
+    /// How many steps of waits there have been, and how many calls that do not wait.
+    pub(super) steps: u64,
+    pub(super) polls: u64,
     /// What is left of `stride`, the calls that may pass before the next look at the clock.
     pub(super) countdown: u32,
     pub(super) stride: u32,
@@ -42,6 +44,8 @@ pub struct Engine {
     pub crossing: Crossing,
     /// Whether the caller must go on waiting whatever it is told.
     pub is_committed: bool,
+    /// The thread that was last at work on a shared endpoint.
+    pub worker: Option<usize>,
     pub(super) net: fragment::Endpoint,
     pub(super) parts: Parts,
     pub(super) board: Board,
@@ -54,6 +58,10 @@ pub struct Engine {
     pub(super) news_at_watch: u64,
     /// The ranks that have been probed in vain since the last round of maintenance.
     pub(super) probed: Record,
+    pub(super) suspicion: Suspicion,
+    /// The probes that have found nothing since the rank was last active, and whether one of them
+    /// was for any source.
+    pub(super) vain_probes: (Record, bool),
     /// Receivers on whose budget we may be parked, and those that we have warned about.
     pub(super) parked_at: RankSet,
     pub(super) warned_about: RankSet,
@@ -102,6 +110,9 @@ impl Engine {
         Ok(Self {
             crossing: Crossing::default(),
             is_committed: false,
+            worker: None,
+            suspicion: Suspicion::of(member),
+            vain_probes: Default::default(),
             net,
             parts,
             board,
@@ -160,7 +171,7 @@ impl Engine {
     }
 
     /// A number that changes whenever a test or a probe may have something new to find.
-    pub(super) fn news(&self) -> u64 {
+    pub fn news(&self) -> u64 {
         let parts = &self.parts;
         self.moved + parts.requests.completed() + parts.departures + parts.transfers.steps()
     }
@@ -180,6 +191,11 @@ impl Shared for Engine {
     fn changes(&self) -> impl PartialEq + use<> {
         let parts = &self.parts;
         (self.news(), parts.outgoing.backed_up(), parts.requests.expected_completions() == 0)
+    }
+
+    #[inline(always)]
+    fn summons(&self) -> u64 {
+        self.parts.requests.summons()
     }
 
     fn wake_napper(&self) {

@@ -15,6 +15,11 @@ pub trait Goal {
 
     /// Reports each thing that would reach the goal.
     fn explain(&self, requests: &Requests, report: &mut Report<'_>);
+
+    /// The one operation that it waits for, if it is that simple.
+    fn operation(&self) -> Option<OpId> {
+        None
+    }
 }
 
 /// The end of an operation. `OpId::NONE` is the goal of a call that waits for nothing.
@@ -35,6 +40,23 @@ impl Goal for OpId {
             Kind::Synchronous => Reason::Synchronous,
         };
         report(reason, op.key(), op.buffer().len() as u64);
+    }
+
+    fn operation(&self) -> Option<OpId> {
+        Some(*self)
+    }
+}
+
+/// The goal of a wait whose caller says when it is over. The end of any operation may be the cause.
+pub struct Anything;
+
+impl Goal for Anything {
+    fn is_reached(&mut self, _: &mut Engine) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn explain(&self, requests: &Requests, report: &mut Report<'_>) {
+        requests.unfinished(OpId::new(0)).for_each(|(id, _)| id.explain(requests, report));
     }
 }
 

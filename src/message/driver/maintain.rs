@@ -6,7 +6,7 @@ use super::engine::Engine;
 use super::goal::Goal;
 use super::parts::Parts;
 use crate::error::{Result, warn};
-use crate::fragment::PULSE;
+use crate::fragment::{BATCH, PULSE};
 use crate::message::wire::Control;
 use crate::segment::sys::coarse_millis;
 
@@ -15,9 +15,12 @@ const ROUND_MS: u64 = PULSE.as_millis() as u64 / 2;
 /// Giving memory back, and faulting it in again, is slow. Bursts closer than this are one.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 /// The steps of a wait between two looks at the clock. A wait that is idle naps much sooner.
-const STEPS_PER_LOOK: u32 = 4096;
+const STEPS_PER_LOOK: u64 = 4096;
 /// The most calls that pass without a look at the clock.
 const MOST_STRIDE: u32 = 15;
+
+/// The most polls in one call that does not wait, so that a flood cannot keep it from returning.
+pub(super) const MOST_POLLS: usize = 128;
 
 /// What the rank was doing when maintenance fell due.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,18 +37,38 @@ impl Engine {
     #[inline(always)]
     pub fn step(&mut self, goal: &dyn Goal) -> Result<usize> {
         let moved = self.progress_while(true)?;
-        self.timers.steps = self.timers.steps.wrapping_add(1);
+        self.timers.steps += 1;
         if self.timers.steps.is_multiple_of(STEPS_PER_LOOK) {
-            self.maintain(goal, Activity::Busy)?;
+            // Questions and offers can keep a wait from ever napping.
+            self.maintain(goal, Activity::Busy).and_then(|()| self.suspect(None, 0))?;
         }
         Ok(moved)
     }
 
     /// One step for a caller who polls, however seldom.
     #[inline(never)]
-    pub fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
+    pub(super) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
+        let completed = self.parts.requests.completed();
         let moved = self.progress_while(false)?;
-        self.tick(goal, if moved == 0 { Activity::Idle } else { Activity::Busy }).map(|()| moved)
+        let is_vain = moved == 0 || self.parts.requests.completed() == completed;
+        self.tick(goal, if is_vain { Activity::Idle } else { Activity::Busy }).map(|()| moved)
+    }
+
+    /// Polls until that finds nothing or ends an operation, so that a caller hears of a message
+    /// however many others are ahead of it.
+    #[inline(always)]
+    pub fn catch_up(&mut self, goal: &dyn Goal) -> Result<bool> {
+        let completed = self.parts.requests.completed();
+        let mut moved = self.poll(goal)?;
+        let has_moved = moved > 0;
+        for _ in 0..MOST_POLLS {
+            // Looking behind a lone message that has ended a request would delay the caller.
+            if moved == 0 || moved < BATCH && self.parts.requests.completed() != completed {
+                break;
+            }
+            moved = self.poll(goal)?;
+        }
+        Ok(has_moved)
     }
 
     /// Counts a call that does not wait, and now and then looks at the clock.
@@ -64,9 +87,13 @@ impl Engine {
     fn look_at_clock(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
         let (timers, now) = (&mut self.timers, coarse_millis());
         let has_moved = std::mem::replace(&mut timers.look, now) != now;
+        timers.polls += u64::from(timers.stride) + 1;
         timers.stride = if has_moved { 0 } else { MOST_STRIDE.min(timers.stride + 1) };
         timers.countdown = timers.stride;
-        if has_moved { self.maintain(goal, activity) } else { Ok(()) }
+        if has_moved {
+            self.maintain(goal, activity)?;
+        }
+        if has_moved && activity == Activity::Idle { self.suspect(None, 0) } else { Ok(()) }
     }
 
     /// Relieves parked senders, looks for stalls, departures and spare memory, and tells observers.

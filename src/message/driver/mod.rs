@@ -6,6 +6,7 @@
 mod accounts;
 mod arrivals;
 mod audit;
+mod cycles;
 mod departures;
 mod direct;
 mod engine;
@@ -20,5 +21,6 @@ mod sending;
 mod waiting;
 
 pub use self::engine::{Crossing, Engine};
-pub use self::goal::{Goal, Report, Settled};
+pub use self::goal::{Anything, Goal, Report, Settled};
 pub use self::probing::Search;
+pub use self::waiting::Rest;

@@ -101,6 +101,16 @@ impl Parts {
         })
     }
 
+    /// A number that changes whenever an operation starts or ends, or a message is sent, stored,
+    /// claimed, matched or copied. Questions and offers leave it alone.
+    pub(super) fn activity(&self) -> u64 {
+        let spent = self.backlogs.iter().map(|backlog| backlog.allowance.spent());
+        let counts = [self.requests.table().len(), self.unexpected.queue().len(), self.promised()];
+        let others = [self.requests.completed(), self.credit.refunded(), self.transfers.steps()];
+        let all = spent.chain(others).chain(counts.map(|count| count as u64));
+        all.fold(0, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
+    }
+
     /// Whether a burst of messages has mostly passed, and has left memory to give back.
     pub(super) fn has_spare_payloads(&self) -> bool {
         let (used, mapped) = self.payloads.usage();

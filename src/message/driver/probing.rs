@@ -2,6 +2,7 @@
 
 use super::engine::Engine;
 use super::goal::{Goal, Report};
+use super::maintain::MOST_POLLS;
 use super::parts::Parts;
 use super::receiving::Found;
 use crate::deadlock::Reason;
@@ -42,6 +43,10 @@ impl<T> Goal for Search<T> {
             }
             engine.send_replies();
         }
+        if self.found.is_none() {
+            let (probes, any_source) = &mut engine.vain_probes;
+            *any_source |= probes.await_one(Reason::Probe, self.question.pattern, 0);
+        }
         Ok(self.found.is_some())
     }
 
@@ -51,8 +56,16 @@ impl<T> Goal for Search<T> {
 }
 
 impl Engine {
-    /// Fails if the rank that a search names is dead, and else has the next round check on it.
-    pub fn note_vain_search<T>(&mut self, search: &Search<T>) -> Result<()> {
+    /// Searches without waiting, in all that has arrived. It fails if it names a rank that is dead.
+    pub fn try_search<T>(&mut self, search: &mut Search<T>) -> Result<()> {
+        for _ in 0..MOST_POLLS {
+            let moved = self.poll(search)?;
+            if search.is_reached(self)? {
+                return Ok(());
+            } else if moved == 0 {
+                break;
+            }
+        }
         let Some(rank) = search.question.pattern.source() else { return Ok(()) };
         if let Some(End::PeerDied { pid }) = self.parts.gone[rank] {
             return Err(Error::PeerDied { rank, pid });

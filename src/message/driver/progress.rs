@@ -57,8 +57,13 @@ impl Engine {
                 }
             },
         )?;
-        self.moved += read as u64;
         let written = if self.parts.outgoing.busy().is_empty() { 0 } else { self.pump_all()? };
+        if read + written > 0 {
+            self.moved += read as u64;
+            if self.suspicion.is_shown() {
+                self.review_suspicion();
+            }
+        }
         failure.map_or(Ok(read + written), Err)
     }
 

@@ -3,15 +3,37 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use super::cycles::{Relief, describe};
 use super::engine::Engine;
 use super::goal::Goal;
 use super::maintain::Activity;
-use crate::deadlock::{Deadlock, Reason};
+use crate::deadlock::Reason;
 use crate::error::{Error, Result, warn};
 use crate::fragment::{Alarm, PULSE};
 use crate::message::address::ANY;
 use crate::message::requests::OpId;
 use crate::message::waits::{Board, Record, find_cycle};
+
+/// The bounds of a brief nap.
+const SHORTEST_BRIEF: Duration = Duration::from_micros(50);
+const LONGEST_BRIEF: Duration = Duration::from_millis(4);
+
+/// What a wait knows when it wants to sleep.
+#[derive(Clone, Copy)]
+pub struct Rest {
+    /// The news that its caller has seen. With any since, it must not sleep.
+    pub news: u64,
+    /// Whether the embedder may have work that nothing would wake it for.
+    pub is_brief: bool,
+    pub waited: Duration,
+}
+
+impl Rest {
+    /// A sleep that makes the wait at most a sixteenth longer.
+    pub fn brief(self) -> Duration {
+        (self.waited / 16).clamp(SHORTEST_BRIEF, LONGEST_BRIEF)
+    }
+}
 
 /// A sleep that has been announced, to be taken with the engine unlocked.
 pub struct Nap {
@@ -44,30 +66,37 @@ impl Engine {
 
     /// Gets ready to sleep, unless there turns out to be something to do.
     ///
-    /// If the rank is `alone`, with no other thread that could act, it also says what it waits for
-    /// and looks for a deadlock. Call [`wake_up`](Self::wake_up) after the nap.
+    /// A rank that is `alone` has no other thread that could act. Unless its rest is brief, it then
+    /// looks for the proof of a deadlock. Call [`wake_up`](Self::wake_up) after the nap.
     #[cold]
-    pub fn prepare_nap(&mut self, goal: &mut dyn Goal, alone: bool) -> Result<Option<Nap>> {
-        self.maintain(goal, if alone { Activity::Blocked } else { Activity::Idle })?;
+    pub fn prepare_nap(
+        &mut self,
+        goal: &mut dyn Goal,
+        rest: Rest,
+        alone: bool,
+    ) -> Result<Option<Nap>> {
+        let is_sure = alone && !rest.is_brief;
+        self.maintain(goal, if is_sure { Activity::Blocked } else { Activity::Idle })?;
         let alarm = self.net.arm(self.has_output());
         if self.progress()? > 0 || goal.is_reached(self)? {
             return Ok(None);
         }
         let (mut record, hopeless) = self.survey(goal)?;
-        if goal.is_reached(self)? || self.progress()? > 0 {
+        let timeout = self.longest_sleep(rest, is_sure);
+        self.suspect(is_sure.then_some(record), timeout.as_millis() as u64)?;
+        if goal.is_reached(self)? || self.progress()? > 0 || self.news() != rest.news {
             return Ok(None);
         }
         // Another thread could still send to a receive from any source.
-        if let Some(rank) = hopeless.filter(|&rank| alone || record.awaits(rank)) {
+        if let Some(rank) = hopeless.filter(|&rank| is_sure || record.awaits(rank)) {
             self.net.member.require(rank)?;
         }
-        let timeout = PULSE.min(self.stall_timeout.max(Duration::from_millis(1)));
         let nap = Nap { alarm, timeout, sleep: self.net.pace.sleeps() };
         if self.has_output() {
             // We may have become short of room only after arming the alarm, which must know of it.
             return Ok(nap.alarm.wants_room().then_some(nap));
         }
-        if !alone || !record.is_described() {
+        if !is_sure || !record.is_described() {
             return Ok(Some(nap));
         }
         if self.parts.can_lend() {
@@ -75,10 +104,26 @@ impl Engine {
         }
         self.board.block(&record.0);
         self.is_blocked = true;
-        match find_cycle(&self.net.member) {
-            Some(cycle) => self.break_cycle(&cycle, nap),
-            None => Ok(Some(nap)),
+        let Some(cycle) = find_cycle(&self.net.member) else { return Ok(Some(nap)) };
+        match self.relieve_cycle(&cycle)? {
+            Relief::Lent => return Ok(None),
+            Relief::Elsewhere => return Ok(Some(nap)),
+            // Only another rank can act on the error, and it needs to find this one blocked.
+            Relief::None if self.is_committed && self.is_blocked => nap.take(),
+            Relief::None => {}
         }
+        self.wake_up();
+        Err(Error::Deadlock(describe(&cycle)?))
+    }
+
+    /// A rank that is not sure to be blocked wakes early at first, to look for a suspected cycle.
+    fn longest_sleep(&self, rest: Rest, is_sure: bool) -> Duration {
+        let longest = PULSE.min(self.stall_timeout.max(Duration::from_millis(1)));
+        longest.min(match rest {
+            _ if is_sure => longest,
+            Rest { is_brief: true, .. } => rest.brief(),
+            Rest { waited, .. } => waited.max(LONGEST_BRIEF),
+        })
     }
 
     /// Whether something waits for room in a lane.
@@ -86,15 +131,23 @@ impl Engine {
         !self.parts.outgoing.busy().is_empty()
     }
 
-    /// A waiting thread's turn while another naps. True if its goal is reached.
-    pub fn follow(&mut self, goal: &mut dyn Goal) -> Result<bool> {
+    /// Gets ready to sleep while another thread polls or naps, and says for how long at most.
+    pub fn prepare_to_follow(
+        &mut self,
+        goal: &mut dyn Goal,
+        rest: Rest,
+    ) -> Result<Option<Duration>> {
         self.maintain(goal, Activity::Idle)?;
-        let (record, hopeless) = self.survey(goal)?;
-        let is_reached = goal.is_reached(self)?;
-        if let Some(rank) = hopeless.filter(|&rank| !is_reached && record.awaits(rank)) {
+        let ((record, hopeless), timeout) = (self.survey(goal)?, self.longest_sleep(rest, false));
+        self.suspect(None, 0)?;
+        if goal.is_reached(self)? || self.news() != rest.news {
+            return Ok(None);
+        }
+        if let Some(rank) = hopeless.filter(|&rank| record.awaits(rank)) {
             self.net.member.require(rank)?;
         }
-        Ok(is_reached)
+        goal.operation().into_iter().for_each(|id| self.parts.requests.summon_at_end(id));
+        Ok(Some(timeout))
     }
 
     pub fn wake_up(&mut self) {
@@ -145,33 +198,5 @@ impl Engine {
             self.require_no_death()?;
         }
         Ok((record, gone))
-    }
-
-    /// Lends, or wakes a rank that can and returns the nap, or reports the deadlock.
-    fn break_cycle(&mut self, cycle: &[(usize, Record)], nap: Nap) -> Result<Option<Nap>> {
-        let can_lend =
-            |lender| cycle.iter().any(|(rank, record)| *rank == lender && record.can_lend());
-        let mut loans = cycle.iter().filter_map(|(borrower, record)| {
-            record.creditor().filter(|&lender| can_lend(lender)).map(|lender| (lender, *borrower))
-        });
-        let me = self.parts.rank;
-        if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
-            self.wake_up();
-            if self.parts.lend(borrower, "is in a wait cycle with it")? {
-                return Ok(None);
-            }
-        } else if let Some((lender, _)) = loans.next() {
-            self.net.outbox.wake(lender);
-            return Ok(Some(nap));
-        } else if self.is_committed {
-            // Only another rank can act on the error, and it needs to find this one blocked.
-            nap.take();
-        }
-        self.wake_up();
-        let mut ranks = Vec::new();
-        let no_memory = |_| Error::OutOfMemory { what: "the report of a deadlock" };
-        ranks.try_reserve_exact(cycle.len()).map_err(no_memory)?;
-        ranks.extend(cycle.iter().filter_map(|(rank, record)| record.blocked(*rank)));
-        Err(Error::Deadlock(Deadlock { ranks }))
     }
 }

@@ -87,6 +87,8 @@ pub enum Cancel {
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Owner {
     Request,
+    /// Its request, for which a thread sleeps.
+    Sleeper,
     /// Its request, which is also told through the completion queue.
     Queue,
     /// Its request was dropped.

@@ -25,6 +25,7 @@ pub struct Requests {
     for_engine: List<Op>,
     completions: Completions,
     completed: u64,
+    summons: u64,
     tallies: Tallies,
 }
 
@@ -43,6 +44,7 @@ impl Requests {
             for_engine: List::EMPTY,
             completions: Completions::new(),
             completed: 0,
+            summons: 0,
             tallies,
         }
     }
@@ -137,6 +139,7 @@ impl Requests {
         }
         match owner {
             Owner::Request => return,
+            Owner::Sleeper => return self.summons += 1,
             Owner::Queue => return self.completions.push(&mut self.ops, id),
             Owner::Engine => return self.ops.push(&mut self.for_engine, id),
             Owner::Nobody => {}
@@ -224,6 +227,18 @@ impl Requests {
     /// The unfinished operations whose words will be queued.
     pub fn to_notify(&self) -> impl Iterator<Item = OpId> {
         self.unfinished(Id::new(0)).filter(|(_, op)| op.owner == Owner::Queue).map(|(id, _)| id)
+    }
+
+    /// Has an operation's end change `summons`, which wakes the threads that follow.
+    pub fn summon_at_end(&mut self, id: OpId) {
+        if let Some(op) = self.ops.get_mut(id).filter(|op| op.owner == Owner::Request) {
+            op.owner = Owner::Sleeper;
+        }
+    }
+
+    #[inline(always)]
+    pub fn summons(&self) -> u64 {
+        self.summons
     }
 
     /// Has `next_for_engine` give an operation's end, with this word.

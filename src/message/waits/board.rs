@@ -25,7 +25,7 @@ pub struct Board(Region);
 impl Board {
     pub fn of(member: &Member, rank: usize) -> Self {
         let board = member.layout().board(rank);
-        Self(member.memory().part(board.start + board::MESSAGE..board.start + board::RECENT))
+        Self(member.memory().part(board.start + board::MESSAGE..board.start + board::SUSPICION))
     }
 
     fn word(&self, number: usize) -> &AtomicU64 {

@@ -1,9 +1,12 @@
-//! Waiting: how a rank's threads share it, what the rank says of it, and the proof of a deadlock.
+//! Waiting: how a rank's threads share it, what the rank says of it, and the evidence of a deadlock.
 
 mod board;
 mod proof;
+mod suspicion;
 mod turns;
 
 pub use self::board::{Board, Words};
 pub use self::proof::{Record, find_cycle};
-pub use self::turns::{Shared, Turns};
+pub(crate) use self::suspicion::suspect_cycle;
+pub use self::suspicion::{Effort, Suspicion};
+pub use self::turns::{Shared, Sleep, Turns};

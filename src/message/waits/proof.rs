@@ -3,7 +3,7 @@
 //! A blocked rank publishes the ranks that could end its wait. Follow those from here. If every
 //! rank reached is blocked with nothing left to write, no lane between one and a rank that it
 //! waits for has anything in it, and none stirred while we looked, then none of them can ever go
-//! on. A rank that polls, or has other threads, publishes nothing, and so proves nothing.
+//! on. A rank that polls, or has other threads, is never blocked, and can only be suspected.
 
 use super::board::{Board, Words};
 use crate::deadlock::{Blocked, Reason};
@@ -35,6 +35,18 @@ impl Record {
             self.describe(reason, key, len);
         }
         key.source().map(|rank| self.add(rank)).is_none()
+    }
+
+    /// Adds the ranks of another record, and takes its description if this has none.
+    pub fn merge(&mut self, other: &Self) {
+        let from = if self.is_described() { 3 } else { 0 };
+        self.0.iter_mut().zip(other.0).skip(from).for_each(|(word, more)| *word |= more);
+    }
+
+    pub fn retain(&mut self, ranks: usize, keep: impl Fn(usize) -> bool) {
+        for rank in self.awaited(ranks).filter(|&rank| !keep(rank)) {
+            self.0[3 + rank / 64] &= !(1 << (rank % 64));
+        }
     }
 
     pub fn offer_loans(&mut self) {
@@ -77,31 +89,45 @@ impl Record {
     }
 }
 
-/// The ranks that wait for each other, this one first, if it is proved and this one is among them.
+/// The ranks that this one waits for, and so on, if `read` gives a record for each and they all wait
+/// for this one in turn. This one comes first.
 ///
-/// A rank that only waits for such a cycle gets `None`: what the cycle's ranks do next may free it.
-pub fn find_cycle(member: &Member) -> Option<Vec<(usize, Record)>> {
+/// A rank that only waits for a cycle gets `None`: what the cycle's ranks do next may free it.
+pub(super) fn gather_cycle(
+    member: &Member,
+    mut read: impl FnMut(usize) -> Option<Record>,
+) -> Option<Vec<(usize, Record)>> {
     let (me, ranks) = (member.rank(), member.layout().ranks);
-    let (mut cycle, mut epochs, mut seen) = (Vec::new(), Vec::new(), Record::default());
-    let mut visit = |rank: usize, cycle: &mut Vec<_>| {
-        if !seen.awaits(rank) {
-            let (epoch, words) = Board::of(member, rank).read()?;
-            cycle.try_reserve(1).and(epochs.try_reserve(1)).ok()?;
-            seen.add(rank);
-            cycle.push((rank, Record(words)));
-            epochs.push(epoch);
+    let (mut cycle, mut seen, mut next) = (Vec::new(), Record::default(), 0);
+    let mut awaited = Record::default();
+    awaited.add(me);
+    loop {
+        for rank in awaited.awaited(ranks) {
+            if !seen.awaits(rank) {
+                let record = read(rank)?;
+                cycle.try_reserve(1).ok()?;
+                seen.add(rank);
+                cycle.push((rank, record));
+            }
         }
-        Some(())
-    };
-    // Usually a rank that we wait for is running, which takes no memory to find out.
-    let own = Record(Board::of(member, me).read()?.1);
-    own.awaited(ranks).try_for_each(|rank| Board::of(member, rank).read().map(drop))?;
-    visit(me, &mut cycle)?;
-    let mut next = 0;
-    while let Some(&(_, record)) = cycle.get(next) {
-        record.awaited(ranks).try_for_each(|rank| visit(rank, &mut cycle))?;
-        next += 1;
+        let Some(&(_, record)) = cycle.get(next) else { break };
+        (awaited, next) = (record, next + 1);
     }
+    all_wait_for(me, &cycle).then_some(cycle)
+}
+
+/// The cycle through this rank, if it is proved.
+pub fn find_cycle(member: &Member) -> Option<Vec<(usize, Record)>> {
+    let (ranks, mut epochs) = (member.layout().ranks, Vec::new());
+    // Usually a rank that we wait for is running, which takes no memory to find out.
+    let own = Record(Board::of(member, member.rank()).read()?.1);
+    own.awaited(ranks).try_for_each(|rank| Board::of(member, rank).read().map(drop))?;
+    let cycle = gather_cycle(member, |rank| {
+        let (epoch, words) = Board::of(member, rank).read()?;
+        epochs.try_reserve(1).ok()?;
+        epochs.push(epoch);
+        Some(Record(words))
+    })?;
     let is_quiet = |&(rank, record): &(usize, Record)| {
         let silent =
             |other| lane_is_empty(member, rank, other) && lane_is_empty(member, other, rank);
@@ -116,7 +142,7 @@ pub fn find_cycle(member: &Member) -> Option<Vec<(usize, Record)>> {
         member.check_pulse(rank);
         member.require(rank).is_ok()
     };
-    (proved && all_wait_for(me, &cycle) && cycle.iter().all(lives)).then_some(cycle)
+    (proved && cycle.iter().all(lives)).then_some(cycle)
 }
 
 fn all_wait_for(me: usize, cycle: &[(usize, Record)]) -> bool {

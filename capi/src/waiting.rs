@@ -1,0 +1,82 @@
+//! Waits that run the embedder's own progress engine.
+
+use std::ffi::{c_int, c_void};
+
+use shmfifo::message::Progress;
+
+use crate::arguments::required;
+use crate::error::boundary;
+use crate::error::shmfifo_code::{self, ShmfifoOk};
+use crate::message::{either, shmfifo_endpoint};
+
+/// The wait is over.
+pub const SHMFIFO_DONE: c_int = 0;
+/// The callback has done something, so the wait keeps its CPU.
+pub const SHMFIFO_MOVED: c_int = 1;
+/// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
+pub const SHMFIFO_IDLE: c_int = 2;
+/// It will have nothing to do until an operation of the endpoint ends. The wait can then sleep for
+/// good, and prove a deadlock.
+pub const SHMFIFO_BLOCKED: c_int = 3;
+
+/// Runs the embedder's progress engine once, and returns one of the four values above. Any other
+/// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last two counts.
+pub type shmfifo_progress_callback =
+    Option<unsafe extern "C" fn(user: *mut c_void, before_nap: bool) -> c_int>;
+
+/// # Safety
+/// `callback` may be called with `user`, wherever and for as long as the result is.
+unsafe fn wrap(
+    callback: unsafe extern "C" fn(*mut c_void, bool) -> c_int,
+    user: *mut c_void,
+) -> impl Fn(bool) -> Progress + Send + Sync {
+    let user = user.expose_provenance();
+    // SAFETY: the caller's promise.
+    move |before_nap| match unsafe {
+        callback(std::ptr::with_exposed_provenance_mut(user), before_nap)
+    } {
+        SHMFIFO_DONE => Progress::Done,
+        SHMFIFO_MOVED => Progress::Moved,
+        SHMFIFO_BLOCKED => Progress::Blocked,
+        _ => Progress::Idle,
+    }
+}
+
+/// Makes progress, and calls `callback`, until that gives `SHMFIFO_DONE`.
+///
+/// The callback may call the endpoint. The rank is taken to wait for any of its operations, so it
+/// gets loans like any other wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_wait_with(
+    endpoint: Option<&shmfifo_endpoint>,
+    callback: shmfifo_progress_callback,
+    user: *mut c_void,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers, and it is called only in this call.
+        let progress = unsafe { wrap(required(callback, "callback")?, user) };
+        either!(&required(endpoint, "endpoint")?.0, |world| world.wait_with(progress))?;
+        Ok(ShmfifoOk)
+    })
+}
+
+/// Has every other call that waits run `callback`, on the thread that waits, until the endpoint has
+/// been closed. It can be set only once.
+///
+/// A wait first calls it when it is about to nap. Unless the answer is `SHMFIFO_BLOCKED`, it then
+/// calls it at each poll. `SHMFIFO_DONE` makes the call give `SHMFIFO_AGAIN`: a request is then
+/// still under way, and a blocking send or receive has not happened. The callback may call the
+/// endpoint, but must not wait, or touch a request that is being waited for.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_set_progress(
+    endpoint: Option<&shmfifo_endpoint>,
+    callback: shmfifo_progress_callback,
+    user: *mut c_void,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the caller keeps both valid, on every thread that waits, until the close.
+        let progress = unsafe { wrap(required(callback, "callback")?, user) };
+        either!(&required(endpoint, "endpoint")?.0, |world| world.set_progress(progress))?;
+        Ok(ShmfifoOk)
+    })
+}

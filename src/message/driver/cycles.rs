@@ -1,0 +1,119 @@
+//! Ranks that wait for each other: lending to end a cycle, and warning of one that is only suspected.
+
+use super::engine::Engine;
+use super::goal::{Anything, Goal};
+use crate::deadlock::Deadlock;
+use crate::error::{Error, Result, warn};
+use crate::message::waits::{Effort, Record, suspect_cycle};
+use crate::segment::sys::{coarse_millis, cpu_time};
+
+pub(super) type Cycle = [(usize, Record)];
+
+/// What a loan can do for a cycle.
+#[derive(PartialEq)]
+pub(super) enum Relief {
+    /// This rank has made one.
+    Lent,
+    /// Another rank can make one, and has been woken.
+    Elsewhere,
+    None,
+}
+
+pub(super) fn describe(cycle: &Cycle) -> Result<Deadlock> {
+    let mut ranks = Vec::new();
+    let no_memory = |_| Error::OutOfMemory { what: "the report of a deadlock" };
+    ranks.try_reserve_exact(cycle.len()).map_err(no_memory)?;
+    ranks.extend(cycle.iter().filter_map(|(rank, record)| record.blocked(*rank)));
+    Ok(Deadlock { ranks })
+}
+
+impl Engine {
+    pub(super) fn relieve_cycle(&mut self, cycle: &Cycle) -> Result<Relief> {
+        let can_lend =
+            |lender| cycle.iter().any(|(rank, record)| *rank == lender && record.can_lend());
+        let mut loans = cycle.iter().filter_map(|(borrower, record)| {
+            record.creditor().filter(|&lender| can_lend(lender)).map(|lender| (lender, *borrower))
+        });
+        let me = self.parts.rank;
+        if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
+            self.wake_up();
+            let has_lent = self.parts.lend(borrower, "is in a wait cycle with it")?;
+            self.send_replies();
+            return Ok(if has_lent { Relief::Lent } else { Relief::None });
+        }
+        let lender = loans.next().map(|(lender, _)| self.net.outbox.wake(lender));
+        Ok(lender.map_or(Relief::None, |()| Relief::Elsewhere))
+    }
+
+    /// Stops being suspected if the rank has got something done.
+    #[cold]
+    pub(super) fn review_suspicion(&mut self) {
+        if self.suspicion.review(self.parts.activity()) {
+            self.vain_probes = Default::default();
+        }
+    }
+
+    /// Notes that the rank has waited or polled in vain, and may now `nap` for so many milliseconds.
+    /// If it seems to be in a cycle, it lends or warns.
+    ///
+    /// A rank that can do nothing but wait gives the record of its goal as `only`. Any other may be
+    /// after any of its operations, or anything that it has probed for.
+    pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
+        self.review_suspicion();
+        let now = coarse_millis();
+        let is_ripe = self.suspicion.is_ripe(now);
+        if !is_ripe && only.is_none() {
+            return Ok(());
+        }
+        let mut record = only.unwrap_or_else(|| self.all_waits());
+        if !record.is_described() {
+            return Ok(());
+        }
+        if self.parts.can_lend() {
+            record.offer_loans();
+        }
+        let (timeout, polls) =
+            (self.stall_timeout.as_millis() as u64, self.timers.polls + self.timers.steps);
+        // A rank that spins instead of sleeping would seem to compute.
+        let sleeps = self.net.pace.sleeps();
+        let effort = || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) };
+        self.suspicion.show(&record, (now, nap), timeout, effort);
+        let Some((cycle, are_stuck)) = suspect_cycle(&self.net.member, now) else { return Ok(()) };
+        let is_first = cycle.iter().all(|(rank, _)| *rank >= self.parts.rank);
+        if self.relieve_cycle(&cycle)? == Relief::None
+            && are_stuck
+            && is_first
+            && self.suspicion.should_warn()
+        {
+            warn(format_args!(
+                "some ranks poll or have threads, so they go on waiting, but for {:.1?} they have \
+                 seemed to be in a {}",
+                self.stall_timeout,
+                describe(&cycle)?
+            ));
+        }
+        Ok(())
+    }
+
+    /// The record of all the operations and vain probes.
+    pub(super) fn all_waits(&mut self) -> Record {
+        let (requests, ranks) = (&self.parts.requests, self.parts.gone.len());
+        let add = |record: &mut Record, reason, key, len| {
+            if record.await_one(reason, key, len) {
+                (0..ranks).for_each(|rank| record.add(rank));
+            }
+        };
+        let mut record = *self.suspicion.operations.get_or_insert_with(|| {
+            let mut record = Record::default();
+            Anything.explain(requests, &mut |reason, key, len| add(&mut record, reason, key, len));
+            record
+        });
+        let (probes, any_source) = self.vain_probes;
+        record.merge(&probes);
+        (0..ranks).filter(|_| any_source).for_each(|rank| record.add(rank));
+        record.retain(ranks, |rank| {
+            self.parts.gone[rank].is_none() && self.net.member.require(rank).is_ok()
+        });
+        record
+    }
+}

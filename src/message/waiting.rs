@@ -1,0 +1,104 @@
+//! The loop of every call that waits, and the embedder's progress engine within it.
+
+use std::panic::AssertUnwindSafe;
+
+use super::driver::{Anything, Engine, Goal, Rest};
+use super::endpoint::Endpoint;
+use super::progress::Progress;
+use super::requests::OpId;
+use super::threading::{Look, Patience, Threading};
+use crate::error::{Error, Result};
+
+impl<T: Threading> Endpoint<T> {
+    /// Makes progress, and calls `progress`, until that gives [`Progress::Done`].
+    ///
+    /// This is the wait of a runtime that has work of its own, or requests that the endpoint does
+    /// not know. `progress` may call the endpoint. Its argument says that the wait is about to nap,
+    /// which is when the difference between `Idle` and `Blocked` counts.
+    ///
+    /// The rank is taken to wait for any of its operations, so it gets loans like any other wait.
+    ///
+    /// ```
+    /// # use shmfifo::{Config, Segment, message::{Endpoint, Progress}};
+    /// # let config = Config::new();
+    /// # let world = Endpoint::attach(&Segment::create_unnamed(1, &config)?, 0, &config)?;
+    /// let mut receive = world.owned().irecv((0, 7), vec![0; 8])?;
+    /// let timer = std::thread::spawn(|| std::thread::sleep(std::time::Duration::from_millis(5)));
+    /// world.wait_with(|_| match receive.check() {
+    ///     Ok(None) if !timer.is_finished() => Progress::Idle,
+    ///     _ => Progress::Done,
+    /// })?;
+    /// # Ok::<(), shmfifo::Error>(())
+    /// ```
+    pub fn wait_with(&self, mut progress: impl FnMut(bool) -> Progress) -> Result<()> {
+        self.usable_ranks()?;
+        if progress(false) == Progress::Done {
+            return Ok(());
+        }
+        match self.wait(&mut Anything, Some(&mut progress), true) {
+            Err(Error::Interrupted) => Ok(()),
+            waited => waited,
+        }
+    }
+
+    /// Has every other call that waits run `progress`, as [`wait_with`](Self::wait_with) does. It
+    /// can be set only once.
+    ///
+    /// So that short waits cost no more, a wait first calls it when it is about to nap. Unless the
+    /// answer is `Blocked`, it then calls it at each poll. `Done` makes the call fail with
+    /// [`Error::Interrupted`]. `progress` may call the endpoint, but must not wait.
+    pub fn set_progress(
+        &self,
+        progress: impl Fn(bool) -> Progress + Send + Sync + 'static,
+    ) -> Result<()> {
+        let why =
+            "the endpoint has a progress callback already: set one that does the work of both";
+        let is_first = self.callback.set(AssertUnwindSafe(Box::new(progress))).is_ok();
+        if is_first { Ok(()) } else { Err(Error::Argument { why: why.into() }) }
+    }
+
+    /// Makes progress until an operation has ended.
+    #[inline(always)]
+    pub(super) fn block_on(&self, mut id: OpId) -> Result<()> {
+        if T::MAY_LINGER && self.access.with(|engine| engine.await_in_lane(id)) {
+            return Ok(());
+        }
+        self.block(&mut id)
+    }
+
+    /// Makes progress until the goal is reached.
+    #[inline(never)]
+    pub(super) fn block(&self, goal: &mut impl Goal) -> Result<()> {
+        let mut progress = self.callback.get().map(|callback| &*callback.0);
+        self.wait(goal, progress.as_mut().map(|progress| progress as _), false)
+    }
+
+    /// While `is_engaged`, the embedder's `progress` runs after each step.
+    #[inline(always)]
+    fn wait(
+        &self,
+        goal: &mut impl Goal,
+        mut progress: Option<&mut dyn FnMut(bool) -> Progress>,
+        mut is_engaged: bool,
+    ) -> Result<()> {
+        let mut patience = Patience::default();
+        loop {
+            let news = match self.access.look(goal, &mut patience, is_engaged)? {
+                Look::Reached => return Ok(()),
+                Look::Again => None,
+                Look::Tired => Some(self.access.with(|engine: &mut Engine| engine.news())),
+            };
+            let found = progress.as_mut().map_or(Progress::Blocked, |call| call(news.is_some()));
+            is_engaged |= found != Progress::Blocked;
+            match (found, news) {
+                (Progress::Done, _) => return Err(Error::Interrupted),
+                (Progress::Moved, _) => patience = Patience::default(),
+                (_, None) => {}
+                (_, Some(news)) => {
+                    let (is_brief, waited) = (found == Progress::Idle, patience.waited());
+                    self.access.rest(goal, &mut patience, Rest { news, is_brief, waited })?;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The weaker evidence of a deadlock: ranks that have waited or polled for each other in vain.
+//!
+//! Each idle rank shows on its board whom it waits for, since when, and until when that holds. A
+//! reader may see these words stale or torn. They need no ordering, because all that rests on them
+//! is a loan or a warning.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::proof::{Record, gather_cycle};
+use crate::segment::Member;
+use crate::segment::layout::board;
+use crate::segment::memory::{AtomicU64, Word};
+
+/// Numbers of words. The record follows them.
+const SINCE: usize = 0;
+const UNTIL: usize = 1;
+const IS_STUCK: usize = 2;
+const RECORD: usize = 3;
+const WORDS: usize = RECORD + size_of::<Record>() / 8;
+
+/// How long each rank of a cycle must have been idle, in milliseconds.
+const LEAST_IDLE: u64 = 5;
+/// How long a rank may be late with its next look, as when it has lost its CPU.
+const GRACE: u64 = 20;
+/// The longest pause between two polls that is taken for a sign of the next.
+const LONGEST_PAUSE: u64 = 1000;
+/// A rank computes if it uses more than this much CPU time for each poll, and a tenth of a CPU.
+const CPU_FOR_A_POLL: Duration = Duration::from_micros(20);
+
+type Shown = Word<[AtomicU64; WORDS]>;
+
+fn shown_by(member: &Member, rank: usize) -> Shown {
+    member.memory().counters(member.layout().board(rank).start + board::SUSPICION)
+}
+
+/// What a rank had used at some time in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub at: u64,
+    pub polls: u64,
+    pub cpu: Duration,
+}
+
+/// One stretch of time in which a rank has got nothing done.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    since: u64,
+    last_look: u64,
+    effort: Option<Effort>,
+    is_stuck: bool,
+    has_warned: bool,
+}
+
+pub struct Suspicion {
+    shown: Shown,
+    is_shown: bool,
+    /// A number that changes whenever the rank gets something done.
+    activity: u64,
+    stretch: Option<Stretch>,
+    /// What its operations wait for, once that has been worked out in this stretch.
+    pub operations: Option<Record>,
+}
+
+impl Suspicion {
+    pub(crate) fn of(member: &Member) -> Self {
+        Self::new(shown_by(member, member.rank()))
+    }
+
+    fn new(shown: Shown) -> Self {
+        Self { shown, is_shown: false, activity: 0, stretch: None, operations: None }
+    }
+
+    #[inline(always)]
+    pub fn is_shown(&self) -> bool {
+        self.is_shown
+    }
+
+    /// Ends the stretch if the rank has got something done. True if it has.
+    pub fn review(&mut self, activity: u64) -> bool {
+        let has_moved = std::mem::replace(&mut self.activity, activity) != activity;
+        if has_moved {
+            (self.stretch, self.operations) = (None, None);
+            if std::mem::take(&mut self.is_shown) {
+                self.shown[UNTIL].store(0, Relaxed);
+            }
+        }
+        has_moved
+    }
+
+    /// Notes a look in vain, and says whether the rank has been idle long enough to be suspected.
+    pub fn is_ripe(&mut self, now: u64) -> bool {
+        let fresh = Stretch { since: now, last_look: now, ..Stretch::default() };
+        now.saturating_sub(self.stretch.get_or_insert(fresh).since) >= LEAST_IDLE
+    }
+
+    /// Shows whom the rank waits for. It will look again after a `nap`, or a pause like its last.
+    ///
+    /// It is *stuck* once it has been idle for `timeout`, and has not computed in the second half.
+    pub fn show(
+        &mut self,
+        record: &Record,
+        (now, nap): (u64, u64),
+        timeout: u64,
+        effort: impl FnOnce() -> Effort,
+    ) {
+        let Some(stretch) = &mut self.stretch else { return };
+        let pause = now.saturating_sub(std::mem::replace(&mut stretch.last_look, now));
+        let is_due = |since: u64| now.saturating_sub(since) >= timeout / 2;
+        if is_due(stretch.effort.map_or(stretch.since, |effort| effort.at)) {
+            let after = effort();
+            stretch.is_stuck = stretch.effort.replace(after).is_some_and(|before| {
+                let polls = u32::try_from(after.polls - before.polls).unwrap_or(u32::MAX);
+                let idling = Duration::from_millis(after.at - before.at) / 10;
+                after.cpu.saturating_sub(before.cpu) <= idling + CPU_FOR_A_POLL * polls
+            });
+        }
+        let until = now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE));
+        let head = [stretch.since, until, stretch.is_stuck.into()];
+        for (to, &word) in self.shown.iter().zip(head.iter().chain(&record.0)) {
+            to.store(word, Relaxed);
+        }
+        self.is_shown = true;
+    }
+
+    /// True once in each stretch.
+    pub fn should_warn(&mut self) -> bool {
+        self.stretch.as_mut().is_some_and(|own| !std::mem::replace(&mut own.has_warned, true))
+    }
+}
+
+/// A rank's record, if it is suspected at `now`, and whether it is stuck.
+fn read(shown: &Shown, now: u64) -> Option<(Record, bool)> {
+    let [since, until, is_stuck] = [SINCE, UNTIL, IS_STUCK].map(|at| shown[at].load(Relaxed));
+    let record = || Record(std::array::from_fn(|n| shown[RECORD + n].load(Relaxed)));
+    (since.saturating_add(LEAST_IDLE)..=until).contains(&now).then(|| (record(), is_stuck == 1))
+}
+
+/// The ranks that seem to wait for each other, this one first, and whether they are all stuck.
+pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<(Vec<(usize, Record)>, bool)> {
+    let mut are_stuck = true;
+    let cycle = gather_cycle(member, |rank| {
+        let (record, is_stuck) = read(&shown_by(member, rank), now)?;
+        are_stuck &= is_stuck;
+        Some(record)
+    })?;
+    Some((cycle, are_stuck))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::segment::memory::Region;
+
+    /// A rank that has looked each millisecond from 100 to 1200, at this cost for each.
+    fn idle_rank(polls: u64, cpu_micros: u64) -> Suspicion {
+        let mut rank = Suspicion::new(Region::anonymous(4096).counters(0));
+        for at in 100..=1200 {
+            let cpu = Duration::from_micros(at * cpu_micros);
+            assert_eq!(rank.is_ripe(at), at >= 100 + LEAST_IDLE);
+            rank.show(&Record::default(), (at, 0), 1000, || Effort { at, polls: at * polls, cpu });
+        }
+        rank
+    }
+
+    #[test]
+    fn a_rank_is_suspected_until_it_moves_or_stops_looking() {
+        let mut rank = idle_rank(1, 0);
+        assert!(read(&rank.shown, 1210).is_some() && read(&rank.shown, 1300).is_none());
+        assert!(!rank.review(0) && rank.review(1));
+        assert!(read(&rank.shown, 1210).is_none() && !rank.is_ripe(1210));
+    }
+
+    #[test]
+    fn a_rank_that_spins_or_sleeps_is_stuck_and_one_that_computes_between_polls_is_not() {
+        let is_stuck = |polls, cpu| read(&idle_rank(polls, cpu).shown, 1200).unwrap().1;
+        assert_eq!([is_stuck(5000, 1000), is_stuck(1, 10), is_stuck(1, 1000)], [true, true, false]);
+    }
+}
