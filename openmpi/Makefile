@@ -15,7 +15,7 @@ PYTHON ?= python3
 BUILD := build
 DESTINATION := $(DESTDIR)$(PREFIX)/components
 COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
-PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure)
+PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure waiting)
 HEADERS := $(wildcard common/*.h btl/*.h pml/*.h) $(CAPI)/include/shmfifo.h
 
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)))
@@ -64,6 +64,7 @@ uninstall:
 	rm -f $(foreach component,$(COMPONENTS),"$(DESTINATION)/$(component)")
 
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
+$(BUILD)/waiting: $(wildcard tests/waiting/*.[ch])
 $(BUILD)/misuse $(BUILD)/buffered $(BUILD)/spawn $(BUILD)/stuck $(BUILD)/probes: $(BUILD)/%: tests/%.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
@@ -81,7 +82,7 @@ $(BUILD)/shmfifo: FORCE
 
 # TESTS may name some, as in TESTS='-k deadlock'.
 check: all $(PROGRAMS) $(BUILD)/other_series.so $(BUILD)/shmfifo
-	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_inspect
+	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_waiting test_inspect
 
 check-apps: all $(PROGRAMS)
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_applications test_hosts test_mpi4py

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,8 @@ class Result:
     code: int
     out: str
     err: str
+    # Whether the job was still running when the test ended it.
+    stopped: bool = False
 
     def __str__(self):
         return f"exit code {self.code}\n{self.out[-4000:]}\n{self.err[-4000:]}"
@@ -64,7 +67,34 @@ class Result:
         return {int(n) for n in re.findall(rf"shmfifo {component}: rank (\d+) sent [1-9]", self.err)}
 
 
-def execute(command, *, timeout=60, env=None, cwd=None):
+def watch(process, timeout, until):
+    """The output of a process, or None if it outlives by a moment an error line that matches `until`."""
+    if until is None:
+        return process.communicate(timeout=timeout)
+    deadline, matched = time.monotonic() + timeout, False
+    while True:
+        try:
+            return process.communicate(timeout=0.3 if matched else 0.05)
+        except subprocess.TimeoutExpired as running:
+            if matched:
+                return None
+            matched = re.search(until, (running.stderr or b"").decode(errors="replace"))
+            if not matched and time.monotonic() > deadline:
+                raise
+
+
+def stop(process):
+    # Asked politely, mpirun ends its ranks too.
+    process.terminate()
+    try:
+        out, err = process.communicate(timeout=10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        out = err = ""
+    return Result(process.returncode, out, err, stopped=True)
+
+
+def execute(command, *, timeout=60, until=None, env=None, cwd=None):
     with subprocess.Popen(
         [str(word) for word in command],
         env=environment() | (env or {}),
@@ -76,18 +106,10 @@ def execute(command, *, timeout=60, env=None, cwd=None):
         errors="replace",
     ) as process:
         try:
-            out, err = process.communicate(timeout=timeout)
+            output = watch(process, timeout, until)
         except subprocess.TimeoutExpired:
-            # Asked politely, mpirun ends its ranks too.
-            process.terminate()
-            try:
-                out, err = process.communicate(timeout=10)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                out = err = ""
-            result = Result(process.returncode, out, err)
-            raise AssertionError(f"{command} hung for {timeout} s: {result}") from None
-    return Result(process.returncode, out, err)
+            raise AssertionError(f"{command} hung for {timeout} s: {stop(process)}") from None
+        return Result(process.returncode, *output) if output else stop(process)
 
 
 def options(transport, mca=None):

@@ -6,12 +6,15 @@ import sys
 import tarfile
 import unittest
 
-from harness import BUILD, over_both, run, scratch
+from harness import BUILD, ROOT, launch, over_both, run, scratch
+from stalls import IMPATIENT, WARNING, assert_warned, loans
 
 VERSION = "4.1.2"
 HOME = BUILD / "mpi4py"
 PYTHON = HOME / "venv/bin/python"
 SOURCE = HOME / f"mpi4py-{VERSION}"
+LIBRARY = {"MPI4PY_LIBMPI": "libmpi.so.40"}
+UNSAFE = [PYTHON, ROOT / "tests/unsafe.py"]
 
 MESSAGES = "test_p2p|test_cco"
 # Open MPI's launcher often hangs in these, over any transport.
@@ -38,8 +41,7 @@ class Mpi4py(unittest.TestCase):
     def passes(self, component, ranks, *arguments, mca=None):
         """Returns how many tests each rank ran, and how many of them mpi4py skipped."""
         program = [PYTHON, SOURCE / "test/main.py", *arguments]
-        env = {"MPI4PY_LIBMPI": "libmpi.so.40"}
-        result = run(component, ranks, *program, mca=mca, env=env, cwd=scratch(), timeout=600)
+        result = run(component, ranks, *program, mca=mca, env=LIBRARY, cwd=scratch(), timeout=600)
         counts = set(re.findall(r"Ran (\d+) tests", result.err))
         skips = re.findall(r"OK \(skipped=(\d+)\)", result.err)
         self.assertEqual(len(counts), 1, result)
@@ -61,3 +63,12 @@ class Mpi4py(unittest.TestCase):
         mca = {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
         ran, _ = self.passes(component, 2, "-e", f"{MESSAGES}|{OTHER_JOBS}", mca=mca)
         self.assertGreater(ran, 1000)
+
+    def test_sending_6_mb_before_a_barrier_finishes_on_a_loan(self):
+        result = run("pml", 2, *UNSAFE, "send_first", env=LIBRARY)
+        self.assertEqual(result.out, "received 60000\n")
+        self.assertGreater(max(loans(result)), 0, result)
+
+    def test_two_ranks_that_both_receive_are_warned(self):
+        job = launch("pml", 2, *UNSAFE, "both_receive", mca=IMPATIENT, env=LIBRARY, until=WARNING)
+        assert_warned(job)

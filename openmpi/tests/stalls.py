@@ -1,0 +1,19 @@
+"""What the PML says of jobs that stall."""
+
+import re
+
+WARNING = r"(?m)^shmfifo: warning:.*deadlock"
+# Without the second, mpirun lingers for seconds over a job that is ended early.
+IMPATIENT = {"pml_shmfifo_stall_timeout": "100ms", "odls_base_sigkill_timeout": 0}
+
+
+def loans(result):
+    """The most that each rank lent."""
+    return [int(n) for n in re.findall(r"lent at most (\d+)", result.err)]
+
+
+def assert_warned(result):
+    """The job, launched with `until=WARNING`, warned of a deadlock and then hung on."""
+    assert re.search(WARNING, result.err), result
+    assert result.stopped, result
+    assert "MPI_ABORT" not in result.err, result
