@@ -124,7 +124,8 @@ static void waitall_stops(bool early) {
         requests[1] = post_too_short(cut, SHORT, early, persistent, comm);
         CHECK(MPI_Waitall(3, requests, statuses) == MPI_ERR_IN_STATUS);
         CHECK(class_of(statuses[1].MPI_ERROR) == MPI_ERR_TRUNCATE);
-        for (int i = 0; i < 3; i += 2) CHECK(statuses[i].MPI_ERROR == MPI_ERR_PENDING && requests[i] != MPI_REQUEST_NULL);
+        for (int i = 0; i < 3; i += 2)
+            CHECK(statuses[i].MPI_ERROR == MPI_ERR_PENDING && requests[i] != MPI_REQUEST_NULL);
         discard(&requests[1]);
         send_numbers(0, 0, 0, STOP_TAG, comm);
         CHECK(MPI_Waitall(3, requests, statuses) == MPI_SUCCESS);

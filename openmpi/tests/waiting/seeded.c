@@ -67,7 +67,8 @@ static void many_messages(struct script *script) {
         struct message m = messages[i] = draw_message(script);
         if (rank != m.from) continue;
         data[i] = numbers(m.count, m.seed);
-        (m.synchronous ? MPI_Issend : MPI_Isend)(data[i], m.count, MPI_INT, m.to, m.tag, script->comm, &requests[started++]);
+        MPI_Request *request = &requests[started++];
+        (m.synchronous ? MPI_Issend : MPI_Isend)(data[i], m.count, MPI_INT, m.to, m.tag, script->comm, request);
     }
     if (draw(script, 2)) MPI_Barrier(script->comm);
     for (int tag = 0; tag < TAGS; tag++) {
@@ -132,7 +133,8 @@ static void seeded(void) {
     pthread_t threads[THREADS];
     int count = level == MPI_THREAD_MULTIPLE ? THREADS : 1, *totals[THREADS];
     for (int i = 0; i < count; i++) {
-        scripts[i] = (struct script){.state = THREADS * argument + i, .window = MPI_WIN_NULL, .collective = MPI_REQUEST_NULL};
+        scripts[i] = (struct script){.window = MPI_WIN_NULL, .collective = MPI_REQUEST_NULL};
+        scripts[i].state = THREADS * argument + i;
         MPI_Comm_dup(WORLD, &scripts[i].comm);
         if (argument % 2 == 0) continue;
         MPI_Win_allocate(sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, &totals[i], &scripts[i].window);
