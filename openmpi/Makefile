@@ -16,6 +16,9 @@ BUILD := build
 DESTINATION := $(DESTDIR)$(PREFIX)/components
 COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
 PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure waiting)
+# Each of these is one file in tests/, with a test module of the same name.
+SUBJECTS := lifetimes
+PROGRAMS += $(addprefix $(BUILD)/,$(SUBJECTS))
 HEADERS := $(wildcard common/*.h btl/*.h pml/*.h) $(CAPI)/include/shmfifo.h
 
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)))
@@ -66,6 +69,7 @@ uninstall:
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
 $(BUILD)/waiting: $(wildcard tests/waiting/*.[ch])
 $(BUILD)/misuse $(BUILD)/buffered $(BUILD)/spawn $(BUILD)/stuck $(BUILD)/probes: $(BUILD)/%: tests/%.c
+$(addprefix $(BUILD)/,$(SUBJECTS)): $(BUILD)/%: tests/%.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)
@@ -82,7 +86,8 @@ $(BUILD)/shmfifo: FORCE
 
 # TESTS may name some, as in TESTS='-k deadlock'.
 check: all $(PROGRAMS) $(BUILD)/other_series.so $(BUILD)/shmfifo
-	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_waiting test_inspect
+	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_waiting test_inspect \
+	    $(addprefix test_,$(SUBJECTS))
 
 check-apps: all $(PROGRAMS)
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_applications test_hosts test_mpi4py

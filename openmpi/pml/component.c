@@ -1,5 +1,6 @@
 /* The PML as Open MPI sees it: its parameters, its start, its peers, communicators and its end. */
 #include "background.h"
+#include "communicator.h"
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/proc/proc.h"
@@ -64,6 +65,8 @@ static int enable(bool is_enabled) {
 }
 
 static int add_comm(ompi_communicator_t *comm) {
+    int error = protect_references(comm);
+    if (error != OMPI_SUCCESS) return error;
     int peers = ompi_group_size(comm->c_remote_group);
     struct mca_pml_comm_t *map = calloc(1, sizeof *map + (peers + local.ranks) * sizeof(uint16_t));
     if (!map) return OMPI_ERR_OUT_OF_RESOURCE;
@@ -81,21 +84,8 @@ static int add_comm(ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
-/* A later communicator will have the same contexts, so drop what has arrived, as ob1 does. */
-static void discard_unreceived(const ompi_communicator_t *comm) {
-    for (uint32_t is_internal = 0; is_internal < 2; is_internal++) {
-        shmfifo_address any = {SHMFIFO_ANY, SHMFIFO_ANY, context_of(comm, is_internal)};
-        shmfifo_message *claimed;
-        shmfifo_request nowhere;
-        while (shmfifo_claim(pml.endpoint, any, false, &claimed, NULL) == SHMFIFO_OK) {
-            require(shmfifo_irecv_claimed(claimed, NULL, 0, &nowhere));
-            require(shmfifo_request_free(&nowhere));
-        }
-    }
-}
-
 static int del_comm(ompi_communicator_t *comm) {
-    if (pml.endpoint) discard_unreceived(comm);
+    if (pml.endpoint) retire(comm);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     /* Otherwise its going could hide the coming of another. */
@@ -152,6 +142,7 @@ static int finalize(void) {
         if (wants_report) dump(NULL, 0);
         restore_waits();
         drop_all_requests();
+        drop_all_retired();
         /* Every rank has reached MPI_Finalize, so this can only fail for a send that none wanted. */
         shmfifo_close(pml.endpoint);
         pml.endpoint = NULL;

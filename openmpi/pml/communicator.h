@@ -1,0 +1,19 @@
+/* The beginning and the end of a communicator, as far as its requests and messages are concerned. */
+#ifndef SHMFIFO_PML_COMMUNICATOR_H
+#define SHMFIFO_PML_COMMUNICATOR_H
+
+#include "pml.h"
+
+/* communicator.c */
+
+/* Makes sure that MPI_Comm_free leaves a new communicator to the requests that still hold it. */
+int protect_references(ompi_communicator_t *comm);
+
+/* retirement.c */
+
+/* Keeps the id of a communicator that is being destroyed from reuse, while messages may come for it. */
+void retire(ompi_communicator_t *comm);
+/* Stops waiting for such messages. The endpoint must still be open. */
+void drop_all_retired(void);
+
+#endif

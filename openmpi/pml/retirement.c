@@ -1,0 +1,145 @@
+/* Keeping a freed communicator's messages from any later one.
+ *
+ * A communicator's contexts come from its id, and Open MPI reuses an id as soon as the ranks of the
+ * new communicator have freed it. Their messages may still be in a lane then, and other ranks may
+ * not even have sent theirs. So a destroyed communicator is *retired*: its id stays taken, and what
+ * arrives for it is discarded, until each peer has sent a *farewell*.
+ *
+ * A rank sends its farewells when it destroys the communicator. Requests hold the communicator, so
+ * all its sends have ended by then, and each farewell arrives behind the last of them. No rank waits
+ * for a farewell: one that never comes only keeps an id out of use. */
+#include "communicator.h"
+
+#include "ompi/runtime/mpiruntime.h"
+#include "opal/runtime/opal_progress.h"
+
+#include <stdlib.h>
+
+/* Farewells go in the internal context, where all of Open MPI's tags are negative. */
+enum { FAREWELL_TAG = 0 };
+/* Looking for messages costs far more than checking for a farewell. */
+enum { VISITS_PER_DISCARD = 16 };
+
+typedef struct retired {
+    struct retired *next;
+    uint32_t id, contexts[2], visits;
+    /* The first `unfinished` of these have not been seen to end. Each peer has a send and a receive. */
+    size_t unfinished;
+    shmfifo_request farewells[];
+} retired;
+
+/* Guards the queue and `placeholder`. The progress callback is registered while the queue has any. */
+static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
+static retired *first, **end = &first;
+/* Stands for each retired id in Open MPI's table of communicators. */
+static ompi_communicator_t placeholder;
+
+static void enqueue(retired *old) {
+    old->next = NULL;
+    *end = old;
+    end = &old->next;
+}
+
+static retired *dequeue(void) {
+    retired *old = first;
+    if (!(first = old->next)) end = &first;
+    return old;
+}
+
+/* From here on no communicator is made, and Open MPI's table of them may be gone. */
+static bool is_finalizing(void) { return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT; }
+
+static void discard_unreceived(const uint32_t contexts[2]) {
+    for (int i = 0; i < 2; i++) {
+        shmfifo_address any = {SHMFIFO_ANY, SHMFIFO_ANY, contexts[i]};
+        shmfifo_message *claimed;
+        shmfifo_request nowhere;
+        while (shmfifo_claim(pml.endpoint, any, false, &claimed, NULL) == SHMFIFO_OK) {
+            require(shmfifo_irecv_claimed(claimed, NULL, 0, &nowhere));
+            require(shmfifo_request_free(&nowhere));
+        }
+    }
+}
+
+/* A farewell that fails has ended too, since its peer has gone and will send no more. */
+static bool have_farewells_ended(retired *old) {
+    while (old->unfinished && shmfifo_check(&old->farewells[old->unfinished - 1], NULL) != SHMFIFO_AGAIN)
+        old->unfinished--;
+    return old->unfinished == 0;
+}
+
+/* Gives the first in the queue its turn, and frees its id if it can. The caller has the lock. */
+static void visit_first(void) {
+    retired *old = dequeue();
+    bool has_ended = have_farewells_ended(old);
+    if (has_ended || old->visits++ % VISITS_PER_DISCARD == 0) discard_unreceived(old->contexts);
+    if (!has_ended) return enqueue(old);
+    if (!is_finalizing()) opal_pointer_array_set_item(&ompi_mpi_communicators, old->id, NULL);
+    free(old);
+}
+
+static int tend_retired(void) {
+    if (OPAL_THREAD_TRYLOCK(&lock)) return 0;
+    if (first) {
+        visit_first();
+        if (!first) opal_progress_unregister(tend_retired);
+    }
+    OPAL_THREAD_UNLOCK(&lock);
+    return 0;
+}
+
+static void note_start(retired *old, shmfifo_code code) {
+    if (code == SHMFIFO_ERROR_PEER_CLOSED) return;
+    require(code);
+    old->unfinished++;
+}
+
+static retired *exchange_farewells(const ompi_communicator_t *comm, const uint32_t contexts[2]) {
+    int peers = ompi_group_size(comm->c_remote_group);
+    retired *old = malloc(sizeof *old + 2 * peers * sizeof *old->farewells);
+    if (!old) fail("out of memory to free a communicator");
+    *old = (retired){.id = comm->c_contextid, .contexts = {contexts[0], contexts[1]}};
+    for (int peer = 0; peer < peers; peer++) {
+        shmfifo_address other = {comm->c_pml_comm->rank_of_peer[peer], FAREWELL_TAG, context_of(comm, true)};
+        note_start(old, shmfifo_irecv(pml.endpoint, other, NULL, 0, &old->farewells[old->unfinished]));
+        note_start(old, shmfifo_isend(pml.endpoint, other, NULL, 0, false, &old->farewells[old->unfinished]));
+    }
+    return old;
+}
+
+static void keep_id(ompi_communicator_t *comm) {
+    /* MPI_Finalize releases each entry of the table once, and warns of those that were not freed. */
+    *(opal_object_t *)&placeholder = (opal_object_t)OPAL_OBJ_STATIC_INIT(ompi_communicator_t);
+    ((opal_object_t *)&placeholder)->obj_reference_count = INT32_MAX;
+    placeholder.c_flags = OMPI_COMM_ISFREED;
+    opal_pointer_array_set_item(&ompi_mpi_communicators, comm->c_contextid, &placeholder);
+    /* Otherwise the destructor would go on to clear that entry. */
+    comm->c_contextid = MPI_UNDEFINED;
+}
+
+void retire(ompi_communicator_t *comm) {
+    const uint32_t contexts[2] = {context_of(comm, false), context_of(comm, true)};
+    if (is_finalizing()) return discard_unreceived(contexts);
+    retired *old = exchange_farewells(comm, contexts);
+    OPAL_THREAD_LOCK(&lock);
+    keep_id(comm);
+    bool was_empty = !first;
+    enqueue(old);
+    /* More than one, so that the queue shrinks however seldom Open MPI makes progress. */
+    for (int visits = 0; visits < 2 && first; visits++) visit_first();
+    if (was_empty && first) opal_progress_register(tend_retired);
+    if (!was_empty && !first) opal_progress_unregister(tend_retired);
+    OPAL_THREAD_UNLOCK(&lock);
+}
+
+void drop_all_retired(void) {
+    if (first) opal_progress_unregister(tend_retired);
+    while (first) {
+        retired *old = dequeue();
+        for (size_t i = 0; i < old->unfinished; i++) {
+            shmfifo_cancel(&old->farewells[i]);
+            shmfifo_request_free(&old->farewells[i]);
+        }
+        free(old);
+    }
+}
