@@ -100,7 +100,7 @@ void unpack(data user, const void *from, size_t len);
 typedef struct request {
     ompi_request_t ompi;
     shmfifo_request operation;
-    /* The bytes of `user`. */
+    /* The bytes of `user`, or of a receive's `staged` room, which may be fewer. */
     size_t size;
     struct request *previous, *next;
     /* Whether it is a plain receive, which has no `user` or `address`: see plain.h. */

@@ -1,6 +1,7 @@
 /* Open MPI's requests, each around one of the library's: their life from start to completion. */
 #include "background.h"
 #include "plain.h"
+#include "staging.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
@@ -117,9 +118,8 @@ static inline void deactivate(request *ended) {
 }
 
 static void unstage(request *ended) {
-    if (ended->is_receive && !ended->ompi.req_status._cancelled)
-        unpack(ended->user, ended->staged, ended->ompi.req_status._ucount);
-    if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) mca_pml_base_bsend_request_free(ended->staged);
+    if (ended->is_receive) unstage_receive(ended);
+    else if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) mca_pml_base_bsend_request_free(ended->staged);
     else free(ended->staged);
     ended->staged = NULL;
 }
@@ -234,10 +234,12 @@ int start_send(request *send) {
 }
 
 int start_receive(request *receive, shmfifo_message *claimed) {
-    size_t room = size_of(receive->user);
     void *buffer = start_of(receive->user);
-    if (!is_contiguous(receive->user) && !(buffer = receive->staged = malloc(room)))
-        return OMPI_ERR_OUT_OF_RESOURCE;
+    if (!is_contiguous(receive->user)) {
+        if (!stage_receive(receive)) return OMPI_ERR_OUT_OF_RESOURCE;
+        buffer = receive->staged;
+    }
+    size_t room = receive->size;
     receive->is_receive = true;
     require(claimed ? shmfifo_irecv_claimed(claimed, buffer, room, &receive->operation)
                     : shmfifo_irecv(pml.endpoint, receive->address, buffer, room, &receive->operation));
