@@ -75,7 +75,7 @@ $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)
 	$(COMPILE) -pthread $(filter %.c,$^) $(OMPI_LIBS) -o $@
 
-$(BUILD)/other_series.so: tests/other_series.c | series
+$(BUILD)/other_%.so: tests/other_%.c | series
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -shared $< -o $@
 
@@ -85,9 +85,9 @@ $(BUILD)/shmfifo: FORCE
 	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
 
 # TESTS may name some, as in TESTS='-k deadlock'.
-check: all $(PROGRAMS) $(BUILD)/other_series.so $(BUILD)/shmfifo
+check: all $(PROGRAMS) $(BUILD)/other_series.so $(BUILD)/other_layout.so $(BUILD)/shmfifo
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_waiting test_inspect \
-	    $(addprefix test_,$(SUBJECTS))
+	    $(addprefix test_,$(SUBJECTS)) test_layouts
 
 check-apps: all $(PROGRAMS)
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_applications test_hosts test_mpi4py

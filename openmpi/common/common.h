@@ -30,6 +30,11 @@ static inline void require(shmfifo_code code) {
     if (OPAL_UNLIKELY(code < 0)) fail("%s", shmfifo_last_error());
 }
 
+/* layouts.c */
+
+/* Whether a structure of the running Open MPI 4.1 differs from the build's. If so, it says how. */
+bool find_other_layout(char *difference, size_t room);
+
 /* settings.c */
 
 /* One of the library's settings, as an MCA parameter of the same name. A null name ends a list. */

@@ -29,12 +29,24 @@ static void wait_for_all_ranks(void) {
     if (PMIx_Fence) PMIx_Fence(NULL, 0, NULL, 0);
 }
 
+static bool admit_layouts(const mca_base_component_t *component) {
+    char difference[128];
+    if (!find_other_layout(difference, sizeof difference)) return true;
+    if (!is_asked_for(component)) return false;
+    fprintf(stderr,
+            "shmfifo: the %s component was built for an Open MPI with other options (%s): "
+            "build it against this Open MPI, or do not ask for shmfifo\n",
+            component->mca_type_name, difference);
+    wait_for_all_ranks();
+    exit(EXIT_FAILURE);
+}
+
 bool admit_series(const mca_base_component_t *component) {
     static const char series[] = "Open MPI v4.1.";
     char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
     int len;
     PMPI_Get_library_version(version, &len);
-    if (strncmp(version, series, strlen(series)) == 0) return true;
+    if (strncmp(version, series, strlen(series)) == 0) return admit_layouts(component);
     if (!is_asked_for(component)) return false;
     fprintf(stderr,
             "shmfifo: the %s component works only with Open MPI 4.1, and this is %.*s: "
