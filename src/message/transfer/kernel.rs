@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
+use super::memcheck;
 use crate::message::wire::Identity;
 
 /// How long a cookie vouches for an ID: far less than it takes to die, be reaped and be replaced.
@@ -66,7 +67,8 @@ impl Window {
     /// Writes `from` to `address`, which the peer has set aside. False if that was not possible.
     pub fn write(&mut self, from: &[u8], address: u64) -> bool {
         self.copy(address, from.len(), |pid, done, remote| {
-            process_vm_writev(pid, &[IoSlice::new(&from[done..])], &[remote])
+            let local = [IoSlice::new(&from[done..])];
+            memcheck::unchecked(|| process_vm_writev(pid, &local, &[remote]))
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod chooser;
 mod kernel;
+mod memcheck;
 mod rendezvous;
 
 pub use self::kernel::Cookie;

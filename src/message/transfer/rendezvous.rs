@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::chooser::{Chooser, LEAST_TIMED};
 use super::kernel::Window;
+use super::memcheck;
 use crate::copy::{copy, copy_bypassing};
 use crate::error::Result;
 use crate::message::observe::Tallies;
@@ -224,7 +225,11 @@ impl Transfers {
                 copy_bypassing(op.room(offset as usize, chunk.len()), chunk)
             }
             Some((offset, chunk)) => copy(op.room(offset as usize, chunk.len()), chunk),
-            None if chunk.is_none() => route.kernel_copies += 1,
+            None if chunk.is_none() => {
+                // The sender's part is the end of the message.
+                memcheck::mark_written(op.room(wanted - len as usize, len as usize));
+                route.kernel_copies += 1;
+            }
             None => return Err(garbled(rank)),
         }
         transfer.at += len as usize;
