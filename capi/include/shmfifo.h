@@ -16,6 +16,19 @@
 // As the rank or the tag of a receive or probe, it matches any.
 #define SHMFIFO_ANY UINT32_MAX
 
+// The wait is over.
+#define SHMFIFO_DONE 0
+
+// The callback has done something, so the wait keeps its CPU.
+#define SHMFIFO_MOVED 1
+
+// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
+#define SHMFIFO_IDLE 2
+
+// It will have nothing to do until an operation of the endpoint ends. The wait can then sleep for
+// good, and prove a deadlock.
+#define SHMFIFO_BLOCKED 3
+
 // What a call returns. Failures are negative.
 typedef enum shmfifo_code {
     // It is done.
@@ -140,6 +153,10 @@ typedef struct shmfifo_budget {
     // The most that has been lent.
     uint64_t most_loaned;
 } shmfifo_budget;
+
+// Runs the embedder's progress engine once, and returns one of the four values above. Any other
+// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last two counts.
+typedef int (*shmfifo_progress_callback)(void *user, bool before_nap);
 
 #ifdef __cplusplus
 extern "C" {
@@ -435,6 +452,25 @@ enum shmfifo_code shmfifo_probe_sized(const struct shmfifo_endpoint *endpoint,
                                       bool wait,
                                       struct shmfifo_status *status,
                                       size_t size);
+
+// Makes progress, and calls `callback`, until that gives `SHMFIFO_DONE`.
+//
+// The callback may call the endpoint. The rank is taken to wait for any of its operations, so it
+// gets loans like any other wait.
+enum shmfifo_code shmfifo_wait_with(const struct shmfifo_endpoint *endpoint,
+                                    shmfifo_progress_callback callback,
+                                    void *user);
+
+// Has every other call that waits run `callback`, on the thread that waits, until the endpoint has
+// been closed. It can be set only once.
+//
+// A wait first calls it when it is about to nap. Unless the answer is `SHMFIFO_BLOCKED`, it then
+// calls it at each poll. `SHMFIFO_DONE` makes the call give `SHMFIFO_AGAIN`: a request is then
+// still under way, and a blocking send or receive has not happened. The callback may call the
+// endpoint, but must not wait, or touch a request that is being waited for.
+enum shmfifo_code shmfifo_set_progress(const struct shmfifo_endpoint *endpoint,
+                                       shmfifo_progress_callback callback,
+                                       void *user);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -38,7 +38,8 @@ unsafe fn wrap(
         SHMFIFO_DONE => Progress::Done,
         SHMFIFO_MOVED => Progress::Moved,
         SHMFIFO_BLOCKED => Progress::Blocked,
-        _ => Progress::Idle,
+        #[allow(clippy::wildcard_in_or_patterns, reason = "it names the value that C passes")]
+        SHMFIFO_IDLE | _ => Progress::Idle,
     }
 }
 

@@ -1,47 +1,106 @@
-/* Open MPI does not say whether its progress callbacks have work, so we watch what gives them any. */
+/* Running Open MPI's progress engine from the library's waits, and the library from Open MPI's. */
+#define _GNU_SOURCE
 #include "background.h"
 
-#include "ompi/mca/coll/base/base.h"
+#include "ompi/runtime/params.h"
+#include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
-#include <string.h>
+#include <dlfcn.h>
+#include <execinfo.h>
 
-/* MPI_Comm_idup is a chain of collectives. It takes one round of progress to see that a link has
- * ended and one to start the next, so after this many idle rounds no chain is left. */
-enum { ROUNDS_TO_SETTLE = 4 };
+enum {
+    /* Open MPI does not say whether its callbacks have work. Each takes a step in each round, and the
+     * longest chain of steps that need no message, in MPI_Comm_idup, has a few dozen. */
+    ROUNDS_TO_SETTLE = 256,
+    /* Enough to reach, from our callback, the function that called opal_progress. */
+    FRAMES = 12,
+};
 
-static const size_t none = 0, unknown = 1;
-background_work background = {.collectives = &none};
+/* How many calls of `run_engine` are under way. It is kept only while there are no threads. */
+static int depth;
 
-/* How the component of coll/libnbc begins in the 4.1 series. Its header is not installed. Tags alone
- * would miss a collective whose first round sends and receives nothing. */
-typedef struct {
-    mca_coll_base_component_t component;
-    opal_free_list_t spare;
-    opal_list_t under_way;
-} libnbc_prefix;
-
-void watch_background(void) {
-    background.is_unsettled = true;
-    mca_base_component_list_item_t *item;
-    OPAL_LIST_FOREACH(item, &ompi_coll_base_framework.framework_components,
-                      mca_base_component_list_item_t) {
-        if (strcmp(item->cli_component->mca_component_name, "libnbc") != 0) continue;
-        const opal_list_t *list = &((const libnbc_prefix *)item->cli_component)->under_way;
-        /* If it is not laid out as we think, always polling is still correct. */
-        bool is_list = list->super.obj_class == OBJ_CLASS(opal_list_t);
-        background.collectives = is_list ? &list->opal_list_length : &unknown;
-    }
+/* Windows may travel over a BTL. Unlike opal_progress, a BTL says whether it did anything. */
+static bool serve_btls(void) {
+    int events = 0;
+    mca_btl_base_selected_module_t *selected;
+    if (!handles_in(&ompi_mpi_windows)) return false;
+    OPAL_LIST_FOREACH(selected, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
+        if (selected->btl_component->btl_progress) events += selected->btl_component->btl_progress();
+    return events > 0;
 }
 
-bool settle_background(void) {
-    /* Another thread could start such work while we were blocked. */
-    if (opal_using_threads()) return false;
-    background.is_unsettled = false;
-    background.communicators = handles_in(&ompi_comm_f_to_c_table);
-    for (int round = 0; round < ROUNDS_TO_SETTLE; round++) {
+static uint64_t activity(void) { return pml.sends + pml.events; }
+
+int run_engine(bool to_settle) {
+    bool has_served = serve_btls();
+    if (has_threads()) {
+        /* What else has moved may be another thread's, which is no reason for this one to poll on. */
         opal_progress();
-        background.is_unsettled |= has_background_work();
+        return has_served ? SHMFIFO_MOVED : SHMFIFO_IDLE;
     }
-    return !background.is_unsettled;
+    bool settles = to_settle && !has_outside_work();
+    uint64_t before = activity();
+    /* The library's wait gives up the CPU as it sees fit. */
+    bool yields = opal_progress_set_yield_when_idle(false);
+    depth++;
+    for (int round = 0; round < (settles ? ROUNDS_TO_SETTLE : 1) && activity() == before; round++)
+        opal_progress();
+    depth--;
+    opal_progress_set_yield_when_idle(yields);
+    return has_served || activity() != before ? SHMFIFO_MOVED : settles ? SHMFIFO_BLOCKED : SHMFIFO_IDLE;
+}
+
+int serve_blocking_call(void *unused, bool before_nap) {
+    (void)unused;
+    if (pml.is_closing) return SHMFIFO_BLOCKED;
+    /* The call waits for one thing, so it cannot prove a deadlock while others may end. */
+    int found = run_engine(before_nap && !requests.in_background);
+    return requests.awaited && pml.is_waiting_for_all && pml.failures ? SHMFIFO_DONE : found;
+}
+
+/* Open MPI's own barrier there is not made of messages, and so could prove no deadlock. */
+void meet_in_finalize(void) {
+    static bool has_begun;
+    if (has_begun || ompi_async_mpi_finalize) return;
+    has_begun = true;
+    shmfifo_code code = shmfifo_barrier(pml.endpoint);
+    if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
+}
+
+/* Open MPI makes a communicator with the same requests for a blocking call as for MPI_Comm_idup, and
+ * waits for them in a loop of its own. Only the stack shows that the caller cannot go on. */
+static bool is_making_communicator(void) {
+    void *frames[FRAMES];
+    Dl_info place;
+    for (int frame = backtrace(frames, FRAMES); frame-- > 0;)
+        if (dladdr(frames[frame], &place) &&
+            (place.dli_saddr == (void *)ompi_comm_nextcid || place.dli_saddr == (void *)ompi_comm_activate))
+            return true;
+    return false;
+}
+
+static int until_anything_moves(void *before, bool before_nap) {
+    int found = run_engine(before_nap);
+    return activity() != *(uint64_t *)before ? SHMFIFO_DONE : found;
+}
+
+/* Takes over a wait of Open MPI's own that has found nothing for a while, so that it can sleep and
+ * prove a deadlock. */
+static void note_idle_round(void) {
+    static uint64_t seen, rounds;
+    if (seen != activity()) seen = activity(), rounds = 0;
+    if (++rounds == ROUNDS_TO_SETTLE && is_making_communicator())
+        require(shmfifo_wait_with(pml.endpoint, until_anything_moves, &seen));
+}
+
+int pml_progress(void) {
+    if (OPAL_UNLIKELY(!pml.endpoint)) return 0;
+    shmfifo_code code = shmfifo_progress(pml.endpoint);
+    require(code);
+    int events = (code == SHMFIFO_OK) + complete_ended();
+    if (code == SHMFIFO_OK) pml.events++;
+    if (OPAL_UNLIKELY(is_finalizing())) meet_in_finalize();
+    else if (OPAL_UNLIKELY(requests.in_background) && !depth && !has_threads()) note_idle_round();
+    return events;
 }

@@ -1,4 +1,4 @@
-/* Whether a call may block in the library, where none of Open MPI's progress callbacks run. */
+/* Open MPI's own progress engine, which must go on running while a call waits in the library. */
 #ifndef SHMFIFO_PML_BACKGROUND_H
 #define SHMFIFO_PML_BACKGROUND_H
 
@@ -7,22 +7,6 @@
 #include "ompi/file/file.h"
 #include "ompi/mca/coll/base/coll_tags.h"
 #include "ompi/win/win.h"
-
-typedef struct {
-    /* How many active requests are `is_background`. */
-    size_t requests;
-    /* How many nonblocking collectives are under way. */
-    const volatile size_t *collectives;
-    /* Whether opal_progress may have work that nothing else here shows. */
-    bool is_unsettled;
-    /* How many communicators there were when it last had none. */
-    int communicators;
-} background_work;
-
-extern background_work background;
-
-void watch_background(void);
-bool settle_background(void);
 
 /* Whether a tag is that of a nonblocking collective, or of another that runs on callbacks. */
 static inline bool is_background_tag(int tag) {
@@ -34,18 +18,26 @@ static inline int handles_in(const opal_pointer_array_t *table) {
     return table->size - table->number_free - 1;
 }
 
-/* Other ranks may need this one to serve a window, or to go on with I/O that holds a file's lock. */
-static inline bool has_background_work(void) {
-    return background.requests || *background.collectives || handles_in(&ompi_mpi_windows) ||
-           handles_in(&ompi_file_f_to_c_table);
+/* Other ranks may need this one to serve a window, or to go on with I/O that holds a file's lock.
+ * No message of ours would tell it so. */
+static inline bool has_outside_work(void) {
+    return handles_in(&ompi_mpi_windows) || handles_in(&ompi_file_f_to_c_table);
 }
 
-static inline bool may_block(void) {
-    if (has_background_work()) return false;
-    /* All that MPI_Comm_idup does before its first round of progress is to make the handle. */
-    bool is_settled = !background.is_unsettled &&
-                      background.communicators == handles_in(&ompi_comm_f_to_c_table);
-    return OPAL_LIKELY(is_settled) || settle_background();
-}
+static inline bool has_background_work(void) { return requests.in_background || has_outside_work(); }
+
+/* Whether a call should use the library's blocking calls, which are the fastest. They run Open MPI's
+ * engine too, but only once they have waited a while. */
+static inline bool may_block(void) { return !has_background_work() && !requests.awaited; }
+
+/* Runs Open MPI's engine, and returns what a callback of the library's would. With `to_settle`, it
+ * runs long enough to say SHMFIFO_BLOCKED, if only the end of a request could give it more to do. */
+int run_engine(bool to_settle);
+/* The progress callback for the library's blocking calls. */
+int serve_blocking_call(void *unused, bool before_nap);
+/* The PML's own callback, which Open MPI's engine runs. */
+int pml_progress(void);
+/* Waits, the first time that it is called, until all ranks have reached MPI_Finalize. */
+void meet_in_finalize(void);
 
 #endif

@@ -36,9 +36,9 @@ static int register_parameters(void) {
 
 static void attach(void) {
     shmfifo_segment *segment = open_segment(self);
-    require(shmfifo_attach(segment, local.rank, job_config, opal_using_threads(), &pml.endpoint));
+    require(shmfifo_attach(segment, local.rank, job_config, has_threads(), &pml.endpoint));
     shmfifo_segment_free(segment);
-    watch_background();
+    require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
     replace_waits();
 }
 
@@ -88,8 +88,6 @@ static int del_comm(ompi_communicator_t *comm) {
     if (pml.endpoint) retire(comm);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
-    /* Otherwise its going could hide the coming of another. */
-    background.is_unsettled = true;
     return OMPI_SUCCESS;
 }
 
@@ -139,6 +137,9 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 
 static int finalize(void) {
     if (pml.endpoint) {
+        /* Open MPI's barrier may have ended before it ran our progress callback. */
+        pml.is_closing = true;
+        if (is_finalizing()) meet_in_finalize();
         if (wants_report) dump(NULL, 0);
         restore_waits();
         drop_all_requests();

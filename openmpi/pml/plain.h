@@ -34,7 +34,7 @@ static inline bool finish_plain(request *receive, ompi_status_public_t *status) 
                       *references(comm) == 1 || requests.spare_count >= MOST_SPARES))
         return false;
     shmfifo_status message;
-    shmfifo_code code = shmfifo_wait(&receive->operation, &message);
+    shmfifo_code code = await_operation(receive, &message);
     if (OPAL_UNLIKELY(code != SHMFIFO_OK)) {
         conclude(receive, code, &message);
         return false;

@@ -1,8 +1,7 @@
 /* The PML: MPI's point-to-point calls over shmfifo's message layer.
  *
- * A call that waits does so in one of two ways. It *blocks* in the library, which is fastest, sleeps,
- * proves deadlocks and grants loans. Or, while some other part of Open MPI needs this rank to keep
- * running opal_progress, it *polls*. background.c decides which. */
+ * Every call that waits does so in the library, which sleeps, lends and reports deadlocks, and which
+ * runs Open MPI's progress engine meanwhile. background.h has the two ways in which it does. */
 #ifndef SHMFIFO_PML_H
 #define SHMFIFO_PML_H
 
@@ -12,17 +11,32 @@
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
+#include "ompi/runtime/mpiruntime.h"
 
 /* On the way of every message: all that it calls is inlined, so that arguments stay in registers. */
 #define HOT __attribute__((flatten))
 
 typedef struct {
     shmfifo_endpoint *endpoint;
-    /* For the report. Threads may lose counts of each other's. */
-    uint64_t sends;
+    /* The sends, and the other signs that something has moved. Threads may lose counts of these. */
+    uint64_t sends, events;
+    /* How many requests have been completed, and how many of them with an error. */
+    volatile int32_t completions, failures;
+    /* Whether MPI_Waitall is blocking for its requests one by one. */
+    bool is_waiting_for_all;
+    /* Whether Open MPI has begun to close the components that its progress engine runs. */
+    bool is_closing;
 } pml_state;
 
 extern pml_state pml;
+
+/* Whether calls can overlap. opal_using_threads() is also true under MPI_THREAD_FUNNELED. */
+static inline bool has_threads(void) { return ompi_mpi_thread_multiple; }
+
+/* Whether the program has made its last call. From here on no communicator is made. */
+static inline bool is_finalizing(void) {
+    return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+}
 
 /* A communicator's peers, as ranks of the segment and back. */
 struct mca_pml_comm_t {
@@ -128,6 +142,10 @@ typedef struct {
     request active;
     /* The last whose end the library will queue, as it will for all before it. It may be `active`. */
     request *notified;
+    /* The one that a blocking call of the library has, which nothing else may touch. */
+    request *awaited;
+    /* How many are `is_background`. */
+    size_t in_background;
     /* Requests kept for reuse: any, and those that are ready to be plain receives. */
     request *spares[2];
     size_t spare_count;
@@ -146,6 +164,14 @@ static inline void delist(request *ended) {
     if (OPAL_UNLIKELY(requests.notified == ended)) requests.notified = previous;
     previous->next = next;
     next->previous = previous;
+}
+
+/* Blocks in the library. There must be no threads. */
+static inline shmfifo_code await_operation(request *active, shmfifo_status *message) {
+    requests.awaited = active;
+    shmfifo_code code = shmfifo_wait(&active->operation, message);
+    requests.awaited = NULL;
+    return code;
 }
 
 static inline request *as_ours(ompi_request_t *any) {
@@ -168,11 +194,10 @@ int pml_start(size_t count, ompi_request_t **handles);
 void adopt_send(request *send, const shmfifo_request *operation);
 /* Completes the requests that have ended, and counts them. */
 int complete_ended(void);
-/* Blocks until an active request has ended, and completes it. */
+/* Blocks until an active request has ended, and completes it, unless MPI_Waitall gives up first. */
 void block_on(request *active);
-/* Completes an active request whose operation has given this result, while there are no threads. */
+/* Acts on the result of `await_operation`. */
 void conclude(request *active, shmfifo_code code, const shmfifo_status *message);
-int pml_progress(void);
 void drop_all_requests(void);
 
 /* wait.c */

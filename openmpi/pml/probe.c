@@ -16,30 +16,45 @@ static ompi_message_t *wrap(shmfifo_message *claimed, ompi_communicator_t *comm,
     return message;
 }
 
-/* Looks for a message, and claims it if there is a `message` to fill. */
-static bool look(int peer, int tag, ompi_communicator_t *comm, bool block, ompi_message_t **message,
-                 ompi_status_public_t *status) {
-    shmfifo_address from = address_of(comm, peer, tag);
+/* The arguments of a probe. It claims what it finds if there is a `message` to fill. */
+typedef struct {
+    int peer, tag;
+    ompi_communicator_t *comm;
+    ompi_message_t **message;
+    ompi_status_public_t *status;
+} search;
+
+static inline bool look(const search *wanted, bool block) {
+    ompi_communicator_t *comm = wanted->comm;
+    ompi_message_t **message = wanted->message;
+    shmfifo_address from = address_of(comm, wanted->peer, wanted->tag);
     shmfifo_message *claimed = NULL;
     shmfifo_status found;
     shmfifo_code code = message ? shmfifo_claim(pml.endpoint, from, block, &claimed, &found)
                                 : shmfifo_probe(pml.endpoint, from, block, &found);
     require(code);
     if (message) *message = claimed ? wrap(claimed, comm, &found) : MPI_MESSAGE_NULL;
-    if (code == SHMFIFO_OK) describe(status, comm, &found, found.len);
-    else opal_progress();
+    if (code == SHMFIFO_OK) describe(wanted->status, comm, &found, found.len);
     return code == SHMFIFO_OK;
+}
+
+static int look_again(void *wanted, bool before_nap) {
+    (void)before_nap;
+    return look(wanted, false) ? SHMFIFO_DONE : run_engine(false);
 }
 
 static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                        ompi_message_t **message, ompi_status_public_t *status) {
-    *matched = look(peer, tag, comm, false, message, status);
+    *matched = look(&(search){peer, tag, comm, message, status}, false);
+    if (!*matched) opal_progress();
     return OMPI_SUCCESS;
 }
 
 static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message_t **message,
                       ompi_status_public_t *status) {
-    while (!look(peer, tag, comm, may_block(), message, status)) {}
+    search wanted = {peer, tag, comm, message, status};
+    if (may_block()) look(&wanted, true);
+    else require(shmfifo_wait_with(pml.endpoint, look_again, &wanted));
     return OMPI_SUCCESS;
 }
 

@@ -10,13 +10,25 @@
 /* Enough rounds of progress for a question and its answer. */
 enum { ROUNDS_TO_CANCEL = 4 };
 
-/* Guards `requests`, `background.requests`, and the `operation` and the flags of each active request.
+/* Guards `requests`, and the `operation` and the flags of each active request.
  * It is never held across a callback. */
-static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
+static opal_mutex_t mutex = OPAL_MUTEX_STATIC_INIT;
 request_lists requests = {
     .active = {.previous = &requests.active, .next = &requests.active},
     .notified = &requests.active,
 };
+
+static inline void lock(void) {
+    if (has_threads()) opal_mutex_lock(&mutex);
+}
+
+static inline void unlock(void) {
+    if (has_threads()) opal_mutex_unlock(&mutex);
+}
+
+static inline int32_t add_to(volatile int32_t *count, int32_t more) {
+    return has_threads() ? opal_atomic_add_fetch_32(count, more) : (*count += more);
+}
 
 static inline request *oldest(void) {
     return requests.active.next == &requests.active ? NULL : requests.active.next;
@@ -44,10 +56,10 @@ static void deallocate(request *old) {
 }
 
 request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent) {
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     request **spares = &requests.spares[requests.spares[ANY] ? ANY : PLAIN], *fresh = *spares;
     if (fresh) *spares = fresh->next, requests.spare_count--;
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
     if (OPAL_UNLIKELY(!fresh)) fresh = allocate();
 
     OMPI_REQUEST_INIT(&fresh->ompi, persistent);
@@ -76,19 +88,19 @@ static void make_plain(request *spare) {
 }
 
 static inline void let_go(request *held) {
-    if (OPAL_THREAD_ADD_FETCH32(&held->holders, -1) > 0) return;
+    if (add_to(&held->holders, -1) > 0) return;
     OMPI_REQUEST_FINI(&held->ompi);
     if (!held->is_plain) OMPI_DATATYPE_RELEASE(held->user.type);
     OBJ_RELEASE(held->ompi.req_mpi_object.comm);
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     bool is_kept = requests.spare_count < MOST_SPARES;
     if (is_kept) {
-        bool is_plain = held->is_receive && !opal_using_threads();
+        bool is_plain = held->is_receive && !has_threads();
         if (is_plain) make_plain(held);
         request **spares = &requests.spares[is_plain ? PLAIN : ANY];
         held->next = *spares, *spares = held, requests.spare_count++;
     }
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
     if (!is_kept) deallocate(held);
 }
 
@@ -101,19 +113,20 @@ static inline void begin_run(request *run) {
 
 static inline void activate(request *started) {
     begin_run(started);
-    OPAL_THREAD_ADD_FETCH32(&started->holders, 1);
-    OPAL_THREAD_LOCK(&lock);
+    add_to(&started->holders, 1);
+    lock();
     started->is_active = true;
     started->is_background = is_background_tag(started->address.tag);
-    if (started->is_background) background.requests++, background.is_unsettled = true;
+    requests.in_background += started->is_background;
+    pml.events++;
     enlist(started);
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
 }
 
 /* The caller has the lock. */
 static inline void deactivate(request *ended) {
     ended->is_active = false;
-    background.requests -= ended->is_background;
+    requests.in_background -= ended->is_background;
     delist(ended);
 }
 
@@ -126,7 +139,8 @@ static void unstage(request *ended) {
 
 static inline void complete(request *ended, shmfifo_code code, const shmfifo_status *message) {
     ompi_status_public_t *status = &ended->ompi.req_status;
-    if (OPAL_UNLIKELY(code == SHMFIFO_ERROR_CANCELLED)) {
+    /* A request that the program has left behind may outlast its peer. */
+    if (OPAL_UNLIKELY(code == SHMFIFO_ERROR_CANCELLED || (code == SHMFIFO_ERROR_PEER_CLOSED && is_finalizing()))) {
         *status = ompi_status_empty;
         status->_cancelled = true;
     } else {
@@ -134,7 +148,12 @@ static inline void complete(request *ended, shmfifo_code code, const shmfifo_sta
                                              ended->size);
     }
     if (ended->staged) unstage(ended);
+    bool has_failed = status->MPI_ERROR != MPI_SUCCESS;
     ompi_request_complete(&ended->ompi, true);
+    /* A wait looks at its requests again when it sees these change, so they come afterwards. */
+    if (OPAL_UNLIKELY(has_failed)) add_to(&pml.failures, 1);
+    add_to(&pml.completions, 1);
+    pml.events++;
     let_go(ended);
 }
 
@@ -145,19 +164,21 @@ static bool complete_if_ended(request *active) {
     shmfifo_code code = shmfifo_check(&active->operation, &message);
     if (code == SHMFIFO_AGAIN) return false;
     deactivate(active);
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
     complete(active, code, &message);
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     return true;
 }
 
 void block_on(request *active) {
     shmfifo_status message;
-    shmfifo_code code = shmfifo_wait(&active->operation, &message);
+    shmfifo_code code = await_operation(active, &message);
     conclude(active, code, &message);
 }
 
 void conclude(request *active, shmfifo_code code, const shmfifo_status *message) {
+    /* It was passed over while it was awaited. */
+    if (code == SHMFIFO_AGAIN) return require(shmfifo_notify(&active->operation, (uintptr_t)active));
     deactivate(active);
     complete(active, code, message);
 }
@@ -165,22 +186,15 @@ void conclude(request *active, shmfifo_code code, const shmfifo_status *message)
 /* A request joins the completion queue here and not as it starts, since most are waited for at once. */
 int complete_ended(void) {
     int completed = 0;
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     while (requests.notified->next != &requests.active) {
         request *next = requests.notified = requests.notified->next;
-        require(shmfifo_notify(&next->operation, (uintptr_t)next));
+        if (next != requests.awaited) require(shmfifo_notify(&next->operation, (uintptr_t)next));
     }
     for (uint64_t word; oldest() && shmfifo_next_completion(pml.endpoint, false, &word) == SHMFIFO_OK;)
-        completed += complete_if_ended((request *)(uintptr_t)word);
-    OPAL_THREAD_UNLOCK(&lock);
+        completed += word != (uintptr_t)requests.awaited && complete_if_ended((request *)(uintptr_t)word);
+    unlock();
     return completed;
-}
-
-int pml_progress(void) {
-    if (OPAL_UNLIKELY(!pml.endpoint)) return 0;
-    shmfifo_code code = shmfifo_progress(pml.endpoint);
-    require(code);
-    return (code == SHMFIFO_OK) + complete_ended();
 }
 
 static int post_send(request *send, const void *bytes) {
@@ -189,9 +203,9 @@ static int post_send(request *send, const void *bytes) {
                           send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS, &send->operation));
     activate(send);
     /* A small send has ended already, and its staged copy can go. */
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     if (send->is_active) complete_if_ended(send);
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
     return OMPI_SUCCESS;
 }
 
@@ -261,12 +275,12 @@ int pml_start(size_t count, ompi_request_t **handles) {
 HOT static int free_request(ompi_request_t **handle) {
     request *freed = (request *)*handle;
     *handle = MPI_REQUEST_NULL;
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     if (OPAL_UNLIKELY(freed->is_active) && !freed->is_background) {
         freed->is_background = true;
-        background.requests++;
+        requests.in_background++;
     }
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
     let_go(freed);
     return OMPI_SUCCESS;
 }
@@ -274,14 +288,14 @@ HOT static int free_request(ompi_request_t **handle) {
 static int cancel_request(ompi_request_t *handle, int flag) {
     (void)flag;
     request *doomed = (request *)handle;
-    OPAL_THREAD_LOCK(&lock);
+    lock();
     if (doomed->is_active) {
         require(shmfifo_cancel(&doomed->operation));
         /* A send to ourselves needs only our own answer, so its fate can be known at once. */
         for (int round = 0; round < ROUNDS_TO_CANCEL && !complete_if_ended(doomed); round++)
             require(shmfifo_progress(pml.endpoint));
     }
-    OPAL_THREAD_UNLOCK(&lock);
+    unlock();
     return OMPI_SUCCESS;
 }
 

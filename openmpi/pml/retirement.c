@@ -10,7 +10,6 @@
  * for a farewell: one that never comes only keeps an id out of use. */
 #include "communicator.h"
 
-#include "ompi/runtime/mpiruntime.h"
 #include "opal/runtime/opal_progress.h"
 
 #include <stdlib.h>
@@ -45,9 +44,6 @@ static retired *dequeue(void) {
     if (!(first = old->next)) end = &first;
     return old;
 }
-
-/* From here on no communicator is made, and Open MPI's table of them may be gone. */
-static bool is_finalizing(void) { return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT; }
 
 static void discard_unreceived(const uint32_t contexts[2]) {
     for (int i = 0; i < 2; i++) {

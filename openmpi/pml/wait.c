@@ -1,28 +1,94 @@
 /* MPI_Wait, MPI_Test and their kin, which the collectives use too.
  *
- * A wait blocks in the library while it may, and a test first takes in what has ended. Open MPI's
- * own function then does the rest: it polls for what is left, fills in statuses and frees requests. */
+ * These do the waiting, in the library. Open MPI's own functions are called once there is nothing left
+ * to wait for, to fill in statuses and free requests. */
 #include "background.h"
 #include "plain.h"
 
 #include "opal/runtime/opal_progress.h"
 
-#include <stdlib.h>
+/* With no background work known, a wait runs Open MPI's engine once in this many polls. */
+enum { POLLS_PER_ROUND = 16 };
 
 static ompi_request_fns_t stock;
 
-static inline void await(ompi_request_t *any) {
-    while (!REQUEST_COMPLETE(any)) {
-        /* Deciding may make progress, and so complete the request. */
-        if (as_ours(any) && may_block() && as_ours(any)->is_active) block_on(as_ours(any));
-        else opal_progress();
+/* A wait for any of some requests, or for all. */
+typedef struct {
+    size_t count;
+    ompi_request_t **handles;
+    bool wants_all;
+    /* Whether the last look met a request that is not ours, and one that no message of ours ends. */
+    bool has_foreign, has_outside;
+    /* `pml.completions` at the last look, and `pml.failures` at the last search for a failure. */
+    int32_t completions, failures;
+    unsigned polls;
+} goal;
+
+static inline bool is_pending(const ompi_request_t *any) {
+    return any->req_state != OMPI_REQUEST_INACTIVE && !REQUEST_COMPLETE(any);
+}
+
+static bool has_failed(const ompi_request_t *any) {
+    return any->req_state != OMPI_REQUEST_INACTIVE && REQUEST_COMPLETE(any) &&
+           any->req_status.MPI_ERROR != MPI_SUCCESS;
+}
+
+/* A wait for all drops the requests at its front as they end. It is also over once one has failed. */
+static bool is_reached(goal *wait, bool is_thorough) {
+    int32_t completions = pml.completions, failures = pml.failures;
+    if (!is_thorough && !wait->has_foreign && completions == wait->completions) return false;
+    opal_atomic_rmb();
+    wait->completions = completions;
+    if (wait->wants_all) {
+        while (wait->count && !is_pending(*wait->handles) && !has_failed(*wait->handles))
+            wait->count--, wait->handles++;
+        if (!is_thorough && failures == wait->failures) return !wait->count || has_failed(*wait->handles);
+        wait->failures = failures;
     }
+    bool has_pending = false;
+    for (size_t i = 0; i < wait->count; i++) {
+        const ompi_request_t *any = wait->handles[i];
+        if (any->req_state == OMPI_REQUEST_INACTIVE) continue;
+        if (REQUEST_COMPLETE(any)) {
+            if (!wait->wants_all || has_failed(any)) return true;
+            continue;
+        }
+        has_pending = true;
+        if (any->req_type == OMPI_REQUEST_PML) continue;
+        wait->has_foreign = true;
+        wait->has_outside |= any->req_type != OMPI_REQUEST_COLL && any->req_type != OMPI_REQUEST_COMM;
+    }
+    return !has_pending;
+}
+
+static int advance(void *user, bool before_nap) {
+    goal *wait = user;
+    size_t left = wait->count;
+    int found = SHMFIFO_IDLE;
+    complete_ended();
+    if (is_reached(wait, before_nap)) return SHMFIFO_DONE;
+    if (before_nap || wait->has_foreign || has_background_work() || ++wait->polls % POLLS_PER_ROUND == 0) {
+        found = run_engine(before_nap && !wait->has_outside);
+        if (is_reached(wait, false)) return SHMFIFO_DONE;
+    }
+    return wait->count < left ? SHMFIFO_MOVED : found;
+}
+
+static void await(size_t count, ompi_request_t **handles, bool wants_all) {
+    goal wait = {.count = count, .handles = handles, .wants_all = wants_all};
+    if (!is_reached(&wait, true)) require(shmfifo_wait_with(pml.endpoint, advance, &wait));
+    opal_atomic_rmb();
+}
+
+/* Blocks for a request of ours, if that is allowed and MPI_Waitall does not give up. */
+static inline void try_to_block(ompi_request_t *any) {
+    if (as_ours(any) && !has_threads() && may_block() && as_ours(any)->is_active) block_on(as_ours(any));
 }
 
 int wait_and_free(request *started, ompi_status_public_t *status) {
     ompi_request_t *handle = &started->ompi;
-    if (opal_using_threads()) ompi_request_wait_completion(handle);
-    else await(handle);
+    try_to_block(handle);
+    await(1, &handle, true);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, handle->req_status, false);
     int error = handle->req_status.MPI_ERROR;
     ompi_request_free(&handle);
@@ -42,63 +108,71 @@ static inline bool finish_quickly(ompi_request_t **handle, ompi_status_public_t 
 
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     if (finish_quickly(handle, status, as_ours(*handle) && may_block())) return OMPI_SUCCESS;
-    if (as_ours(*handle)) await(*handle);
+    try_to_block(*handle);
+    await(1, handle, true);
     return stock.req_wait(handle, status);
 }
 
-static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
-    /* No callback runs in this loop, so the answer holds. */
-    for (bool blocks = may_block(); count && finish_quickly(handles, statuses, blocks); count--, handles++)
-        if (statuses != MPI_STATUSES_IGNORE) statuses++->MPI_ERROR = MPI_SUCCESS;
-    for (size_t i = 0; i < count; i++)
-        if (as_ours(handles[i])) await(handles[i]);
-    return count ? stock.req_wait_all(count, handles, statuses) : OMPI_SUCCESS;
+/* Reports on each request as MPI_Waitall does. Open MPI's own way hides a persistent request's error,
+ * and with threads it hangs if a request has failed already. */
+static int report_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+    int result = OMPI_SUCCESS;
+    for (size_t i = 0; i < count; i++) {
+        ompi_status_public_t *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
+        int error = is_pending(handles[i]) ? MPI_ERR_PENDING : stock.req_wait(&handles[i], status);
+        if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = error;
+        if (error != MPI_SUCCESS) result = MPI_ERR_IN_STATUS;
+    }
+    return result;
 }
 
-/* Blocks until one of the requests is complete, if all that could be are ours. */
-static void await_any(size_t count, ompi_request_t **handles) {
-    if (!may_block()) return;
-    size_t active = 0, found;
-    for (size_t i = 0; i < count; i++) {
-        if (handles[i]->req_state == OMPI_REQUEST_INACTIVE) continue;
-        if (REQUEST_COMPLETE(handles[i]) || !as_ours(handles[i])) return;
-        active++;
-    }
-    shmfifo_request **operations = active ? malloc(active * sizeof *operations) : NULL;
-    if (!operations) return;
-    for (size_t i = 0, next = 0; i < count; i++)
-        if (handles[i]->req_state != OMPI_REQUEST_INACTIVE)
-            operations[next++] = &as_ours(handles[i])->operation;
-    require(shmfifo_wait_any(operations, active, &found));
-    block_on((request *)((char *)operations[found] - offsetof(request, operation)));
-    free(operations);
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+    /* Blocking for each in turn could overlook the failure of a later one. So it is done only in a job
+     * that has had no failure, and the first one ends it. */
+    bool blocks = !has_threads() && !pml.failures && may_block();
+    if (blocks) pml.is_waiting_for_all = true;
+    for (; count && finish_quickly(handles, statuses, blocks); count--, handles++)
+        if (statuses != MPI_STATUSES_IGNORE) statuses++->MPI_ERROR = MPI_SUCCESS;
+    for (size_t i = 0; blocks && i < count && !pml.failures; i++) try_to_block(handles[i]);
+    if (blocks) pml.is_waiting_for_all = false;
+    if (!count) return OMPI_SUCCESS;
+    await(count, handles, true);
+    return report_all(count, handles, statuses);
 }
 
 static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {
     complete_ended();
-    await_any(count, handles);
+    await(count, handles, false);
     return stock.req_wait_any(count, handles, index, status);
 }
 
+/* Programs expect these to tell of all that has arrived, not only of what earlier calls took in. */
 static int wait_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
                      ompi_status_public_t *statuses) {
-    complete_ended();
-    await_any(count, handles);
+    await(count, handles, false);
     pml_progress();
     return stock.req_wait_some(count, handles, completed, indices, statuses);
 }
 
-/* Programs expect these to tell of all that has arrived, not only of what earlier calls took in. */
 static int test_all(size_t count, ompi_request_t **handles, int *completed,
                     ompi_status_public_t *statuses) {
-    pml_progress();
-    return stock.req_test_all(count, handles, completed, statuses);
+    size_t ended = 0;
+    while (ended < count && !is_pending(handles[ended])) ended++;
+    if (ended < count) opal_progress();
+    while (ended < count && !is_pending(handles[ended])) ended++;
+    *completed = ended == count;
+    opal_atomic_rmb();
+    return *completed ? report_all(count, handles, statuses) : OMPI_SUCCESS;
 }
 
 static int test_any(size_t count, ompi_request_t **handles, int *index, int *completed,
                     ompi_status_public_t *status) {
     pml_progress();
-    return stock.req_test_any(count, handles, index, completed, status);
+    int error = stock.req_test_any(count, handles, index, completed, status);
+    /* Open MPI's own hides a persistent request's error. */
+    bool is_kept = error == OMPI_SUCCESS && *completed && *index != MPI_UNDEFINED &&
+                   handles[*index] != MPI_REQUEST_NULL;
+    return is_kept ? handles[*index]->req_status.MPI_ERROR : error;
 }
 
 static int test_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
@@ -112,12 +186,10 @@ void replace_waits(void) {
     ompi_request_functions.req_test_all = test_all;
     ompi_request_functions.req_test_any = test_any;
     ompi_request_functions.req_test_some = test_some;
-    ompi_request_functions.req_wait_any = wait_any;
-    ompi_request_functions.req_wait_some = wait_some;
-    /* Threads never block, and Open MPI's waits let all of them but one sleep. */
-    if (opal_using_threads()) return;
     ompi_request_functions.req_wait = wait_one;
     ompi_request_functions.req_wait_all = wait_all;
+    ompi_request_functions.req_wait_any = wait_any;
+    ompi_request_functions.req_wait_some = wait_some;
 }
 
 void restore_waits(void) { ompi_request_functions = stock; }
