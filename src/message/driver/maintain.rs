@@ -39,8 +39,11 @@ impl Engine {
         let moved = self.progress_while(true)?;
         self.timers.steps += 1;
         if self.timers.steps.is_multiple_of(STEPS_PER_LOOK) {
+            self.maintain(goal, Activity::Busy)?;
             // Questions and offers can keep a wait from ever napping.
-            self.maintain(goal, Activity::Busy).and_then(|()| self.suspect(None, 0))?;
+            if moved == 0 {
+                self.suspect(None, 0)?;
+            }
         }
         Ok(moved)
     }

@@ -7,16 +7,19 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::board::Board;
 use super::proof::{Record, gather_cycle};
+use crate::fragment::lane_is_empty;
 use crate::segment::Member;
 use crate::segment::layout::board;
 use crate::segment::memory::{AtomicU64, Word};
 
 /// Numbers of words. The record follows them.
 const SINCE: usize = 0;
-const UNTIL: usize = 1;
-const IS_STUCK: usize = 2;
-const RECORD: usize = 3;
+const LOOKED: usize = 1;
+const UNTIL: usize = 2;
+const IS_STUCK: usize = 3;
+const RECORD: usize = 4;
 const WORDS: usize = RECORD + size_of::<Record>() / 8;
 
 /// How long each rank of a cycle must have been idle, in milliseconds.
@@ -116,7 +119,7 @@ impl Suspicion {
             });
         }
         let until = now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE));
-        let head = [stretch.since, until, stretch.is_stuck.into()];
+        let head = [stretch.since, now, until, stretch.is_stuck.into()];
         for (to, &word) in self.shown.iter().zip(head.iter().chain(&record.0)) {
             to.store(word, Relaxed);
         }
@@ -138,13 +141,22 @@ fn read(shown: &Shown, now: u64) -> Option<(Record, bool)> {
 
 /// The ranks that seem to wait for each other, this one first, and whether they are all stuck.
 pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<(Vec<(usize, Record)>, bool)> {
-    let mut are_stuck = true;
+    let (mut are_stuck, mut last_move) = (true, 0);
     let cycle = gather_cycle(member, |rank| {
-        let (record, is_stuck) = read(&shown_by(member, rank), now)?;
+        let shown = shown_by(member, rank);
+        let (record, is_stuck) = read(&shown, now)?;
         are_stuck &= is_stuck;
+        last_move = last_move.max(shown[SINCE].load(Relaxed));
         Some(record)
     })?;
-    Some((cycle, are_stuck))
+    // A rank that has only lost its CPU may not have seen what the others did last.
+    let has_seen_all = |&(rank, record): &(usize, Record)| {
+        let mut awaited = record.awaited(member.layout().ranks);
+        shown_by(member, rank)[LOOKED].load(Relaxed) > last_move
+            || Board::of(member, rank).read().is_some()
+                && awaited.all(|other| lane_is_empty(member, other, rank))
+    };
+    cycle.iter().all(has_seen_all).then_some((cycle, are_stuck))
 }
 
 #[cfg(test)]
