@@ -103,6 +103,36 @@ static void sized_calls_zero_unknown_fields_and_write_no_further(shmfifo_endpoin
     CHECK(status.known.len == 4 && status.later == 0 && status.behind == 1);
 }
 
+typedef struct {
+    shmfifo_endpoint *world;
+    shmfifo_request receive;
+    int naps;
+} runtime;
+
+/* It sends to its own rank before the third nap, and is done when that message has come. */
+static int run(void *user, bool before_nap) {
+    runtime *own = user;
+    if (before_nap && ++own->naps == 3) GIVES(OK, shmfifo_try_send(own->world, tagged(8), "hi", 3));
+    return shmfifo_check(&own->receive, NULL) == SHMFIFO_OK ? SHMFIFO_DONE : SHMFIFO_IDLE;
+}
+
+static int interrupt(void *calls, bool before_nap) {
+    (void)before_nap;
+    return ++*(int *)calls == 3 ? SHMFIFO_DONE : SHMFIFO_IDLE;
+}
+
+static void waits_run_the_callers_progress_engine(shmfifo_endpoint *world, int *calls) {
+    char in[8] = {0};
+    runtime own = {.world = world};
+    GIVES(OK, shmfifo_irecv(world, tagged(8), in, sizeof in, &own.receive));
+    GIVES(ERROR_ARGUMENT, shmfifo_wait_with(world, NULL, NULL));
+    GIVES(OK, shmfifo_wait_with(world, run, &own));
+    CHECK(own.naps >= 3 && !strcmp(in, "hi"));
+    GIVES(OK, shmfifo_set_progress(world, interrupt, calls));
+    GIVES(AGAIN, shmfifo_recv(world, tagged(8), in, sizeof in, NULL));
+    CHECK(*calls == 3);
+}
+
 static void a_deadlock_leaves_the_request_under_way(shmfifo_endpoint *world) {
     shmfifo_request request;
     GIVES(OK, shmfifo_irecv(world, tagged(9), NULL, 0, &request));
@@ -123,6 +153,8 @@ int main(void) {
         the_queue_gives_the_words_of_requests_that_have_ended(world);
         sized_calls_zero_unknown_fields_and_write_no_further(world);
         if (!shared) a_deadlock_leaves_the_request_under_way(world);
+        int calls = 0;
+        waits_run_the_callers_progress_engine(world, &calls);
         GIVES(OK, shmfifo_barrier(world));
         GIVES(OK, shmfifo_close(world));
     }

@@ -20,6 +20,7 @@ mod scheduled;
 mod sizes;
 mod starvation;
 mod support;
+mod suspicion;
 mod sweeps;
 mod threads;
 mod unwinding;

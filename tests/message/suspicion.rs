@@ -1,0 +1,196 @@
+//! Ranks that poll, have threads or run their own progress engine get loans and warnings.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use shmfifo::message::{Endpoint, Progress, Request, SharedEndpoint, Threading};
+use shmfifo::{Config, Error};
+
+use crate::common::{Job, rank};
+use crate::support::{expect, is_payload, payload};
+
+const BUDGET: usize = 64 << 10;
+const COUNT: usize = 1000;
+const LEN: usize = 2500;
+const STALL: Duration = Duration::from_millis(100);
+
+/// The ways to wait for a request.
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Block,
+    Poll,
+    PollSlowly,
+    Engine,
+}
+
+const WAYS: [Way; 4] = [Way::Block, Way::Poll, Way::PollSlowly, Way::Engine];
+
+fn finish<T: Threading>(world: &Endpoint<T>, mut request: Request<'_, T>, way: Way) {
+    let mut check = |_| request.check().unwrap().map_or(Progress::Idle, |_| Progress::Done);
+    match way {
+        Way::Block => {}
+        Way::Engine => world.wait_with(&mut check).unwrap(),
+        Way::Poll | Way::PollSlowly => {
+            while request.test().unwrap().is_none() {
+                sleep(Duration::from_millis(if let Way::Poll = way { 0 } else { 30 }));
+            }
+        }
+    }
+    request.wait().unwrap();
+}
+
+/// Runs `body` on endpoints of each kind.
+macro_rules! on_both_kinds {
+    ($job:expr, |$world:ident| $body:expr) => {
+        $job.run_world(|$world| $body);
+        let config = $job.config().clone();
+        $job.run(|segment, rank| {
+            let $world = &SharedEndpoint::attach_shared(segment, rank, &config).unwrap();
+            $body;
+        });
+    };
+}
+
+fn send_first<T: Threading>(world: &Endpoint<T>, way: Way) {
+    if world.rank() == 0 {
+        (0..COUNT).for_each(|n| world.send((1, 0), &payload(n, LEN)).unwrap());
+        return world.send((1, 1), &[]).unwrap();
+    }
+    finish(world, world.owned().irecv((0, 1), Vec::new()).unwrap(), way);
+    assert!(world.accounts().unwrap().loans > 0);
+    (0..COUNT).for_each(|n| expect(world, (0, 0), n, LEN));
+}
+
+#[test]
+fn a_program_that_relies_on_buffering_finishes_however_its_receiver_waits() {
+    for way in WAYS {
+        on_both_kinds!(Job::new(2, &Config::new().budget(BUDGET)), |world| send_first(world, way));
+    }
+}
+
+fn sweep_two_tags<T: Threading>(world: &Endpoint<T>) {
+    if world.rank() == 0 {
+        return send_first(world, Way::Block);
+    }
+    while [2, 1].iter().all(|&tag| world.try_probe((0, tag)).unwrap().is_none()) {}
+    send_first(world, Way::Block);
+}
+
+#[test]
+fn probes_for_several_tags_in_turn_do_not_hide_the_cycle() {
+    on_both_kinds!(Job::new(2, &Config::new().budget(BUDGET)), |world| sweep_two_tags(world));
+}
+
+fn claim_all<T: Threading>(world: &Endpoint<T>) {
+    if world.rank() == 0 {
+        return (0..COUNT).for_each(|n| world.send((1, 0), &payload(n, LEN)).unwrap());
+    }
+    let attempts = std::iter::repeat_with(|| world.try_claim((0, 0)).unwrap());
+    let (claims, mut buffer): (Vec<_>, _) = (attempts.flatten().take(COUNT).collect(), [0; LEN]);
+    for (n, claim) in claims.into_iter().enumerate() {
+        assert!(claim.recv(&mut buffer).unwrap().len == LEN && is_payload(&buffer, n));
+    }
+}
+
+#[test]
+fn polling_for_claims_on_many_blocking_sends_finishes() {
+    on_both_kinds!(Job::new(2, &Config::new().budget(BUDGET)), |world| claim_all(world));
+}
+
+fn flood<T: Threading>(world: &Endpoint<T>, way: Way) {
+    match world.rank() {
+        0 => (0..COUNT).for_each(|n| world.send((1, 0), &payload(n, LEN)).unwrap()),
+        1 => {
+            finish(world, world.owned().irecv((2, 1), Vec::new()).unwrap(), way);
+            (0..COUNT).for_each(|n| expect(world, (0, 0), n, LEN));
+            assert_eq!(world.accounts().unwrap().loans, 0, "{way:?}");
+        }
+        _ => {
+            sleep(2 * STALL);
+            world.send((1, 1), &[]).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_flood_at_a_receiver_that_waits_for_a_slow_third_rank_earns_no_loan() {
+    for way in WAYS {
+        on_both_kinds!(Job::new(3, &Config::new().budget(BUDGET)), |world| flood(world, way));
+    }
+}
+
+fn warnings(stderr: &[String]) -> usize {
+    stderr.concat().matches("seemed to be in a deadlock: rank 0 receives").count()
+}
+
+#[test]
+fn a_ring_that_a_timer_breaks_gets_one_warning_and_finishes() {
+    let config = Config::new().stall_timeout(STALL);
+    let once = |stderr: &[String]| assert_eq!(warnings(stderr), 1, "{stderr:?}");
+    Job::new(3, &config).check_stderr(once).run(|segment, rank| {
+        let world = &SharedEndpoint::attach_shared(segment, rank, &config).unwrap();
+        scope(|threads| {
+            if rank == 0 {
+                threads.spawn(|| {
+                    sleep(20 * STALL);
+                    world.send((1, 0), &payload(1, 8)).unwrap();
+                });
+            }
+            expect(world, ((rank + 2) % 3, 0), rank, 8);
+            if rank > 0 {
+                world.send(((rank + 1) % 3, 0), &payload((rank + 1) % 3, 8)).unwrap();
+            }
+        });
+    });
+}
+
+#[test]
+fn a_rank_that_computes_between_polls_is_not_warned_of() {
+    let none = |stderr: &[String]| assert_eq!(warnings(stderr), 0, "{stderr:?}");
+    Job::new(2, &Config::new().stall_timeout(4 * STALL)).check_stderr(none).run_world(|world| {
+        if world.rank() == 0 {
+            return expect(world, (1, 0), 0, 8);
+        }
+        let start = Instant::now();
+        while start.elapsed() < 15 * STALL {
+            assert!(world.try_probe((0, 1)).unwrap().is_none());
+            let before = rank::cpu_time();
+            while rank::cpu_time() - before < Duration::from_millis(2) {}
+        }
+        world.send((0, 0), &payload(0, 8)).unwrap();
+    });
+}
+
+#[test]
+fn an_engine_that_says_it_is_blocked_proves_a_deadlock() {
+    Job::new(1, &Config::new()).run_world(|world| {
+        let _receive = world.owned().irecv((0, 0), Vec::new()).unwrap();
+        assert_fails!(world.wait_with(|_| Progress::Blocked), Error::Deadlock(_));
+    });
+}
+
+#[test]
+fn a_blocking_call_runs_the_callback_which_may_send_or_interrupt() {
+    Job::new(1, &Config::new()).run(|segment, rank| {
+        let world = Arc::new(SharedEndpoint::attach_shared(segment, rank, &Config::new()).unwrap());
+        let (own, calls) = (Arc::downgrade(&world), AtomicUsize::new(0));
+        let progress = move |_| match calls.fetch_add(1, Relaxed) {
+            5 => own
+                .upgrade()
+                .unwrap()
+                .send((0, 1), &payload(3, 8))
+                .map(|()| Progress::Moved)
+                .unwrap(),
+            100 => Progress::Done,
+            _ => Progress::Idle,
+        };
+        world.set_progress(progress).unwrap();
+        assert_fails!(world.set_progress(|_| Progress::Idle), Error::Argument { .. });
+        expect(&world, (0, 1), 3, 8);
+        assert_fails!(world.recv((0, 1), &mut []), Error::Interrupted);
+        assert_eq!(world.accounts().unwrap().unmatched_receives, 0);
+    });
+}
