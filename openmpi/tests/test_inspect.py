@@ -14,11 +14,11 @@ def inspect(pid, *words):
 
 
 @contextlib.contextmanager
-def stuck(transport, how):
+def stuck(transport, how, mca=None):
     """The process ID of the mpirun of a job that never ends."""
     # Its own timeout ends the job even if this process is killed.
     mpirun = [MPIRUN, "--timeout", 60, "--oversubscribe", "--bind-to", "none", "-n", 3]
-    command = [str(word) for word in (*mpirun, *options(transport), BUILD / "stuck", how)]
+    command = [str(word) for word in (*mpirun, *options(transport, mca), BUILD / "stuck", how)]
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen(command, env=environment(), **quiet) as process:
         try:
@@ -50,7 +50,7 @@ class Inspect(unittest.TestCase):
             self.assertRegex(finding["text"], "2500 bytes with tag 41 .* 2500 bytes with tag 42")
 
     def test_a_flood_over_the_pml_is_a_mismatch_within_the_budget(self):
-        with stuck("pml", "flood") as pid:
+        with stuck("pml", "flood", {"pml_shmfifo_budget_policy": "error"}) as pid:
             snapshot, finding = diagnosed(pid, "tag_mismatch", [1])
             self.assertRegex(finding["text"], "tag 2, .* tag 1")
             layer = snapshot["ranks"][1]["messages"]

@@ -33,11 +33,12 @@ class Pressure(unittest.TestCase):
         # More than ob1's sequence numbers could put back in order.
         self.assertGreater(int(waited[1]), 1 << 16)
 
-    def test_no_rank_of_the_pml_grows_by_more_than_32_mib(self):
+    def test_no_rank_of_the_pml_grows_by_more_than_16_mib_with_or_without_threads(self):
         for pattern in [("incast", 300000), ("laggard", 300000), ("collectives", 300000, 8)]:
-            with self.subTest(pattern):
-                row = run("pml", 4, PRESSURE, *pattern).out
-                self.assertLessEqual(float(row.split()[-2]), 32, row)
+            for level in [0, 3]:
+                with self.subTest(pattern, level=level):
+                    row = run("pml", 4, "env", f"OMPI_MPI_THREAD_LEVEL={level}", PRESSURE, *pattern).out
+                    self.assertLessEqual(float(row.split()[-2]), 16, row)
 
     def test_claimed_messages_grow_no_rank_of_the_pml_by_more_than_16_mib(self):
         growth = run("pml", 2, BUILD / "probes", "claim", 2000).out

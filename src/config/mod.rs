@@ -32,7 +32,7 @@ pub enum WaitPolicy {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum BudgetPolicy {
-    /// Lend memory to break a proved wait cycle, up to the ceiling.
+    /// Lend memory to break a wait cycle that is proved or suspected, up to the ceiling.
     #[default]
     Grow,
     /// Also lend to a sender that has stalled, which proves nothing.
@@ -200,7 +200,8 @@ impl Config {
     }
 
     /// How long this rank's sends may be parked before it warns, and asks for the loan that
-    /// [`BudgetPolicy::GrowOnStall`] gives. The default is 10 s.
+    /// [`BudgetPolicy::GrowOnStall`] gives. It is also how long a deadlock may be suspected before
+    /// a warning. The default is 10 s.
     pub fn stall_timeout(self, timeout: Duration) -> Self {
         Self { stall_timeout: timeout, ..self }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use shmfifo::message::{Endpoint, Progress, Request, SharedEndpoint, Threading};
+use shmfifo::message::{Endpoint, Pattern, Progress, Request, SharedEndpoint, Threading};
 use shmfifo::{Config, Error};
 
 use crate::common::{Job, rank};
@@ -82,6 +82,24 @@ fn sweep_two_tags<T: Threading>(world: &Endpoint<T>) {
 #[test]
 fn probes_for_several_tags_in_turn_do_not_hide_the_cycle() {
     on_both_kinds!(Job::new(2, &Config::new().budget(BUDGET)), |world| sweep_two_tags(world));
+}
+
+#[test]
+fn a_rank_that_only_probes_any_source_lends_after_the_stall_timeout_and_not_before() {
+    for is_timeout_short in [false, true] {
+        let timeout = if is_timeout_short { STALL } else { Duration::from_secs(3600) };
+        Job::new(2, &Config::new().budget(BUDGET).stall_timeout(timeout)).run_world(|world| {
+            if world.rank() == 0 {
+                return send_first(world, Way::Block);
+            }
+            let start = Instant::now();
+            while world.try_probe(Pattern::ANY.tag(1)).unwrap().is_none()
+                && (is_timeout_short || start.elapsed() < 2 * STALL)
+            {}
+            assert_eq!(world.accounts().unwrap().loans > 0, is_timeout_short);
+            send_first(world, Way::Block);
+        });
+    }
 }
 
 fn claim_all<T: Threading>(world: &Endpoint<T>) {

@@ -1,5 +1,7 @@
 //! Ranks that wait for each other: lending to end a cycle, and warning of one that is only suspected.
 
+use std::time::Duration;
+
 use super::engine::Engine;
 use super::goal::{Anything, Goal};
 use crate::deadlock::Deadlock;
@@ -51,6 +53,18 @@ impl Engine {
         if self.suspicion.review(self.parts.activity()) {
             self.vain_probes = Default::default();
         }
+    }
+
+    /// `suspect`, for a caller that polls.
+    ///
+    /// A rank with no operation that probes any source is most often only looking for news between
+    /// other work, while a flood waits for it. So until it has once had to lend, it gets more time.
+    pub(super) fn suspect_poller(&mut self) -> Result<()> {
+        self.review_suspicion();
+        let is_only_looking = self.vain_probes.1 && self.parts.requests.table().len() == 0;
+        let idle = Duration::from_millis(self.suspicion.idle(coarse_millis()));
+        let may_wait = is_only_looking && self.parts.loans == 0 && idle < self.stall_timeout;
+        if may_wait { Ok(()) } else { self.suspect(None, 0) }
     }
 
     /// Notes that the rank has waited or polled in vain, and may now `nap` for so many milliseconds.

@@ -96,7 +96,7 @@ impl Engine {
         if has_moved {
             self.maintain(goal, activity)?;
         }
-        if has_moved && activity == Activity::Idle { self.suspect(None, 0) } else { Ok(()) }
+        if has_moved && activity == Activity::Idle { self.suspect_poller() } else { Ok(()) }
     }
 
     /// Relieves parked senders, looks for stalls, departures and spare memory, and tells observers.

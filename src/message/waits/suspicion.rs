@@ -93,8 +93,13 @@ impl Suspicion {
 
     /// Notes a look in vain, and says whether the rank has been idle long enough to be suspected.
     pub fn is_ripe(&mut self, now: u64) -> bool {
+        self.idle(now) >= LEAST_IDLE
+    }
+
+    /// Notes a look in vain, and returns the milliseconds since the first of this stretch.
+    pub fn idle(&mut self, now: u64) -> u64 {
         let fresh = Stretch { since: now, last_look: now, ..Stretch::default() };
-        now.saturating_sub(self.stretch.get_or_insert(fresh).since) >= LEAST_IDLE
+        now.saturating_sub(self.stretch.get_or_insert(fresh).since)
     }
 
     /// Shows whom the rank waits for. It will look again after a `nap`, or a pause like its last.
