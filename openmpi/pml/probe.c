@@ -43,7 +43,7 @@ static int look_again(void *wanted, bool before_nap) {
     return look(wanted, false) ? SHMFIFO_DONE : run_engine(false);
 }
 
-static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+HOT static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                        ompi_message_t **message, ompi_status_public_t *status) {
     *matched = look(&(search){peer, tag, comm, message, status}, false);
     if (!*matched) opal_progress();
@@ -58,7 +58,7 @@ static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message
     return OMPI_SUCCESS;
 }
 
-static int pml_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+HOT static int pml_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                       ompi_status_public_t *status) {
     return pml_improbe(peer, tag, comm, matched, NULL, status);
 }

@@ -96,7 +96,8 @@ int wait_and_free(request *started, ompi_status_public_t *status) {
 }
 
 /* Ends the wait for a send that is long gone or for a plain receive, and says whether it did. */
-static inline bool finish_quickly(ompi_request_t **handle, ompi_status_public_t *status, bool blocks) {
+__attribute__((always_inline)) static inline bool
+finish_quickly(ompi_request_t **handle, ompi_status_public_t *status, bool blocks) {
     if (*handle == &ompi_request_empty) {
         if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, ompi_request_empty.req_status, false);
     } else if (!blocks || !as_ours(*handle) || !finish_plain(as_ours(*handle), status)) {

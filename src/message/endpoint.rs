@@ -252,7 +252,7 @@ impl<T: Threading> Endpoint<T> {
     #[inline]
     pub fn progress(&self) -> Result<bool> {
         self.usable_ranks()?;
-        self.access.with(|engine| engine.catch_up(&OpId::NONE))
+        Ok(self.access.with(|engine| engine.poll(&OpId::NONE, true))? > 0)
     }
 
     /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.

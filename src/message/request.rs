@@ -95,7 +95,7 @@ impl<'a, T: Threading> Request<'a, T> {
     /// Makes some progress, and returns the result if the operation has ended.
     pub fn test(&mut self) -> Result<Option<Status>> {
         if let (None, Started::Pending(id)) = (self.check()?, &self.state) {
-            self.endpoint.access.with(|engine| engine.catch_up(id))?;
+            self.endpoint.access.with(|engine| engine.poll(id, true))?;
         }
         self.check()
     }

@@ -148,6 +148,8 @@ fn messages(size: usize, beside: Beside, config: &Config) -> Result<()> {
             },
         )?;
     }
+    // This fills malloc's cache for the vectors below, whose cost would else depend on the heap's past.
+    drop(black_box([(); 8].map(|()| Vec::<Request<'_>>::with_capacity(WINDOW))));
     exchange(
         "message-nonblocking",
         (WINDOW, size),

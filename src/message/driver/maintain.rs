@@ -48,30 +48,31 @@ impl Engine {
         Ok(moved)
     }
 
-    /// One step for a caller who polls, however seldom.
+    /// One step for a caller who polls, however seldom. With `to_catch_up`, it takes more until it
+    /// finds nothing or ends an operation, so that the caller hears of a message however many
+    /// others are ahead of it. It returns how much the first step did.
     #[inline(never)]
-    pub(super) fn poll(&mut self, goal: &dyn Goal) -> Result<usize> {
+    pub fn poll(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
         let completed = self.parts.requests.completed();
         let moved = self.progress_while(false)?;
-        let is_vain = moved == 0 || self.parts.requests.completed() == completed;
-        self.tick(goal, if is_vain { Activity::Idle } else { Activity::Busy }).map(|()| moved)
+        if moved == 0 {
+            return self.tick(goal, Activity::Idle).map(|()| 0);
+        }
+        self.go_on(goal, if to_catch_up { moved } else { 0 }, completed).map(|()| moved)
     }
 
-    /// Polls until that finds nothing or ends an operation, so that a caller hears of a message
-    /// however many others are ahead of it.
-    #[inline(always)]
-    pub fn catch_up(&mut self, goal: &dyn Goal) -> Result<bool> {
-        let completed = self.parts.requests.completed();
-        let mut moved = self.poll(goal)?;
-        let has_moved = moved > 0;
-        for _ in 0..MOST_POLLS {
+    #[inline(never)]
+    fn go_on(&mut self, goal: &dyn Goal, mut moved: usize, completed: u64) -> Result<()> {
+        let has_ended = |engine: &Self| engine.parts.requests.completed() != completed;
+        for _ in 1..MOST_POLLS {
             // Looking behind a lone message that has ended a request would delay the caller.
-            if moved == 0 || moved < BATCH && self.parts.requests.completed() != completed {
+            if moved == 0 || moved < BATCH && has_ended(self) {
                 break;
             }
-            moved = self.poll(goal)?;
+            moved = self.progress()?;
         }
-        Ok(has_moved)
+        // Questions and offers move without getting anything done.
+        self.tick(goal, if has_ended(self) { Activity::Busy } else { Activity::Idle })
     }
 
     /// Counts a call that does not wait, and now and then looks at the clock.

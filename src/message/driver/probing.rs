@@ -32,16 +32,25 @@ impl Search<(Status, ClaimId)> {
     }
 }
 
-impl<T> Goal for Search<T> {
-    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+impl<T> Search<T> {
+    #[inline(never)]
+    fn look_among_known(&mut self, engine: &mut Engine) -> Result<()> {
         let parts = &mut engine.parts;
-        if self.found.is_none() && !parts.knows_of_no_message() {
-            parts.reserving(Parts::reserve_step)?;
-            self.found = (self.look)(parts, self.question.pattern)?;
-            if self.found.is_none() {
-                parts.credit.asking.ask(&mut self.question, &mut parts.outgoing);
-            }
-            engine.send_replies();
+        parts.reserving(Parts::reserve_step)?;
+        self.found = (self.look)(parts, self.question.pattern)?;
+        if self.found.is_none() {
+            parts.credit.asking.ask(&mut self.question, &mut parts.outgoing);
+        }
+        engine.send_replies();
+        Ok(())
+    }
+}
+
+impl<T> Goal for Search<T> {
+    #[inline(always)]
+    fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
+        if self.found.is_none() && !engine.parts.knows_of_no_message() {
+            self.look_among_known(engine)?;
         }
         if self.found.is_none() {
             let (probes, any_source) = &mut engine.vain_probes;
@@ -57,9 +66,10 @@ impl<T> Goal for Search<T> {
 
 impl Engine {
     /// Searches without waiting, in all that has arrived. It fails if it names a rank that is dead.
+    #[inline(always)]
     pub fn try_search<T>(&mut self, search: &mut Search<T>) -> Result<()> {
         for _ in 0..MOST_POLLS {
-            let moved = self.poll(search)?;
+            let moved = self.poll(search, false)?;
             if search.is_reached(self)? {
                 return Ok(());
             } else if moved == 0 {

@@ -64,7 +64,11 @@ impl Engine {
                 self.review_suspicion();
             }
         }
-        failure.map_or(Ok(read + written), Err)
+        if let Some(error) = failure.take() {
+            std::hint::cold_path();
+            return Err(error);
+        }
+        Ok(read + written)
     }
 
     #[inline(never)]

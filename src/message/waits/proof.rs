@@ -29,6 +29,7 @@ impl Record {
 
     /// Adds one thing that the rank waits for. True if any rank could bring it, which the caller
     /// must then add.
+    #[inline]
     pub fn await_one(&mut self, reason: Reason, key: Key, len: u64) -> bool {
         // Of several, a wait for credit is the one that a loan can end.
         if !self.is_described() || reason == Reason::Budget {
