@@ -25,8 +25,10 @@
 // It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
 #define SHMFIFO_IDLE 2
 
-// It will have nothing to do until an operation of the endpoint ends. The wait can then sleep for
-// good, and prove a deadlock.
+// It will have nothing to do until what is waited for happens. The wait can then sleep for good,
+// and prove a deadlock. In `shmfifo_wait_with`, that is the end of any operation of the endpoint.
+// In any other call it is that call's own end, so say `SHMFIFO_IDLE` there if the end of another
+// operation would bring work.
 #define SHMFIFO_BLOCKED 3
 
 // What a call returns. Failures are negative.

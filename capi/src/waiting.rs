@@ -15,8 +15,10 @@ pub const SHMFIFO_DONE: c_int = 0;
 pub const SHMFIFO_MOVED: c_int = 1;
 /// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
 pub const SHMFIFO_IDLE: c_int = 2;
-/// It will have nothing to do until an operation of the endpoint ends. The wait can then sleep for
-/// good, and prove a deadlock.
+/// It will have nothing to do until what is waited for happens. The wait can then sleep for good,
+/// and prove a deadlock. In `shmfifo_wait_with`, that is the end of any operation of the endpoint.
+/// In any other call it is that call's own end, so say `SHMFIFO_IDLE` there if the end of another
+/// operation would bring work.
 pub const SHMFIFO_BLOCKED: c_int = 3;
 
 /// Runs the embedder's progress engine once, and returns one of the four values above. Any other

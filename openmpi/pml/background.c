@@ -86,11 +86,14 @@ static int until_anything_moves(void *before, bool before_nap) {
 }
 
 /* Takes over a wait of Open MPI's own that has found nothing for a while, so that it can sleep and
- * prove a deadlock. */
+ * prove a deadlock. The rounds before the first look at the stack may have been an earlier call's. Those
+ * between the two looks show that this call needs a message, and so cannot end while we have it. */
 static void note_idle_round(void) {
     static uint64_t seen, rounds;
+    static bool was_making;
     if (seen != activity()) seen = activity(), rounds = 0;
-    if (++rounds == ROUNDS_TO_SETTLE && is_making_communicator())
+    if (++rounds == ROUNDS_TO_SETTLE) was_making = is_making_communicator();
+    else if (rounds == 2 * ROUNDS_TO_SETTLE && was_making && is_making_communicator())
         require(shmfifo_wait_with(pml.endpoint, until_anything_moves, &seen));
 }
 

@@ -65,6 +65,7 @@ static int enable(bool is_enabled) {
 }
 
 static int add_comm(ompi_communicator_t *comm) {
+    pml.events++;
     int error = protect_references(comm);
     if (error != OMPI_SUCCESS) return error;
     int peers = ompi_group_size(comm->c_remote_group);

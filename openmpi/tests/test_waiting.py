@@ -63,8 +63,8 @@ class Buffering(unittest.TestCase):
         self.finish_on_loans(level, "send_first_polling")
 
     @at(*LEVELS)
-    def test_they_finish_when_the_receiver_is_in_ibarrier_or_comm_dup(self, level):
-        self.finish_on_loans(level, "send_first_to_ibarrier", "send_first_to_comm_dup")
+    def test_they_finish_when_the_receiver_is_in_ibarrier_comm_dup_or_a_fence(self, level):
+        self.finish_on_loans(level, "send_first_to_ibarrier", "send_first_to_comm_dup", "send_first_to_fence")
 
     @at(*LEVELS)
     def test_they_finish_when_the_receiver_probes_for_a_later_tag(self, level):
@@ -88,6 +88,10 @@ class Progress(unittest.TestCase):
     @at(*LEVELS)
     def test_comm_idup_goes_on_behind_a_blocking_receive(self, level):
         finishes(level, "idup_then_block")
+
+    @at(*ONE_CALLER)
+    def test_making_a_communicator_alone_is_no_wait_for_a_collective(self, level):
+        finishes(level, "dup_alone_during_ibarrier")
 
     @at(*LEVELS)
     def test_one_sided_calls_end_while_their_target_is_in_a_receive(self, level):

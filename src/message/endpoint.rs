@@ -226,7 +226,7 @@ impl<T: Threading> Endpoint<T> {
     /// peers, so a failure to get it must be waited out, or the peer given up.
     pub(super) fn settle(&self, goal: &mut impl Goal, cancelled: bool) -> Result<()> {
         self.access.with(|engine| engine.is_committed = cancelled);
-        let settled = self.block(goal);
+        let settled = self.block_until(goal, false);
         self.access.with(|engine| engine.is_committed = false);
         match &settled {
             Err(Error::Corrupt { rank, .. }) if cancelled => {
@@ -302,7 +302,7 @@ impl<T: Threading> Endpoint<T> {
             engine.count_leaks();
             engine.cancel_all(None, false);
         });
-        self.block(&mut Settled::new(None))?;
+        self.block_until(&mut Settled::new(None), false)?;
         self.access.with(|engine| engine.requests().lost_send())
     }
 }

@@ -12,10 +12,13 @@ pub enum Progress {
     Moved,
     /// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
     Idle,
-    /// It will have nothing to do until an operation of this endpoint ends. The wait can then sleep
-    /// for good, and prove a deadlock.
+    /// It will have nothing to do until what is waited for happens. The wait can then sleep for good,
+    /// and prove a deadlock.
+    ///
+    /// In `wait_with`, that is the end of any operation of the endpoint. In any other call it is that
+    /// call's own end, so say `Idle` there if the end of another operation would bring work.
     Blocked,
 }
 
-/// No state of the endpoint is half changed while a callback runs, so a panic there breaks nothing.
+/// A panic in it aborts the process, so nothing can see its state half changed.
 pub(super) type Callback = AssertUnwindSafe<Box<dyn Fn(bool) -> Progress + Send + Sync>>;

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use super::driver::{Anything, Engine, Goal, Rest};
-use super::endpoint::Endpoint;
+use super::endpoint::{AbortOnUnwind, Endpoint};
 use super::progress::Progress;
 use super::requests::OpId;
 use super::threading::{Look, Patience, Threading};
@@ -46,7 +46,8 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// So that short waits cost no more, a wait first calls it when it is about to nap. Unless the
     /// answer is `Blocked`, it then calls it at each poll. `Done` makes the call fail with
-    /// [`Error::Interrupted`]. `progress` may call the endpoint, but must not wait.
+    /// [`Error::Interrupted`], unless it is ending a scope or closing. `progress` may call the
+    /// endpoint, but must not wait. If it panics, the process aborts.
     pub fn set_progress(
         &self,
         progress: impl Fn(bool) -> Progress + Send + Sync + 'static,
@@ -67,9 +68,20 @@ impl<T: Threading> Endpoint<T> {
     }
 
     /// Makes progress until the goal is reached.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn block(&self, goal: &mut impl Goal) -> Result<()> {
-        let mut progress = self.callback.get().map(|callback| &*callback.0);
+        self.block_until(goal, true)
+    }
+
+    /// The same, where the callback can interrupt the wait only if `may_stop`.
+    #[inline(never)]
+    pub(super) fn block_until(&self, goal: &mut impl Goal, may_stop: bool) -> Result<()> {
+        let mut progress = self.callback.get().map(|callback| {
+            move |before_nap| match AbortOnUnwind::during(|| callback.0(before_nap)) {
+                Progress::Done if !may_stop => Progress::Idle,
+                found => found,
+            }
+        });
         self.wait(goal, progress.as_mut().map(|progress| progress as _), false)
     }
 

@@ -212,3 +212,18 @@ fn a_blocking_call_runs_the_callback_which_may_send_or_interrupt() {
         assert_eq!(world.accounts().unwrap().unmatched_receives, 0);
     });
 }
+
+#[test]
+fn a_callback_cannot_interrupt_the_sends_of_a_close() {
+    Job::new(2, &Config::new()).run(|segment, rank| {
+        let world = Endpoint::attach(segment, rank, &Config::new()).unwrap();
+        if rank == 0 {
+            world.set_progress(|_| Progress::Done).unwrap();
+            drop(world.owned().issend((1, 0), payload(4, LEN)).unwrap());
+        } else {
+            sleep(STALL);
+            expect(&world, (0, 0), 4, LEN);
+        }
+        world.close().unwrap();
+    });
+}

@@ -88,6 +88,33 @@ static void idup_then_block(void) {
     MPI_Comm_free(&between);
 }
 
+/* Rank 1 waits in a loop of Open MPI's own, with no request that would show for whom. */
+static void send_first_to_fence(void) {
+    enum { NOTES = 2000, BYTES = 1000 };
+    MPI_Win window;
+    int *base, note[BYTES / sizeof(int)] = {0};
+    MPI_Win_allocate_shared(sizeof *base, 1, MPI_INFO_NULL, WORLD, &base, &window);
+    for (; rank == 0 && note[0] < NOTES; note[0]++) MPI_Send(note, BYTES, MPI_BYTE, 1, LATER_TAG, WORLD);
+    MPI_Win_fence(0, window);
+    for (int n = 0; rank == 1 && n < NOTES; n++) {
+        MPI_Recv(note, BYTES, MPI_BYTE, 0, LATER_TAG, WORLD, NO_STATUS);
+        CHECK(note[0] == n);
+    }
+    MPI_Win_free(&window);
+}
+
+/* A copy of MPI_COMM_SELF needs no message, so it must not be taken for a wait for the barrier. */
+static void dup_alone_during_ibarrier(void) {
+    MPI_Comm copies[300];
+    MPI_Request barrier;
+    if (rank == 1) receive_numbers(SHORT, 0, 0, LATER_TAG, WORLD);
+    MPI_Ibarrier(WORLD, &barrier);
+    for (int i = 0; rank == 0 && i < COUNT(copies); i++) MPI_Comm_dup(MPI_COMM_SELF, &copies[i]);
+    if (rank == 0) send_numbers(SHORT, 0, 1, LATER_TAG, WORLD);
+    MPI_Wait(&barrier, NO_STATUS);
+    for (int i = 0; rank == 0 && i < COUNT(copies); i++) MPI_Comm_free(&copies[i]);
+}
+
 /* Rank 1 stays in one receive through all of rank 0's epochs, and has time to fall asleep before each. */
 static void access_a_blocked_target(MPI_Win window) {
     if (rank == 1) return receive_numbers(SHORT, 0, 0, LATER_TAG, WORLD);
@@ -129,5 +156,6 @@ static void passive_created(void) {
 const struct named_case BUFFERING[] = {
     CASE(send_first), CASE(send_first_with_window), CASE(send_first_with_file), CASE(send_first_polling),
     CASE(send_first_to_ibarrier), CASE(send_first_to_comm_dup), CASE(send_first_to_iprobe),
-    CASE(send_first_to_improbe), CASE(idup_then_block), CASE(passive_allocated), CASE(passive_created), {0},
+    CASE(send_first_to_improbe), CASE(idup_then_block), CASE(passive_allocated), CASE(passive_created),
+    CASE(send_first_to_fence), CASE(dup_alone_during_ibarrier), {0},
 };

@@ -80,9 +80,6 @@ impl Engine {
             return Ok(());
         }
         let mut record = only.unwrap_or_else(|| self.all_waits());
-        if !record.is_described() {
-            return Ok(());
-        }
         if self.parts.can_lend() {
             record.offer_loans();
         }
@@ -124,7 +121,9 @@ impl Engine {
         });
         let (probes, any_source) = self.vain_probes;
         record.merge(&probes);
-        (0..ranks).filter(|_| any_source).for_each(|rank| record.add(rank));
+        // With neither, it waits for something that we cannot see, which any rank may bring.
+        let is_for_any = any_source || !record.is_described();
+        (0..ranks).filter(|_| is_for_any).for_each(|rank| record.add(rank));
         record.retain(ranks, |rank| {
             self.parts.gone[rank].is_none() && self.net.member.require(rank).is_ok()
         });

@@ -104,7 +104,8 @@ impl Suspicion {
 
     /// Shows whom the rank waits for. It will look again after a `nap`, or a pause like its last.
     ///
-    /// It is *stuck* once it has been idle for `timeout`, and has not computed in the second half.
+    /// It is *stuck* once it has been idle for `timeout`, and has not computed in the second half,
+    /// if the record can say what it waits for.
     pub fn show(
         &mut self,
         record: &Record,
@@ -124,7 +125,7 @@ impl Suspicion {
             });
         }
         let until = now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE));
-        let head = [stretch.since, now, until, stretch.is_stuck.into()];
+        let head = [stretch.since, now, until, (stretch.is_stuck && record.is_described()).into()];
         for (to, &word) in self.shown.iter().zip(head.iter().chain(&record.0)) {
             to.store(word, Relaxed);
         }
@@ -167,15 +168,19 @@ pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<(Vec<(usize, Re
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::deadlock::Reason;
+    use crate::message::address::Key;
     use crate::segment::memory::Region;
 
     /// A rank that has looked each millisecond from 100 to 1200, at this cost for each.
     fn idle_rank(polls: u64, cpu_micros: u64) -> Suspicion {
         let mut rank = Suspicion::new(Region::anonymous(4096).counters(0));
+        let mut record = Record::default();
+        record.await_one(Reason::Receive, Key::new(0, 0, 1), 0);
         for at in 100..=1200 {
             let cpu = Duration::from_micros(at * cpu_micros);
             assert_eq!(rank.is_ripe(at), at >= 100 + LEAST_IDLE);
-            rank.show(&Record::default(), (at, 0), 1000, || Effort { at, polls: at * polls, cpu });
+            rank.show(&record, (at, 0), 1000, || Effort { at, polls: at * polls, cpu });
         }
         rank
     }
