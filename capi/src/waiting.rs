@@ -28,6 +28,7 @@ pub type shmfifo_progress_callback =
 
 /// # Safety
 /// `callback` may be called with `user`, wherever and for as long as the result is.
+#[allow(clippy::wildcard_in_or_patterns, reason = "it names the value that C passes")]
 unsafe fn wrap(
     callback: unsafe extern "C" fn(*mut c_void, bool) -> c_int,
     user: *mut c_void,
@@ -40,7 +41,6 @@ unsafe fn wrap(
         SHMFIFO_DONE => Progress::Done,
         SHMFIFO_MOVED => Progress::Moved,
         SHMFIFO_BLOCKED => Progress::Blocked,
-        #[allow(clippy::wildcard_in_or_patterns, reason = "it names the value that C passes")]
         SHMFIFO_IDLE | _ => Progress::Idle,
     }
 }
