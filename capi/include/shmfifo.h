@@ -140,6 +140,39 @@ typedef struct shmfifo_status {
     size_t len;
 } shmfifo_status;
 
+// Copies `len` bytes of a message, from `offset` on: to `bytes` for a send, and from them for a
+// receive.
+//
+// It is called for consecutive stretches, in order and once each, from within the endpoint's calls on
+// any thread. It must not call the endpoint.
+typedef void (*shmfifo_copy_callback)(void *user, size_t offset, void *bytes, size_t len);
+
+// One stretch of memory. It is laid out as a `struct iovec` is.
+typedef struct shmfifo_slice {
+    // It may be null if there are no bytes.
+    void *start;
+    // How many bytes there are.
+    size_t len;
+} shmfifo_slice;
+
+// The source of a send or the sink of a receive: a callback, or else a list of slices.
+//
+// An operation keeps it where it is until it ends, along with the list and all that they refer to.
+typedef struct shmfifo_parts {
+    // If this is null, `slices` is used.
+    shmfifo_copy_callback callback;
+    // The callback's first argument.
+    void *user;
+    // With a callback, the length of a send, or the room of a receive.
+    size_t len;
+    // A list of `count`, whose bytes follow each other in the message.
+    struct shmfifo_slice *slices;
+    // How many slices there are.
+    size_t count;
+    // The library's.
+    uint64_t opaque[6];
+} shmfifo_parts;
+
 // How a rank's budget is used, in bytes.
 //
 // Later releases may add fields at the end, which only `shmfifo_get_budget_sized` fills.
@@ -332,6 +365,24 @@ enum shmfifo_code shmfifo_watch(const struct shmfifo_endpoint *endpoint, int *fd
 // it fails. Its claimed messages must have been received. Requests that are not empty count as
 // leaked, and may not be used again.
 enum shmfifo_code shmfifo_close(struct shmfifo_endpoint *endpoint);
+
+// Like `shmfifo_isend`, with the bytes from `source`.
+enum shmfifo_code shmfifo_isend_parts(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_address to,
+                                      struct shmfifo_parts *source,
+                                      bool synchronous,
+                                      struct shmfifo_request *request);
+
+// Like `shmfifo_irecv`, with the bytes going to `sink`.
+enum shmfifo_code shmfifo_irecv_parts(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_address from,
+                                      struct shmfifo_parts *sink,
+                                      struct shmfifo_request *request);
+
+// Like `shmfifo_irecv_claimed`, with the bytes going to `sink`.
+enum shmfifo_code shmfifo_irecv_claimed_parts(struct shmfifo_message *message,
+                                              struct shmfifo_parts *sink,
+                                              struct shmfifo_request *request);
 
 // Describes a message that `from` matches, without receiving it.
 //

@@ -14,6 +14,7 @@ mod error;
 mod fragment;
 mod inspect;
 mod message;
+mod packing;
 mod probe;
 mod request;
 mod segment;

@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use shmfifo::message::{Endpoint, ManyThreads, Message, OneThread};
+use shmfifo::message::{BufferMut, Endpoint, ManyThreads, Message, OneThread};
 
 use crate::arguments::{required, writable};
 use crate::error::shmfifo_code::{self, ShmfifoAgain};
 use crate::error::{Outcome, boundary};
 use crate::message::{Threads, either, report, shmfifo_address, shmfifo_endpoint, shmfifo_status};
-use crate::request::{Kind, shmfifo_request, start};
+use crate::request::{Kind, Stored, shmfifo_request, start};
 
 /// A message that no other receive or probe can match.
 pub struct shmfifo_message(Threads<Claimed<OneThread>, Claimed<ManyThreads>>);
@@ -73,15 +73,21 @@ pub unsafe extern "C" fn shmfifo_irecv_claimed(
     room: usize,
     request: Option<&mut MaybeUninit<shmfifo_request>>,
 ) -> shmfifo_code {
+    // SAFETY: the caller gives the message up, and keeps the room until the receive ends.
     boundary(|| {
-        start(request, || {
-            // SAFETY: the caller keeps the room until the receive ends, and then it is not used.
-            let buffer = unsafe { writable(buffer, room) }?;
-            // SAFETY: `shmfifo_claim` made the box, and the caller gives it up.
-            let message = unsafe { Box::from_raw(required(message.as_mut(), "message")?) };
-            either!(message.0, |(world, message)| {
-                Ok(Kind::store(world.owned().irecv_claimed(message, buffer)?))
-            })
-        })
+        start(request, || unsafe { receive_claimed(message, writable(buffer, room)?.into()) })
     })
+}
+
+/// # Safety
+/// `message` is null, or is from `shmfifo_claim` and is not used again.
+pub(crate) unsafe fn receive_claimed(
+    message: *mut shmfifo_message,
+    room: BufferMut<'static>,
+) -> Outcome<Stored> {
+    // SAFETY: the caller's promise.
+    let message = unsafe { Box::from_raw(required(message.as_mut(), "message")?) };
+    either!(message.0, |(world, message)| Ok(Kind::store(
+        world.owned().irecv_claimed(message, room)?
+    )))
 }

@@ -4,7 +4,6 @@
 
 #include "ompi/runtime/params.h"
 #include "opal/mca/btl/base/base.h"
-#include "opal/runtime/opal_progress.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>

@@ -7,6 +7,7 @@
 #include "ompi/file/file.h"
 #include "ompi/mca/coll/base/coll_tags.h"
 #include "ompi/win/win.h"
+#include "opal/runtime/opal_progress.h"
 
 /* Whether a tag is that of a nonblocking collective, or of another that runs on callbacks. */
 static inline bool is_background_tag(int tag) {
@@ -25,6 +26,10 @@ static inline bool has_outside_work(void) {
 }
 
 static inline bool has_background_work(void) { return requests.in_background || has_outside_work(); }
+
+/* Counts a poll, and says whether it should run Open MPI's engine. That costs several times what the
+ * library's poll does, so with no background work known, only one poll in 16 runs it. */
+static inline bool is_engine_due(void) { return ++pml.polls % 16 == 0 || has_background_work(); }
 
 /* Whether a call should use the library's blocking calls, which are the fastest. They run Open MPI's
  * engine too, but only once they have waited a while. */

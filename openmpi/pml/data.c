@@ -1,28 +1,89 @@
-/* Datatypes with gaps. The library moves plain bytes, so they are packed and unpacked whole. */
+/* Datatypes with gaps. Open MPI's convertor packs them straight to where their bytes travel, and
+ * unpacks them from there. */
 #include "pml.h"
 
 #include "opal/datatype/opal_convertor.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+/* No basic element is longer. */
+enum { MOST_ELEMENT = 64 };
+
+typedef struct {
+    /* It is first, so that the rest can be found from it. */
+    shmfifo_parts parts;
+    opal_convertor_t convertor;
+    /* The convertor packs only whole elements. These are the bytes that it has packed beyond the end
+     * of the last chunk. */
+    size_t carried_from, carried_to;
+    char carried[MOST_ELEMENT];
+} packer;
+
+static size_t pack_some(opal_convertor_t *convertor, void *to, size_t room) {
+    struct iovec bytes = {to, room};
+    uint32_t count = 1;
+    if (opal_convertor_pack(convertor, &bytes, &count, &room) < 0) fail("cannot pack a datatype");
+    return room;
+}
+
+static void pack_chunk(void *user, size_t offset, void *to, size_t len) {
+    (void)offset;
+    packer *state = user;
+    for (size_t done = 0; done < len;) {
+        if (state->carried_from == state->carried_to) {
+            if ((done += pack_some(&state->convertor, (char *)to + done, len - done)) == len) return;
+            state->carried_from = 0;
+            state->carried_to = pack_some(&state->convertor, state->carried, MOST_ELEMENT);
+            if (!state->carried_to) fail("a datatype packed to less than its size");
+        }
+        size_t part = state->carried_to - state->carried_from;
+        if (part > len - done) part = len - done;
+        memcpy((char *)to + done, state->carried + state->carried_from, part);
+        state->carried_from += part, done += part;
+    }
+}
+
+static void unpack_chunk(void *user, size_t offset, void *from, size_t len) {
+    (void)offset;
+    struct iovec bytes = {from, len};
+    uint32_t count = 1;
+    if (opal_convertor_unpack(&((packer *)user)->convertor, &bytes, &count, &len) < 0)
+        fail("cannot unpack a datatype");
+}
+
+static void prepare_to_pack(opal_convertor_t *convertor, data user) {
+    OBJ_CONSTRUCT(convertor, opal_convertor_t);
+    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &user.type->super, user.count,
+                                             user.base, 0, convertor);
+}
+
 void pack(data user, void *to) {
     opal_convertor_t convertor;
-    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
-    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &user.type->super, user.count,
-                                             user.base, 0, &convertor);
-    size_t len = size_of(user);
-    struct iovec bytes = {to, len};
-    uint32_t count = 1;
-    if (opal_convertor_pack(&convertor, &bytes, &count, &len) < 0) fail("cannot pack a datatype");
+    prepare_to_pack(&convertor, user);
+    pack_some(&convertor, to, size_of(user));
     OBJ_DESTRUCT(&convertor);
 }
 
-void unpack(data user, const void *from, size_t len) {
-    if (len == 0) return;
-    opal_convertor_t convertor;
-    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
+shmfifo_parts *new_parts(data user, bool is_receive) {
+    packer *state = malloc(sizeof *state);
+    if (!state) return NULL;
+    state->parts = (shmfifo_parts){.callback = is_receive ? unpack_chunk : pack_chunk, .user = state};
+    state->carried_from = state->carried_to = 0;
+    /* A receive's count may be far above any message's, and even overflow. */
+    if (__builtin_mul_overflow(user.count, user.type->super.size, &state->parts.len))
+        state->parts.len = SIZE_MAX;
+    if (!is_receive) {
+        prepare_to_pack(&state->convertor, user);
+        return &state->parts;
+    }
+    OBJ_CONSTRUCT(&state->convertor, opal_convertor_t);
     opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &user.type->super, user.count,
-                                             user.base, 0, &convertor);
-    struct iovec bytes = {(void *)from, len};
-    uint32_t count = 1;
-    if (opal_convertor_unpack(&convertor, &bytes, &count, &len) < 0) fail("cannot unpack a datatype");
-    OBJ_DESTRUCT(&convertor);
+                                             user.base, 0, &state->convertor);
+    return &state->parts;
+}
+
+void free_parts(shmfifo_parts *parts) {
+    OBJ_DESTRUCT(&((packer *)parts)->convertor);
+    free(parts);
 }

@@ -18,8 +18,8 @@
 
 typedef struct {
     shmfifo_endpoint *endpoint;
-    /* The sends, and the other signs that something has moved. Threads may lose counts of these. */
-    uint64_t sends, events;
+    /* The sends, the other signs that something has moved, and the polls. Threads may lose counts. */
+    uint64_t sends, events, polls;
     /* How many requests have been completed, and how many of them with an error. */
     volatile int32_t completions, failures;
     /* Whether MPI_Waitall is blocking for its requests one by one. */
@@ -107,14 +107,16 @@ static inline void *start_of(data user) {
 }
 
 void pack(data user, void *to);
-void unpack(data user, const void *from, size_t len);
+/* The source or the sink for one message with gaps, or null if there is no memory for it. */
+shmfifo_parts *new_parts(data user, bool is_receive);
+void free_parts(shmfifo_parts *parts);
 
 /* request.c */
 
 typedef struct request {
     ompi_request_t ompi;
     shmfifo_request operation;
-    /* The bytes of `user`, or of a receive's `staged` room, which may be fewer. */
+    /* The bytes of `user`. */
     size_t size;
     struct request *previous, *next;
     /* Whether it is a plain receive, which has no `user` or `address`: see plain.h. */
@@ -126,8 +128,8 @@ typedef struct request {
     bool is_background;
     /* One for the user, until it is freed, and one for each run that has not been completed. */
     volatile int32_t holders;
-    /* The message as one stretch of bytes, if the user's buffer will not do. */
-    void *staged;
+    /* A buffered send's room in the attached buffer, or the parts of data with gaps. */
+    void *extra;
     data user;
     shmfifo_address address;
     mca_pml_base_send_mode_t mode;

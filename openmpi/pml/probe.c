@@ -2,7 +2,6 @@
 #include "background.h"
 
 #include "ompi/message/message.h"
-#include "opal/runtime/opal_progress.h"
 
 static ompi_message_t *wrap(shmfifo_message *claimed, ompi_communicator_t *comm,
                             const shmfifo_status *found) {
@@ -46,7 +45,7 @@ static int look_again(void *wanted, bool before_nap) {
 HOT static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                        ompi_message_t **message, ompi_status_public_t *status) {
     *matched = look(&(search){peer, tag, comm, message, status}, false);
-    if (!*matched) opal_progress();
+    if (!*matched && is_engine_due()) opal_progress();
     return OMPI_SUCCESS;
 }
 

@@ -1,7 +1,6 @@
 /* Open MPI's requests, each around one of the library's: their life from start to completion. */
 #include "background.h"
 #include "plain.h"
-#include "staging.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
@@ -45,7 +44,7 @@ static request *allocate(void) {
     fresh->ompi.req_start = pml_start;
     fresh->ompi.req_free = free_request;
     fresh->ompi.req_cancel = cancel_request;
-    fresh->staged = NULL;
+    fresh->extra = NULL;
     return fresh;
 }
 
@@ -130,11 +129,10 @@ static inline void deactivate(request *ended) {
     delist(ended);
 }
 
-static void unstage(request *ended) {
-    if (ended->is_receive) unstage_receive(ended);
-    else if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) mca_pml_base_bsend_request_free(ended->staged);
-    else free(ended->staged);
-    ended->staged = NULL;
+static void free_extra(request *ended) {
+    if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) mca_pml_base_bsend_request_free(ended->extra);
+    else free_parts(ended->extra);
+    ended->extra = NULL;
 }
 
 static inline void complete(request *ended, shmfifo_code code, const shmfifo_status *message) {
@@ -147,7 +145,7 @@ static inline void complete(request *ended, shmfifo_code code, const shmfifo_sta
         status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, message,
                                              ended->size);
     }
-    if (ended->staged) unstage(ended);
+    if (ended->extra) free_extra(ended);
     bool has_failed = status->MPI_ERROR != MPI_SUCCESS;
     ompi_request_complete(&ended->ompi, true);
     /* A wait looks at its requests again when it sees these change, so they come afterwards. */
@@ -197,12 +195,16 @@ int complete_ended(void) {
     return completed;
 }
 
-static int post_send(request *send, const void *bytes) {
+/* Ends a run that has needed no operation. */
+static int complete_at_once(request *send) {
+    begin_run(send);
+    return ompi_request_complete(&send->ompi, true);
+}
+
+/* Makes a send that the library has begun active. A small one has ended already. */
+static int follow_send(request *send) {
     pml.sends++;
-    require(shmfifo_isend(pml.endpoint, send->address, bytes, size_of(send->user),
-                          send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS, &send->operation));
     activate(send);
-    /* A small send has ended already, and its staged copy can go. */
     lock();
     if (send->is_active) complete_if_ended(send);
     unlock();
@@ -232,31 +234,41 @@ static int start_buffered(request *send) {
     }
     request *copy = new_request(send->ompi.req_mpi_object.comm, send->user, send->address, false);
     copy->mode = MCA_PML_BASE_SEND_BUFFERED;
-    copy->staged = room;
-    post_send(copy, room);
+    copy->extra = room;
+    require(shmfifo_isend(pml.endpoint, copy->address, room, len, false, &copy->operation));
+    follow_send(copy);
     free_request(&(ompi_request_t *){&copy->ompi});
-    begin_run(send);
-    return ompi_request_complete(&send->ompi, true);
+    return complete_at_once(send);
 }
 
 int start_send(request *send) {
     if (send->mode == MCA_PML_BASE_SEND_BUFFERED) return start_buffered(send);
-    if (is_contiguous(send->user)) return post_send(send, start_of(send->user));
-    if (!(send->staged = malloc(size_of(send->user)))) return OMPI_ERR_OUT_OF_RESOURCE;
-    pack(send->user, send->staged);
-    return post_send(send, send->staged);
+    bool is_synchronous = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    const void *bytes = start_of(send->user);
+    if (!is_contiguous(send->user)) {
+        if (!(send->extra = new_parts(send->user, false))) return OMPI_ERR_OUT_OF_RESOURCE;
+        require(shmfifo_isend_parts(pml.endpoint, send->address, send->extra, is_synchronous, &send->operation));
+    } else if (!is_synchronous && shmfifo_try_send(pml.endpoint, send->address, bytes, send->size) == SHMFIFO_OK) {
+        pml.sends++;
+        return complete_at_once(send);
+    } else {
+        require(shmfifo_isend(pml.endpoint, send->address, bytes, send->size, is_synchronous, &send->operation));
+    }
+    return follow_send(send);
 }
 
 int start_receive(request *receive, shmfifo_message *claimed) {
-    void *buffer = start_of(receive->user);
-    if (!is_contiguous(receive->user)) {
-        if (!stage_receive(receive)) return OMPI_ERR_OUT_OF_RESOURCE;
-        buffer = receive->staged;
-    }
-    size_t room = receive->size;
+    shmfifo_request *operation = &receive->operation;
     receive->is_receive = true;
-    require(claimed ? shmfifo_irecv_claimed(claimed, buffer, room, &receive->operation)
-                    : shmfifo_irecv(pml.endpoint, receive->address, buffer, room, &receive->operation));
+    if (is_contiguous(receive->user)) {
+        void *buffer = start_of(receive->user);
+        require(claimed ? shmfifo_irecv_claimed(claimed, buffer, receive->size, operation)
+                        : shmfifo_irecv(pml.endpoint, receive->address, buffer, receive->size, operation));
+    } else {
+        if (!(receive->extra = new_parts(receive->user, true))) return OMPI_ERR_OUT_OF_RESOURCE;
+        require(claimed ? shmfifo_irecv_claimed_parts(claimed, receive->extra, operation)
+                        : shmfifo_irecv_parts(pml.endpoint, receive->address, receive->extra, operation));
+    }
     activate(receive);
     return OMPI_SUCCESS;
 }

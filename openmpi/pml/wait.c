@@ -5,11 +5,6 @@
 #include "background.h"
 #include "plain.h"
 
-#include "opal/runtime/opal_progress.h"
-
-/* With no background work known, a wait runs Open MPI's engine once in this many polls. */
-enum { POLLS_PER_ROUND = 16 };
-
 static ompi_request_fns_t stock;
 
 /* A wait for any of some requests, or for all. */
@@ -17,11 +12,12 @@ typedef struct {
     size_t count;
     ompi_request_t **handles;
     bool wants_all;
+    /* In a wait for any, the first that has ended. It stays null if none is active. */
+    ompi_request_t **ended;
     /* Whether the last look met a request that is not ours, and one that no message of ours ends. */
     bool has_foreign, has_outside;
     /* `pml.completions` at the last look, and `pml.failures` at the last search for a failure. */
     int32_t completions, failures;
-    unsigned polls;
 } goal;
 
 static inline bool is_pending(const ompi_request_t *any) {
@@ -50,8 +46,9 @@ static bool is_reached(goal *wait, bool is_thorough) {
         const ompi_request_t *any = wait->handles[i];
         if (any->req_state == OMPI_REQUEST_INACTIVE) continue;
         if (REQUEST_COMPLETE(any)) {
-            if (!wait->wants_all || has_failed(any)) return true;
-            continue;
+            if (wait->wants_all && !has_failed(any)) continue;
+            wait->ended = &wait->handles[i];
+            return true;
         }
         has_pending = true;
         if (any->req_type == OMPI_REQUEST_PML) continue;
@@ -67,17 +64,19 @@ static int advance(void *user, bool before_nap) {
     int found = SHMFIFO_IDLE;
     complete_ended();
     if (is_reached(wait, before_nap)) return SHMFIFO_DONE;
-    if (before_nap || wait->has_foreign || has_background_work() || ++wait->polls % POLLS_PER_ROUND == 0) {
+    if (before_nap || wait->has_foreign || is_engine_due()) {
         found = run_engine(before_nap && !wait->has_outside);
         if (is_reached(wait, false)) return SHMFIFO_DONE;
     }
     return wait->count < left ? SHMFIFO_MOVED : found;
 }
 
-static void await(size_t count, ompi_request_t **handles, bool wants_all) {
+/* Returns the goal's `ended`. */
+static ompi_request_t **await(size_t count, ompi_request_t **handles, bool wants_all) {
     goal wait = {.count = count, .handles = handles, .wants_all = wants_all};
     if (!is_reached(&wait, true)) require(shmfifo_wait_with(pml.endpoint, advance, &wait));
     opal_atomic_rmb();
+    return wait.ended;
 }
 
 /* Blocks for a request of ours, if that is allowed and MPI_Waitall does not give up. */
@@ -143,8 +142,10 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
 
 static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {
     complete_ended();
-    await(count, handles, false);
-    return stock.req_wait_any(count, handles, index, status);
+    ompi_request_t **ended = await(count, handles, false);
+    if (!ended) return stock.req_wait_any(count, handles, index, status);
+    *index = ended - handles;
+    return stock.req_wait(ended, status);
 }
 
 /* Programs expect these to tell of all that has arrived, not only of what earlier calls took in. */
@@ -155,11 +156,24 @@ static int wait_some(size_t count, ompi_request_t **handles, int *completed, int
     return stock.req_wait_some(count, handles, completed, indices, statuses);
 }
 
+/* One poll for a request that is pending. */
+static inline void poll_for(ompi_request_t *any) {
+    if (!as_ours(any) || is_engine_due()) opal_progress();
+    else pml_progress();
+}
+
+HOT static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status) {
+    if (is_pending(*handle)) poll_for(*handle);
+    if (!(*completed = !is_pending(*handle))) return OMPI_SUCCESS;
+    opal_atomic_rmb();
+    return finish_quickly(handle, status, false) ? OMPI_SUCCESS : stock.req_wait(handle, status);
+}
+
 static int test_all(size_t count, ompi_request_t **handles, int *completed,
                     ompi_status_public_t *statuses) {
     size_t ended = 0;
     while (ended < count && !is_pending(handles[ended])) ended++;
-    if (ended < count) opal_progress();
+    if (ended < count) poll_for(handles[ended]);
     while (ended < count && !is_pending(handles[ended])) ended++;
     *completed = ended == count;
     opal_atomic_rmb();
@@ -168,12 +182,20 @@ static int test_all(size_t count, ompi_request_t **handles, int *completed,
 
 static int test_any(size_t count, ompi_request_t **handles, int *index, int *completed,
                     ompi_status_public_t *status) {
-    pml_progress();
-    int error = stock.req_test_any(count, handles, index, completed, status);
-    /* Open MPI's own hides a persistent request's error. */
-    bool is_kept = error == OMPI_SUCCESS && *completed && *index != MPI_UNDEFINED &&
-                   handles[*index] != MPI_REQUEST_NULL;
-    return is_kept ? handles[*index]->req_status.MPI_ERROR : error;
+    goal look = {.count = count, .handles = handles};
+    /* The poll comes first, so that the requests need only one pass. */
+    bool has_run = is_engine_due();
+    if (has_run) opal_progress();
+    else pml_progress();
+    *index = MPI_UNDEFINED;
+    if (!(*completed = is_reached(&look, true))) {
+        if (look.has_foreign && !has_run) opal_progress();
+        return OMPI_SUCCESS;
+    }
+    if (!look.ended) return stock.req_test_any(count, handles, index, completed, status);
+    opal_atomic_rmb();
+    *index = look.ended - handles;
+    return stock.req_wait(look.ended, status);
 }
 
 static int test_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
@@ -184,6 +206,7 @@ static int test_some(size_t count, ompi_request_t **handles, int *completed, int
 
 void replace_waits(void) {
     stock = ompi_request_functions;
+    ompi_request_functions.req_test = test_one;
     ompi_request_functions.req_test_all = test_all;
     ompi_request_functions.req_test_any = test_any;
     ompi_request_functions.req_test_some = test_some;

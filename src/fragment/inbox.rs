@@ -3,10 +3,10 @@
 //! A poll reads the hot lanes and the doorbell, and now and then sweeps one more lane. Its cost
 //! does not depend on the number of ranks.
 
-use super::Delivery;
 use super::doorbell::{Doorbell, GROUPS, group_bit};
 use super::inlet::{Common, Flow, Inlet};
 use super::pool::Catalogue;
+use super::{Delivery, Outbox};
 use crate::error::Result;
 use crate::segment::Member;
 
@@ -41,7 +41,7 @@ impl Inbox {
             polls: 0,
             swept: 0,
             common: Common {
-                catalogue: Catalogue::new(layout),
+                catalogue: Catalogue::new(member),
                 max_len: layout.fragment_size(),
                 spare: Vec::new(),
             },
@@ -50,10 +50,10 @@ impl Inbox {
 
     /// Delivers a batch from each lane known to have one, and returns the number of entries read.
     #[inline(always)]
-    pub(super) fn poll<O>(
+    pub(super) fn poll<B: AsRef<[u8]>>(
         &mut self,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        handler: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
         let mut read = 0;
         self.polls = self.polls.wrapping_add(1);
@@ -95,11 +95,12 @@ impl Inbox {
     /// The same for [`Inlet::skim`], and for one of several hot lanes too: that of the `wanted`
     /// sender or, with none named, the next that has something.
     #[inline(always)]
-    pub(super) fn skim(
+    pub(super) fn skim<B: AsRef<[u8]>>(
         &mut self,
         wanted: Option<usize>,
         spins: u32,
-        take: impl FnMut(Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        mut take: impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> usize {
         let (source, spins) = match self.hot[..] {
             [only] => (Some(only), spins),
@@ -107,7 +108,7 @@ impl Inbox {
             _ => (self.choose(wanted), 0),
         };
         let Some(source) = source.filter(|_| self.may_skip_poll()) else { return 0 };
-        self.inlets[source].skim(spins, &self.doorbell, &self.common.catalogue, take)
+        self.inlets[source].skim(spins, &self.doorbell, &self.common.catalogue, outbox, &mut take)
     }
 
     #[inline(never)]
@@ -181,10 +182,10 @@ impl Inbox {
     }
 
     #[inline(never)]
-    fn poll_other_lanes<O>(
+    fn poll_other_lanes<B: AsRef<[u8]>>(
         &mut self,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        handler: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
         if self.polls.is_multiple_of(SWEEP_EVERY) {
             self.sweep();

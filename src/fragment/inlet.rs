@@ -1,11 +1,11 @@
 //! Everything that a receiver keeps for one sender, and the reading of its lane.
 
-use super::Delivery;
 use super::doorbell::Doorbell;
 use super::lane::Reader;
 use super::pool::Catalogue;
 use super::slot::{Header, INLINE_MAX, Kind};
 use super::wake::Waker;
+use super::{Delivery, Outbox};
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::memory::Region;
@@ -104,18 +104,19 @@ impl Inlet {
     /// Waits like `catch`, and then offers entries of any size for as long as `take` asks for more.
     /// It returns how many were taken. A poll meets whatever else there is, errors included.
     #[inline(always)]
-    pub(super) fn skim(
+    pub(super) fn skim<B: AsRef<[u8]>>(
         &mut self,
         spins: u32,
         doorbell: &Doorbell,
         catalogue: &Catalogue,
-        take: impl FnMut(Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        take: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> usize {
         self.active = true;
         let Some(header) = self.look().or_else(|| self.lane.spin(patience(spins, doorbell))) else {
             return 0;
         };
-        let (read, _) = self.deliver_batch(header, catalogue, take);
+        let (read, _) = self.deliver_batch(header, catalogue, outbox, take);
         self.release();
         read
     }
@@ -123,20 +124,15 @@ impl Inlet {
     /// Delivers a batch, publishes the cursor, and returns the number of entries read and whether
     /// the handler said to stop.
     #[inline(always)]
-    pub(super) fn drain<O>(
+    pub(super) fn drain<B: AsRef<[u8]>>(
         &mut self,
         header: Header,
         common: &mut Common,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        handler: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<(usize, bool)> {
         self.active = true;
-        let (read, end) = self.deliver_batch(
-            header,
-            &common.catalogue,
-            #[inline(always)]
-            |delivery| handler(outbox, delivery),
-        );
+        let (read, end) = self.deliver_batch(header, &common.catalogue, outbox, handler);
         let pieces =
             if end == End::Odd { self.take_pieces(common, outbox, handler) } else { Ok(0) };
         self.release();
@@ -144,11 +140,12 @@ impl Inlet {
     }
 
     #[inline(always)]
-    fn deliver_batch(
+    fn deliver_batch<B: AsRef<[u8]>>(
         &mut self,
         mut header: Header,
         catalogue: &Catalogue,
-        mut handler: impl FnMut(Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        handler: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> (usize, End) {
         // An entry that finds us waiting is probably alone and urgent. Looking behind it would
         // cost a cache miss before the caller could answer.
@@ -161,15 +158,13 @@ impl Inlet {
                 } else if header.is_inline() {
                     self.lane.fetch(header.inline_len());
                     self.lane.inline(header.inline_len())
-                } else if let Kind::Fragment(number) = header.kind()
-                    // SAFETY: the header is the pool owner's, and the borrow ends before `release`.
-                    && let Some(bytes) = unsafe { catalogue.bytes(&self.pool, number, header) }
-                {
-                    bytes
                 } else {
-                    return (read, End::Odd);
+                    // SAFETY: the header is the pool owner's, and the borrow ends before `release`.
+                    let bytes = unsafe { catalogue.bytes(&self.pool, header) };
+                    let Some(bytes) = bytes else { return (read, End::Odd) };
+                    bytes
                 };
-                handler(Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
+                handler(outbox, Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
             };
             if flow == Flow::Refuse {
                 return (read, End::Usual);
@@ -182,6 +177,7 @@ impl Inlet {
                 self.lane.advance(0);
                 // Fragments are scarcer than slots, so each goes back at once.
                 self.release();
+                outbox.after_fragment(self.source, header.kind());
             }
             read += 1;
             if flow == Flow::Stop {
@@ -202,11 +198,11 @@ impl Inlet {
 
     /// Reads the next entry, which is a piece unless it is impossible, and the pieces that follow.
     #[cold]
-    fn take_pieces<O>(
+    fn take_pieces<B: AsRef<[u8]>>(
         &mut self,
         common: &mut Common,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        handler: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<usize> {
         let is_piece = |header: &Header| {
             matches!(header.kind(), Kind::Piece | Kind::LastPiece) && header.len() <= INLINE_MAX
@@ -225,12 +221,12 @@ impl Inlet {
     }
 
     /// Gathers a piece in private memory, and delivers the whole with the last.
-    fn take_piece<O>(
+    fn take_piece<B: AsRef<[u8]>>(
         &mut self,
         header: Header,
         common: &mut Common,
-        outbox: &mut O,
-        handler: &mut impl FnMut(&mut O, Delivery<'_>) -> Flow,
+        outbox: &mut Outbox<B>,
+        handler: &mut impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
     ) -> Result<Flow> {
         let before = self.pieces.len();
         if before == 0 {

@@ -1,4 +1,4 @@
-//! Everything that a sender keeps for one destination, and the three ways to put bytes in its lane.
+//! Everything that a sender keeps for one destination, and the ways to put bytes in its lane.
 
 use std::time::{Duration, Instant};
 
@@ -7,6 +7,7 @@ use super::doorbell::Button;
 use super::lane::{BadCursor, Writer};
 use super::pending::Queue;
 use super::pool::{Holding, Pool};
+use super::shuttle::Shuttles;
 use super::slot::{INLINE_MAX, Kind};
 use super::wake::Waker;
 use crate::copy::copy;
@@ -35,6 +36,7 @@ pub(super) struct Link {
     pub(super) lane: Writer,
     pub(super) queue: Queue,
     pub(super) holding: Holding,
+    pub(super) shuttles: Shuttles,
     /// The sends and bytes that the caller says it has queued.
     pub(super) reported: (u64, u64),
     pub(super) waker: Waker,
@@ -52,6 +54,7 @@ impl Link {
             lane: Writer::new(member, rank),
             queue: Queue::EMPTY,
             holding: Holding::EMPTY,
+            shuttles: Shuttles::new(member, rank),
             reported: (0, 0),
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
@@ -67,16 +70,22 @@ impl Link {
         let corrupt = |BadCursor| Error::Corrupt { rank: self.rank, what: "an impossible cursor" };
         self.lane.refresh().map_err(corrupt)?;
         pool.reclaim(&mut self.holding, &self.lane);
+        self.shuttles.reclaim(pool);
         Ok(())
     }
 
-    /// Refreshes for a send of `len`. If that could bypass the caches, it learns from the time taken how
-    /// far away the destination's cache is: always if the send is long, and else now and then.
+    /// Refreshes for a send of `len`. If that could bypass the caches, it also measures the distance:
+    /// always if the send is long, and else now and then.
     pub(super) fn refresh_for(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
         self.refreshes = self.refreshes.wrapping_add(1);
-        if len < if self.refreshes.is_multiple_of(8) { LEAST_BYPASSED.0 } else { 4096 } {
-            return self.refresh(pool);
+        if len >= if self.refreshes.is_multiple_of(8) { LEAST_BYPASSED.0 } else { 4096 } {
+            self.measure_distance();
         }
+        self.refresh(pool)
+    }
+
+    /// Learns how far away the destination's cache is, from the time that reading its cursor takes.
+    fn measure_distance(&mut self) {
         let (idle, start) = (Instant::now(), Instant::now());
         let moved = self.lane.has_news();
         let read = start.elapsed().saturating_sub(start - idle);
@@ -84,7 +93,6 @@ impl Link {
         if moved {
             self.slow_reads = self.slow_reads << 1 | u8::from(read > SLOW_READ);
         }
-        self.refresh(pool)
     }
 
     /// Whether `len` bytes should bypass the caches, as the destination seems to share none with us.
@@ -141,7 +149,7 @@ impl Link {
 
     #[inline(always)]
     pub(super) fn publish(&mut self, tag: u8, len: usize, kind: Kind) {
-        let inline = if let Kind::Fragment(_) = kind { 0 } else { len };
+        let inline = if kind.is_in_pool() { 0 } else { len };
         self.lane.publish(tag, len, kind, inline);
         self.announce();
     }
@@ -165,10 +173,26 @@ impl Link {
         let number = pool.take(class);
         self.publish(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
-        self.lane.tally.add(pair::BULK_BYTES, len as u64);
+        self.count_fragment(len);
         if !self.should_bypass(len) {
             pool.warm(class, len);
         }
+    }
+
+    pub(super) fn publish_shuttle(&mut self, tag: u8, len: usize, kind: Kind) {
+        self.publish(tag, len, kind);
+        self.count_fragment(len);
+        // Shuttles come back without the cursor, so nothing else would measure the distance.
+        self.refreshes = self.refreshes.wrapping_add(1);
+        if len >= LEAST_BYPASSED.0 && self.refreshes.is_multiple_of(16) {
+            self.measure_distance();
+        }
+    }
+
+    #[inline]
+    fn count_fragment(&mut self, len: usize) {
+        self.lane.tally.add(pair::BULK_BYTES, len as u64);
+        self.shuttles.count_send();
     }
 
     /// Publishes as much of `rest` as the lane is known to have room for, and says how much.

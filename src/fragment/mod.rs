@@ -43,7 +43,9 @@ mod pool;
 mod ranks;
 mod reservation;
 mod retry;
+mod room;
 mod routing;
+mod shuttle;
 mod slot;
 mod survey;
 mod waiting;
@@ -60,6 +62,7 @@ pub(crate) use self::lane::lane_is_empty;
 pub use self::outbox::Outbox;
 pub(crate) use self::ranks::RankSet;
 pub use self::reservation::Reservation;
+pub(crate) use self::room::Room;
 pub(crate) use self::survey::Survey;
 pub(crate) use self::wake::Alarm;
 use crate::error::Error;
@@ -126,7 +129,8 @@ impl<B> From<Rejected<B>> for Error {
 pub struct Usage {
     /// The fragments that the pool has in all.
     pub fragments: usize,
-    /// Those that receivers have not returned.
+    /// Those that receivers have not returned. The few that a message endpoint leaves with its peers
+    /// for their answers do not count.
     pub fragments_held: usize,
     /// The most that were ever out of the pool.
     pub most_fragments_held: usize,

@@ -104,9 +104,18 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     pub(crate) fn skim(
         &mut self,
         wanted: Option<usize>,
-        take: impl FnMut(Delivery<'_>) -> Flow,
+        mut take: impl FnMut(Delivery<'_>) -> Flow,
     ) -> usize {
-        if self.may_catch() { self.inbox.skim(wanted, self.pace.spins(), take) } else { 0 }
+        if !self.may_catch() {
+            return 0;
+        }
+        self.inbox.skim(
+            wanted,
+            self.pace.spins(),
+            &mut self.outbox,
+            #[inline(always)]
+            |_, delivery| take(delivery),
+        )
     }
 
     /// Among more ranks than CPUs, lets `source` run, a few times for each count of `turns`. False

@@ -4,9 +4,9 @@
 //! carried it has passed its slot, so returning one takes no room anywhere.
 
 use super::lane::Writer;
-use super::slot::{Header, Position};
+use super::slot::{Header, Kind, Position};
 use crate::segment::Member;
-use crate::segment::layout::{CLASSES, Layout, SLOT};
+use crate::segment::layout::{CLASSES, SLOT};
 use crate::segment::memory::{Bytes, BytesMut, Region};
 use crate::segment::tally::{Tally, totals};
 
@@ -14,30 +14,39 @@ const NONE: u16 = u16::MAX;
 /// From a page up, sends come in trains whose lines the CPU prefetches by itself.
 const MOST_WARMED: usize = 4095;
 
-/// Where each fragment lies in any rank's pool.
-pub(super) struct Catalogue(Box<[(usize, usize)]>);
+/// Where each fragment lies in any rank's pool, and this rank's own pool, for reading.
+pub(super) struct Catalogue {
+    places: Box<[(usize, usize)]>,
+    own: Region,
+}
 
 impl Catalogue {
-    pub(super) fn new(layout: &Layout) -> Self {
-        let size = |class: usize| layout.classes[class].size as usize;
-        Self(layout.fragment_offsets().map(|(offset, class)| (offset, size(class))).collect())
+    pub(super) fn new(member: &Member) -> Self {
+        let layout = member.layout();
+        let place = |(offset, class): (_, usize)| (offset, layout.classes[class].size as usize);
+        let own = member.memory().part(layout.pool(member.rank()));
+        Self { places: layout.fragment_offsets().map(place).collect(), own }
     }
 
-    /// The bytes of a peer's fragment, unless the header that names it is impossible.
+    /// The bytes of the fragment that a header names, unless it names none or is impossible.
     ///
     /// # Safety
     /// The header must come from the lane of `pool`'s owner, and the borrow must end before that
     /// entry is released.
     #[inline]
     pub(super) unsafe fn bytes<'a>(
-        &self,
+        &'a self,
         pool: &'a Region,
-        number: u16,
         header: Header,
     ) -> Option<Bytes<'a>> {
-        let &(offset, size) = self.0.get(usize::from(number))?;
-        // SAFETY: the layout puts `size` bytes at `offset` in every pool, and the owner leaves a
-        // fragment alone until the cursor passes its entry.
+        let (pool, number) = match header.kind() {
+            Kind::Fragment(number) | Kind::Shuttle(number) => (pool, number),
+            Kind::Home(number) => (&self.own, number),
+            _ => return None,
+        };
+        let &(offset, size) = self.places.get(usize::from(number))?;
+        // SAFETY: the layout puts `size` bytes at `offset` in every pool, and nobody writes a
+        // fragment again until its entry has been read.
         (header.len() <= size).then(|| unsafe { pool.bytes(offset, header.len()) })
     }
 }
@@ -76,6 +85,8 @@ pub(super) struct Pool {
     sizes: [usize; CLASSES],
     /// A stack for each class, so that the fragment freed last is used first.
     free: [Vec<u16>; CLASSES],
+    /// How many of each class are shuttles.
+    away: [usize; CLASSES],
     held: usize,
     most_held: usize,
     totals: Tally,
@@ -104,6 +115,7 @@ impl Pool {
             sizes: layout.classes.map(|class| class.size as usize),
             fragments,
             free,
+            away: [0; CLASSES],
             held: 0,
             most_held: 0,
             totals: Tally::totals(member),
@@ -134,6 +146,30 @@ impl Pool {
     #[inline]
     pub(super) fn take(&mut self, class: usize) -> u16 {
         self.free[class].pop().expect("`class_for` found one")
+    }
+
+    /// Whether one more of `class` may be a shuttle, and leave no fewer free than are away.
+    #[inline]
+    pub(super) fn can_spare(&self, class: usize) -> bool {
+        self.away[class] + 1 < self.free[class].len()
+    }
+
+    pub(super) fn take_shuttle(&mut self, class: usize) -> u16 {
+        self.away[class] += 1;
+        self.take(class)
+    }
+
+    pub(super) fn free_shuttle(&mut self, number: u16) {
+        let class = usize::from(self.fragments[usize::from(number)].class);
+        self.away[class] -= 1;
+        self.free[class].push(number);
+    }
+
+    /// The offset and size of a fragment, which are the same in every pool.
+    #[inline]
+    pub(super) fn place(&self, number: u16) -> (usize, usize) {
+        let fragment = &self.fragments[usize::from(number)];
+        (fragment.offset, self.sizes[usize::from(fragment.class)])
     }
 
     /// Asks for the lines that another send like the last would write.

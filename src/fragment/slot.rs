@@ -85,13 +85,27 @@ pub(super) enum Kind {
     Inline,
     /// In the fragment of the sender's pool that has this number.
     Fragment(u16),
+    /// The same, and the receiver keeps the fragment: see [`shuttle`](super::shuttle).
+    Shuttle(u16),
+    /// In the shuttle of the receiver's own pool that has this number.
+    Home(u16),
     /// After the header, with more to follow in later entries.
     Piece,
     /// After the header, completing the pieces before it.
     LastPiece,
 }
 
+impl Kind {
+    /// Whether the bytes are in a pool, and not in the lane.
+    #[inline(always)]
+    pub(super) fn is_in_pool(self) -> bool {
+        matches!(self, Self::Fragment(_) | Self::Shuttle(_) | Self::Home(_))
+    }
+}
+
 /// From the low bit: lap (16), tag (8), length (22), kind (2), fragment (16).
+///
+/// Shuttles have the kinds of pieces, and one more than their number, where a piece has zero.
 #[derive(Clone, Copy)]
 pub(super) struct Header(pub(super) u64);
 
@@ -103,6 +117,8 @@ impl Header {
             Kind::Fragment(number) => 1 | u64::from(number) << 2,
             Kind::Piece => 2,
             Kind::LastPiece => 3,
+            Kind::Shuttle(number) => 2 | (u64::from(number) + 1) << 2,
+            Kind::Home(number) => 3 | (u64::from(number) + 1) << 2,
         };
         Self(u64::from(lap) | u64::from(tag) << 16 | (len as u64) << 24 | kind << 46)
     }
@@ -147,11 +163,13 @@ impl Header {
 
     #[inline(always)]
     pub(super) fn kind(self) -> Kind {
-        match self.0 >> 46 & 3 {
-            0 => Kind::Inline,
-            1 => Kind::Fragment((self.0 >> 48) as u16),
-            2 => Kind::Piece,
-            _ => Kind::LastPiece,
+        match (self.0 >> 46 & 3, (self.0 >> 48) as u16) {
+            (0, _) => Kind::Inline,
+            (1, number) => Kind::Fragment(number),
+            (2, 0) => Kind::Piece,
+            (2, number) => Kind::Shuttle(number - 1),
+            (_, 0) => Kind::LastPiece,
+            (_, number) => Kind::Home(number - 1),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a lane holds, as an outsider reads it.
 
-use super::slot::{Header, Kind, Position, span};
+use super::slot::{Header, Position, span};
 use crate::error::Result;
 use crate::segment::layout::{SLOT, lane};
 
@@ -46,7 +46,7 @@ impl Survey {
         let mut covered = 0;
         while covered < self.limit && header_at(self.end).lap() == self.end.lap() {
             let header = header_at(self.end);
-            let is_fragment = matches!(header.kind(), Kind::Fragment(_));
+            let is_fragment = header.kind().is_in_pool();
             let slots =
                 self.end.slots(if is_fragment { 1 } else { span(header.len()) }, self.limit);
             self.entries += u64::from(counts(header.tag()));

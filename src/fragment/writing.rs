@@ -2,17 +2,9 @@
 
 use super::link::Route;
 use super::outbox::Outbox;
-use super::slot::{INLINE_MAX, Kind, SINGLE_MAX};
+use super::slot::{Kind, SINGLE_MAX};
 use crate::copy::{copy, copy_fresh, gather_long};
 use crate::error::Result;
-
-/// A place for `len` bytes, good until the next send.
-#[derive(Clone, Copy)]
-pub(crate) struct Room {
-    dest: usize,
-    pub(crate) len: usize,
-    route: Route,
-}
 
 impl<B: AsRef<[u8]>> Outbox<B> {
     /// Sends `header` followed by `payload`. False if there is no room.
@@ -103,25 +95,6 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         }
         self.put(dest, tag, len, route, fill);
         Ok(true)
-    }
-
-    /// Finds room for `len` bytes or, for a caller who can cut them up, for as many as depend on
-    /// `dest` alone. That is never less than the most that is inline.
-    #[inline(always)]
-    pub(crate) fn find_room(&mut self, dest: usize, len: usize) -> Result<Option<Room>> {
-        let len = len.min(self.max_len);
-        Ok(match self.route(dest, len)? {
-            Some(Route::Pieces) => {
-                self.route(dest, INLINE_MAX)?.map(|route| Room { dest, len: INLINE_MAX, route })
-            }
-            route => route.map(|route| Room { dest, len, route }),
-        })
-    }
-
-    /// Sends what `fill` writes to the room that was just found.
-    #[inline(always)]
-    pub(crate) fn fill(&mut self, room: Room, tag: u8, fill: impl FnOnce(&mut [u8])) {
-        self.put(room.dest, tag, room.len, room.route, fill);
     }
 
     #[inline(always)]

@@ -4,11 +4,16 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-/// Bytes for a nonblocking send to keep until it completes: a `Vec<u8>` or a `&[u8]`.
+use super::packing::{Call, Sink, Source};
+use crate::copy::{copy, copy_bypassing};
+
+/// Bytes for a nonblocking send to keep until it completes: a `Vec<u8>`, a `&[u8]` or a
+/// `&mut` [`Source`].
 #[derive(Debug)]
 pub struct Buffer<'a>(pub(super) Lease, PhantomData<&'a [u8]>);
 
-/// Room for a nonblocking receive to keep until it completes: a `Vec<u8>` or a `&mut [u8]`.
+/// Room for a nonblocking receive to keep until it completes: a `Vec<u8>`, a `&mut [u8]` or a
+/// `&mut` [`Sink`].
 ///
 /// A vector's length, not its capacity, is the room.
 #[derive(Debug)]
@@ -40,37 +45,63 @@ impl From<Vec<u8>> for BufferMut<'_> {
     }
 }
 
-/// Where some user bytes are. Making one promises nothing; [`Held::new`] does.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Span(NonNull<[u8]>);
+impl<'a, F: Send> From<&'a mut Source<F>> for Buffer<'a> {
+    fn from(source: &'a mut Source<F>) -> Self {
+        Self(Lease { span: Span::packing(source.len, source), capacity: 0 }, PhantomData)
+    }
+}
 
-// SAFETY: a span stands for a `&[u8]`, a `&mut [u8]` or a `Vec<u8>`, which are all `Send`.
+impl<'a, F: Send> From<&'a mut Sink<F>> for BufferMut<'a> {
+    fn from(sink: &'a mut Sink<F>) -> Self {
+        Self(Lease { span: Span::packing(sink.room, sink), capacity: 0 }, PhantomData)
+    }
+}
+
+/// Where some user bytes are, or their source or sink. Making one promises nothing; [`Held::new`]
+/// does.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    start: NonNull<u8>,
+    /// The length, and `PACKS` if `start` is a source or a sink. No slice is that long.
+    extent: usize,
+}
+
+const PACKS: usize = 1 << (usize::BITS - 1);
+
+// SAFETY: a span stands for a slice, a `Vec<u8>`, or a source or sink, which are all `Send`.
 unsafe impl Send for Span {}
-// SAFETY: and all `Sync`.
+// SAFETY: the first two are `Sync`, and the others are called only through a `&mut Held`.
 unsafe impl Sync for Span {}
 
 impl Span {
     #[inline(always)]
     pub(super) fn reading(bytes: &[u8]) -> Self {
-        Self(bytes.into())
+        Self { extent: bytes.len(), start: NonNull::from(bytes).cast() }
     }
 
     #[inline(always)]
     pub(super) fn writing(bytes: &mut [u8]) -> Self {
-        Self(bytes.into())
+        Self { extent: bytes.len(), start: NonNull::from(bytes).cast() }
+    }
+
+    fn packing<T>(len: usize, source_or_sink: &mut T) -> Self {
+        Self { extent: len | PACKS, start: NonNull::from(source_or_sink).cast() }
     }
 
     #[inline(always)]
     pub(super) fn len(self) -> usize {
-        self.0.len()
+        self.extent & !PACKS
     }
 
+    /// The bytes, unless they have a source or a sink.
+    ///
     /// # Safety
     /// The bytes must stay valid, and nothing may write them, for `'a`.
     #[inline(always)]
-    pub(super) unsafe fn bytes<'a>(self) -> &'a [u8] {
+    pub(super) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
+        let bytes = NonNull::slice_from_raw_parts(self.start, self.extent);
         // SAFETY: the caller's promise.
-        unsafe { self.0.as_ref() }
+        (self.extent < PACKS).then(|| unsafe { bytes.as_ref() })
     }
 }
 
@@ -86,7 +117,7 @@ impl From<Vec<u8>> for Lease {
     fn from(bytes: Vec<u8>) -> Self {
         let mut bytes = ManuallyDrop::new(bytes);
         let start = NonNull::new(bytes.as_mut_ptr()).expect("a vector's pointer is never null");
-        let span = Span(NonNull::slice_from_raw_parts(start, bytes.len()));
+        let span = Span { start, extent: bytes.len() };
         Self { span, capacity: bytes.capacity() }
     }
 }
@@ -101,7 +132,7 @@ impl Lease {
         let span = std::mem::replace(&mut self.span, Span::reading(&[]));
         let capacity = std::mem::take(&mut self.capacity);
         // SAFETY: these are the parts of a vector that was not dropped, and they are taken once.
-        Some(unsafe { Vec::from_raw_parts(span.0.cast().as_ptr(), span.len(), capacity) })
+        Some(unsafe { Vec::from_raw_parts(span.start.as_ptr(), span.extent, capacity) })
     }
 }
 
@@ -112,13 +143,17 @@ impl Drop for Lease {
     }
 }
 
+/// The most bytes that a source writes at a time, on their way past the caches.
+const MOST_STAGED: usize = 16 << 10;
+
 /// User bytes that the engine may use until their operation is done.
 pub struct Held(Span);
 
 impl Held {
     /// # Safety
     /// Until the operation that gets this is done, the bytes must stay valid and be written by
-    /// nothing else. For a receive, they must also be writable and be read by nothing else.
+    /// nothing else. For a receive, they must also be writable and be read by nothing else. A source
+    /// or a sink must stay valid and be used by nothing else.
     #[inline(always)]
     pub(super) unsafe fn new(span: Span) -> Self {
         Self(span)
@@ -133,23 +168,98 @@ impl Held {
         self.0.len()
     }
 
-    /// The address, for a peer's kernel copy.
-    pub(super) fn address(&self) -> u64 {
-        self.0.0.as_ptr().expose_provenance() as u64
+    /// The length of bytes that are in one stretch, and otherwise more than that could be.
+    #[inline(always)]
+    pub(super) fn extent(&self) -> usize {
+        self.0.extent
     }
 
-    /// A send's bytes.
+    #[inline(always)]
+    pub(super) fn packs(&self) -> bool {
+        self.0.extent >= PACKS
+    }
+
+    /// The address, for a peer's kernel copy, or zero if the bytes have none.
+    pub(super) fn address(&self) -> u64 {
+        if self.packs() { 0 } else { self.0.start.as_ptr().expose_provenance() as u64 }
+    }
+
+    /// A send's bytes, which must be in one stretch.
     #[inline(always)]
     pub(super) fn bytes(&self) -> &[u8] {
         // SAFETY: the promise made to `new`.
-        unsafe { self.0.bytes() }
+        unsafe { self.0.bytes() }.expect("the bytes are in one stretch")
     }
 
-    /// Part of a receive's room. It never covers more, as a peer may be writing the rest.
+    /// Part of a receive's room, which must be in one stretch. It never covers more, as a peer may be
+    /// writing the rest.
     #[inline(always)]
     pub(super) fn part_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
-        assert!(at <= self.len() && len <= self.len() - at);
+        assert!(!self.packs() && at <= self.len() && len <= self.len() - at);
         // SAFETY: in bounds, and exclusive by the promise made to `new` for a receive.
-        unsafe { NonNull::slice_from_raw_parts(self.0.0.cast::<u8>().add(at), len).as_mut() }
+        unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), len).as_mut() }
+    }
+
+    /// Fills `to` with a send's bytes from `at` on.
+    #[inline(always)]
+    pub(super) fn read(&mut self, at: usize, to: &mut [u8], bypass: bool) {
+        match (self.packs(), bypass) {
+            (false, false) => copy(to, &self.bytes()[at..][..to.len()]),
+            (false, true) => copy_bypassing(to, &self.bytes()[at..][..to.len()]),
+            (true, false) => self.call(at, to.into()),
+            (true, true) => self.pack_bypassing(at, to),
+        }
+    }
+
+    #[inline(never)]
+    fn pack_bypassing(&mut self, at: usize, to: &mut [u8]) {
+        let mut stage = [0; MOST_STAGED];
+        for (to, at) in to.chunks_mut(MOST_STAGED).zip((at..).step_by(MOST_STAGED)) {
+            self.call(at, (&mut stage[..to.len()]).into());
+            copy_bypassing(to, &stage[..to.len()]);
+        }
+    }
+
+    /// Gives a receive as much of a chunk, for the offset `at`, as it has room for.
+    #[inline(always)]
+    pub(super) fn write(&mut self, at: usize, chunk: &[u8]) {
+        let Some(room) = self.len().checked_sub(at) else { return };
+        let chunk = &chunk[..chunk.len().min(room)];
+        if self.packs() {
+            std::hint::cold_path();
+            return self.call(at, chunk.into());
+        }
+        copy(self.part_mut(at, chunk.len()), chunk);
+    }
+
+    /// The bytes are written only if this is a send's, which `read` borrows them mutably for.
+    #[inline(never)]
+    fn call(&mut self, at: usize, bytes: NonNull<[u8]>) {
+        if !bytes.is_empty() {
+            // SAFETY: a source or a sink starts with its call, and is ours by the promise made to `new`.
+            AbortOnUnwind::during(|| unsafe {
+                self.0.start.cast::<Call>().read()(self.0.start, at, bytes)
+            });
+        }
+    }
+}
+
+/// Unwinding while an operation is under way would free a buffer that the engine, or a peer, may still
+/// write.
+pub(super) struct AbortOnUnwind;
+
+impl AbortOnUnwind {
+    #[inline(always)]
+    pub(super) fn during<R>(act: impl FnOnce() -> R) -> R {
+        let guard = Self;
+        let result = act();
+        std::mem::forget(guard);
+        result
+    }
+}
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        std::process::abort();
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
 use super::address::{Address, Key, Pattern, Status};
-use super::buffer::{Held, Span};
+use super::buffer::{AbortOnUnwind, Held, Span};
 use super::driver::{Engine, Goal, Settled};
 use super::progress::Callback;
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
@@ -322,24 +322,5 @@ impl<T: Threading> Drop for Endpoint<T> {
 impl<T: Threading> fmt::Debug for Endpoint<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint").field("rank", &self.rank).field("ranks", &self.ranks).finish()
-    }
-}
-
-/// Unwinding while an operation is under way would free a buffer that the engine, or a peer, may still write.
-pub(super) struct AbortOnUnwind;
-
-impl AbortOnUnwind {
-    #[inline(always)]
-    pub(super) fn during<R>(act: impl FnOnce() -> R) -> R {
-        let guard = Self;
-        let result = act();
-        std::mem::forget(guard);
-        result
-    }
-}
-
-impl Drop for AbortOnUnwind {
-    fn drop(&mut self) {
-        std::process::abort();
     }
 }

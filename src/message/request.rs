@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::address::{Address, Status};
-use super::buffer::{Held, Lease};
+use super::buffer::{AbortOnUnwind, Held, Lease};
 use super::driver::{Engine, Goal, Report};
-use super::endpoint::{AbortOnUnwind, Endpoint};
+use super::endpoint::Endpoint;
 use super::requests::{End, Outcome, Requests, ScopeId, Started};
 use super::threading::{OneThread, Threading};
 use crate::error::{Error, Result};
@@ -37,7 +37,11 @@ impl<'a, T: Threading> Request<'a, T> {
             #[inline(always)]
             |engine| {
                 // SAFETY: the lease is alive, and nothing writes it.
-                if !synchronous && engine.send_now(key, unsafe { span.bytes() }) {
+                let bytes = unsafe { span.bytes() };
+                if !synchronous
+                    && let Some(bytes) = bytes
+                    && engine.send_now(key, bytes)
+                {
                     return Ok(Started::Done(Outcome::of(key, span.len() as u64, End::Moved)));
                 }
                 // SAFETY: a vector stays with the request, the engine or a leak until the send is
@@ -150,10 +154,12 @@ impl<'a, T: Threading> Request<'a, T> {
         }
     }
 
-    /// The whole buffer, once a wait or test has seen the operation end.
+    /// The whole buffer, once a wait or test has seen the operation end. A source or a sink has no bytes
+    /// to show.
     pub fn buffer(&self) -> Option<&[u8]> {
         // SAFETY: the lease lasts as long as the request, and the engine is done with it.
-        matches!(self.state, Started::Done(_)).then(|| unsafe { self.lease.span.bytes() })
+        matches!(self.state, Started::Done(_))
+            .then(|| unsafe { self.lease.span.bytes() }.unwrap_or_default())
     }
 
     /// Waits, and gives back the vector, cut to the message's length. It is empty if the buffer

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::address::{Address, Pattern};
-use super::buffer::{Buffer, BufferMut};
+use super::buffer::{AbortOnUnwind, Buffer, BufferMut};
 use super::driver::Settled;
-use super::endpoint::{AbortOnUnwind, Endpoint};
+use super::endpoint::Endpoint;
 use super::probe::Message;
 use super::request::Request;
 use super::requests::{NO_SCOPE, ScopeId};

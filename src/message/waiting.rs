@@ -2,8 +2,9 @@
 
 use std::panic::AssertUnwindSafe;
 
+use super::buffer::AbortOnUnwind;
 use super::driver::{Anything, Engine, Goal, Rest};
-use super::endpoint::{AbortOnUnwind, Endpoint};
+use super::endpoint::Endpoint;
 use super::progress::Progress;
 use super::requests::OpId;
 use super::threading::{Look, Patience, Threading};

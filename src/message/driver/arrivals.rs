@@ -29,7 +29,7 @@ impl Parts {
             self.fill_posted(key, payload);
         } else if self.requests.complete_recent(self.recent.oldest(), key, payload) {
             self.recent.pop();
-        } else {
+        } else if !self.fill_younger(key, payload) {
             return Flow::Refuse;
         }
         self.credit.refund_easily(got.source, charge(payload.len() as u64));
@@ -44,6 +44,12 @@ impl Parts {
     fn fill_posted(&mut self, key: Key, payload: &[u8]) {
         let id = self.posted.take(key, &mut self.requests).expect("a receive wants it");
         self.fill(id, key, payload);
+    }
+
+    /// Gives a message to a recent receive that is near the oldest, as in an exchange with neighbours.
+    #[inline(never)]
+    fn fill_younger(&mut self, key: Key, payload: &[u8]) -> bool {
+        self.recent.take_younger(|id| self.requests.complete_recent(id, key, payload))
     }
 
     /// Ends a receive with a whole message.
@@ -199,9 +205,7 @@ impl Parts {
         len: u64,
         chunk: Option<(u64, &[u8])>,
     ) -> Result<()> {
-        if self.transfers.on_data(receive, len, chunk, &mut self.requests)? {
-            self.outgoing.mark_busy(receive.0);
-        }
+        self.transfers.on_data(receive, len, chunk, &mut self.requests, &mut self.outgoing)?;
         self.end_fetches();
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::fragment::{self, Pace, RankSet};
 use crate::message::flow::{Allowance, Backlog, Credit};
 use crate::message::observe::Tallies;
 use crate::message::requests::{OpId, Outcome, Requests, ScopeId, Started};
-use crate::message::transfer::{Cookie, Route, Transfers};
+use crate::message::transfer::{Cookie, Counter, Route, Transfers};
 use crate::message::waits::{Board, Record, Shared, Suspicion};
 use crate::segment::Segment;
 use crate::segment::layout::lane;
@@ -79,9 +79,10 @@ impl Engine {
         // The fragment layer's pending queues stay empty, because backlogs take their place.
         let net = fragment::Endpoint::unannounced(segment, rank, &config.clone().pending_limit(1))?;
         let (member, ranks) = (&net.member, net.ranks());
-        let credit_word = |sender, receiver| {
-            member.memory().word64(member.layout().lane(sender, receiver).start + lane::CREDIT)
+        let word = |sender, receiver, offset| {
+            member.memory().word64(member.layout().lane(sender, receiver).start + offset)
         };
+        let credit_word = |sender, receiver| word(sender, receiver, lane::CREDIT);
         let (tallies, limits) =
             (Tallies::of(member), (config.budget as u64, config.loan_ceiling as u64));
         let credit = Credit::new(limits, (0..ranks).map(|p| credit_word(p, rank)), tallies.clone());
@@ -96,7 +97,11 @@ impl Engine {
             let (possible_credit, identity) = Board::of(member, peer).introduction();
             let allowance =
                 Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);
-            (Backlog::new(peer, allowance), Route::new(identity.filter(|_| config.kernel_copy)))
+            let counters =
+                [(peer, rank), (rank, peer)].map(|(from, to)| word(from, to, lane::DRAWN));
+            let route =
+                Route::new(identity.filter(|_| config.kernel_copy), counters.map(Counter::new));
+            (Backlog::new(peer, allowance), route)
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
         let transfers = Transfers::new(routes.into(), tallies.clone());

@@ -109,6 +109,9 @@ impl Engine {
         if is_round || activity != Activity::Busy {
             self.parts.credit.relieve(&mut self.parts.outgoing);
         }
+        if activity != Activity::Busy && self.parts.transfers.awaits_senders() {
+            self.read_from_absent(true)?;
+        }
         self.report_stalls(now);
         self.send_replies();
         self.retry_cancels();
@@ -118,6 +121,7 @@ impl Engine {
         if is_round {
             self.timers.round = millis;
             self.trim_after_burst();
+            self.net.outbox.recall_shuttles();
             self.check_on_peers(now);
             let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
             present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;

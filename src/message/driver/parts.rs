@@ -71,10 +71,10 @@ impl Parts {
         self.claims.table().len()
     }
 
-    /// The most replies that one step can queue: one for each kept offer, two for each peer and a
+    /// The most replies that one step can queue: one for each kept offer, three for each peer and a
     /// few more. Receiving a claimed message can queue three.
     pub(super) fn replies_in_a_step(&self) -> usize {
-        MOST_KEPT + 2 * self.backlogs.len() + 8 + 3 * self.promised()
+        MOST_KEPT + 3 * self.backlogs.len() + 8 + 3 * self.promised()
     }
 
     /// Makes room for whatever one step may add, so that no step can fail half done.

@@ -2,28 +2,27 @@
 
 use super::engine::Engine;
 use super::parts::Parts;
-use crate::copy::gather_long;
 use crate::error::{Error, Result};
-use crate::fragment::{Flow, Outbox};
+use crate::fragment::{Flow, Outbox, Room};
 use crate::message::wire::Lanes;
 use crate::segment::tally::pair;
 
 impl Lanes for Outbox {
+    type Room = Room;
+
     #[inline(always)]
-    fn write(
+    fn find_room(
         &mut self,
         rank: usize,
-        kind: u8,
-        words: &[u64],
-        bytes: &[u8],
+        len: usize,
         bypass: bool,
-    ) -> Result<Option<usize>> {
-        let header = [0, 1].map(|n| words.get(n).map_or([0; 8], |word| word.to_le_bytes()));
-        let header = &header.as_flattened()[..8 * words.len()];
-        let Some(room) = self.find_room(rank, header.len() + bytes.len())? else { return Ok(None) };
-        let chunk = &bytes[..room.len - header.len()];
-        self.fill(room, kind, |to| gather_long(to, header, chunk, bypass));
-        Ok(Some(chunk.len()))
+    ) -> Result<Option<(Room, usize)>> {
+        Ok(Outbox::find_room(self, rank, len, bypass)?.map(|room| (room, room.len)))
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, room: Room, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        Outbox::fill(self, room, kind, len, fill);
     }
 
     fn should_bypass(&self, rank: usize, len: usize) -> bool {
@@ -63,6 +62,8 @@ impl Engine {
             if self.suspicion.is_shown() {
                 self.review_suspicion();
             }
+        } else if self.parts.transfers.awaits_senders() && failure.is_none() {
+            return self.read_from_absent(false);
         }
         if let Some(error) = failure.take() {
             std::hint::cold_path();
@@ -74,6 +75,19 @@ impl Engine {
     #[inline(never)]
     pub(super) fn progress(&mut self) -> Result<usize> {
         self.progress_while(false)
+    }
+
+    /// Reads what senders that seem to be away have yet to push, and counts the reads. A rank that
+    /// `is_leaving` to sleep gives them no more time.
+    #[inline(never)]
+    pub(super) fn read_from_absent(&mut self, is_leaving: bool) -> Result<usize> {
+        let parts = &mut self.parts;
+        parts.reserving(Parts::reserve_step)?;
+        let reads =
+            parts.transfers.read_from_absent(is_leaving, &mut parts.requests, &mut parts.outgoing);
+        parts.end_fetches();
+        self.send_replies();
+        Ok(reads)
     }
 
     /// Writes what a call has just queued. The next progress meets any error again.

@@ -3,7 +3,6 @@
 use super::engine::Engine;
 use super::maintain::Activity;
 use super::parts::Parts;
-use crate::copy::copy;
 use crate::error::Result;
 use crate::message::address::Key;
 use crate::message::buffer::Held;
@@ -23,7 +22,7 @@ impl Engine {
     pub fn start_recv(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
         let parts = &mut self.parts;
         // In the commonest case there is nothing to search, nobody to ask, and room already.
-        if let Some(place) = parts.recent.place_for(buffer.len())
+        if let Some(place) = parts.recent.place_for(buffer.extent())
             && parts.knows_of_no_message()
             && (parts.departures == 0 || parts.end_for(pattern).is_none())
             && parts.requests.table().has_room(1 + parts.promised())
@@ -155,8 +154,7 @@ impl Parts {
     ) -> Started {
         let bytes = arrival.bytes(&self.payloads);
         if so_far.is_none() && !matches!(arrival.body, Body::Remote(_)) {
-            let fits = bytes.len().min(buffer.len());
-            copy(buffer.part_mut(0, fits), &bytes[..fits]);
+            buffer.write(0, bytes);
             return Started::Done(Outcome::of(key, arrival.len, End::Moved));
         }
         let id = self.requests.add(key, buffer, Kind::Receive, scope);

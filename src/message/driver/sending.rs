@@ -162,11 +162,9 @@ fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
         return false;
     }
     let len = header.len() + bytes.len();
-    let Some(room) = outbox.find_room(rank, len).ok().flatten().filter(|room| room.len == len)
-    else {
-        return false;
-    };
     let bypass = outbox.should_bypass(rank, bytes.len());
-    outbox.fill(room, wire::EAGER, |to| gather_long(to, header, bytes, bypass));
+    let room = outbox.find_room(rank, len, bypass).ok().flatten();
+    let Some(room) = room.filter(|room| room.len == len) else { return false };
+    outbox.fill(room, wire::EAGER, len, |to| gather_long(to, header, bytes, bypass));
     true
 }

@@ -113,7 +113,7 @@ impl Backlog {
         }
         let mut written = 0;
         while let Some(id) = self.oldest() {
-            let op = &requests[id];
+            let op = &mut requests[id];
             let need = if self.sent == 0 { charge_for(op) } else { 0 };
             if !self.allowance.can_spend(need) {
                 self.allowance.suspend();
@@ -139,19 +139,23 @@ impl Backlog {
     }
 
     /// Writes the oldest send's announcement, or its next chunk. False if the lane is full.
-    fn write_next(&mut self, lanes: &mut impl Lanes, id: OpId, op: &Op) -> Result<bool> {
+    fn write_next(&mut self, lanes: &mut impl Lanes, id: OpId, op: &mut Op) -> Result<bool> {
         let (label, len, remote) = (op.key().label, op.len(), op.remote(id));
         if op.kind() != Kind::Eager {
             return lanes.write_control(self.rank, Control::Announce { label, len, remote });
         }
         let bypass = lanes.should_bypass(self.rank, len as usize);
-        let rest = &op.buffer().bytes()[self.sent..];
-        let chunk = &rest[..rest.len().min(chunk_for(len, bypass))];
         let (kind, words) =
             if self.sent == 0 { (wire::HEAD, &[label, len][..]) } else { (wire::MORE, &[][..]) };
-        let taken = lanes.write(self.rank, kind, words, chunk, bypass)?;
-        self.sent += taken.unwrap_or(0);
-        Ok(taken.is_some())
+        let (header, chunk) =
+            (size_of_val(words), chunk_for(len, bypass).min(len as usize - self.sent));
+        let Some((room, fits)) = lanes.find_room(self.rank, header + chunk, bypass)? else {
+            return Ok(false);
+        };
+        let stretch = self.sent..self.sent + fits - header;
+        self.sent = stretch.end;
+        lanes.fill_chunk(room, (kind, words), (op.buffer_mut(), stretch), bypass);
+        Ok(true)
     }
 
     fn pump_offers(

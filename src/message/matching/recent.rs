@@ -1,7 +1,7 @@
 //! The youngest small receives, in the order posted: a short way round the table of posted ones.
 //!
-//! Most small messages match the oldest of these, and so need no hash and no counting, which halves
-//! a nonblocking receive's instructions. Any other arrival first *files* them all in the table.
+//! Most small messages match one of the oldest of these, and so need no hash and no counting, which
+//! halves a nonblocking receive's instructions. Any other arrival first *files* them all in the table.
 
 use crate::message::address::Key;
 use crate::message::requests::OpId;
@@ -9,6 +9,8 @@ use crate::segment::tally::RecentWords;
 
 /// A longer message is likely to come in chunks, which only a filed receive can take.
 const MOST_ROOM: usize = 8192;
+/// Looking at more than this many would cost more than filing them. A cube has 26 neighbours.
+const MOST_SEARCHED: u8 = 32;
 
 pub struct Recent {
     /// From `oldest` up to `next`. All other places hold `NONE`, as does that of one that left.
@@ -59,10 +61,22 @@ impl Recent {
         self.words.leave(place);
     }
 
+    /// Offers the receives that come soon after the oldest to `take`, and removes the one that it takes.
+    #[inline(always)]
+    pub fn take_younger(&mut self, mut take: impl FnMut(OpId) -> bool) -> bool {
+        let len = self.next.wrapping_sub(self.oldest).min(MOST_SEARCHED);
+        let mut places = (1..len).map(|n| self.oldest.wrapping_add(n));
+        let place = places.find(|&place| take(self.ring[usize::from(place)]));
+        place.map(|place| self.remove(place)).is_some()
+    }
+
     pub fn remove(&mut self, place: u8) {
         self.clear(place);
         while !self.is_empty() && self.oldest() == OpId::NONE {
             self.pop();
+        }
+        while !self.is_empty() && self.ring[usize::from(self.next.wrapping_sub(1))] == OpId::NONE {
+            self.next = self.next.wrapping_sub(1);
         }
     }
 

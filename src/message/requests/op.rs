@@ -1,7 +1,6 @@
 //! One operation, and the stages that it goes through. `docs/architecture.md` draws them.
 
 use super::outcome::Outcome;
-use crate::copy::copy;
 use crate::message::address::Key;
 use crate::message::buffer::Held;
 use crate::message::table::Id;
@@ -192,17 +191,14 @@ impl Op {
         self.len.min(self.buffer.len() as u64) as usize
     }
 
-    /// Part of a receive's room.
-    pub fn room(&mut self, at: usize, len: usize) -> &mut [u8] {
-        self.buffer.part_mut(at, len)
+    #[inline(always)]
+    pub fn buffer_mut(&mut self) -> &mut Held {
+        &mut self.buffer
     }
 
-    /// Copies to a receive's room as much of a chunk as fits there.
+    /// Gives a receive as much of a chunk as it has room for.
     #[inline(always)]
     pub fn fill(&mut self, at: usize, chunk: &[u8]) {
-        if let Some(room) = self.buffer.len().checked_sub(at) {
-            let chunk = &chunk[..chunk.len().min(room)];
-            copy(self.buffer.part_mut(at, chunk.len()), chunk);
-        }
+        self.buffer.write(at, chunk);
     }
 }

@@ -1,9 +1,19 @@
-//! Moving the bytes of a message that has matched.
+//! Moving a matched message from its sender's buffer to its receiver's.
+//!
+//! The receiver chooses the method and *pulls*, and the sender *pushes* what was pulled. If the sender
+//! is away, the receiver *reads* the bytes itself, with the kernel copy. So that no byte is copied
+//! twice, each side first *draws* its bytes from a counter that the two share. What the kernel refuses
+//! to copy comes through fragments. An eager message that matches before it has all come is finished
+//! here too.
 
 mod chooser;
+mod counter;
 mod kernel;
 mod memcheck;
-mod rendezvous;
+mod pulling;
+mod pushing;
+mod table;
 
+pub use self::counter::Counter;
 pub use self::kernel::Cookie;
-pub use self::rendezvous::{Route, Transfers};
+pub use self::table::{Route, Transfers};

@@ -47,7 +47,7 @@ pub enum Method {
     Distant,
     /// The same, where both sides' do.
     Bypassing,
-    /// The kernel copies once: the receiver reads one half while the sender writes the other.
+    /// The kernel copies once: the receiver reads the first half while the sender writes the other.
     Kernel,
 }
 
@@ -72,7 +72,7 @@ pub struct Identity {
     pub cookie: u64,
 }
 
-/// An operation at the other rank, and its buffer.
+/// An operation at the other rank, and its buffer's address, which is zero if it has none.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Remote {
     pub op: u32,
@@ -98,8 +98,8 @@ pub enum Control {
         len: u64,
         remote: Remote,
     },
-    /// Send `start..end`, which may be written to the receive's buffer at `address`. If `start` is
-    /// not zero, the receiver is reading what comes before, and a `Release` follows.
+    /// Send `start..end`. If there is an `address`, that is the receive's buffer, and the two ranks
+    /// draw these bytes from their counter. The receiver reads what comes before `start`.
     Pull {
         send: u32,
         recv: u32,
@@ -108,10 +108,11 @@ pub enum Control {
         address: u64,
         method: Method,
     },
-    /// The receiver is done with the sender's buffer, once it has been sent `0..unread`.
+    /// The receiver, which has read some of the sender's buffer or wants none, is done with it. It has
+    /// still to be sent the stretch that it could not read.
     Release {
         send: u32,
-        unread: u64,
+        unread: (u64, u64),
     },
     /// The sender has written `len` bytes to the receive's buffer.
     Written {
@@ -178,7 +179,7 @@ impl Control {
             Self::Pull { send, recv, start, end, address, method } => {
                 (5, [pair(send, recv), start, end, address, method as u64])
             }
-            Self::Release { send, unread } => (6, [send.into(), unread, 0, 0, 0]),
+            Self::Release { send, unread } => (6, [send.into(), unread.0, unread.1, 0, 0]),
             Self::Written { recv, len } => (7, [pair(0, recv), len, 0, 0, 0]),
             Self::Parked { need } => (8, [0, need, 0, 0, 0]),
             Self::Need { need } => (9, [0, need, 0, 0, 0]),
@@ -210,7 +211,7 @@ impl Control {
                 let method = *Method::ALL.get(usize::try_from(d).ok()?)?;
                 Self::Pull { send, recv, start: a, end: b, address: c, method }
             }
-            6 => Self::Release { send, unread: a },
+            6 => Self::Release { send, unread: (a, b) },
             7 => Self::Written { recv, len: a },
             8 => Self::Parked { need: a },
             9 => Self::Need { need: a },

@@ -1,7 +1,10 @@
 //! The writing end of a rank's lanes, as the protocols see it.
 
+use std::ops::Range;
+
 use super::format::Control;
 use crate::error::Result;
+use crate::message::buffer::Held;
 
 /// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
 pub const EAGER_CHUNK: usize = 4096;
@@ -14,26 +17,53 @@ pub fn chunk_for(len: u64, bypass: bool) -> usize {
 }
 
 pub trait Lanes {
-    /// Writes one fragment: up to two `words`, then as many of the `bytes` as fit, which is at least
-    /// 40. It returns how many that was, or `None` if the lane is full.
-    fn write(
+    type Room;
+
+    /// Finds room for a fragment of `len` bytes or fewer, and says how many. That is at least 56, unless
+    /// fewer were asked for. It gives `None` if the lane is full.
+    fn find_room(
         &mut self,
         rank: usize,
-        kind: u8,
-        words: &[u64],
-        bytes: &[u8],
+        len: usize,
         bypass: bool,
-    ) -> Result<Option<usize>>;
+    ) -> Result<Option<(Self::Room, usize)>>;
+
+    /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
+    fn fill(&mut self, room: Self::Room, kind: u8, len: usize, fill: impl FnOnce(&mut [u8]));
 
     /// Whether a message of `len` bytes for `rank` should bypass the caches.
     fn should_bypass(&self, rank: usize, len: usize) -> bool;
 
+    /// Sends `words`, and then a stretch of a send's bytes.
+    #[inline(always)]
+    fn fill_chunk(
+        &mut self,
+        room: Self::Room,
+        (kind, words): (u8, &[u64]),
+        (buffer, stretch): (&mut Held, Range<usize>),
+        bypass: bool,
+    ) {
+        self.fill(room, kind, 8 * words.len() + stretch.len(), |to| {
+            let (header, chunk) = to.split_at_mut(8 * words.len());
+            buffer.read(stretch.start, chunk, bypass);
+            put_words(header, words);
+        });
+    }
+
     /// False if the lane is full.
     fn write_control(&mut self, rank: usize, control: Control) -> Result<bool> {
         let (kind, words) = control.encode();
-        let bytes = words.map(u64::to_le_bytes);
-        Ok(self.write(rank, kind, &[], bytes.as_flattened(), false)?.is_some())
+        let Some((room, len)) = self.find_room(rank, size_of_val(&words), false)? else {
+            return Ok(false);
+        };
+        self.fill(room, kind, len, |to| put_words(to, &words));
+        Ok(true)
     }
+}
+
+#[inline(always)]
+fn put_words(to: &mut [u8], words: &[u64]) {
+    to.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word.to_le_bytes());
 }
 
 #[cfg(test)]
@@ -51,17 +81,16 @@ impl Tape {
 
 #[cfg(test)]
 impl Lanes for Tape {
-    fn write(
-        &mut self,
-        _: usize,
-        kind: u8,
-        words: &[u64],
-        bytes: &[u8],
-        _: bool,
-    ) -> Result<Option<usize>> {
-        let header = words.iter().flat_map(|word| word.to_le_bytes());
-        self.0.push((kind, header.chain(bytes.iter().copied()).collect()));
-        Ok(Some(bytes.len()))
+    type Room = ();
+
+    fn find_room(&mut self, _: usize, len: usize, _: bool) -> Result<Option<((), usize)>> {
+        Ok(Some(((), len)))
+    }
+
+    fn fill(&mut self, (): (), kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut bytes = vec![0; len];
+        fill(&mut bytes);
+        self.0.push((kind, bytes));
     }
 
     fn should_bypass(&self, _: usize, _: usize) -> bool {

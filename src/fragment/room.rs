@@ -1,0 +1,96 @@
+//! Sending for the message layer, which can cut its bytes up, and which uses shuttles.
+
+use super::link::Route;
+use super::outbox::Outbox;
+use super::slot::{INLINE_MAX, Kind};
+use crate::error::Result;
+
+/// A place for `len` bytes, good until the next send.
+#[derive(Clone, Copy)]
+pub struct Room {
+    dest: usize,
+    pub(crate) len: usize,
+    place: Place,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Usual(Route),
+    /// The next free fragment of this class, as a shuttle.
+    Shuttle(usize),
+    /// The oldest shuttle that we keep of the destination's.
+    Home,
+}
+
+impl<B: AsRef<[u8]>> Outbox<B> {
+    /// Finds room for `len` bytes, or for as many as depend on `dest` alone. That is never less than
+    /// the most that is inline. Stores that will `bypass` the caches gain nothing from a shuttle.
+    #[inline(always)]
+    pub(crate) fn find_room(
+        &mut self,
+        dest: usize,
+        len: usize,
+        bypass: bool,
+    ) -> Result<Option<Room>> {
+        let len = len.min(self.max_len);
+        let may_shuttle = len > INLINE_MAX && !bypass;
+        if may_shuttle
+            && self.clear_link(dest, 0).is_some()
+            && self.links[dest].shuttles.find_kept(len, &self.pool)
+        {
+            return Ok(Some(Room { dest, len, place: Place::Home }));
+        }
+        let (len, route) = match self.route(dest, len)? {
+            Some(Route::Pieces) => (INLINE_MAX, self.route(dest, INLINE_MAX)?),
+            route => (len, route),
+        };
+        let expects_answer = may_shuttle && self.links[dest].shuttles.is_conversation();
+        Ok(route.map(|route| match route {
+            Route::Fragment(class) if expects_answer && self.pool.can_spare(class) => {
+                Room { dest, len, place: Place::Shuttle(class) }
+            }
+            _ => Room { dest, len, place: Place::Usual(route) },
+        }))
+    }
+
+    /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, room: Room, tag: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let link = &mut self.links[room.dest];
+        match room.place {
+            Place::Usual(route) => self.put(room.dest, tag, len, route, fill),
+            Place::Shuttle(class) => {
+                fill(&mut self.pool.next_free(class, len));
+                let number = self.pool.take_shuttle(class);
+                link.shuttles.send_away(number);
+                link.publish_shuttle(tag, len, Kind::Shuttle(number));
+            }
+            Place::Home => {
+                fill(&mut link.shuttles.oldest_kept(len, &self.pool));
+                let number = link.shuttles.send_home();
+                link.publish_shuttle(tag, len, Kind::Home(number));
+            }
+        }
+    }
+
+    /// Hears of a fragment from `source` that has been read.
+    #[inline(never)]
+    pub(super) fn after_fragment(&mut self, source: usize, kind: Kind) {
+        let shuttles = &mut self.links[source].shuttles;
+        shuttles.count_arrival();
+        match kind {
+            Kind::Shuttle(number) => shuttles.keep(number),
+            Kind::Home(number) => shuttles.welcome(number, &mut self.pool),
+            _ => {}
+        }
+    }
+
+    /// Drops the shuttles that we keep, and frees those that peers have dropped. A rank does this now
+    /// and then, so that conversations that have ended leave room for new ones.
+    pub(crate) fn recall_shuttles(&mut self) {
+        for link in &mut self.links {
+            link.shuttles.drop_all();
+            link.shuttles.reclaim(&mut self.pool);
+        }
+    }
+}

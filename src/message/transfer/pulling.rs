@@ -1,0 +1,268 @@
+//! The receiver's side of a transfer.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::chooser::LEAST_TIMED;
+use super::memcheck;
+use super::table::{Sender, Transfer, Transfers};
+use crate::copy::copy_bypassing;
+use crate::error::Result;
+use crate::message::requests::{End, OpId, Requests, Stage};
+use crate::message::table::Id;
+use crate::message::wire::{Control, Lanes, Method, Outgoing, Remote, garbled};
+
+/// A sender that is in a call draws its first bytes within this time of the pull.
+const TO_ANSWER: Duration = Duration::from_nanos(1500);
+/// One that is pushing draws more within this time, unless it has left or lost its CPU.
+const TO_GO_ON: Duration = Duration::from_micros(25);
+/// The bounds of one read. Short ones leave more for a sender that comes back, and long ones cost less.
+const READ: Range<usize> = 256 << 10..1 << 20;
+
+impl Transfers {
+    pub fn is_filling(&self, rank: usize) -> bool {
+        self.routes[rank].filling.is_some()
+    }
+
+    /// Gives a receive the `start` of an eager message, and makes it wait for the rest.
+    pub fn begin_filling(&mut self, id: OpId, start: &[u8], requests: &mut Requests) {
+        let op = &mut requests[id];
+        op.step(Stage::Filling);
+        op.fill(0, start);
+        self.steps += 1;
+        self.routes[op.key().rank()].filling = Some((id, start.len()));
+    }
+
+    pub fn on_more(&mut self, rank: usize, chunk: &[u8], requests: &mut Requests) -> Result<()> {
+        let filling = &mut self.routes[rank].filling;
+        let fits = |&(id, at): &(OpId, usize)| (at + chunk.len()) as u64 <= requests[id].len();
+        let (id, at) = filling.filter(fits).ok_or_else(|| garbled(rank))?;
+        requests[id].fill(at, chunk);
+        *filling = Some((id, at + chunk.len())).filter(|&(_, at)| at as u64 != requests[id].len());
+        if filling.is_none() {
+            requests.complete(id, End::Moved);
+        }
+        Ok(())
+    }
+
+    /// Plans to pull the message that a receive has matched.
+    pub fn begin(&mut self, id: OpId, remote: Remote, requests: &mut Requests, out: &mut Outgoing) {
+        let rank = requests[id].key().rank();
+        if requests[id].wanted() == 0 {
+            out.reply(rank, Control::Release { send: remote.op, unread: (0, 0) });
+            return requests.complete(id, End::Moved);
+        }
+        let transfer = self.add(id, remote, Method::Pipeline);
+        requests[id].advance(Stage::Matched, transfer.number().into());
+        self.table.push(&mut self.routes[rank].to_pull, transfer);
+        out.mark_busy(rank);
+    }
+
+    /// Starts the pulls that may start, and counts them.
+    pub fn pump_pulls(
+        &mut self,
+        lanes: &mut impl Lanes,
+        rank: usize,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> Result<usize> {
+        let mut started = 0;
+        while let Some(id) = self.routes[rank].next_pull().filter(|_| !out.has_replies(rank)) {
+            let (route, transfer) = (&mut self.routes[rank], &mut self.table[id]);
+            let (recv, send, op) =
+                (transfer.op.number(), transfer.remote.op, &mut requests[transfer.op]);
+            let (len, packs) = (op.wanted(), op.buffer().packs() || transfer.remote.address == 0);
+            let may_read = !packs && route.window.is_open();
+            transfer.is_timed = len >= LEAST_TIMED;
+            if transfer.is_timed {
+                transfer.method = route.choosers[usize::from(packs)].choose(len, may_read);
+            }
+            let method = transfer.method;
+            let half = if method == Method::Kernel { (len / 2).next_multiple_of(4096) } else { 0 };
+            let (start, end) = (half as u64, len as u64);
+            let address = if may_read { op.buffer().address() } else { 0 };
+            if !lanes
+                .write_control(rank, Control::Pull { send, recv, start, end, address, method })?
+            {
+                break;
+            }
+            let now = Instant::now();
+            op.step(Stage::Pulling);
+            transfer.start = transfer.is_timed.then_some(now);
+            transfer.lot = may_read.then(|| route.inward.add(half..len));
+            if route.pulling == 0 {
+                route.sender = Sender::Due { offset: half, by: now + TO_ANSWER };
+            }
+            route.pulling += 1;
+            route.timed += if transfer.is_timed { len } else { 0 };
+            self.table.unlink(&mut route.to_pull, id);
+            if may_read {
+                self.table.push(&mut route.to_read, id);
+                self.awaited.insert(rank);
+            }
+            if half > 0 {
+                self.read(id, 0..half, requests, out);
+                self.oldest_undrawn(rank, out);
+                started += out.pump(lanes, rank)?;
+            }
+            started += 1;
+        }
+        Ok(started)
+    }
+
+    /// Whether some receive waits for bytes that it could read.
+    #[inline(always)]
+    pub fn awaits_senders(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    /// Reads once from each sender that seems to be away, or with `at_once` from all, and counts them.
+    pub fn read_from_absent(
+        &mut self,
+        at_once: bool,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> usize {
+        let (now, mut reads) = (Instant::now(), 0);
+        for at in (0..self.awaited.len()).rev() {
+            let rank = self.awaited[at];
+            let route = &mut self.routes[rank];
+            // A look at the counter costs the sender a cache miss, so there is none before it is due.
+            if !at_once && matches!(route.sender, Sender::Due { by, .. } if now < by) {
+                continue;
+            }
+            let Some((id, next)) = self.oldest_undrawn(rank, out) else {
+                self.awaited.remove_at(at);
+                continue;
+            };
+            let (route, transfer) = (&mut self.routes[rank], &mut self.table[id]);
+            if !at_once && !matches!(route.sender, Sender::Due { offset, .. } if offset == next) {
+                route.sender = Sender::Due { offset: next, by: now + TO_GO_ON };
+                continue;
+            }
+            let most = transfer.at.clamp(READ.start, READ.end);
+            let Some(stretch) = transfer.lot.and_then(|lot| route.inward.draw(lot, most)) else {
+                continue;
+            };
+            transfer.start = None;
+            self.read(id, stretch, requests, out);
+            reads += 1;
+            // The sender has had the time of this read to come back.
+            if let Some((_, offset)) = self.oldest_undrawn(rank, out) {
+                self.routes[rank].sender = Sender::Due { offset, by: now };
+            }
+        }
+        reads
+    }
+
+    /// The oldest receive from `rank` with bytes to draw and to read, and the offset of the first. It
+    /// releases the senders of older ones, which need not wait until the rest has been taken in.
+    fn oldest_undrawn(&mut self, rank: usize, out: &mut Outgoing) -> Option<(Id<Transfer>, usize)> {
+        let route = &mut self.routes[rank];
+        while let Some(id) = route.to_read.first() {
+            let lot = self.table[id].lot.filter(|_| route.window.is_open());
+            if let Some(next) = lot.and_then(|lot| route.inward.next(lot)) {
+                return Some((id, next));
+            }
+            let transfer = &mut self.table[id];
+            transfer.lot = None;
+            if std::mem::take(&mut transfer.is_read) {
+                out.reply(rank, Control::Release { send: transfer.remote.op, unread: (0, 0) });
+            }
+            self.table.unlink(&mut route.to_read, id);
+        }
+        None
+    }
+
+    /// Reads a stretch that is ours to copy, or else asks for it.
+    fn read(
+        &mut self,
+        id: Id<Transfer>,
+        stretch: Range<usize>,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) {
+        let transfer = &mut self.table[id];
+        let (op, Remote { op: send, address }) = (&mut requests[transfer.op], transfer.remote);
+        let (rank, Range { start, end }) = (op.key().rank(), stretch);
+        let route = &mut self.routes[rank];
+        let to = op.buffer_mut().part_mut(start, end - start);
+        let has_read = route.window.read(to, address.wrapping_add(start as u64));
+        route.kernel_copies += u64::from(has_read && !transfer.is_read);
+        transfer.is_read = has_read;
+        if has_read {
+            self.advance(id, end - start, requests, out);
+        } else {
+            out.reply(rank, Control::Release { send, unread: (start as u64, end as u64) });
+        }
+    }
+
+    /// Takes `len` bytes of the receive that `rank` named: a `chunk` for an offset, or else bytes
+    /// that the kernel has written.
+    pub fn on_data(
+        &mut self,
+        (rank, recv): (usize, u32),
+        len: u64,
+        chunk: Option<(u64, &[u8])>,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> Result<()> {
+        let op = requests.named(rank, recv, &[Stage::Pulling])?;
+        let (id, wanted) = (requests[op].entry(), requests[op].wanted());
+        let (transfer, buffer) = (&self.table[id], requests[op].buffer_mut());
+        let fits = |from: u64| from.checked_add(len).is_some_and(|end| end <= wanted as u64);
+        match chunk {
+            _ if !fits(transfer.at as u64) => return Err(garbled(rank)),
+            // A sink is promised its bytes in order.
+            Some((offset, chunk)) if buffer.packs() && offset == transfer.at as u64 => {
+                buffer.write(transfer.at, chunk)
+            }
+            _ if buffer.packs() => return Err(garbled(rank)),
+            Some((offset, _)) if !fits(offset) => return Err(garbled(rank)),
+            Some((offset, chunk)) if transfer.method.receiver_bypasses_caches() => {
+                copy_bypassing(buffer.part_mut(offset as usize, chunk.len()), chunk)
+            }
+            Some((offset, chunk)) => buffer.write(offset as usize, chunk),
+            // What the sender writes is the end of the message.
+            None => memcheck::mark_written(buffer.part_mut(wanted - len as usize, len as usize)),
+        }
+        self.routes[rank].sender = Sender::Pushing;
+        self.advance(id, len as usize, requests, out);
+        Ok(())
+    }
+
+    /// Counts bytes that a receive has got, and ends it with the last.
+    fn advance(
+        &mut self,
+        id: Id<Transfer>,
+        len: usize,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) {
+        let transfer = &mut self.table[id];
+        let (rank, wanted) = (requests[transfer.op].key().rank(), requests[transfer.op].wanted());
+        transfer.at += len;
+        self.steps += 1;
+        if transfer.at < wanted {
+            return;
+        }
+        let route = &mut self.routes[rank];
+        if transfer.lot.is_some() {
+            self.table.unlink(&mut route.to_read, id);
+        }
+        let Transfer { op, remote, method, is_read, is_timed, start, .. } = self.table.remove(id);
+        if is_read {
+            out.reply(rank, Control::Release { send: remote.op, unread: (0, 0) });
+        }
+        if let Some(start) = start {
+            let packs = requests[op].buffer().packs() || remote.address == 0;
+            route.choosers[usize::from(packs)].record(method, wanted, start, Instant::now());
+        }
+        route.pulling -= 1;
+        route.timed -= if is_timed { wanted } else { 0 };
+        if route.next_pull().is_some() {
+            out.mark_busy(rank);
+        }
+        requests.complete(op, End::Moved);
+    }
+}

@@ -1,0 +1,283 @@
+//! The transfers under way, and what is kept for each peer.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::chooser::Chooser;
+use super::counter::{Counter, Lot};
+use super::kernel::Window;
+use crate::error::Result;
+use crate::fragment::RankSet;
+use crate::message::observe::Tallies;
+use crate::message::requests::{OpId, Requests};
+use crate::message::table::{Id, List, Slab};
+use crate::message::wire::{Identity, Method, Remote};
+
+/// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
+/// keeps the pipeline full between short ones, but would blur the timing of long ones.
+const MOST_TIMED: usize = 256 << 10;
+
+pub(super) struct Transfer {
+    pub(super) op: OpId,
+    /// The other side's operation and buffer.
+    pub(super) remote: Remote,
+    pub(super) method: Method,
+    /// Its place on the counter, while it has bytes that are not known to be drawn.
+    pub(super) lot: Option<Lot>,
+    /// A send's next byte, or how many a receive has.
+    pub(super) at: usize,
+    /// Where the stretch that a send is pushing ends.
+    pub(super) end: usize,
+    /// Whether the receiver has read some of it, and its `Release` is yet to go or to come.
+    pub(super) is_read: bool,
+    /// What a send must still push, once the `Release` has come.
+    pub(super) unread: Option<Range<usize>>,
+    /// Whether a receive counts in `timed`, and when it began if its time says anything of its method.
+    pub(super) is_timed: bool,
+    pub(super) start: Option<Instant>,
+}
+
+/// What a receiver has seen of a sender that has pulls to serve.
+#[derive(Clone, Copy)]
+pub(super) enum Sender {
+    /// It has just pushed something.
+    Pushing,
+    /// Unless it has drawn the byte at this offset of the oldest lot by then, it is away.
+    Due { offset: usize, by: Instant },
+}
+
+pub struct Route {
+    /// The receive that its eager message is filling, and how many bytes have come.
+    pub(super) filling: Option<(OpId, usize)>,
+    pub(super) to_pull: List<Transfer>,
+    /// The receives that have a lot.
+    pub(super) to_read: List<Transfer>,
+    pub(super) to_push: List<Transfer>,
+    pub(super) sender: Sender,
+    /// How many receives have pulled, and the bytes of those that are timed.
+    pub(super) pulling: usize,
+    pub(super) timed: usize,
+    /// For bytes in one stretch, and for those with a source or a sink.
+    pub(super) choosers: [Chooser; 2],
+    /// The counters of what comes from the peer, and of what goes to it.
+    pub(super) inward: Counter,
+    pub(super) outward: Counter,
+    pub(super) window: Window,
+    pub(super) kernel_copies: u64,
+}
+
+impl Route {
+    /// With no `identity`, the kernel copy is not used.
+    pub fn new(identity: Option<Identity>, [inward, outward]: [Counter; 2]) -> Self {
+        Self {
+            filling: None,
+            to_pull: List::EMPTY,
+            to_read: List::EMPTY,
+            to_push: List::EMPTY,
+            sender: Sender::Pushing,
+            pulling: 0,
+            timed: 0,
+            choosers: Default::default(),
+            inward,
+            outward,
+            window: Window::new(identity),
+            kernel_copies: 0,
+        }
+    }
+
+    pub(super) fn next_pull(&self) -> Option<Id<Transfer>> {
+        self.to_pull.first().filter(|_| self.timed <= MOST_TIMED)
+    }
+}
+
+pub struct Transfers {
+    pub(super) table: Slab<Transfer>,
+    pub(super) routes: Box<[Route]>,
+    /// The peers whose `to_read` may not be empty.
+    pub(super) awaited: RankSet,
+    /// How many chunks have gone or come.
+    pub(super) steps: u64,
+    pub(super) tallies: Tallies,
+}
+
+impl Transfers {
+    pub fn new(routes: Box<[Route]>, tallies: Tallies) -> Self {
+        Self { table: Slab::new(), awaited: RankSet::new(routes.len()), routes, steps: 0, tallies }
+    }
+
+    #[inline(always)]
+    pub fn reserve(&mut self, transfers: usize) -> Result<()> {
+        self.table.reserve(transfers)
+    }
+
+    pub(super) fn add(&mut self, op: OpId, remote: Remote, method: Method) -> Id<Transfer> {
+        self.table.insert(Transfer {
+            op,
+            remote,
+            method,
+            lot: None,
+            at: 0,
+            end: 0,
+            is_read: false,
+            unread: None,
+            is_timed: false,
+            start: None,
+        })
+    }
+
+    pub fn has_output(&self, rank: usize) -> bool {
+        self.routes[rank].to_push.first().or(self.routes[rank].next_pull()).is_some()
+    }
+
+    /// Forgets the transfers with a rank that has gone.
+    pub fn close(&mut self, rank: usize, requests: &Requests) {
+        let route = &mut self.routes[rank];
+        (route.filling, route.pulling, route.timed) = (None, 0, 0);
+        (route.to_pull, route.to_read, route.to_push) = (List::EMPTY, List::EMPTY, List::EMPTY);
+        let (mut next, is_its) = (Id::new(0), |op: OpId| requests[op].key().rank() == rank);
+        while let Some((id, _)) = { self.table.iter_from(next).find(|(_, t)| is_its(t.op)) } {
+            self.table.remove(id);
+            next = id;
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    pub fn kernel_copies(&self, rank: usize) -> u64 {
+        self.routes[rank].kernel_copies
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.table.heap_bytes()
+    }
+
+    pub fn shrink(&mut self, spare: usize) {
+        self.table.shrink(spare);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::address::Key;
+    use crate::message::requests::{Kind, Stage};
+    use crate::message::transfer::Cookie;
+    use crate::message::wire::{self, Control, Outgoing, Tape};
+    use crate::segment::memory::Region;
+
+    /// One rank that sends to itself, with the receive pulled and the pull heard.
+    struct Pair {
+        transfers: Transfers,
+        requests: Requests,
+        out: Outgoing,
+        tape: Tape,
+        ops: [OpId; 2],
+        bytes: Vec<u8>,
+    }
+
+    impl Pair {
+        fn new(len: usize, room: usize, identity: Option<Identity>) -> Self {
+            let word = Region::anonymous(4096).word64(0);
+            let route = Route::new(identity, [word.clone(), word].map(Counter::new));
+            let mut transfers = Transfers::new([route].into(), Tallies::private(1));
+            let (mut requests, mut out) = (Requests::private(1), Outgoing::new(1));
+            let (mut tape, key) = (Tape::default(), Key::new(0, 1, 0));
+            let bytes: Vec<u8> = (0..len).map(|n| (n % 251) as u8).collect();
+            let send = requests.add_leaked(key, bytes.clone(), Kind::Rendezvous);
+            [Stage::Queued, Stage::Announced]
+                .into_iter()
+                .for_each(|next| requests[send].step(next));
+            let receive = requests.add_leaked(key, vec![0; room], Kind::Receive);
+            requests.matched(receive, key, len as u64);
+            transfers.begin(receive, requests[send].remote(send), &mut requests, &mut out);
+            transfers.pump_pulls(&mut tape, 0, &mut requests, &mut out).unwrap();
+            let mut pair = Self { transfers, requests, out, tape, ops: [send, receive], bytes };
+            pair.deliver();
+            pair
+        }
+
+        /// Delivers all that has been written, and counts the bytes that came in fragments.
+        fn deliver(&mut self) -> usize {
+            let Self { transfers, requests, out, tape, .. } = self;
+            out.pump(tape, 0).unwrap();
+            let deliver = |(kind, bytes): (u8, Vec<u8>)| {
+                match Control::decode(kind, &bytes) {
+                    Some(Control::Pull { send, recv, start, end, address, method }) => {
+                        let remote = Remote { op: recv, address };
+                        transfers
+                            .on_pull((0, send), remote, (start, end), method, requests)
+                            .unwrap();
+                    }
+                    Some(Control::Release { send, unread }) => {
+                        transfers.on_release((0, send), unread, requests).unwrap();
+                    }
+                    _ => {
+                        let ([recv, offset], chunk) = wire::split(&bytes).unwrap();
+                        let (len, data) = (chunk.len() as u64, Some((offset, chunk)));
+                        transfers.on_data((0, recv as u32), len, data, requests, out).unwrap();
+                        return chunk.len();
+                    }
+                }
+                0
+            };
+            tape.0.drain(..).map(deliver).sum()
+        }
+
+        fn push(&mut self) {
+            self.transfers
+                .pump_pushes(&mut self.tape, 0, &mut self.requests, &mut self.out)
+                .unwrap();
+        }
+
+        fn read(&mut self) {
+            assert_eq!(self.transfers.read_from_absent(true, &mut self.requests, &mut self.out), 1);
+        }
+
+        /// Lets the sender do the rest, checks the result, and counts what it pushed.
+        fn finish(mut self) -> usize {
+            let pushed = (0..20).map(|_| (self.push(), self.deliver()).1).sum();
+            assert!(
+                self.ops.iter().all(|&op| self.requests.is_done(op)) && self.transfers.len() == 0
+            );
+            let got = self.requests[self.ops[1]].buffer().bytes();
+            assert!(got == &self.bytes[..got.len()]);
+            pushed
+        }
+    }
+
+    #[test]
+    fn a_receive_pulls_only_what_it_has_room_for_and_refuses_more() {
+        let mut pair = Pair::new(20_000, 10_000, None);
+        let (receive, late) = ((0, pair.ops[1].number()), Some((9999, &b"no"[..])));
+        assert!(
+            pair.transfers.on_data(receive, 2, late, &mut pair.requests, &mut pair.out).is_err()
+        );
+        assert_eq!(pair.finish(), 10_000);
+    }
+
+    #[test]
+    fn no_byte_is_copied_twice_and_the_sender_keeps_its_buffer_until_the_reads_end() {
+        let cookie = Cookie::new(0);
+        let mut pair = Pair::new(1 << 20, 1 << 20, Some(cookie.identity()));
+        pair.read();
+        (0..4).for_each(|_| pair.push());
+        assert!(!pair.requests.is_done(pair.ops[0]));
+        assert_eq!(pair.finish(), 768 << 10);
+    }
+
+    #[test]
+    fn what_the_kernel_refuses_to_read_is_pushed_after_all() {
+        let cookie = Cookie::new(0);
+        let mut pair = Pair::new(1 << 20, 1 << 20, Some(cookie.identity()));
+        pair.push();
+        cookie.revoke();
+        pair.read();
+        assert_eq!(pair.finish(), 1 << 20);
+    }
+}
