@@ -147,10 +147,10 @@ impl Link {
         }
     }
 
+    /// Publishes an entry whose bytes are in the lane.
     #[inline(always)]
     pub(super) fn publish(&mut self, tag: u8, len: usize, kind: Kind) {
-        let inline = if kind.is_in_pool() { 0 } else { len };
-        self.lane.publish(tag, len, kind, inline);
+        self.lane.publish(tag, len, kind, len);
         self.announce();
     }
 
@@ -171,26 +171,18 @@ impl Link {
     #[inline]
     pub(super) fn publish_fragment(&mut self, pool: &mut Pool, class: usize, tag: u8, len: usize) {
         let number = pool.take(class);
-        self.publish(tag, len, Kind::Fragment(number));
+        self.publish_pooled(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
-        self.count_fragment(len);
         if !self.should_bypass(len) {
             pool.warm(class, len);
         }
     }
 
-    pub(super) fn publish_shuttle(&mut self, tag: u8, len: usize, kind: Kind) {
-        self.publish(tag, len, kind);
-        self.count_fragment(len);
-        // Shuttles come back without the cursor, so nothing else would measure the distance.
-        self.refreshes = self.refreshes.wrapping_add(1);
-        if len >= LEAST_BYPASSED.0 && self.refreshes.is_multiple_of(16) {
-            self.measure_distance();
-        }
-    }
-
-    #[inline]
-    fn count_fragment(&mut self, len: usize) {
+    /// Publishes an entry whose bytes are in a pool.
+    #[inline(always)]
+    pub(super) fn publish_pooled(&mut self, tag: u8, len: usize, kind: Kind) {
+        self.lane.publish(tag, len, kind, 0);
+        self.announce();
         self.lane.tally.add(pair::BULK_BYTES, len as u64);
         self.shuttles.count_send();
     }

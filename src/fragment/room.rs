@@ -13,6 +13,14 @@ pub struct Room {
     place: Place,
 }
 
+impl Room {
+    /// A shuttle's lines are in our cache already, so stores to it should never bypass that.
+    #[inline(always)]
+    pub(crate) fn is_shuttle(self) -> bool {
+        !matches!(self.place, Place::Usual(_))
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Place {
     Usual(Route),
@@ -24,17 +32,11 @@ enum Place {
 
 impl<B: AsRef<[u8]>> Outbox<B> {
     /// Finds room for `len` bytes, or for as many as depend on `dest` alone. That is never less than
-    /// the most that is inline. Stores that will `bypass` the caches gain nothing from a shuttle.
+    /// the most that is inline.
     #[inline(always)]
-    pub(crate) fn find_room(
-        &mut self,
-        dest: usize,
-        len: usize,
-        bypass: bool,
-    ) -> Result<Option<Room>> {
+    pub(crate) fn find_room(&mut self, dest: usize, len: usize) -> Result<Option<Room>> {
         let len = len.min(self.max_len);
-        let may_shuttle = len > INLINE_MAX && !bypass;
-        if may_shuttle
+        if len > INLINE_MAX
             && self.clear_link(dest, 0).is_some()
             && self.links[dest].shuttles.find_kept(len, &self.pool)
         {
@@ -44,7 +46,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             Some(Route::Pieces) => (INLINE_MAX, self.route(dest, INLINE_MAX)?),
             route => (len, route),
         };
-        let expects_answer = may_shuttle && self.links[dest].shuttles.is_conversation();
+        let expects_answer = self.links[dest].shuttles.is_conversation();
         Ok(route.map(|route| match route {
             Route::Fragment(class) if expects_answer && self.pool.can_spare(class) => {
                 Room { dest, len, place: Place::Shuttle(class) }
@@ -63,12 +65,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
                 fill(&mut self.pool.next_free(class, len));
                 let number = self.pool.take_shuttle(class);
                 link.shuttles.send_away(number);
-                link.publish_shuttle(tag, len, Kind::Shuttle(number));
+                link.publish_pooled(tag, len, Kind::Shuttle(number));
             }
             Place::Home => {
                 fill(&mut link.shuttles.oldest_kept(len, &self.pool));
                 let number = link.shuttles.send_home();
-                link.publish_shuttle(tag, len, Kind::Home(number));
+                link.publish_pooled(tag, len, Kind::Home(number));
             }
         }
     }

@@ -217,11 +217,16 @@ fn loans_end_at_the_ceiling() {
     });
 }
 
-/// Rank 1 sends more than the budget, and rank 0 polls until `is_over` and then receives.
+/// Rank 1 sends more than the budget. Rank 0 polls for rank 2, which is busy and so in no cycle, until
+/// `is_over`, and then receives.
 fn stall(policy: BudgetPolicy, is_over: fn(&Endpoint) -> bool, lends: bool) {
     let config = Config::new().budget(SMALL_BUDGET).budget_policy(policy);
     let warned = |stderr: &[String]| assert_eq!(stderr[1].matches("has waited").count(), 1);
-    Job::new(2, &config.stall_timeout(A_WHILE / 50)).check_stderr(warned).run_world(|world| {
+    Job::new(3, &config.stall_timeout(A_WHILE / 50)).check_stderr(warned).run_world(|world| {
+        if world.rank() == 2 {
+            rank::fetch("over");
+            return;
+        }
         if world.rank() == 1 {
             let _sends: Vec<_> = (0..200).map(|n| start(world, (0, 0), n, 2500)).collect();
             while world.accounts().unwrap().stall_warnings == 0 {
@@ -229,9 +234,11 @@ fn stall(policy: BudgetPolicy, is_over: fn(&Endpoint) -> bool, lends: bool) {
             }
             return rank::post("warned", 0);
         }
+        let _awaited = world.owned().irecv((2, 0), Vec::new()).unwrap();
         while !is_over(world) {
             world.progress().unwrap();
         }
+        rank::post("over", 0);
         assert_eq!(world.accounts().unwrap().loans > 0, lends);
         (0..200).for_each(|n| expect(world, (1, 0), n, 2500));
     });

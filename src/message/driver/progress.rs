@@ -11,18 +11,18 @@ impl Lanes for Outbox {
     type Room = Room;
 
     #[inline(always)]
-    fn find_room(
-        &mut self,
-        rank: usize,
-        len: usize,
-        bypass: bool,
-    ) -> Result<Option<(Room, usize)>> {
-        Ok(Outbox::find_room(self, rank, len, bypass)?.map(|room| (room, room.len)))
+    fn find_room(&mut self, rank: usize, len: usize) -> Result<Option<(Room, usize)>> {
+        Ok(Outbox::find_room(self, rank, len)?.map(|room| (room, room.len)))
     }
 
     #[inline(always)]
     fn fill(&mut self, room: Room, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
         Outbox::fill(self, room, kind, len, fill);
+    }
+
+    #[inline(always)]
+    fn is_shuttle(room: &Room) -> bool {
+        room.is_shuttle()
     }
 
     fn should_bypass(&self, rank: usize, len: usize) -> bool {

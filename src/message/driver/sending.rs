@@ -162,9 +162,9 @@ fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
         return false;
     }
     let len = header.len() + bytes.len();
-    let bypass = outbox.should_bypass(rank, bytes.len());
-    let room = outbox.find_room(rank, len, bypass).ok().flatten();
+    let room = outbox.find_room(rank, len).ok().flatten();
     let Some(room) = room.filter(|room| room.len == len) else { return false };
+    let bypass = !room.is_shuttle() && outbox.should_bypass(rank, bytes.len());
     outbox.fill(room, wire::EAGER, len, |to| gather_long(to, header, bytes, bypass));
     true
 }

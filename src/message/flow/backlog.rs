@@ -149,7 +149,7 @@ impl Backlog {
             if self.sent == 0 { (wire::HEAD, &[label, len][..]) } else { (wire::MORE, &[][..]) };
         let (header, chunk) =
             (size_of_val(words), chunk_for(len, bypass).min(len as usize - self.sent));
-        let Some((room, fits)) = lanes.find_room(self.rank, header + chunk, bypass)? else {
+        let Some((room, fits)) = lanes.find_room(self.rank, header + chunk)? else {
             return Ok(false);
         };
         let stretch = self.sent..self.sent + fits - header;

@@ -150,7 +150,7 @@ impl Transfers {
         let (op, bypass) = (&mut requests[op], method.sender_bypasses_caches());
         let (rank, len) = (op.key().rank(), chunk_for(op.len(), bypass).min(end - at));
         // Bytes are drawn only once there is room for them, or the receiver could wait for them in vain.
-        let Some((room, fits)) = lanes.find_room(rank, HEADER + len, bypass)? else {
+        let Some((room, fits)) = lanes.find_room(rank, HEADER + len)? else {
             return Ok(false);
         };
         let stretch = self.draw(id, rank, fits - HEADER);

@@ -21,20 +21,18 @@ pub trait Lanes {
 
     /// Finds room for a fragment of `len` bytes or fewer, and says how many. That is at least 56, unless
     /// fewer were asked for. It gives `None` if the lane is full.
-    fn find_room(
-        &mut self,
-        rank: usize,
-        len: usize,
-        bypass: bool,
-    ) -> Result<Option<(Self::Room, usize)>>;
+    fn find_room(&mut self, rank: usize, len: usize) -> Result<Option<(Self::Room, usize)>>;
 
     /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
     fn fill(&mut self, room: Self::Room, kind: u8, len: usize, fill: impl FnOnce(&mut [u8]));
 
+    fn is_shuttle(room: &Self::Room) -> bool;
+
     /// Whether a message of `len` bytes for `rank` should bypass the caches.
     fn should_bypass(&self, rank: usize, len: usize) -> bool;
 
-    /// Sends `words`, and then a stretch of a send's bytes.
+    /// Sends `words`, and then a stretch of a send's bytes. They `bypass` the caches only if the room is
+    /// no shuttle.
     #[inline(always)]
     fn fill_chunk(
         &mut self,
@@ -43,6 +41,7 @@ pub trait Lanes {
         (buffer, stretch): (&mut Held, Range<usize>),
         bypass: bool,
     ) {
+        let bypass = bypass && !Self::is_shuttle(&room);
         self.fill(room, kind, 8 * words.len() + stretch.len(), |to| {
             let (header, chunk) = to.split_at_mut(8 * words.len());
             buffer.read(stretch.start, chunk, bypass);
@@ -53,7 +52,7 @@ pub trait Lanes {
     /// False if the lane is full.
     fn write_control(&mut self, rank: usize, control: Control) -> Result<bool> {
         let (kind, words) = control.encode();
-        let Some((room, len)) = self.find_room(rank, size_of_val(&words), false)? else {
+        let Some((room, len)) = self.find_room(rank, size_of_val(&words))? else {
             return Ok(false);
         };
         self.fill(room, kind, len, |to| put_words(to, &words));
@@ -83,7 +82,7 @@ impl Tape {
 impl Lanes for Tape {
     type Room = ();
 
-    fn find_room(&mut self, _: usize, len: usize, _: bool) -> Result<Option<((), usize)>> {
+    fn find_room(&mut self, _: usize, len: usize) -> Result<Option<((), usize)>> {
         Ok(Some(((), len)))
     }
 
@@ -91,6 +90,10 @@ impl Lanes for Tape {
         let mut bytes = vec![0; len];
         fill(&mut bytes);
         self.0.push((kind, bytes));
+    }
+
+    fn is_shuttle((): &()) -> bool {
+        false
     }
 
     fn should_bypass(&self, _: usize, _: usize) -> bool {
