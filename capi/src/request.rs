@@ -158,6 +158,26 @@ pub unsafe extern "C" fn shmfifo_check(
     })
 }
 
+/// `shmfifo_progress` and `shmfifo_check` in one call, for a caller who polls one request. After an
+/// error that is not the operation's own, it is still under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_test(
+    request: *mut shmfifo_request,
+    status: Option<&mut MaybeUninit<shmfifo_status>>,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers.
+        let stored = unsafe { stored(request) }?;
+        let Some(result) = under_way!(stored, |request| request.test().transpose()) else {
+            return Ok(ShmfifoAgain);
+        };
+        if result.is_ok() || under_way!(stored, |request| request.buffer().is_some()) {
+            forget_ended(stored);
+        }
+        report(result, status)
+    })
+}
+
 /// An operation that has ended on a borrowed buffer owns nothing.
 #[inline(always)]
 fn forget_ended(stored: &mut Stored) {

@@ -196,6 +196,8 @@ int pml_start(size_t count, ompi_request_t **handles);
 void adopt_send(request *send, const shmfifo_request *operation);
 /* Completes the requests that have ended, and counts them. */
 int complete_ended(void);
+/* Polls the library once, and completes this request if it has ended. */
+void test_request(request *tested);
 /* Blocks until an active request has ended, and completes it, unless MPI_Waitall gives up first. */
 void block_on(request *active);
 /* Acts on the result of `await_operation`. */

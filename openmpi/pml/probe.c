@@ -23,7 +23,7 @@ typedef struct {
     ompi_status_public_t *status;
 } search;
 
-static inline bool look(const search *wanted, bool block) {
+__attribute__((always_inline)) static inline bool look(const search *wanted, bool block) {
     ompi_communicator_t *comm = wanted->comm;
     ompi_message_t **message = wanted->message;
     shmfifo_address from = address_of(comm, wanted->peer, wanted->tag);
@@ -42,7 +42,7 @@ static int look_again(void *wanted, bool before_nap) {
     return look(wanted, false) ? SHMFIFO_DONE : run_engine(false);
 }
 
-HOT static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                        ompi_message_t **message, ompi_status_public_t *status) {
     *matched = look(&(search){peer, tag, comm, message, status}, false);
     if (!*matched && is_engine_due()) opal_progress();
@@ -57,9 +57,11 @@ static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message
     return OMPI_SUCCESS;
 }
 
-HOT static int pml_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+static int pml_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                       ompi_status_public_t *status) {
-    return pml_improbe(peer, tag, comm, matched, NULL, status);
+    *matched = look(&(search){peer, tag, comm, NULL, status}, false);
+    if (!*matched && is_engine_due()) opal_progress();
+    return OMPI_SUCCESS;
 }
 
 static int pml_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {

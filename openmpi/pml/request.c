@@ -135,7 +135,7 @@ static void free_extra(request *ended) {
     ended->extra = NULL;
 }
 
-static inline void complete(request *ended, shmfifo_code code, const shmfifo_status *message) {
+__attribute__((noinline)) static void complete(request *ended, shmfifo_code code, const shmfifo_status *message) {
     ompi_status_public_t *status = &ended->ompi.req_status;
     /* A request that the program has left behind may outlast its peer. */
     if (OPAL_UNLIKELY(code == SHMFIFO_ERROR_CANCELLED || (code == SHMFIFO_ERROR_PEER_CLOSED && is_finalizing()))) {
@@ -166,6 +166,15 @@ static bool complete_if_ended(request *active) {
     complete(active, code, &message);
     lock();
     return true;
+}
+
+void test_request(request *tested) {
+    shmfifo_status message;
+    lock();
+    shmfifo_code code = tested->is_active ? shmfifo_test(&tested->operation, &message) : SHMFIFO_AGAIN;
+    if (code != SHMFIFO_AGAIN) deactivate(tested);
+    unlock();
+    if (code != SHMFIFO_AGAIN) complete(tested, code, &message);
 }
 
 void block_on(request *active) {

@@ -156,24 +156,29 @@ static int wait_some(size_t count, ompi_request_t **handles, int *completed, int
     return stock.req_wait_some(count, handles, completed, indices, statuses);
 }
 
-/* One poll for a request that is pending. */
-static inline void poll_for(ompi_request_t *any) {
-    if (!as_ours(any) || is_engine_due()) opal_progress();
-    else pml_progress();
-}
-
 HOT static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status) {
-    if (is_pending(*handle)) poll_for(*handle);
+    if (is_pending(*handle)) {
+        if (!as_ours(*handle) || is_engine_due()) opal_progress();
+        else test_request(as_ours(*handle));
+    }
     if (!(*completed = !is_pending(*handle))) return OMPI_SUCCESS;
     opal_atomic_rmb();
     return finish_quickly(handle, status, false) ? OMPI_SUCCESS : stock.req_wait(handle, status);
+}
+
+/* One poll for several requests. It says whether it ran Open MPI's engine, as it does if it `must`. */
+static bool poll_all(bool must) {
+    bool runs_engine = must || is_engine_due();
+    if (runs_engine) opal_progress();
+    else pml_progress();
+    return runs_engine;
 }
 
 static int test_all(size_t count, ompi_request_t **handles, int *completed,
                     ompi_status_public_t *statuses) {
     size_t ended = 0;
     while (ended < count && !is_pending(handles[ended])) ended++;
-    if (ended < count) poll_for(handles[ended]);
+    if (ended < count) poll_all(!as_ours(handles[ended]));
     while (ended < count && !is_pending(handles[ended])) ended++;
     *completed = ended == count;
     opal_atomic_rmb();
@@ -184,9 +189,7 @@ static int test_any(size_t count, ompi_request_t **handles, int *index, int *com
                     ompi_status_public_t *status) {
     goal look = {.count = count, .handles = handles};
     /* The poll comes first, so that the requests need only one pass. */
-    bool has_run = is_engine_due();
-    if (has_run) opal_progress();
-    else pml_progress();
+    bool has_run = poll_all(false);
     *index = MPI_UNDEFINED;
     if (!(*completed = is_reached(&look, true))) {
         if (look.has_foreign && !has_run) opal_progress();

@@ -6,6 +6,7 @@
 use super::doorbell::{Doorbell, GROUPS, group_bit};
 use super::inlet::{Common, Flow, Inlet};
 use super::pool::Catalogue;
+use super::slot::Position;
 use super::{Delivery, Outbox};
 use crate::error::Result;
 use crate::segment::Member;
@@ -27,6 +28,8 @@ pub(super) struct Inbox {
     due: u64,
     polls: u32,
     swept: usize,
+    /// Where the first hot lane was when a peek found something there. That entry is read next.
+    peeked: Option<(usize, Position)>,
     common: Common,
 }
 
@@ -40,6 +43,7 @@ impl Inbox {
             due: 0,
             polls: 0,
             swept: 0,
+            peeked: None,
             common: Common {
                 catalogue: Catalogue::new(member),
                 max_len: layout.fragment_size(),
@@ -59,7 +63,7 @@ impl Inbox {
         self.polls = self.polls.wrapping_add(1);
         let is_full =
             self.due != 0 || self.doorbell.has_rung() || self.polls.is_multiple_of(SWEEP_EVERY);
-        if is_full {
+        if is_full && !self.has_peeked() {
             read = self.poll_other_lanes(outbox, handler)?;
         }
         for (at, &source) in self.hot.iter().enumerate() {
@@ -74,6 +78,54 @@ impl Inbox {
             }
         }
         Ok(read)
+    }
+
+    /// Whether a poll would find nothing. If so, this counts as one.
+    #[inline(always)]
+    pub(super) fn is_quiet(&mut self) -> bool {
+        let polls = self.polls.wrapping_add(1);
+        let is_empty =
+            |&source: &usize| self.inlets.get_mut(source).is_some_and(|i| i.look().is_none());
+        let is_quiet = self.due == 0
+            && !polls.is_multiple_of(SWEEP_EVERY)
+            && !self.doorbell.has_rung()
+            && self.hot.iter().all(is_empty);
+        if is_quiet {
+            self.polls = polls;
+        }
+        is_quiet
+    }
+
+    /// Shows `look` the next entry of a hot lane, and leaves it there. If that finds something, no other
+    /// lane is polled before that entry has been read, and until then there is no other peek.
+    #[inline(always)]
+    pub(super) fn peek<T, B: AsRef<[u8]>>(
+        &mut self,
+        (wanted, spins): (Option<usize>, u32),
+        outbox: &mut Outbox<B>,
+        mut look: impl FnMut(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        if self.has_peeked() {
+            return None;
+        }
+        // The first hot lane may have had the last turn.
+        self.send_to_back(0);
+        let mut found = None;
+        self.skim(wanted, spins, outbox, |_, got| {
+            found = look(got).map(|found| (got.source, found));
+            Flow::Refuse
+        });
+        let (source, found) = found?;
+        let at = self.hot.iter().position(|&hot| hot == source)?;
+        self.hot.rotate_left(at);
+        self.peeked = Some((source, self.inlets[source].lane.position()));
+        Some(found)
+    }
+
+    #[inline]
+    fn has_peeked(&mut self) -> bool {
+        self.peeked.take_if(|(source, position)| self.inlets[*source].lane.position() != *position);
+        self.peeked.is_some()
     }
 
     /// The short way for an idle rank with one hot lane: see [`Inlet::catch`].

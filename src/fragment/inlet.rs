@@ -71,7 +71,10 @@ impl Inlet {
         let header = self.lane.peek();
         if header.is_none() {
             self.lane.fetch_second();
-            self.was_empty = true;
+            // Even a store of the same value would slow a loop of polls.
+            if !self.was_empty {
+                self.was_empty = true;
+            }
         }
         header
     }

@@ -118,6 +118,25 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         )
     }
 
+    /// The same, where the delivery stays in its lane, to be read before any other. It spins only if it
+    /// `may_wait`.
+    #[inline(always)]
+    pub(crate) fn peek<T>(
+        &mut self,
+        wanted: Option<usize>,
+        may_wait: bool,
+        look: impl FnMut(Delivery<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let spins = if may_wait { self.pace.spins() } else { 0 };
+        self.may_catch().then(|| self.inbox.peek((wanted, spins), &mut self.outbox, look))?
+    }
+
+    /// Whether a poll would do nothing, for a caller who has no pending sends. If so, this counts as one.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&mut self) -> bool {
+        self.inbox.is_quiet()
+    }
+
     /// Among more ranks than CPUs, lets `source` run, a few times for each count of `turns`. False
     /// if a poll is due instead.
     ///

@@ -168,12 +168,6 @@ impl Held {
         self.0.len()
     }
 
-    /// The length of bytes that are in one stretch, and otherwise more than that could be.
-    #[inline(always)]
-    pub(super) fn extent(&self) -> usize {
-        self.0.extent
-    }
-
     #[inline(always)]
     pub(super) fn packs(&self) -> bool {
         self.0.extent >= PACKS

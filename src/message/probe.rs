@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::address::{Pattern, Status};
+use super::address::{Key, Pattern, Status};
 use super::buffer::{Held, Span};
 use super::driver::{Engine, Search};
 use super::endpoint::Endpoint;
@@ -61,14 +61,32 @@ impl<T: Threading> fmt::Debug for Message<'_, T> {
 impl<T: Threading> Endpoint<T> {
     /// Waits for a message that `from` matches, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
-        self.search(Search::probe(from.into().key(self.usable_ranks()?)?))
+        let pattern = from.into().key(self.usable_ranks()?)?;
+        let next = self.access.with(|engine| engine.probe_in_lane(pattern, T::MAY_LINGER));
+        next.map_or_else(|| self.search(Search::probe(pattern)), Ok)
     }
 
     /// Makes some progress, and describes a message that `from` matches if one is known.
     ///
     /// If none is, and `from` names a rank that has died, it fails.
+    #[inline(always)]
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
-        self.try_search(Search::probe(from.into().key(self.usable_ranks()?)?))
+        let pattern = from.into().key(self.usable_ranks()?)?;
+        if self.probes_in_vain(pattern) { Ok(None) } else { self.try_probe_fully(pattern) }
+    }
+
+    #[inline(always)]
+    fn probes_in_vain(&self, pattern: Key) -> bool {
+        self.access.with(
+            #[inline(always)]
+            |engine| engine.probes_in_vain(pattern),
+        )
+    }
+
+    #[inline(never)]
+    fn try_probe_fully(&self, pattern: Key) -> Result<Option<Status>> {
+        let next = self.access.with(|engine| engine.probe_in_lane(pattern, false));
+        if next.is_some() { Ok(next) } else { self.try_search(Search::probe(pattern)) }
     }
 
     /// A matched probe: like [`probe`](Self::probe), and sets the message aside for the caller.
@@ -78,14 +96,18 @@ impl<T: Threading> Endpoint<T> {
 
     /// A matched probe that does not wait.
     pub fn try_claim(&self, from: impl Into<Pattern>) -> Result<Option<Message<'_, T>>> {
-        let claim = self.try_search(Search::claim(from.into().key(self.usable_ranks()?)?))?;
-        Ok(claim.map(|claim| self.message(claim)))
+        let pattern = from.into().key(self.usable_ranks()?)?;
+        if self.probes_in_vain(pattern) {
+            return Ok(None);
+        }
+        Ok(self.try_search(Search::claim(pattern))?.map(|claim| self.message(claim)))
     }
 
     fn message(&self, (status, claim): (Status, ClaimId)) -> Message<'_, T> {
         Message { endpoint: self, status, claim: Some(claim) }
     }
 
+    #[inline(never)]
     fn search<F>(&self, mut search: Search<F>) -> Result<F> {
         let waited = self.block(&mut search);
         // A claim that has been made must not be lost to a later error.

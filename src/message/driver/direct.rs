@@ -48,6 +48,24 @@ impl Engine {
         status
     }
 
+    /// Describes a message that is next in its lane, and leaves it there. A receive can then copy it
+    /// once, and not twice.
+    #[inline(never)]
+    pub fn probe_in_lane(&mut self, pattern: Key, may_wait: bool) -> Option<Status> {
+        let parts = &self.parts;
+        if !parts.knows_of_no_message()
+            || !parts.recent.is_empty()
+            || !parts.outgoing.busy().is_empty()
+        {
+            return None;
+        }
+        self.net.peek(pattern.source(), may_wait, |got| {
+            let (key, payload) = parts.plain(got)?;
+            (pattern.matches(key) && !parts.posted.wants(key))
+                .then(|| key.status(payload.len() as u64))
+        })
+    }
+
     /// Waits a little for a receive that has not matched, in its sender's lane. False if a wait must follow.
     #[inline(never)]
     pub fn await_in_lane(&mut self, id: OpId) -> bool {

@@ -51,8 +51,24 @@ impl Engine {
     /// One step for a caller who polls, however seldom. With `to_catch_up`, it takes more until it
     /// finds nothing or ends an operation, so that the caller hears of a message however many
     /// others are ahead of it. It returns how much the first step did.
-    #[inline(never)]
+    #[inline(always)]
     pub fn poll(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
+        if self.is_quiet() { Ok(0) } else { self.poll_fully(goal, to_catch_up) }
+    }
+
+    /// Whether a poll would have nothing to read, write or time. If so, this counts as one.
+    #[inline(always)]
+    pub fn is_quiet(&mut self) -> bool {
+        let is_quiet = self.timers.countdown > 0
+            && self.parts.outgoing.busy().is_empty()
+            && !self.parts.transfers.awaits_senders()
+            && self.net.is_quiet();
+        self.timers.countdown -= u32::from(is_quiet);
+        is_quiet
+    }
+
+    #[inline(never)]
+    fn poll_fully(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
         let completed = self.parts.requests.completed();
         let moved = self.progress_while(false)?;
         if moved == 0 {

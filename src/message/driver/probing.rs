@@ -53,8 +53,7 @@ impl<T> Goal for Search<T> {
             self.look_among_known(engine)?;
         }
         if self.found.is_none() {
-            let (probes, any_source) = &mut engine.vain_probes;
-            *any_source |= probes.await_one(Reason::Probe, self.question.pattern, 0);
+            engine.note_vain_probe(self.question.pattern);
         }
         Ok(self.found.is_some())
     }
@@ -65,6 +64,24 @@ impl<T> Goal for Search<T> {
 }
 
 impl Engine {
+    /// Whether a probe is sure to find nothing, as most do. If so, it has been made.
+    #[inline(always)]
+    pub fn probes_in_vain(&mut self, pattern: Key) -> bool {
+        let is_vain =
+            self.parts.knows_of_no_message() && self.parts.departures == 0 && self.is_quiet();
+        if is_vain {
+            self.note_vain_probe(pattern);
+        }
+        is_vain
+    }
+
+    #[inline(always)]
+    fn note_vain_probe(&mut self, pattern: Key) {
+        let (probes, any_source) = &mut self.vain_probes;
+        *any_source |= probes.await_one(Reason::Probe, pattern, 0);
+        pattern.source().into_iter().for_each(|rank| self.probed.add(rank));
+    }
+
     /// Searches without waiting, in all that has arrived. It fails if it names a rank that is dead.
     #[inline(always)]
     pub fn try_search<T>(&mut self, search: &mut Search<T>) -> Result<()> {
@@ -80,7 +97,6 @@ impl Engine {
         if let Some(End::PeerDied { pid }) = self.parts.gone[rank] {
             return Err(Error::PeerDied { rank, pid });
         }
-        self.probed.add(rank);
         Ok(())
     }
 

@@ -22,7 +22,7 @@ impl Engine {
     pub fn start_recv(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
         let parts = &mut self.parts;
         // In the commonest case there is nothing to search, nobody to ask, and room already.
-        if let Some(place) = parts.recent.place_for(buffer.extent())
+        if let Some(place) = parts.recent.place_for(buffer.len())
             && parts.knows_of_no_message()
             && (parts.departures == 0 || parts.end_for(pattern).is_none())
             && parts.requests.table().has_room(1 + parts.promised())

@@ -3,12 +3,12 @@
 use super::engine::Engine;
 use crate::copy::gather_long;
 use crate::error::{Error, Result};
-use crate::fragment::Outbox;
+use crate::fragment::{Outbox, Room};
 use crate::message::address::Key;
 use crate::message::buffer::Held;
 use crate::message::flow::charge;
 use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
-use crate::message::wire::{self, Control, EAGER_CHUNK};
+use crate::message::wire::{self, Control, EAGER_CHUNK, Lanes};
 
 /// In a stream of sends, messages overlap each other, and so go whole up to this length.
 const MOST_WHOLE: usize = 16 << 10;
@@ -43,15 +43,32 @@ impl Engine {
         if is_news && self.send_now(key, bytes) { Ok(()) } else { Err(Error::Full { rank }) }
     }
 
+    /// What `send_now` does, for a source.
+    fn pack_now(&mut self, key: Key, source: &mut Held) -> bool {
+        let (rank, len, outbox) = (key.rank(), source.len(), &mut self.net.outbox);
+        let allowance = &mut self.parts.backlogs[rank].allowance;
+        let may_go = allowance.covers(charge(len as u64)) && allowance.is_eager(len);
+        if !may_go || self.parts.outgoing.busy().has(rank) {
+            return false;
+        }
+        let Some((room, bypass)) = find_whole_room(outbox, rank, len) else { return false };
+        outbox.fill_chunk(room, (wire::EAGER, &[key.label]), (source, 0..len), bypass);
+        allowance.spend(charge(len as u64));
+        true
+    }
+
     /// Starts a send that `send_now` could not make.
     #[inline(never)]
     pub fn start_send(
         &mut self,
         key: Key,
-        buffer: Held,
+        mut buffer: Held,
         synchronous: bool,
         scope: ScopeId,
     ) -> Result<Started> {
+        if buffer.packs() && !synchronous && self.pack_now(key, &mut buffer) {
+            return Ok(Started::Done(Outcome::of(key, buffer.len() as u64, End::Moved)));
+        }
         let (parts, rank) = (&mut self.parts, key.rank());
         // A send that has failed gives no request, which could be dropped with nobody told.
         let over = |outcome: Outcome| outcome.result(usize::MAX).map(|_| Started::Done(outcome));
@@ -158,13 +175,17 @@ fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     if outbox.write_slots(rank, wire::EAGER, header, bytes) {
         return true;
     }
-    if bytes.len() > EAGER_CHUNK && !outbox.is_in_stream(rank) {
-        return false;
-    }
-    let len = header.len() + bytes.len();
-    let room = outbox.find_room(rank, len).ok().flatten();
-    let Some(room) = room.filter(|room| room.len == len) else { return false };
-    let bypass = !room.is_shuttle() && outbox.should_bypass(rank, bytes.len());
-    outbox.fill(room, wire::EAGER, len, |to| gather_long(to, header, bytes, bypass));
+    let Some((room, bypass)) = find_whole_room(outbox, rank, bytes.len()) else { return false };
+    outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, bypass));
     true
+}
+
+/// Room for a label and `len` bytes, if they are best sent whole, and whether to bypass the caches.
+#[inline(always)]
+fn find_whole_room(outbox: &mut Outbox, rank: usize, len: usize) -> Option<(Room, bool)> {
+    if len > EAGER_CHUNK && (len > MOST_WHOLE || !outbox.is_in_stream(rank)) {
+        return None;
+    }
+    let room = outbox.find_room(rank, 8 + len).ok()?.filter(|room| room.len == 8 + len)?;
+    Some((room, !room.is_shuttle() && outbox.should_bypass(rank, len)))
 }
