@@ -13,6 +13,8 @@
 #include "ompi/request/request.h"
 #include "ompi/runtime/mpiruntime.h"
 
+#include <sched.h>
+
 /* On the way of every message: all that it calls is inlined, so that arguments stay in registers. */
 #define HOT __attribute__((flatten))
 
@@ -138,6 +140,7 @@ typedef struct request {
 enum { ANY, PLAIN };
 /* Beyond this many, the requests of a burst go back to the allocator. */
 enum { MOST_SPARES = 1024 };
+enum { BRIEF_POLLS = 64 };
 
 typedef struct {
     /* The active requests, as a ring through this one, which is no request. */
@@ -151,9 +154,28 @@ typedef struct {
     /* Requests kept for reuse: any, and those that are ready to be plain receives. */
     request *spares[2];
     size_t spare_count;
+    /* With threads, this guards all of the above, and the `operation` and the flags of each active
+     * request. It is never held across a callback or a sleep. */
+    bool is_locked;
 } request_lists;
 
 extern request_lists requests;
+
+/* Giving a mutex back takes an atomic instruction, which would wait for the last send's cache miss. */
+static inline void lock(void) {
+    if (!has_threads()) return;
+    /* Pairs with the release in `unlock`. */
+    while (OPAL_UNLIKELY(__atomic_exchange_n(&requests.is_locked, true, __ATOMIC_ACQUIRE))) sched_yield();
+}
+
+static inline void unlock(void) {
+    /* Pairs with the acquire in `lock`. */
+    if (has_threads()) __atomic_store_n(&requests.is_locked, false, __ATOMIC_RELEASE);
+}
+
+static inline int32_t add_to(volatile int32_t *count, int32_t more) {
+    return has_threads() ? opal_atomic_add_fetch_32(count, more) : (*count += more);
+}
 
 static inline void enlist(request *started) {
     started->previous = requests.active.previous;
@@ -166,6 +188,18 @@ static inline void delist(request *ended) {
     if (OPAL_UNLIKELY(requests.notified == ended)) requests.notified = previous;
     previous->next = next;
     next->previous = previous;
+}
+
+/* Polls for a few microseconds, which ends most waits. With threads, a request cannot block in the
+ * library, since another thread may cancel it. This returns with the lock. */
+static inline shmfifo_code await_briefly(request *any, shmfifo_status *message) {
+    for (int polls = 0;; polls++) {
+        lock();
+        if (!any->is_active) return SHMFIFO_AGAIN;
+        shmfifo_code code = shmfifo_test(&any->operation, message);
+        if (code != SHMFIFO_AGAIN || polls == BRIEF_POLLS) return code;
+        unlock();
+    }
 }
 
 /* Blocks in the library. There must be no threads. */
@@ -197,11 +231,14 @@ void adopt_send(request *send, const shmfifo_request *operation);
 /* Completes the requests that have ended, and counts them. */
 int complete_ended(void);
 /* Polls the library once, and completes this request if it has ended. */
-void test_request(request *tested);
-/* Blocks until an active request has ended, and completes it, unless MPI_Waitall gives up first. */
-void block_on(request *active);
+void test_request(request *any);
+/* Waits for a request to end, and completes it. It gives up soon if there are threads, and else only
+ * if MPI_Waitall does. */
+void block_on(request *any);
 /* Acts on the result of `await_operation`. */
 void conclude(request *active, shmfifo_code code, const shmfifo_status *message);
+/* The same for `await_briefly`. It gives the lock back. */
+void conclude_briefly(request *any, shmfifo_code code, const shmfifo_status *message);
 void drop_all_requests(void);
 
 /* wait.c */

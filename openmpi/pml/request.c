@@ -9,25 +9,10 @@
 /* Enough rounds of progress for a question and its answer. */
 enum { ROUNDS_TO_CANCEL = 4 };
 
-/* Guards `requests`, and the `operation` and the flags of each active request.
- * It is never held across a callback. */
-static opal_mutex_t mutex = OPAL_MUTEX_STATIC_INIT;
 request_lists requests = {
     .active = {.previous = &requests.active, .next = &requests.active},
     .notified = &requests.active,
 };
-
-static inline void lock(void) {
-    if (has_threads()) opal_mutex_lock(&mutex);
-}
-
-static inline void unlock(void) {
-    if (has_threads()) opal_mutex_unlock(&mutex);
-}
-
-static inline int32_t add_to(volatile int32_t *count, int32_t more) {
-    return has_threads() ? opal_atomic_add_fetch_32(count, more) : (*count += more);
-}
 
 static inline request *oldest(void) {
     return requests.active.next == &requests.active ? NULL : requests.active.next;
@@ -94,9 +79,8 @@ static inline void let_go(request *held) {
     lock();
     bool is_kept = requests.spare_count < MOST_SPARES;
     if (is_kept) {
-        bool is_plain = held->is_receive && !has_threads();
-        if (is_plain) make_plain(held);
-        request **spares = &requests.spares[is_plain ? PLAIN : ANY];
+        if (held->is_receive) make_plain(held);
+        request **spares = &requests.spares[held->is_receive ? PLAIN : ANY];
         held->next = *spares, *spares = held, requests.spare_count++;
     }
     unlock();
@@ -168,19 +152,22 @@ static bool complete_if_ended(request *active) {
     return true;
 }
 
-void test_request(request *tested) {
-    shmfifo_status message;
-    lock();
-    shmfifo_code code = tested->is_active ? shmfifo_test(&tested->operation, &message) : SHMFIFO_AGAIN;
-    if (code != SHMFIFO_AGAIN) deactivate(tested);
+void conclude_briefly(request *any, shmfifo_code code, const shmfifo_status *message) {
+    if (code != SHMFIFO_AGAIN) deactivate(any);
     unlock();
-    if (code != SHMFIFO_AGAIN) complete(tested, code, &message);
+    if (code != SHMFIFO_AGAIN) complete(any, code, message);
 }
 
-void block_on(request *active) {
+void test_request(request *any) {
     shmfifo_status message;
-    shmfifo_code code = await_operation(active, &message);
-    conclude(active, code, &message);
+    lock();
+    conclude_briefly(any, any->is_active ? shmfifo_test(&any->operation, &message) : SHMFIFO_AGAIN, &message);
+}
+
+void block_on(request *any) {
+    shmfifo_status message;
+    if (has_threads()) conclude_briefly(any, await_briefly(any, &message), &message);
+    else if (any->is_active) conclude(any, await_operation(any, &message), &message);
 }
 
 void conclude(request *active, shmfifo_code code, const shmfifo_status *message) {

@@ -78,14 +78,19 @@ start_any_receive(void *base, size_t count, ompi_datatype_t *type, int peer, int
 static int pml_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
                      ompi_communicator_t *comm, ompi_request_t **handle) {
     data user = {base, count, type};
-    if (OPAL_UNLIKELY(!is_contiguous(user) || is_background_tag(tag) || !has_plain_spare()))
-        return start_any_receive(base, count, type, peer, tag, comm, handle);
-    size_t room = size_of(user);
-    request *receive = take_plain(comm, room);
-    *handle = &receive->ompi;
-    require(shmfifo_irecv(pml.endpoint, address_of(comm, peer, tag), start_of(user), room,
-                          &receive->operation));
-    return OMPI_SUCCESS;
+    if (OPAL_LIKELY(is_contiguous(user) && !is_background_tag(tag))) {
+        size_t room = size_of(user);
+        lock();
+        request *receive = take_plain(comm, room);
+        if (OPAL_LIKELY(receive != NULL)) {
+            *handle = &receive->ompi;
+            require(shmfifo_irecv(pml.endpoint, address_of(comm, peer, tag), start_of(user), room,
+                                  &receive->operation));
+        }
+        unlock();
+        if (OPAL_LIKELY(receive != NULL)) return OMPI_SUCCESS;
+    }
+    return start_any_receive(base, count, type, peer, tag, comm, handle);
 }
 
 static int pml_recv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,

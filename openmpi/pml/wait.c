@@ -81,7 +81,7 @@ static ompi_request_t **await(size_t count, ompi_request_t **handles, bool wants
 
 /* Blocks for a request of ours, if that is allowed and MPI_Waitall does not give up. */
 static inline void try_to_block(ompi_request_t *any) {
-    if (as_ours(any) && !has_threads() && may_block() && as_ours(any)->is_active) block_on(as_ours(any));
+    if (as_ours(any) && is_pending(any) && may_block()) block_on(as_ours(any));
 }
 
 int wait_and_free(request *started, ompi_status_public_t *status) {
@@ -96,10 +96,10 @@ int wait_and_free(request *started, ompi_status_public_t *status) {
 
 /* Ends the wait for a send that is long gone or for a plain receive, and says whether it did. */
 __attribute__((always_inline)) static inline bool
-finish_quickly(ompi_request_t **handle, ompi_status_public_t *status, bool blocks) {
+finish_quickly(ompi_request_t **handle, ompi_status_public_t *status, bool blocks, bool threads) {
     if (*handle == &ompi_request_empty) {
         if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, ompi_request_empty.req_status, false);
-    } else if (!blocks || !as_ours(*handle) || !finish_plain(as_ours(*handle), status)) {
+    } else if (!blocks || !as_ours(*handle) || !finish_plain(as_ours(*handle), status, threads)) {
         return false;
     }
     *handle = MPI_REQUEST_NULL;
@@ -107,7 +107,9 @@ finish_quickly(ompi_request_t **handle, ompi_status_public_t *status, bool block
 }
 
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
-    if (finish_quickly(handle, status, as_ours(*handle) && may_block())) return OMPI_SUCCESS;
+    bool blocks = as_ours(*handle) && may_block();
+    if (has_threads() ? finish_quickly(handle, status, blocks, true) : finish_quickly(handle, status, blocks, false))
+        return OMPI_SUCCESS;
     try_to_block(*handle);
     await(1, handle, true);
     return stock.req_wait(handle, status);
@@ -126,18 +128,28 @@ static int report_all(size_t count, ompi_request_t **handles, ompi_status_public
     return result;
 }
 
-static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+__attribute__((always_inline)) static inline int
+wait_for_each(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses, bool threads) {
     /* Blocking for each in turn could overlook the failure of a later one. So it is done only in a job
      * that has had no failure, and the first one ends it. */
-    bool blocks = !has_threads() && !pml.failures && may_block();
-    if (blocks) pml.is_waiting_for_all = true;
-    for (; count && finish_quickly(handles, statuses, blocks); count--, handles++)
+    bool blocks = !pml.failures && may_block();
+    if (blocks && !threads) pml.is_waiting_for_all = true;
+    for (; count && finish_quickly(handles, statuses, blocks, threads); count--, handles++)
         if (statuses != MPI_STATUSES_IGNORE) statuses++->MPI_ERROR = MPI_SUCCESS;
-    for (size_t i = 0; blocks && i < count && !pml.failures; i++) try_to_block(handles[i]);
-    if (blocks) pml.is_waiting_for_all = false;
+    for (size_t i = 0; blocks && i < count && !pml.failures; i++) {
+        try_to_block(handles[i]);
+        /* Polling briefly for each of many would add up. */
+        if (threads && is_pending(handles[i])) break;
+    }
+    if (blocks && !threads) pml.is_waiting_for_all = false;
     if (!count) return OMPI_SUCCESS;
     await(count, handles, true);
     return report_all(count, handles, statuses);
+}
+
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+    return has_threads() ? wait_for_each(count, handles, statuses, true)
+                         : wait_for_each(count, handles, statuses, false);
 }
 
 static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {
@@ -163,7 +175,7 @@ HOT static int test_one(ompi_request_t **handle, int *completed, ompi_status_pub
     }
     if (!(*completed = !is_pending(*handle))) return OMPI_SUCCESS;
     opal_atomic_rmb();
-    return finish_quickly(handle, status, false) ? OMPI_SUCCESS : stock.req_wait(handle, status);
+    return finish_quickly(handle, status, false, false) ? OMPI_SUCCESS : stock.req_wait(handle, status);
 }
 
 /* One poll for several requests. It says whether it ran Open MPI's engine, as it does if it `must`. */

@@ -12,6 +12,7 @@ use super::driver::{Engine, Goal, Settled};
 use super::progress::Callback;
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
+use super::transfer::Attention;
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
 use crate::segment::Segment;
@@ -23,6 +24,7 @@ use crate::segment::sys::Lineage;
 /// except inside a call on the endpoint or one of its requests.
 pub struct Endpoint<T: Threading = OneThread> {
     pub(super) access: T,
+    pub(super) attention: Attention,
     rank: usize,
     ranks: usize,
     lineage: Lineage,
@@ -72,9 +74,10 @@ impl<T: Threading> Endpoint<T> {
 
     fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         segment.require_current_version()?;
-        let access = T::new(Engine::attach(segment, rank, config)?);
+        let engine = Engine::attach(segment, rank, config)?;
         Ok(Self {
-            access,
+            attention: engine.attention(),
+            access: T::new(engine),
             rank,
             ranks: segment.ranks(),
             lineage: Lineage::current(),
@@ -156,22 +159,19 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     pub fn recv(&self, from: impl Into<Pattern>, buffer: &mut [u8]) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        if T::MAY_LINGER
-            && let Some(status) = self.access.with(
-                #[inline(always)]
-                |engine| engine.recv_small(pattern, buffer),
-            )
-        {
-            return Ok(status);
-        }
-        self.recv_and_wait(pattern, buffer)
+        let status = self.access.with(
+            #[inline(always)]
+            |engine| if T::may_linger(engine) { engine.recv_small(pattern, buffer) } else { None },
+        );
+        if let Some(status) = status { Ok(status) } else { self.recv_and_wait(pattern, buffer) }
     }
 
     #[inline(never)]
     fn recv_and_wait(&self, pattern: Key, buffer: &mut [u8]) -> Result<Status> {
-        if T::MAY_LINGER
-            && let Some(status) = self.access.with(|engine| engine.recv_medium(pattern, buffer))
-        {
+        if let Some(status) = self.access.with(
+            #[inline(always)]
+            |engine| if T::may_linger(engine) { engine.recv_medium(pattern, buffer) } else { None },
+        ) {
             return Ok(status);
         }
         let start = |engine: &mut Engine, held| engine.start_recv(pattern, held, NO_SCOPE);

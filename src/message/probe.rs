@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::address::{Key, Pattern, Status};
+use super::address::{Pattern, Status};
 use super::buffer::{Held, Span};
 use super::driver::{Engine, Search};
 use super::endpoint::Endpoint;
@@ -62,7 +62,7 @@ impl<T: Threading> Endpoint<T> {
     /// Waits for a message that `from` matches, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        let next = self.access.with(|engine| engine.probe_in_lane(pattern, T::MAY_LINGER));
+        let next = self.access.with(|engine| engine.probe_in_lane(pattern, T::may_linger(engine)));
         next.map_or_else(|| self.search(Search::probe(pattern)), Ok)
     }
 
@@ -72,21 +72,12 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        if self.probes_in_vain(pattern) { Ok(None) } else { self.try_probe_fully(pattern) }
-    }
-
-    #[inline(always)]
-    fn probes_in_vain(&self, pattern: Key) -> bool {
         self.access.with(
             #[inline(always)]
-            |engine| engine.probes_in_vain(pattern),
+            |engine| {
+                if engine.probes_in_vain(pattern) { Ok(None) } else { engine.try_probe(pattern) }
+            },
         )
-    }
-
-    #[inline(never)]
-    fn try_probe_fully(&self, pattern: Key) -> Result<Option<Status>> {
-        let next = self.access.with(|engine| engine.probe_in_lane(pattern, false));
-        if next.is_some() { Ok(next) } else { self.try_search(Search::probe(pattern)) }
     }
 
     /// A matched probe: like [`probe`](Self::probe), and sets the message aside for the caller.
@@ -97,10 +88,11 @@ impl<T: Threading> Endpoint<T> {
     /// A matched probe that does not wait.
     pub fn try_claim(&self, from: impl Into<Pattern>) -> Result<Option<Message<'_, T>>> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        if self.probes_in_vain(pattern) {
-            return Ok(None);
-        }
-        Ok(self.try_search(Search::claim(pattern))?.map(|claim| self.message(claim)))
+        let claim = self.access.with(|engine| match engine.probes_in_vain(pattern) {
+            true => Ok(None),
+            false => engine.try_search(Search::claim(pattern)),
+        })?;
+        Ok(claim.map(|claim| self.message(claim)))
     }
 
     fn message(&self, (status, claim): (Status, ClaimId)) -> Message<'_, T> {
@@ -112,10 +104,5 @@ impl<T: Threading> Endpoint<T> {
         let waited = self.block(&mut search);
         // A claim that has been made must not be lost to a later error.
         search.found.ok_or_else(|| waited.expect_err("the goal was not reached"))
-    }
-
-    fn try_search<F>(&self, mut search: Search<F>) -> Result<Option<F>> {
-        self.access.with(|engine| engine.try_search(&mut search))?;
-        Ok(search.found)
     }
 }

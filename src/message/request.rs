@@ -101,20 +101,12 @@ impl<'a, T: Threading> Request<'a, T> {
     pub fn test(&mut self) -> Result<Option<Status>> {
         if let Started::Pending(id) = self.state {
             self.endpoint.usable_ranks()?;
-            if self.endpoint.access.with(
+            let outcome = self.endpoint.access.with(
                 #[inline(always)]
-                |engine| !engine.requests().is_done(id) && engine.is_quiet(),
-            ) {
-                return Ok(None);
-            }
-        }
-        self.test_fully()
-    }
-
-    #[inline(never)]
-    fn test_fully(&mut self) -> Result<Option<Status>> {
-        if let (None, Started::Pending(id)) = (self.check()?, &self.state) {
-            self.endpoint.access.with(|engine| engine.poll(id, true))?;
+                |engine| engine.test(id),
+            );
+            let Some(outcome) = outcome? else { return Ok(None) };
+            self.state = Started::Done(outcome);
         }
         self.check()
     }

@@ -13,6 +13,10 @@ use crate::segment::sys::thread_number;
 /// The longest sleep of a thread that leaves the polling to others.
 const LONGEST_DOZE: Duration = Duration::from_millis(1);
 
+/// A thread that has had this many turns in a row probably has the endpoint to itself, as in most
+/// programs that ask for threads. It may then spin with the lock, for some microseconds at a time.
+const TURNS_ALONE: u64 = 1000;
+
 /// Whether an endpoint is for [`OneThread`] or [`ManyThreads`].
 pub trait Threading: Access {}
 
@@ -44,7 +48,7 @@ pub enum Look {
 /// What the two kinds do differently. It cannot be named outside the crate.
 pub trait Access {
     /// Whether a call may spin for a while inside `with`.
-    const MAY_LINGER: bool;
+    fn may_linger(engine: &Engine) -> bool;
 
     fn new(engine: Engine) -> Self;
 
@@ -69,7 +73,10 @@ impl fmt::Debug for OneThread {
 impl Threading for OneThread {}
 
 impl Access for OneThread {
-    const MAY_LINGER: bool = true;
+    #[inline(always)]
+    fn may_linger(_: &Engine) -> bool {
+        true
+    }
 
     fn new(engine: Engine) -> Self {
         Self(RefCell::new(engine))
@@ -108,7 +115,7 @@ impl Access for OneThread {
     }
 }
 
-/// An endpoint that threads share. Each call takes a lock, but none holds it while it waits.
+/// An endpoint that threads share. Each call takes a lock, but none holds it while it sleeps.
 ///
 /// Another thread might always act, so its waits prove no deadlock. They get loans, and warn of a
 /// deadlock that is suspected.
@@ -123,16 +130,21 @@ impl fmt::Debug for ManyThreads {
 impl Threading for ManyThreads {}
 
 impl Access for ManyThreads {
-    const MAY_LINGER: bool = false;
+    #[inline(always)]
+    fn may_linger(engine: &Engine) -> bool {
+        engine.turns >= TURNS_ALONE
+    }
 
     fn new(engine: Engine) -> Self {
         Self(Turns::new(engine))
     }
 
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, act: impl FnOnce(&mut Engine) -> R) -> R {
         self.0.with(|engine| {
-            engine.worker = Some(thread_number());
+            let me = Some(thread_number());
+            engine.turns =
+                if std::mem::replace(&mut engine.worker, me) == me { engine.turns + 1 } else { 0 };
             act(engine)
         })
     }
@@ -144,7 +156,9 @@ impl Access for ManyThreads {
                 // A tired thread does not count as at work, or two would each leave it to the other.
                 let worker =
                     std::mem::replace(&mut engine.worker, patience.tired.is_none().then_some(me));
-                patience.has_company |= worker.is_some_and(|worker| worker != me);
+                if worker.is_some_and(|worker| worker != me) {
+                    (patience.has_company, engine.turns) = (true, 0);
+                }
                 if goal.is_reached(engine)? {
                     return Ok::<_, Error>(None);
                 }

@@ -36,7 +36,7 @@ impl<T: Threading> Endpoint<T> {
         if progress(false) == Progress::Done {
             return Ok(());
         }
-        match self.wait(&mut Anything, Some(&mut progress), true) {
+        match self.attention.during(|| self.wait(&mut Anything, Some(&mut progress), true)) {
             Err(Error::Interrupted) => Ok(()),
             waited => waited,
         }
@@ -62,7 +62,7 @@ impl<T: Threading> Endpoint<T> {
     /// Makes progress until an operation has ended.
     #[inline(always)]
     pub(super) fn block_on(&self, mut id: OpId) -> Result<()> {
-        if T::MAY_LINGER && self.access.with(|engine| engine.await_in_lane(id)) {
+        if self.access.with(|engine| T::may_linger(engine) && engine.await_in_lane(id)) {
             return Ok(());
         }
         self.block(&mut id)
@@ -83,7 +83,8 @@ impl<T: Threading> Endpoint<T> {
                 found => found,
             }
         });
-        self.wait(goal, progress.as_mut().map(|progress| progress as _), false)
+        self.attention
+            .during(|| self.wait(goal, progress.as_mut().map(|progress| progress as _), false))
     }
 
     /// While `is_engaged`, the embedder's `progress` runs after each step.

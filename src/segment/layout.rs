@@ -37,6 +37,7 @@ pub(crate) mod board {
     pub(crate) const DOORBELL: usize = WAKE + 256;
     pub(crate) const MESSAGE: usize = super::PAGE;
     pub(crate) const SUSPICION: usize = MESSAGE + 1024;
+    pub(crate) const IS_WAITING: usize = MESSAGE + 1536;
     pub(crate) const RECENT: usize = MESSAGE + 2048;
     pub(crate) const NOTICES: usize = 2 * super::PAGE;
     /// Not at the start of a page, for the same reason as `WAKE`.

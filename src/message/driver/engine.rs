@@ -9,7 +9,7 @@ use crate::fragment::{self, Pace, RankSet};
 use crate::message::flow::{Allowance, Backlog, Credit};
 use crate::message::observe::Tallies;
 use crate::message::requests::{OpId, Outcome, Requests, ScopeId, Started};
-use crate::message::transfer::{Cookie, Counter, Route, Transfers};
+use crate::message::transfer::{Attention, Cookie, Counter, Route, Transfers};
 use crate::message::waits::{Board, Record, Shared, Suspicion};
 use crate::segment::Segment;
 use crate::segment::layout::lane;
@@ -46,6 +46,8 @@ pub struct Engine {
     pub is_committed: bool,
     /// The thread that was last at work on a shared endpoint.
     pub worker: Option<usize>,
+    /// How many turns that thread has had in a row.
+    pub turns: u64,
     pub(super) net: fragment::Endpoint,
     pub(super) parts: Parts,
     pub(super) board: Board,
@@ -99,8 +101,11 @@ impl Engine {
                 Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);
             let counters =
                 [(peer, rank), (rank, peer)].map(|(from, to)| word(from, to, lane::DRAWN));
-            let route =
-                Route::new(identity.filter(|_| config.kernel_copy), counters.map(Counter::new));
+            let route = Route::new(
+                identity.filter(|_| config.kernel_copy),
+                counters.map(Counter::new),
+                Attention::of(member, peer),
+            );
             (Backlog::new(peer, allowance), route)
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
@@ -116,6 +121,7 @@ impl Engine {
             crossing: Crossing::default(),
             is_committed: false,
             worker: None,
+            turns: 0,
             suspicion: Suspicion::of(member),
             vain_probes: Default::default(),
             net,
@@ -179,6 +185,10 @@ impl Engine {
     pub fn news(&self) -> u64 {
         let parts = &self.parts;
         self.moved + parts.requests.completed() + parts.departures + parts.transfers.steps()
+    }
+
+    pub fn attention(&self) -> Attention {
+        Attention::of(&self.net.member, self.parts.rank)
     }
 
     pub fn pace(&mut self) -> &mut Pace {

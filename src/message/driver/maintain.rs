@@ -7,6 +7,7 @@ use super::goal::Goal;
 use super::parts::Parts;
 use crate::error::{Result, warn};
 use crate::fragment::{BATCH, PULSE};
+use crate::message::requests::{OpId, Outcome};
 use crate::message::wire::Control;
 use crate::segment::sys::coarse_millis;
 
@@ -54,6 +55,18 @@ impl Engine {
     #[inline(always)]
     pub fn poll(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
         if self.is_quiet() { Ok(0) } else { self.poll_fully(goal, to_catch_up) }
+    }
+
+    /// Polls for an operation, and removes it if it is done.
+    #[inline(always)]
+    pub fn test(&mut self, id: OpId) -> Result<Option<Outcome>> {
+        if !self.parts.requests.is_done(id) {
+            if self.is_quiet() {
+                return Ok(None);
+            }
+            self.poll_fully(&{ id }, true)?;
+        }
+        Ok(self.collect(id))
     }
 
     /// Whether a poll would have nothing to read, write or time. If so, this counts as one.
@@ -124,9 +137,6 @@ impl Engine {
         self.parts.reserving(Parts::reserve_step)?;
         if is_round || activity != Activity::Busy {
             self.parts.credit.relieve(&mut self.parts.outgoing);
-        }
-        if activity != Activity::Busy && self.parts.transfers.awaits_senders() {
-            self.read_from_absent(true)?;
         }
         self.report_stalls(now);
         self.send_replies();

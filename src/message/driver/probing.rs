@@ -83,21 +83,27 @@ impl Engine {
     }
 
     /// Searches without waiting, in all that has arrived. It fails if it names a rank that is dead.
-    #[inline(always)]
-    pub fn try_search<T>(&mut self, search: &mut Search<T>) -> Result<()> {
+    #[inline(never)]
+    pub fn try_search<T>(&mut self, mut search: Search<T>) -> Result<Option<T>> {
         for _ in 0..MOST_POLLS {
-            let moved = self.poll(search, false)?;
+            let moved = self.poll(&search, false)?;
             if search.is_reached(self)? {
-                return Ok(());
+                return Ok(search.found);
             } else if moved == 0 {
                 break;
             }
         }
-        let Some(rank) = search.question.pattern.source() else { return Ok(()) };
+        let Some(rank) = search.question.pattern.source() else { return Ok(None) };
         if let Some(End::PeerDied { pid }) = self.parts.gone[rank] {
             return Err(Error::PeerDied { rank, pid });
         }
-        Ok(())
+        Ok(None)
+    }
+
+    #[inline(never)]
+    pub fn try_probe(&mut self, pattern: Key) -> Result<Option<Status>> {
+        let next = self.probe_in_lane(pattern, false);
+        if next.is_some() { Ok(next) } else { self.try_search(Search::probe(pattern)) }
     }
 
     /// It cannot fail, since room is kept for each claim.

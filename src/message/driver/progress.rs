@@ -33,8 +33,8 @@ impl Lanes for Outbox {
 impl Engine {
     /// Reads what has arrived, writes what can go, and returns how much work that was.
     ///
-    /// With `is_waiting`, a message that comes behind one that has matched stays in its lane if it
-    /// matches nothing. The caller may be about to post its receive, which saves a copy.
+    /// With `is_waiting`, what comes behind the end of an operation stays in its lane, unless it is a
+    /// whole message that matches. The caller may be about to post its receive, which saves a copy.
     #[inline(always)]
     pub(super) fn progress_while(&mut self, is_waiting: bool) -> Result<usize> {
         let (parts, mut failure, mut may_leave) = (&mut self.parts, None, false);
@@ -42,8 +42,12 @@ impl Engine {
             #[inline(always)]
             |_, delivery| match parts.match_whole(delivery) {
                 Flow::Refuse if !std::mem::take(&mut may_leave) => {
+                    let completed = parts.requests.completed();
                     match parts.on_delivery(delivery) {
-                        Ok(()) => Flow::Continue,
+                        Ok(()) => {
+                            may_leave = is_waiting && parts.requests.completed() != completed;
+                            Flow::Continue
+                        }
                         Err(error) => {
                             failure = Some(error);
                             Flow::Refuse

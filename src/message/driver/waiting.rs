@@ -53,7 +53,7 @@ impl Engine {
     pub fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.net.begin_watch(true)?;
         self.is_watched = true;
-        let mut moved = self.progress()?;
+        let mut moved = self.progress()? + self.read_from_absent(true)?;
         // The descriptor's thread has checked that they live, and may have woken us for a death.
         (0..self.parts.gone.len()).for_each(|rank| _ = self.is_known_gone(rank));
         self.maintain(&OpId::NONE, Activity::Idle)?;
@@ -77,6 +77,9 @@ impl Engine {
     ) -> Result<Option<Nap>> {
         let is_sure = alone && !rest.is_brief;
         self.maintain(goal, if is_sure { Activity::Blocked } else { Activity::Idle })?;
+        if self.read_from_absent(true)? > 0 {
+            return Ok(None);
+        }
         let alarm = self.net.arm(self.has_output());
         if self.progress()? > 0 || goal.is_reached(self)? {
             return Ok(None);

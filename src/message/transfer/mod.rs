@@ -6,6 +6,7 @@
 //! to copy comes through fragments. An eager message that matches before it has all come is finished
 //! here too.
 
+mod attention;
 mod chooser;
 mod counter;
 mod kernel;
@@ -14,6 +15,7 @@ mod pulling;
 mod pushing;
 mod table;
 
+pub use self::attention::Attention;
 pub use self::counter::Counter;
 pub use self::kernel::Cookie;
 pub use self::table::{Route, Transfers};

@@ -12,10 +12,11 @@ use crate::message::requests::{End, OpId, Requests, Stage};
 use crate::message::table::Id;
 use crate::message::wire::{Control, Lanes, Method, Outgoing, Remote, garbled};
 
-/// A sender that is in a call draws its first bytes within this time of the pull.
-const TO_ANSWER: Duration = Duration::from_nanos(1500);
-/// One that is pushing draws more within this time, unless it has left or lost its CPU.
+/// A sender that polls draws its first bytes within this time of the pull, and more within the second.
+const TO_ANSWER: Duration = Duration::from_micros(1);
 const TO_GO_ON: Duration = Duration::from_micros(25);
+/// One that waits may first have to wake, or to finish another copy. After this, it has lost its CPU.
+const TO_WAKE: Duration = Duration::from_micros(300);
 /// The bounds of one read. Short ones leave more for a sender that comes back, and long ones cost less.
 const READ: Range<usize> = 256 << 10..1 << 20;
 
@@ -91,7 +92,7 @@ impl Transfers {
             transfer.start = transfer.is_timed.then_some(now);
             transfer.lot = may_read.then(|| route.inward.add(half..len));
             if route.pulling == 0 {
-                route.sender = Sender::Due { offset: half, by: now + TO_ANSWER };
+                route.sender = Sender::Due { offset: half, by: now + TO_ANSWER, had_more: false };
             }
             route.pulling += 1;
             route.timed += if transfer.is_timed { len } else { 0 };
@@ -136,8 +137,16 @@ impl Transfers {
                 continue;
             };
             let (route, transfer) = (&mut self.routes[rank], &mut self.table[id]);
-            if !at_once && !matches!(route.sender, Sender::Due { offset, .. } if offset == next) {
-                route.sender = Sender::Due { offset: next, by: now + TO_GO_ON };
+            let time_left = match route.sender {
+                _ if at_once => None,
+                Sender::Due { offset, had_more, .. } if offset == next => {
+                    (!had_more && route.attention.is_waiting()).then_some(TO_WAKE)
+                }
+                _ => Some(TO_GO_ON),
+            };
+            if let Some(time) = time_left {
+                route.sender =
+                    Sender::Due { offset: next, by: now + time, had_more: time == TO_WAKE };
                 continue;
             }
             let most = transfer.at.clamp(READ.start, READ.end);
@@ -149,7 +158,7 @@ impl Transfers {
             reads += 1;
             // The sender has had the time of this read to come back.
             if let Some((_, offset)) = self.oldest_undrawn(rank, out) {
-                self.routes[rank].sender = Sender::Due { offset, by: now };
+                self.routes[rank].sender = Sender::Due { offset, by: now, had_more: false };
             }
         }
         reads

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::attention::Attention;
 use super::chooser::Chooser;
 use super::counter::{Counter, Lot};
 use super::kernel::Window;
@@ -42,8 +43,9 @@ pub(super) struct Transfer {
 pub(super) enum Sender {
     /// It has just pushed something.
     Pushing,
-    /// Unless it has drawn the byte at this offset of the oldest lot by then, it is away.
-    Due { offset: usize, by: Instant },
+    /// Unless it has drawn the byte at this offset of the oldest lot by then, it is away. One that is
+    /// in a wait gets more time, if it has not `had_more`.
+    Due { offset: usize, by: Instant, had_more: bool },
 }
 
 pub struct Route {
@@ -54,6 +56,7 @@ pub struct Route {
     pub(super) to_read: List<Transfer>,
     pub(super) to_push: List<Transfer>,
     pub(super) sender: Sender,
+    pub(super) attention: Attention,
     /// How many receives have pulled, and the bytes of those that are timed.
     pub(super) pulling: usize,
     pub(super) timed: usize,
@@ -68,13 +71,18 @@ pub struct Route {
 
 impl Route {
     /// With no `identity`, the kernel copy is not used.
-    pub fn new(identity: Option<Identity>, [inward, outward]: [Counter; 2]) -> Self {
+    pub fn new(
+        identity: Option<Identity>,
+        [inward, outward]: [Counter; 2],
+        attention: Attention,
+    ) -> Self {
         Self {
             filling: None,
             to_pull: List::EMPTY,
             to_read: List::EMPTY,
             to_push: List::EMPTY,
             sender: Sender::Pushing,
+            attention,
             pulling: 0,
             timed: 0,
             choosers: Default::default(),
@@ -183,8 +191,9 @@ mod tests {
 
     impl Pair {
         fn new(len: usize, room: usize, identity: Option<Identity>) -> Self {
-            let word = Region::anonymous(4096).word64(0);
-            let route = Route::new(identity, [word.clone(), word].map(Counter::new));
+            let [word, idle] = [0, 8].map(|at| Region::anonymous(4096).word64(at));
+            let route =
+                Route::new(identity, [word.clone(), word].map(Counter::new), Attention(idle));
             let mut transfers = Transfers::new([route].into(), Tallies::private(1));
             let (mut requests, mut out) = (Requests::private(1), Outgoing::new(1));
             let (mut tape, key) = (Tape::default(), Key::new(0, 1, 0));

@@ -1,0 +1,29 @@
+//! Whether a rank is in a call that waits, and so will push what is pulled from it.
+//!
+//! It is only a hint, which threads may overwrite for each other, so it needs no ordering.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::segment::Member;
+use crate::segment::layout::board;
+use crate::segment::memory::{AtomicU64, Word};
+
+pub struct Attention(pub(super) Word<AtomicU64>);
+
+impl Attention {
+    pub(crate) fn of(member: &Member, rank: usize) -> Self {
+        Self(member.memory().word64(member.layout().board(rank).start + board::IS_WAITING))
+    }
+
+    #[inline(always)]
+    pub fn during<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.0.store(1, Relaxed);
+        let result = wait();
+        self.0.store(0, Relaxed);
+        result
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+}
