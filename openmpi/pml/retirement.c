@@ -28,7 +28,7 @@ typedef struct retired {
 } retired;
 
 /* Guards the queue and `placeholder`. The progress callback is registered while the queue has any. */
-static opal_mutex_t lock = OPAL_MUTEX_STATIC_INIT;
+static opal_mutex_t mutex = OPAL_MUTEX_STATIC_INIT;
 static retired *first, **end = &first;
 /* Stands for each retired id in Open MPI's table of communicators. */
 static ompi_communicator_t placeholder;
@@ -75,12 +75,12 @@ static void visit_first(void) {
 }
 
 static int tend_retired(void) {
-    if (OPAL_THREAD_TRYLOCK(&lock)) return 0;
+    if (OPAL_THREAD_TRYLOCK(&mutex)) return 0;
     if (first) {
         visit_first();
         if (!first) opal_progress_unregister(tend_retired);
     }
-    OPAL_THREAD_UNLOCK(&lock);
+    OPAL_THREAD_UNLOCK(&mutex);
     return 0;
 }
 
@@ -117,7 +117,7 @@ void retire(ompi_communicator_t *comm) {
     const uint32_t contexts[2] = {context_of(comm, false), context_of(comm, true)};
     if (is_finalizing()) return discard_unreceived(contexts);
     retired *old = exchange_farewells(comm, contexts);
-    OPAL_THREAD_LOCK(&lock);
+    OPAL_THREAD_LOCK(&mutex);
     keep_id(comm);
     bool was_empty = !first;
     enqueue(old);
@@ -125,7 +125,7 @@ void retire(ompi_communicator_t *comm) {
     for (int visits = 0; visits < 2 && first; visits++) visit_first();
     if (was_empty && first) opal_progress_register(tend_retired);
     if (!was_empty && !first) opal_progress_unregister(tend_retired);
-    OPAL_THREAD_UNLOCK(&lock);
+    OPAL_THREAD_UNLOCK(&mutex);
 }
 
 void drop_all_retired(void) {
