@@ -7,9 +7,7 @@
 #ifndef SHMFIFO_BTL_H
 #define SHMFIFO_BTL_H
 
-#include "../common/common.h"
-
-#include "opal/mca/btl/btl.h"
+#include "transfer.h"
 
 #include <pthread.h>
 
@@ -27,25 +25,29 @@ typedef struct descriptor {
     _Alignas(8) char room[DESCRIPTOR_ROOM];
 } descriptor;
 
-typedef struct mca_btl_base_endpoint_t {
+struct mca_btl_base_endpoint_t {
     uint32_t rank;
     /* Sends that wait for room, oldest first. */
     descriptor *head, *tail;
     uint64_t queued, queued_bytes;
     bool is_backlogged;
-    struct mca_btl_base_endpoint_t *next_backlogged;
-} peer;
+    peer *next_backlogged;
+    pull_queue pulls;
+    push_queue pushes;
+};
 
 typedef struct {
     shmfifo_fragment_endpoint *endpoint;
     peer *peers;
     /* Peers that may have a queue. */
     peer *backlogged;
+    /* Peers that we may have to read from, and peers that may be waiting for our chunks. */
+    peer *pulling, *pushing;
     /* Descriptors kept for reuse. */
     descriptor *spare;
     size_t spares;
     bool is_progressing;
-    uint64_t sent, queued;
+    uint64_t sent, queued, bytes_read;
     /* Guards all of the above. It is recursive, because ob1 sends from inside its callbacks. */
     pthread_mutex_t lock;
 } btl_state;
@@ -59,6 +61,10 @@ static inline void lock(void) {
 
 static inline void unlock(void) {
     if (opal_using_threads()) pthread_mutex_unlock(&btl.lock);
+}
+
+static inline size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
 }
 
 /* descriptor.c */
@@ -82,8 +88,14 @@ int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t 
 int btl_sendi(mca_btl_base_module_t *module, peer *to, struct opal_convertor_t *convertor,
               void *header, size_t header_size, size_t payload_size, uint8_t order, uint32_t flags,
               mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **fallback);
+/* Sends a header and a payload if there is room now, even ahead of the peer's queue. Hold the lock. */
+bool try_send_parts(const peer *to, uint8_t tag, const void *header, size_t header_size,
+                    const void *payload, size_t payload_size);
+/* Sends a short message of the BTL's own, in order with ob1's. Hold the lock. */
+void send_control(peer *to, uint8_t tag, const void *message, size_t size);
 int btl_progress(void);
-/* Sees through the sends that the library has copied, which MPI takes to be complete. */
+/* Sees through what peers still need of operations that MPI takes to be complete: the sends that the
+ * library has copied, and the news that a long message has been received. */
 void btl_flush_at_end(void);
 
 #endif

@@ -20,10 +20,15 @@ static const mca_base_component_t *const self = &mca_btl_shmfifo_component.btl_v
 btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 static char *eager_limit_text;
 static size_t eager_limit;
+static setting settings[] = {
+    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL},
+    {0},
+};
+static const setting *const kernel_copy = &settings[0];
 
 static int register_parameters(void) {
     if (!admit_series(self)) return OPAL_ERR_NOT_AVAILABLE;
-    register_settings(self, NULL);
+    register_settings(self, settings);
     eager_limit_text = NULL;
     mca_base_component_var_register(self, "eager_limit",
                                     "The longest message that is sent without waiting for its "
@@ -44,6 +49,16 @@ static size_t read_eager_limit(const char *text) {
     return number << shift;
 }
 
+/* The library has checked both the parameter and the variable, but has no call that gives them back. */
+static bool wants_kernel_copy(void) {
+    const char *text = kernel_copy->value;
+    if (!text || !*text) text = getenv("SHMFIFO_KERNEL_COPY");
+    char word[8];
+    if (!text || sscanf(text, "%7s", word) != 1) return true;
+    return !strcasecmp(word, "on") || !strcasecmp(word, "true") || !strcasecmp(word, "yes") ||
+           !strcmp(word, "1");
+}
+
 static void set_limits(size_t fragment_size) {
     size_t most = fragment_size - HEADER_ROOM;
     btl_module.btl_max_send_size = fragment_size;
@@ -56,7 +71,8 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     *count = 0;
     /* Open MPI starts every BTL that is not excluded, and we would take vader's peers. */
     if (!is_asked_for(self)) return NULL;
-    read_settings(self, NULL);
+    read_settings(self, settings);
+    start_kernel_copy(wants_kernel_copy());
     eager_limit = read_eager_limit(eager_limit_text);
     meet_neighbours(self);
     set_limits(HEADER_ROOM);
@@ -104,18 +120,23 @@ static int del_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
 
 static int finalize(mca_btl_base_module_t *module) {
     (void)module;
+    end_kernel_copy();
     if (btl.endpoint) {
         if (wants_report)
             fprintf(stderr, "shmfifo btl: rank %u sent %" PRIu64 " fragments, of which %" PRIu64
-                    " had to wait, among %u local ranks\n",
-                    OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks);
+                    " had to wait, among %u local ranks, and read %" PRIu64 " bytes with the kernel\n",
+                    OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks, btl.bytes_read);
         btl_flush_at_end();
         require(shmfifo_fragment_free(btl.endpoint));
+        for (uint32_t rank = 0; rank < local.ranks; rank++) {
+            discard_pulls(&btl.peers[rank]);
+            discard_pushes(&btl.peers[rank]);
+        }
     }
     free_spare_descriptors();
     free(btl.peers);
     btl.endpoint = NULL;
-    btl.peers = btl.backlogged = NULL;
+    btl.peers = btl.backlogged = btl.pulling = btl.pushing = NULL;
     forget_job();
     return OPAL_SUCCESS;
 }
@@ -135,7 +156,13 @@ mca_btl_base_module_t btl_module = {
     .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
     .btl_latency = 1,
     .btl_bandwidth = 100000,
-    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE,
+    /* Even with the kernel copy off we offer gets, because a peer that has it on may ask for one.
+     * One-sided calls also need puts and atomics, so they pass us over. */
+    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_GET,
+    .btl_get_limit = SIZE_MAX,
+    /* ob1 would move longer messages with puts, which we do not have. */
+    .btl_min_rdma_pipeline_size = SIZE_MAX,
+    .btl_registration_handle_size = sizeof(identity),
     .btl_add_procs = add_procs,
     .btl_del_procs = del_procs,
     .btl_finalize = finalize,
@@ -144,6 +171,9 @@ mca_btl_base_module_t btl_module = {
     .btl_prepare_src = btl_prepare_src,
     .btl_send = btl_send,
     .btl_sendi = btl_sendi,
+    .btl_get = btl_get,
+    .btl_register_mem = btl_register_mem,
+    .btl_deregister_mem = btl_deregister_mem,
     .btl_dump = dump,
 };
 

@@ -19,11 +19,16 @@ static inline bool was_sent(shmfifo_code code) {
     return code != SHMFIFO_AGAIN;
 }
 
+bool try_send_parts(const peer *to, uint8_t tag, const void *header, size_t header_size,
+                    const void *payload, size_t payload_size) {
+    return was_sent(shmfifo_fragment_try_send(btl.endpoint, to->rank, tag, header, header_size,
+                                              payload, payload_size));
+}
+
 static inline bool try_send(const peer *to, const descriptor *send) {
     const mca_btl_base_segment_t *parts = send->segments;
-    return was_sent(shmfifo_fragment_try_send(btl.endpoint, to->rank, send->tag,
-                                              parts[0].seg_addr.pval, parts[0].seg_len,
-                                              parts[1].seg_addr.pval, parts[1].seg_len));
+    return try_send_parts(to, send->tag, parts[0].seg_addr.pval, parts[0].seg_len,
+                          parts[1].seg_addr.pval, parts[1].seg_len);
 }
 
 static inline void complete(peer *to, descriptor *send, bool call_back) {
@@ -75,6 +80,15 @@ int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t 
     return SEND_GONE;
 }
 
+void send_control(peer *to, uint8_t tag, const void *message, size_t size) {
+    if (!to->head && try_send_parts(to, tag, message, size, NULL, 0)) return;
+    descriptor *send = (descriptor *)btl_alloc(&btl_module, to, MCA_BTL_NO_ORDER, size,
+                                               MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    memcpy(send->segments[0].seg_addr.pval, message, size);
+    send->tag = tag;
+    enqueue(to, send);
+}
+
 /* A header, and a payload that is scattered in the user's memory. */
 typedef struct {
     const void *header;
@@ -104,8 +118,7 @@ int btl_sendi(mca_btl_base_module_t *module, peer *to, opal_convertor_t *convert
     } else {
         void *payload = NULL;
         if (payload_size) opal_convertor_get_current_pointer(convertor, &payload);
-        is_gone = was_sent(shmfifo_fragment_try_send(btl.endpoint, to->rank, tag, header, header_size,
-                                                     payload, payload_size));
+        is_gone = try_send_parts(to, tag, header, header_size, payload, payload_size);
     }
     unlock();
     if (OPAL_LIKELY(is_gone)) return OPAL_SUCCESS;
@@ -136,8 +149,31 @@ static int retry_queues(void) {
     return sent;
 }
 
+/* Does the work that no arrival prompts, and returns how many sends and reads that was. */
+__attribute__((noinline)) static int advance(void) {
+    /* Chunks and queued sends want the same room, so they take turns at going first. */
+    static bool chunks_go_first;
+    chunks_go_first = !chunks_go_first;
+    int moved = chunks_go_first ? push_chunks() : 0;
+    moved += retry_queues();
+    if (!chunks_go_first) moved += push_chunks();
+    return moved + read_from_absent_senders();
+}
+
+__attribute__((noinline)) static void deliver_own(uint32_t source, uint8_t tag, const void *bytes,
+                                                  size_t len) {
+    peer *from = &btl.peers[source];
+    if (tag == TAG_CHUNK) take_chunk(from, bytes, len);
+    else if (tag == TAG_PULL) take_pull(from, bytes, len);
+    else take_stop(from, bytes, len);
+}
+
 static void deliver(void *user, uint32_t source, uint8_t tag, const void *bytes, size_t len) {
     (void)user;
+    if (tag >= TAG_PULL && tag <= TAG_STOP) {
+        deliver_own(source, tag, bytes, len);
+        return;
+    }
     /* One delivery is made at a time, and its receiver reads only the segments. */
     static mca_btl_base_segment_t segment;
     static mca_btl_base_descriptor_t arrival = {.des_segments = &segment, .des_segment_count = 1};
@@ -156,7 +192,7 @@ int btl_progress(void) {
     if (!btl.is_progressing && btl.endpoint) {
         btl.is_progressing = true;
         require_unless_closed(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &moved));
-        if (btl.backlogged) moved += retry_queues();
+        if (btl.backlogged || btl.pushing || btl.pulling) moved += advance();
         btl.is_progressing = false;
     }
     unlock();
@@ -168,6 +204,14 @@ static void discard(void *user, uint32_t source, uint8_t tag, const void *bytes,
 }
 
 void btl_flush_at_end(void) {
-    /* ob1 has been unloaded by now. */
+    /* ob1 has been unloaded by now, so nothing is delivered, and no callback is made. */
+    for (peer *to = btl.backlogged; to; to = to->next_backlogged) {
+        for (const descriptor *send = to->head; send; send = send->next) {
+            if (send->tag != TAG_STOP && send->tag != TAG_FIN) continue;
+            const mca_btl_base_segment_t *message = &send->segments[0];
+            require_unless_closed(shmfifo_fragment_send_blocking(
+                btl.endpoint, to->rank, send->tag, message->seg_addr.pval, message->seg_len, -1, discard, NULL));
+        }
+    }
     require_unless_closed(shmfifo_fragment_flush(btl.endpoint, -1, discard, NULL));
 }
