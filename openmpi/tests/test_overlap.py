@@ -1,0 +1,124 @@
+"""Over the BTL, a long receive ends without its sender, and with it where the kernel cannot help."""
+
+import functools
+import re
+import unittest
+from dataclasses import dataclass
+
+from harness import BUILD, launch, run, scratch
+
+OVERLAP = BUILD / "overlap"
+SMALLEST = {
+    "btl_shmfifo_free_list_limit": 1,
+    "btl_shmfifo_fragment_size": "1k",
+    "btl_shmfifo_pool_size": "1k",
+}
+# The bytes that the cases "away" and "returning" send.
+AWAY_BYTES = 33000 + 65536 + 65537 + 300001 + (3 << 20) + 5
+RETURNING_BYTES = 8 << 20
+
+
+@dataclass
+class Use:
+    """What both ranks together asked of the kernel, and the bytes that they kept."""
+
+    calls: int
+    bytes_read: int
+
+
+def passes(case, *kernel, prefix=(), **how):
+    result = run("btl", 2, *prefix, OVERLAP, case, scratch(), *kernel, **how)
+    calls = re.findall(r"passed, with (\d+) calls", result.out)
+    read = re.findall(r"read (\d+) bytes with the kernel", result.err)
+    assert len(calls) == len(read) == 2, result
+    return Use(sum(map(int, calls)), sum(map(int, read)))
+
+
+@functools.cache
+def kernel_allows_reads():
+    return launch("btl", 2, OVERLAP, "allowed", scratch()).code == 0
+
+
+def at_both_sizes(test):
+    """Runs a test with the default segment and with the smallest."""
+
+    @functools.wraps(test)
+    def both(self):
+        for name, mca in (("default", {}), ("smallest", SMALLEST)):
+            with self.subTest(name):
+                test(self, mca)
+
+    return both
+
+
+class OverlapWithTheKernel(unittest.TestCase):
+    def setUp(self):
+        if not kernel_allows_reads():
+            self.skipTest("this machine refuses process_vm_readv between ranks")
+
+    @at_both_sizes
+    def test_a_receive_ends_while_its_sender_is_away(self, mca):
+        self.assertEqual(passes("away", mca=mca).bytes_read, AWAY_BYTES)
+
+    def test_it_does_so_beside_other_btls(self):
+        for others in ("tcp", "vader", "vader,tcp"):
+            with self.subTest(others):
+                use = passes("away", mca={"btl": f"self,shmfifo,{others}"})
+                self.assertEqual(use.bytes_read, AWAY_BYTES)
+
+    def test_receives_end_in_any_order_while_their_sender_is_away(self):
+        passes("reversed")
+
+    @at_both_sizes
+    def test_a_send_ends_though_its_receiver_finalizes_without_waiting(self, mca):
+        passes("away", mca=mca | {"async_mpi_finalize": 1})
+
+    @at_both_sizes
+    def test_a_sender_that_returns_in_mid_transfer_shares_the_copying(self, mca):
+        self.assertIn(passes("returning", mca=mca).bytes_read, range(1, RETURNING_BYTES))
+
+    @at_both_sizes
+    def test_a_short_receive_is_truncated_and_nothing_beyond_it_is_written(self, mca):
+        passes("truncated", mca=mca)
+
+    @at_both_sizes
+    def test_nothing_is_kept_from_a_process_that_has_replaced_the_sender(self, mca):
+        self.assertEqual(passes("returning", "replaced", mca=mca).calls, 3)
+
+    def test_the_parameter_overrides_the_variable(self):
+        passes("away", mca={"btl_shmfifo_kernel_copy": "on"}, env={"SHMFIFO_KERNEL_COPY": "off"})
+
+
+class OverlapOnAnyMachine(unittest.TestCase):
+    @at_both_sizes
+    def test_ranks_that_come_and_go_exchange_messages_intact(self, mca):
+        for case in ("fitful", "threads"):
+            passes(case, mca=mca)
+
+    @at_both_sizes
+    def test_buffered_sends_and_receives_with_gaps_arrive(self, mca):
+        passes("other-ways", mca=mca)
+
+    def test_transfers_leave_no_memory_behind(self):
+        passes("repeated")
+
+    @at_both_sizes
+    def test_a_refusal_or_a_stranger_is_tried_once_and_the_sender_does_the_rest(self, mca):
+        for kernel in ("refusing", "stranger"):
+            self.assertEqual(passes("returning", kernel, mca=mca), Use(1, 0))
+            self.assertLessEqual(passes("fitful", kernel, mca=mca).calls, 2)
+
+    @at_both_sizes
+    def test_the_kernel_is_not_called_when_switched_off(self, mca):
+        self.assertEqual(passes("fitful", mca=mca | {"btl_shmfifo_kernel_copy": "off"}), Use(0, 0))
+        self.assertEqual(passes("fitful", mca=mca, env={"SHMFIFO_KERNEL_COPY": " No "}), Use(0, 0))
+
+    @at_both_sizes
+    def test_one_rank_can_switch_it_off_in_both_directions(self, mca):
+        only_rank_1 = ("sh", "-c", 'SHMFIFO_KERNEL_COPY=$((1 - OMPI_COMM_WORLD_RANK)) exec "$@"', "sh")
+        self.assertEqual(passes("fitful", prefix=only_rank_1, mca=mca), Use(0, 0))
+
+    def test_a_bad_value_ends_the_job_and_is_named(self):
+        result = launch("btl", 2, OVERLAP, "fitful", scratch(), mca={"btl_shmfifo_kernel_copy": "maybe"})
+        self.assertNotEqual(result.code, 0)
+        self.assertRegex(result.err, "btl_shmfifo_kernel_copy: .* cannot be `maybe`")
