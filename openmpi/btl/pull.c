@@ -6,11 +6,11 @@
 #include <time.h>
 
 /* How many nanoseconds of silence mean that a sender is away. One that polls answers a PULL within a
- * round trip. One that has begun to push may pause to serve its other peers. */
-static const uint64_t PATIENCE[] = {[SENDER_ASKED] = 5000, [SENDER_PUSHING] = 30000};
+ * round trip and one copy. One that is copying may first have a whole lane of chunks to receive. */
+static const uint64_t PATIENCE[] = {[SENDER_ASKED] = 10000, [SENDER_COPYING] = 200000};
 
 /* Reads start short, in case the sender was only late, and double while it stays away. */
-enum { SHORTEST_READ = 32 << 10, LONGEST_READ = 512 << 10 };
+enum { SHORTEST_READ = 32 << 10, LONGEST_READ = 1 << 20 };
 
 typedef struct pull {
     struct pull *next;
@@ -82,7 +82,7 @@ void take_chunk(peer *from, const void *bytes, size_t len) {
     chunk_header header;
     if (len < sizeof header) fail("local rank %u sent a chunk with no header", from->rank);
     memcpy(&header, bytes, sizeof header);
-    from->pulls.sender = SENDER_PUSHING;
+    from->pulls.sender = SENDER_COPYING;
     from->pulls.silent_since = 0;
 
     pull *transfer = from->pulls.oldest;
@@ -92,6 +92,10 @@ void take_chunk(peer *from, const void *bytes, size_t len) {
     copy_from_fragment(transfer->to + transfer->front, (const char *)bytes + sizeof header, size);
     transfer->front += size;
     if (transfer->front == transfer->back) finish_oldest(from);
+}
+
+void allow_for_copying(pull_queue *queue) {
+    if (queue->sender == SENDER_ASKED) queue->sender = SENDER_COPYING;
 }
 
 static bool is_away(pull_queue *queue) {

@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The first chunk is short, so that the receiver soon hears from us and starts to copy. */
-enum { SHORTEST_CHUNK = 8 << 10, LONGEST_CHUNK = 32 << 10 };
-/* After this many chunks to a peer we poll again: it may have sent a STOP, or chunks of its own. */
-enum { CHUNKS_PER_POLL = 4 };
+/* Up to this size ob1's own way is faster, because its first fragment need not wait for a PULL. */
+enum { LONGEST_UNANNOUNCED = 64 << 10 };
+/* Longer chunks would keep the receiver waiting for the first. */
+enum { LONGEST_CHUNK = 32 << 10 };
+/* After this many chunks to a peer we poll again, as it may have sent a STOP. */
+enum { CHUNKS_PER_POLL = 32 };
 
 typedef struct push {
     struct push *next;
@@ -20,9 +22,10 @@ typedef struct push {
  * one it sends the message in fragments itself, which is as good where the kernel cannot help. */
 identity *btl_register_mem(mca_btl_base_module_t *module, peer *other, void *base, size_t size,
                            uint32_t flags) {
-    (void)module, (void)base, (void)size;
+    (void)module, (void)base;
     bool is_for_receive = flags & MCA_BTL_REG_FLAG_LOCAL_WRITE;
     if (is_for_receive) return own_identity();
+    if (size <= LONGEST_UNANNOUNCED) return NULL;
     lock();
     bool can_be_read = is_kernel_copy_on() && !other->pushes.receiver_cannot_read;
     unlock();
@@ -68,21 +71,16 @@ void take_stop(peer *to, const void *bytes, size_t len) {
     if (to->pushes.oldest && to->pushes.oldest->id == message.id) drop_oldest(&to->pushes);
 }
 
-static size_t next_chunk_size(const push *transfer) {
-    size_t most = smaller(LONGEST_CHUNK, btl_module.btl_max_send_size - sizeof(chunk_header));
-    /* With another transfer waiting, the receiver is busy anyway, and long chunks cost less. */
-    if (!transfer->next) most = smaller(most, SHORTEST_CHUNK + transfer->sent / 4 / SHORTEST_CHUNK * SHORTEST_CHUNK);
-    return smaller(most, transfer->size - transfer->sent);
-}
-
 /* False if there is no room. */
 static bool push_chunk(peer *to) {
     push *transfer = to->pushes.oldest;
     chunk_header header = {.id = transfer->id, .offset = transfer->sent};
-    size_t size = next_chunk_size(transfer);
+    size_t most = smaller(LONGEST_CHUNK, btl_module.btl_max_send_size - sizeof header);
+    size_t size = smaller(most, transfer->size - transfer->sent);
     if (!try_send_parts(to, TAG_CHUNK, &header, sizeof header, transfer->from + transfer->sent, size))
         return false;
     transfer->sent += size;
+    allow_for_copying(&to->pulls);
     if (transfer->sent == transfer->size) drop_oldest(&to->pushes);
     return true;
 }

@@ -65,7 +65,7 @@ bool kernel_read(kernel_access *access, const identity *owner, void *to, uint64_
 /* pull.c */
 
 /* What a receiver believes of a sender. */
-typedef enum { SENDER_ASKED, SENDER_PUSHING, SENDER_AWAY } sender_stage;
+typedef enum { SENDER_ASKED, SENDER_COPYING, SENDER_AWAY } sender_stage;
 
 /* The transfers from one peer. */
 typedef struct {
@@ -84,6 +84,8 @@ int btl_get(mca_btl_base_module_t *module, peer *from, void *to, uint64_t addres
             identity *theirs, size_t size, int flags, int order,
             mca_btl_base_rdma_completion_fn_t callback, void *context, void *callback_data);
 void take_chunk(peer *from, const void *bytes, size_t len);
+/* Notes that we have sent this peer a chunk, which may keep it from sending its own for a while. */
+void allow_for_copying(pull_queue *queue);
 /* Reads from each sender that has been silent for too long, and returns how many reads that was. */
 int read_from_absent_senders(void);
 void discard_pulls(peer *from);

@@ -25,7 +25,7 @@
 #define CHECK(holds) ((holds) ? (void)0 : failed(__LINE__, #holds))
 
 enum { RECEIVER, SENDER, GUARD = 100, MIB = 1 << 20 };
-static const int SIZES[] = {33000, 65536, 65537, 300001, 3 * MIB + 5};
+static const int SIZES[] = {65537, 98304, 300001, 3 * MIB + 5};
 static int rank;
 static const char *directory, *kernel;
 static atomic_int kernel_calls;
@@ -187,7 +187,7 @@ static void *exchange(void *first_tag) {
         uint8_t *bytes[2 * AT_ONCE];
         int sizes[AT_ONCE], tag = (intptr_t)first_tag + round * AT_ONCE;
         for (int i = 0; i < AT_ONCE; i++) {
-            sizes[i] = 33000 + rand_r(&both) % (round % 4 ? 100000 : MIB);
+            sizes[i] = 33000 + rand_r(&both) % (round % 4 ? 200000 : MIB);
             bytes[i] = buffer(sizes[i]);
             bytes[AT_ONCE + i] = message(sizes[i], tag + i);
         }
@@ -263,7 +263,7 @@ static void other_ways(void) {
 
 /* Neither rank's heap grows with the number of transfers. */
 static void repeated(void) {
-    enum { SIZE = 40000, WARM_UP = 100, MESSAGES = 5000 };
+    enum { SIZE = 70000, WARM_UP = 100, MESSAGES = 5000 };
     uint8_t *bytes = rank == SENDER ? message(SIZE, 0) : buffer(SIZE);
     size_t before = 0;
     for (int i = -WARM_UP; i < MESSAGES; i++) {

@@ -14,7 +14,7 @@ SMALLEST = {
     "btl_shmfifo_pool_size": "1k",
 }
 # The bytes that the cases "away" and "returning" send.
-AWAY_BYTES = 33000 + 65536 + 65537 + 300001 + (3 << 20) + 5
+AWAY_BYTES = 65537 + 98304 + 300001 + (3 << 20) + 5
 RETURNING_BYTES = 8 << 20
 
 
