@@ -2,8 +2,8 @@
  *
  * A process ID can mean another process, in another namespace or after a death. So each rank keeps a
  * random cookie in private memory and tells its peers the address and the value. A peer reads the
- * cookie alone before it first trusts the ID, and again in the same call as every later read. Once
- * the kernel refuses, or the cookie is wrong, it stops trying. */
+ * cookie before it first trusts the ID, and again after every read, to be sure whose bytes those
+ * were. Once the kernel refuses, or the cookie is wrong, it stops trying. */
 #define _GNU_SOURCE
 #include "transfer.h"
 
@@ -39,21 +39,22 @@ identity *own_identity(void) {
     return &own;
 }
 
-/* The cookie is read last, so it also shows that its owner had not left MPI by then. */
-static bool read_with_cookie(const identity *owner, void *to, uint64_t address, size_t size) {
+static bool read_exactly(const identity *owner, void *to, uint64_t address, size_t size) {
     /* The owner's pointers may be wider than ours. */
-    if (address > UINTPTR_MAX - size || owner->cookie_address > UINTPTR_MAX - sizeof cookie) return false;
-    uint64_t found = 0;
-    struct iovec here[] = {{to, size}, {&found, sizeof found}};
-    struct iovec there[] = {{(void *)(uintptr_t)address, size},
-                            {(void *)(uintptr_t)owner->cookie_address, sizeof found}};
-    ssize_t moved = process_vm_readv(owner->pid, here, 2, there, 2, 0);
-    return moved == (ssize_t)(size + sizeof found) && found == owner->cookie;
+    if (address > UINTPTR_MAX - size) return false;
+    struct iovec here = {to, size}, there = {(void *)(uintptr_t)address, size};
+    return process_vm_readv(owner->pid, &here, 1, &there, 1, 0) == (ssize_t)size;
+}
+
+/* This is a call of its own, because the kernel copies more slowly to a list of buffers than to one. */
+static bool has_cookie(const identity *owner) {
+    uint64_t found;
+    return read_exactly(owner, &found, owner->cookie_address, sizeof found) && found == owner->cookie;
 }
 
 bool kernel_read(kernel_access *access, const identity *owner, void *to, uint64_t address, size_t size) {
-    if (*access == ACCESS_UNTRIED)
-        *access = read_with_cookie(owner, NULL, 0, 0) ? ACCESS_GRANTED : ACCESS_REFUSED;
-    if (*access == ACCESS_GRANTED && !read_with_cookie(owner, to, address, size)) *access = ACCESS_REFUSED;
-    return *access == ACCESS_GRANTED;
+    bool is_trusted = *access == ACCESS_GRANTED || (*access == ACCESS_UNTRIED && has_cookie(owner));
+    bool is_read = is_trusted && read_exactly(owner, to, address, size) && has_cookie(owner);
+    *access = is_read ? ACCESS_GRANTED : ACCESS_REFUSED;
+    return is_read;
 }

@@ -10,7 +10,7 @@
 static const uint64_t PATIENCE[] = {[SENDER_ASKED] = 10000, [SENDER_COPYING] = 200000};
 
 /* Reads start short, in case the sender was only late, and double while it stays away. */
-enum { SHORTEST_READ = 32 << 10, LONGEST_READ = 1 << 20 };
+enum { SHORTEST_READ = 32 << 10, LONGEST_READ = 2 << 20 };
 
 typedef struct pull {
     struct pull *next;

@@ -45,9 +45,9 @@ ssize_t process_vm_readv(pid_t pid, const struct iovec *here, unsigned long coun
         return -1;
     }
     ssize_t moved = syscall(SYS_process_vm_readv, pid, here, count, there, their_count, flags);
-    if (!strcmp(kernel, "stranger") || (!strcmp(kernel, "replaced") && call >= 2))
+    if (!strcmp(kernel, "stranger") || (!strcmp(kernel, "replaced") && call >= 3))
         for (unsigned long i = 0; i < count; i++)
-            if (here[i].iov_len) memset(here[i].iov_base, 0xee, here[i].iov_len);
+            memset(here[i].iov_base, 0xee, here[i].iov_len);
     return moved;
 }
 
@@ -148,7 +148,8 @@ static void reversed(void) {
     }
 }
 
-/* The sender comes back once the receiver has called on the kernel twice, or has been refused. */
+/* The sender comes back once the receiver has made two reads, or has given up. With their checks of
+ * the cookie, two reads take five calls. */
 static void returning(void) {
     enum { SIZE = 8 * MIB };
     uint8_t *bytes = rank == SENDER ? message(SIZE, 1) : buffer(SIZE);
@@ -162,7 +163,7 @@ static void returning(void) {
         tell(1);
     } else {
         MPI_Irecv(bytes, SIZE, MPI_BYTE, SENDER, 1, WORLD, &request);
-        int calls = !*kernel || !strcmp(kernel, "replaced") ? 3 : 1;
+        int calls = !*kernel || !strcmp(kernel, "replaced") ? 5 : 1;
         while (kernel_calls < calls) MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
         CHECK(!is_done);
         if (!strcmp(kernel, "stranger")) CHECK(bytes[SIZE - 1] == 0);

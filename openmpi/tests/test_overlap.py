@@ -83,7 +83,7 @@ class OverlapWithTheKernel(unittest.TestCase):
 
     @at_both_sizes
     def test_nothing_is_kept_from_a_process_that_has_replaced_the_sender(self, mca):
-        self.assertEqual(passes("returning", "replaced", mca=mca).calls, 3)
+        self.assertEqual(passes("returning", "replaced", mca=mca).calls, 5)
 
     def test_the_parameter_overrides_the_variable(self):
         passes("away", mca={"btl_shmfifo_kernel_copy": "on"}, env={"SHMFIFO_KERNEL_COPY": "off"})
