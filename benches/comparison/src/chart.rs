@@ -19,11 +19,12 @@ const OURS: [(&str, RGBColor); 4] = [
     ("PML", RGBColor(0, 84, 170)),
     ("BTL", RGBColor(140, 100, 210)),
 ];
-const THEIRS: [(&str, RGBColor); 4] = [
+const THEIRS: [(&str, RGBColor); 5] = [
     ("vader", RGBColor(230, 159, 0)),
     ("sm", RGBColor(150, 110, 70)),
     ("UCX", RGBColor(213, 70, 40)),
     ("MPICH", RGBColor(135, 135, 135)),
+    ("Intel", RGBColor(204, 121, 167)),
 ];
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -57,7 +58,7 @@ fn label(name: &str) -> String {
 
 /// A transport's own colour, or else one by position.
 fn colour(name: &str, n: usize) -> RGBColor {
-    let all = [OURS, THEIRS].concat();
+    let all = [&OURS[..], &THEIRS].concat();
     all.iter().find(|&&(known, _)| known == name).unwrap_or(&all[3 * n % all.len()]).1
 }
 
@@ -112,11 +113,11 @@ pub fn lines(file: &Path, title: &str, scale: Scale, panels: &[Lines; 2]) -> Res
             write(&area, "too few samples", (WIDTH as i32 / 4, 190), HPos::Center)?;
         }
     }
-    let mut x = 30;
+    let mut x = 20;
     for (n, (name, _)) in panels[0].curves.iter().enumerate() {
         legend.draw(&Rectangle::new([(x, 12), (x + 18, 17)], colour(name, n).filled()))?;
         write(&legend, &label(name), (x + 23, 15), HPos::Left)?;
-        x += 40 + 7 * label(name).len() as i32;
+        x += 38 + 7 * label(name).len() as i32;
     }
     Ok(canvas.present()?)
 }
@@ -126,10 +127,20 @@ pub fn bars(file: &Path, title: &str, panels: &[Bars]) -> Result<()> {
     const PITCH: i32 = 24;
     const START: i32 = 125;
     const LONGEST: f64 = 255.0;
-    let Some(most) = panels.iter().map(|panel| panel.values.len()).max() else { return Ok(()) };
-    let rows = panels.len().div_ceil(2);
-    let canvas = canvas(file, title, (45 + rows * (50 + most * PITCH as usize)) as u32)?;
-    for (panel, area) in panels.iter().zip(canvas.split_evenly((rows, 2))) {
+    if panels.is_empty() {
+        return Ok(());
+    }
+    let height = |pair: &[Bars]| {
+        50 + PITCH * pair.iter().map(|panel| panel.values.len()).max().unwrap_or(0) as i32
+    };
+    let canvas = canvas(file, title, 45 + panels.chunks(2).map(height).sum::<i32>() as u32)?;
+    let (mut areas, mut rest) = (Vec::new(), canvas.clone());
+    for pair in panels.chunks(2) {
+        let (row, below) = rest.split_vertically(height(pair));
+        areas.extend(row.split_evenly((1, 2)));
+        rest = below;
+    }
+    for (panel, area) in panels.iter().zip(areas) {
         let area = area.margin(12, 0, 0, 0).titled(&panel.title, (FONT, 18))?;
         let top = panel.values.iter().filter_map(|bar| bar.1).fold(f64::MIN_POSITIVE, f64::max);
         for (n, &(name, value)) in panel.values.iter().enumerate() {

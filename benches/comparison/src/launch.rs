@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::root;
 use crate::samples::Failure;
@@ -15,6 +15,9 @@ const LIMIT_SECONDS: u32 = 120;
 pub const PATTERN_LIMIT_SECONDS: u32 = 15;
 /// Open MPI 5 must not see these components.
 const OPEN_MPI_4: [&str; 3] = ["PML", "BTL", "vader"];
+/// What the programs say when one of their checks fails.
+const COMPLAINTS: [&str; 4] =
+    ["wrong or out of order", "wrong payload", "wrong result", "sum is wrong"];
 
 pub struct Launcher {
     out: PathBuf,
@@ -33,7 +36,10 @@ impl Launcher {
             build.args(["--target-dir", "target"]).current_dir(env!("CARGO_MANIFEST_DIR"));
             step(build)?;
         }
-        if needs(|program| matches!(program, Program::Mpi { .. })) {
+        if needs(|program| matches!(program, Program::Application { .. })) {
+            step(command(root().join("benches/mpi/program"), "install"))?;
+        }
+        if jobs.iter().any(|job| job.transport().is_some()) {
             step(command(root().join("benches/mpi/mpi"), "install"))?;
             let mut install = command("make", "-s -C openmpi install");
             install.arg(format!("PREFIX={}", out.display()));
@@ -45,19 +51,22 @@ impl Launcher {
         Ok(Self { out: out.into(), component_path })
     }
 
-    /// The job's rows, or how its pattern failed.
+    /// The job's rows, or how it failed.
     pub fn run(&self, job: &Job) -> Result<Result<String, Failure>> {
         let limit = if job.pattern.is_some() { PATTERN_LIMIT_SECONDS } else { LIMIT_SECONDS };
         let program = match &job.program {
             Program::Bench(words) => format!("target/release/shmfifo bench --rows {words}"),
             Program::Iceoryx => "benches/comparison/target/measured/iceoryx-latency".into(),
-            Program::Mpi { ranks, words } => {
-                format!("benches/mpi/mpi {} {ranks} benches/mpi/{words}", job.name.to_lowercase())
+            Program::Mpi { transport, ranks, words } => {
+                format!("benches/mpi/mpi {} {ranks} benches/mpi/{words}", transport.to_lowercase())
+            }
+            Program::Application { transport, name } => {
+                format!("benches/mpi/program {} {name}", transport.to_lowercase())
             }
         };
         let mut launch =
             command("timeout", &format!("--foreground --kill-after 5 {limit} {program}"));
-        if OPEN_MPI_4.contains(&job.name.as_str()) {
+        if job.transport().is_some_and(|transport| OPEN_MPI_4.contains(&transport)) {
             launch.env("OMPI_MCA_mca_base_component_path", &self.component_path);
         }
         // Files, since a rank that outlived its launcher would hold a pipe open.
@@ -69,17 +78,13 @@ impl Launcher {
         }
         let errors = String::from_utf8_lossy(&fs::read(errors)?).into_owned();
         let failure = match status.code() {
-            _ if errors.contains("wrong or out of order") => Failure::Wrong,
+            _ if COMPLAINTS.iter().any(|words| errors.contains(words)) => Failure::Wrong,
             Some(124 | 137) | None => Failure::Late,
             _ => Failure::Crashed,
         };
-        if job.pattern.is_none() {
-            bail!(
-                "`{program}` {failure}:\n{errors}\nOnce it runs, --append keeps the samples so far"
-            );
-        }
         eprintln!("`{program}` {failure}");
-        if failure == Failure::Crashed {
+        // Some peers are known to hang on a pattern, or to get it wrong. Anything else is news.
+        if failure == Failure::Crashed || job.pattern.is_none() {
             eprintln!("{errors}");
         }
         Ok(Err(failure))

@@ -4,6 +4,7 @@ mod chart;
 mod launch;
 mod measure;
 mod plots;
+mod programs;
 mod samples;
 mod section;
 mod sweep;
@@ -19,20 +20,19 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use samples::Samples;
-use section::{PATTERNS, Section, pattern};
+use section::{HAS_INTEL, PATTERNS, Section, pattern};
+
+const WITHOUT_INTEL: &str = "Intel MPI is left out, because it runs only on x86-64.\n\n";
 
 /// Measures shmfifo beside its peers, judges each target, and writes the tables and plots.
 #[derive(Parser)]
 struct Args {
-    /// Measure and report only these sections
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Section>,
-    /// Rounds, in each of which every command runs once
-    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// Rounds of the pressure and allreduce sections, if fewer than --rounds
-    #[arg(long, default_value_t = 3)]
-    pressure_rounds: u32,
+    /// The sections to measure and report [default: all]. The others keep their samples
+    #[arg(value_enum)]
+    sections: Vec<Section>,
+    /// Rounds, in each of which every command runs once [default: from 3 to 12, by section]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
     /// Of the pressure section, measure only these patterns
     #[arg(long, value_delimiter = ',', value_parser = PATTERNS.map(|(_, words)| pattern(words)))]
     patterns: Vec<String>,
@@ -43,7 +43,7 @@ struct Args {
     #[arg(long)]
     append: bool,
     /// Measure nothing: report and plot the samples that there are
-    #[arg(long, conflicts_with_all = ["append", "patterns", "rounds", "pressure_rounds", "extra_seconds"])]
+    #[arg(long, conflicts_with_all = ["append", "patterns", "rounds", "extra_seconds"])]
     report: bool,
     /// Where samples, tables and the components go [default: target/comparison]
     #[arg(long, value_name = "DIR")]
@@ -70,11 +70,10 @@ fn main() -> Result<()> {
     let out = directory(&args.out, "target/comparison")?;
     let plots = directory(&args.plots, "docs")?;
     let mut chosen = Section::value_variants().to_vec();
-    chosen.retain(|section| args.only.is_empty() || args.only.contains(section));
+    chosen.retain(|section| args.sections.is_empty() || args.sections.contains(section));
     if !args.report {
         let plan = measure::Plan {
             rounds: args.rounds,
-            pressure_rounds: args.pressure_rounds,
             extra: Duration::from_secs(args.extra_seconds),
             append: args.append,
             patterns: args.patterns,
@@ -92,9 +91,13 @@ fn main() -> Result<()> {
         }
     }
     ensure!(!page.is_empty(), "{} has no such samples: run without --report", out.display());
-    plots::headline(&out, &plots)?;
+    if !plots::headline(&out, &plots)? {
+        eprintln!("headline.svg is not drawn: it needs samples of speed, pressure and programs");
+    }
     let (verdicts, file) = (tables::verdicts(&verdicts), out.join("tables.md"));
-    fs::write(&file, format!("## Targets\n\n{verdicts}{page}"))?;
-    println!("{verdicts}\nTables: {}\nPlots: {}", file.display(), plots.display());
+    let note = if HAS_INTEL { "" } else { WITHOUT_INTEL };
+    let page = format!("{}\n## Targets\n\n{note}{verdicts}", page.trim_start());
+    fs::write(&file, &page)?;
+    println!("{page}\nTables: {}\nPlots: {}", file.display(), plots.display());
     Ok(())
 }

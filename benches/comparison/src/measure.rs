@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::launch::Launcher;
-use crate::samples::{self, Samples};
+use crate::samples::{self, Failure, Samples};
 use crate::section::{Job, PEERS, Section};
 use crate::targets;
 
@@ -15,12 +15,23 @@ use crate::targets;
 pub const OUT_OF_THE_RACE: f64 = 2.0;
 
 pub struct Plan {
-    pub rounds: u32,
-    pub pressure_rounds: u32,
+    /// In place of each section's own number.
+    pub rounds: Option<u32>,
     pub extra: Duration,
     pub append: bool,
     /// Empty for all.
     pub patterns: Vec<String>,
+}
+
+/// A measurement that is under way.
+struct Run<'a> {
+    launcher: Launcher,
+    plan: &'a Plan,
+    out: &'a Path,
+    /// Each section and the time spent on it. A job that several want counts for the first.
+    spent: Vec<(Section, Duration)>,
+    /// Jobs that ran into the long time limit, which is too costly to risk again.
+    hung: Vec<Job>,
 }
 
 pub fn run(sections: &[Section], plan: &Plan, out: &Path) -> Result<()> {
@@ -31,29 +42,78 @@ pub fn run(sections: &[Section], plan: &Plan, out: &Path) -> Result<()> {
         }
         fs::create_dir_all(directory)?;
     }
-    let start = Instant::now();
-    for n in 1..=plan.rounds {
+    let spent = sections.iter().map(|&section| (section, Duration::ZERO)).collect();
+    let mut run = Run { launcher, plan, out, spent, hung: Vec::new() };
+    let rounds = |section: &Section| plan.rounds.unwrap_or(section.rounds());
+    let (start, most) = (Instant::now(), sections.iter().map(rounds).max().unwrap_or(0));
+    for n in 0..most {
         let mut due = sections.to_vec();
-        due.retain(|section| section.has_floors() || n <= plan.pressure_rounds);
-        if !due.is_empty() {
-            round(&launcher, &due, plan, out)?;
-            eprintln!("round {n} of {} done after {:.0?}", plan.rounds, start.elapsed());
-        }
+        due.retain(|section| is_due(rounds(section), n, most));
+        run.round(&due)?;
+        eprintln!("round {} of {most} done after {:.0?}", n + 1, start.elapsed());
     }
     let end = start.elapsed() + plan.extra;
     while start.elapsed() < end {
-        let mut due = Vec::new();
-        for &section in sections.iter().filter(|section| section.has_floors()) {
-            let verdicts = targets::judge(section, &Samples::load(&section.directory(out))?);
-            due.extend(verdicts.iter().any(|verdict| !verdict.complete).then_some(section));
-        }
+        let due = run.incomplete(sections)?;
         if due.is_empty() {
             break;
         }
-        round(&launcher, &due, plan, out)?;
+        run.round(&due)?;
         eprintln!("an extra round done after {:.0?}", start.elapsed());
     }
+    for (section, time) in run.spent {
+        eprintln!("{} took {:.0} s", section.name(), time.as_secs_f64());
+    }
     Ok(())
+}
+
+/// Whether a section that has `rounds` takes part in round `n` of `most`, counting from zero.
+/// Its rounds are spread evenly, which gives it the best chance to meet every placement.
+fn is_due(rounds: u32, n: u32, most: u32) -> bool {
+    u64::from(n) * u64::from(rounds) % u64::from(most) < u64::from(rounds)
+}
+
+impl Run<'_> {
+    fn round(&mut self, sections: &[Section]) -> Result<()> {
+        let earlier = Samples::load(&Section::Pressure.directory(self.out))?;
+        for job in jobs(sections) {
+            if !self.plan.wants(&job) || is_settled(&job, &earlier) || self.hung.contains(&job) {
+                continue;
+            }
+            let start = Instant::now();
+            let outcome = self.launcher.run(&job)?;
+            let wants =
+                |section: &Section| sections.contains(section) && section.jobs().contains(&job);
+            if let Some((_, time)) = self.spent.iter_mut().find(|(section, _)| wants(section)) {
+                *time += start.elapsed();
+            }
+            for section in sections.iter().filter(|section| wants(section)) {
+                samples::record(&section.directory(self.out), &job, &outcome)?;
+            }
+            if job.pattern.is_none() && outcome == Err(Failure::Late) {
+                self.hung.push(job);
+            }
+        }
+        Ok(())
+    }
+
+    /// The sections that more rounds could score both near and far.
+    fn incomplete(&self, sections: &[Section]) -> Result<Vec<Section>> {
+        let mut due = Vec::new();
+        for &section in sections.iter().filter(|section| section.has_floors()) {
+            let verdicts = targets::judge(section, &Samples::load(&section.directory(self.out))?);
+            let can_run = section.jobs().iter().all(|job| !self.hung.contains(job));
+            due.extend((can_run && verdicts.iter().any(|v| !v.complete)).then_some(section));
+        }
+        Ok(due)
+    }
+}
+
+impl Plan {
+    fn wants(&self, job: &Job) -> bool {
+        job.pattern
+            .is_none_or(|name| self.patterns.is_empty() || self.patterns.iter().any(|p| p == name))
+    }
 }
 
 /// Each job once, though several sections may want it.
@@ -67,28 +127,25 @@ fn jobs(sections: &[Section]) -> Vec<Job> {
     jobs
 }
 
-fn round(launcher: &Launcher, sections: &[Section], plan: &Plan, out: &Path) -> Result<()> {
-    let earlier = Samples::load(&Section::Pressure.directory(out))?;
-    let is_wanted = |job: &Job| {
-        job.pattern
-            .is_none_or(|name| plan.patterns.is_empty() || plan.patterns.iter().any(|p| p == name))
-    };
-    for job in jobs(sections).iter().filter(|job| is_wanted(job) && !is_settled(job, &earlier)) {
-        let outcome = launcher.run(job)?;
-        for section in sections.iter().filter(|section| section.jobs().contains(job)) {
-            samples::record(&section.directory(out), job, &outcome)?;
-        }
-    }
-    Ok(())
-}
-
 /// Whether this is a peer's pattern that more runs would not make the fastest.
 fn is_settled(job: &Job, earlier: &Samples) -> bool {
     let Some(pattern) = job.pattern.filter(|_| PEERS.contains(&job.name.as_str())) else {
         return false;
     };
-    match (earlier.seconds(&job.name, pattern), earlier.fastest(&PEERS, pattern)) {
+    match (earlier.seconds(&job.name, pattern), earlier.fastest(PEERS, pattern)) {
         (Some(own), Some((_, best))) => own > OUT_OF_THE_RACE * best,
         _ => earlier.failure(&job.name, pattern).is_some(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_section_gets_exactly_its_rounds_spread_over_the_run() {
+        let due = |rounds| (0..12).filter(|&n| is_due(rounds, n, 12)).collect::<Vec<_>>();
+        assert_eq!(due(3), [0, 4, 8]);
+        assert!((1..=12).all(|rounds| due(rounds).len() == rounds as usize));
     }
 }

@@ -6,11 +6,10 @@ use anyhow::Result;
 
 use crate::chart::{self, Bars, Lines, Scale};
 use crate::samples::{PLACEMENTS, Placement, Row, Samples};
-use crate::section::{PEERS, Section};
+use crate::section::{APPLICATIONS, PEERS, Section, pml_and_peers};
 use crate::text;
 
 const FLOODS: [&str; 4] = ["incast", "laggard", "collectives", "reverse"];
-const MPI: [&str; 5] = ["PML", PEERS[0], PEERS[1], PEERS[2], PEERS[3]];
 
 pub fn draw(section: Section, samples: &Samples, directory: &Path) -> Result<()> {
     let (jobs, rows) = (section.jobs(), samples.rows());
@@ -58,25 +57,35 @@ pub fn draw(section: Section, samples: &Samples, directory: &Path) -> Result<()>
     }
 }
 
-/// One figure of each kind, if the speed and pressure sections both have samples.
-pub fn headline(out: &Path, directory: &Path) -> Result<()> {
+/// One figure of each kind, and every application. It is drawn only if the speed, pressure and
+/// programs sections all have enough samples, and returns whether it was.
+pub fn headline(out: &Path, directory: &Path) -> Result<bool> {
     let speed = Samples::load(&Section::Speed.directory(out))?;
     let pressure = Samples::load(&Section::Pressure.directory(out))?;
+    let programs = Samples::load(&Section::Programs.directory(out))?;
     let rows = [
-        ("8-byte latency, ns (lower is better)", Row::new("latency", 8)),
-        ("8-byte rate, millions a second", Row::new("rate", 8)),
-        ("1 MiB bandwidth, GB/s", Row::new("bandwidth", 1 << 20)),
+        ("8-byte latency", "ns (lower is better)", Row::new("latency", 8)),
+        ("8-byte rate", "millions a second", Row::new("rate", 8)),
+        ("1 MiB bandwidth", "GB/s", Row::new("bandwidth", 1 << 20)),
     ];
-    let scored = |&p: &_| rows.iter().all(|(_, row)| speed.lead("PML", &PEERS, p, row).is_some());
-    let Some(p) = PLACEMENTS.into_iter().find(scored).filter(|_| !pressure.is_empty()) else {
-        return Ok(());
+    let scored = |&p: &_| rows.iter().all(|(.., row)| speed.lead("PML", PEERS, p, row).is_some());
+    let has_the_rest = !pressure.is_empty() && !programs.is_empty();
+    let Some(p) = PLACEMENTS.into_iter().find(scored).filter(|_| has_the_rest) else {
+        return Ok(false);
     };
-    let panels = rows.map(|(title, row)| bars(title.into(), &MPI, |n| speed.median(n, p, &row)));
-    let title = "Growth under a flood, MiB (lower is better)";
-    let flood = growth(title, &pressure, FLOODS[0]);
-    let title = format!("The same MPI programs over each transport, on {}", cpus(p));
-    let panels: Vec<_> = panels.into_iter().chain([flood]).collect();
-    chart::bars(&directory.join("headline.svg"), &title, &panels)
+    let speeds = rows.map(|(what, unit, row)| {
+        bars(format!("{what}, {p} CPUs, {unit}"), &pml_and_peers(), |n| speed.median(n, p, &row))
+    });
+    let flood = growth("Growth under a flood, MiB (lower is better)", &pressure, FLOODS[0]);
+    let times = APPLICATIONS.map(|(application, title)| {
+        let title = format!("{title} on two ranks, seconds (lower is better)");
+        let times = bars(title, &["PML", "vader"], |name| programs.seconds(name, application));
+        Bars { missing: "no right result", ..times }
+    });
+    let panels: Vec<_> = speeds.into_iter().chain([flood]).chain(times).collect();
+    let title = "The same MPI programs over each transport";
+    chart::bars(&directory.join("headline.svg"), title, &panels)?;
+    Ok(true)
 }
 
 fn bars<'a>(title: String, names: &[&'a str], value: impl Fn(&str) -> Option<f64>) -> Bars<'a> {
@@ -85,15 +94,13 @@ fn bars<'a>(title: String, names: &[&'a str], value: impl Fn(&str) -> Option<f64
 }
 
 fn growth(title: &str, samples: &Samples, pattern: &str) -> Bars<'static> {
-    let failed = MPI.iter().any(|name| samples.failure(name, pattern).is_some());
+    let names = pml_and_peers();
+    let failed = names.iter().any(|name| samples.failure(name, pattern).is_some());
     let missing = if failed { "did not finish" } else { "not measured" };
-    Bars { missing, ..bars(title.into(), &MPI, |name| samples.growth(name, pattern)) }
-}
-
-fn cpus(placement: Placement) -> &'static str {
-    ["CPUs that share a cache", "CPUs that share no cache"][placement as usize]
+    Bars { missing, ..bars(title.into(), &names, |name| samples.growth(name, pattern)) }
 }
 
 fn placement(placement: Placement) -> String {
-    format!("{placement}: {}", cpus(placement))
+    let shared = ["a cache", "no cache", "a core"][placement as usize];
+    format!("{placement}: CPUs that share {shared}")
 }

@@ -1,6 +1,6 @@
 //! The raw samples of a section, and their medians and leads by the rules of `benches/mpi/compare`.
 //!
-//! `NAME.txt` holds a command's rows as it printed them, and `NAME.failed` its failed patterns.
+//! `NAME.txt` holds a command's rows as it printed them, and `NAME.failed` its failed runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,22 +11,43 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use crate::launch::PATTERN_LIMIT_SECONDS;
-use crate::section::Job;
+use crate::section::{Job, THREADED};
 
+const TWIN_BELOW_NS: f64 = 42.0;
 const NEAR_BELOW_NS: f64 = 170.0;
 pub const FEWEST_SAMPLES: usize = 3;
 
+/// Where the two CPUs were while a sample was taken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Placement {
+    /// Two cores that share a cache.
     Near,
+    /// Two cores that share none.
     Far,
+    /// Two threads of one core.
+    Twin,
 }
 
+/// The placements that a full comparison must meet. Twins are too rare to wait for.
 pub const PLACEMENTS: [Placement; 2] = [Placement::Near, Placement::Far];
+
+impl Placement {
+    fn of(floor_ns: f64) -> Self {
+        match floor_ns {
+            ..TWIN_BELOW_NS => Self::Twin,
+            TWIN_BELOW_NS..NEAR_BELOW_NS => Self::Near,
+            _ => Self::Far,
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        ["Near", "Far", "Twin"][self as usize]
+    }
+}
 
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["near", "far"][*self as usize])
+        f.write_str(["near", "far", "twin"][*self as usize])
     }
 }
 
@@ -71,17 +92,19 @@ impl Row {
 
     pub fn unit(&self) -> &'static str {
         match self.test.as_str() {
-            "floor" | "latency" => "ns",
             "rate" => "M/s",
-            _ => "GB/s",
+            // The sweep's rows are named for two offsets, as in "0/16".
+            test if test == "bandwidth" || test.contains('/') => "GB/s",
+            _ => "ns",
         }
     }
 }
 
-/// One command's runs of a timed pattern.
+/// One command's runs of a pattern or an application.
 #[derive(Default)]
 struct Runs {
-    seconds: Vec<f64>,
+    /// Seconds, except for the figures that HPCC reports.
+    values: Vec<f64>,
     growth: Vec<f64>,
     failure: Option<Failure>,
 }
@@ -95,7 +118,7 @@ pub struct Samples {
 pub fn record(directory: &Path, job: &Job, outcome: &Result<String, Failure>) -> Result<()> {
     let (ending, text) = match outcome {
         Ok(rows) => ("txt", rows.clone()),
-        Err(failure) => ("failed", format!("{} {failure:?}\n", job.pattern.unwrap_or_default())),
+        Err(failure) => ("failed", format!("{} {failure:?}\n", job.subject())),
     };
     let path = directory.join(&job.name).with_extension(ending);
     Ok(File::options().append(true).create(true).open(path)?.write_all(text.as_bytes())?)
@@ -122,11 +145,11 @@ impl Samples {
     fn add(&mut self, name: &str, line: &str) -> Result<()> {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [pattern, .., seconds, "s", growth, "MiB"] => {
-                self.runs_mut(name, pattern).seconds.push(seconds.parse()?);
+                self.runs_mut(name, pattern).values.push(seconds.parse()?);
                 self.runs_mut(name, pattern).growth.push(growth.parse()?);
             }
-            [pattern, .., seconds, "s"] => {
-                self.runs_mut(name, pattern).seconds.push(seconds.parse()?);
+            [pattern, .., value, "s"] | [pattern, value, _] => {
+                self.runs_mut(name, pattern).values.push(value.parse()?);
             }
             [pattern, word] => {
                 let mut all = [Failure::Late, Failure::Crashed, Failure::Wrong].into_iter();
@@ -136,11 +159,10 @@ impl Samples {
             }
             [test, size, value, _, before, after] => {
                 let (before, after): (f64, f64) = (before.parse()?, after.parse()?);
-                let placement = match (before < NEAR_BELOW_NS, after < NEAR_BELOW_NS) {
-                    (true, true) => Placement::Near,
-                    (false, false) => Placement::Far,
-                    _ => return Ok(()),
-                };
+                let placement = Placement::of(before);
+                if placement != Placement::of(after) {
+                    return Ok(());
+                }
                 let sample = (Row::new(test, size.parse()?), value.parse()?);
                 for (row, value) in [sample, (Row::floor(), before)] {
                     self.values.entry((name.into(), placement, row)).or_default().push(value);
@@ -163,7 +185,15 @@ impl Samples {
         self.values.is_empty() && self.runs.is_empty()
     }
 
-    /// Every row but the floor, in the order of `speed.c`.
+    /// The samples of the jobs that asked for threads, under the plain names of their transports.
+    pub fn threaded(&self) -> Self {
+        let values = self.values.iter().filter_map(|((name, placement, row), values)| {
+            Some(((name.strip_suffix(THREADED)?.into(), *placement, row.clone()), values.clone()))
+        });
+        Self { values: values.collect(), runs: BTreeMap::new() }
+    }
+
+    /// Every row but the floor, by name and size, except that bandwidth is last, as in `speed.c`.
     pub fn rows(&self) -> Vec<Row> {
         let rows: BTreeSet<_> = self.values.keys().map(|(_, _, row)| row).collect();
         let mut rows: Vec<_> = rows.into_iter().filter(|r| r.test != "floor").cloned().collect();
@@ -190,8 +220,13 @@ impl Samples {
         self.runs(name, pattern)?.failure
     }
 
+    /// Each command that ever failed, and its worst failure.
+    pub fn failures(&self) -> impl Iterator<Item = (&str, Failure)> {
+        self.runs.iter().filter_map(|((name, _), runs)| Some((name.as_str(), runs.failure?)))
+    }
+
     pub fn run_count(&self, name: &str, pattern: &str) -> usize {
-        self.runs(name, pattern).map_or(0, |runs| runs.seconds.len())
+        self.runs(name, pattern).map_or(0, |runs| runs.values.len())
     }
 
     /// The runs of a command that never got the pattern wrong.
@@ -199,9 +234,14 @@ impl Samples {
         self.runs(name, pattern).filter(|runs| runs.failure != Some(Failure::Wrong))
     }
 
+    /// What each run gave, or nothing if any run was wrong.
+    pub fn results(&self, name: &str, pattern: &str) -> &[f64] {
+        self.right_runs(name, pattern).map_or(&[], |runs| &runs.values)
+    }
+
     /// The median of however many runs there are.
     pub fn seconds(&self, name: &str, pattern: &str) -> Option<f64> {
-        median(&self.right_runs(name, pattern)?.seconds)
+        median(self.results(name, pattern))
     }
 
     /// Likewise, in MiB.
@@ -250,6 +290,25 @@ mod tests {
         let leads =
             PLACEMENTS.map(|p| samples.lead("own", &["a", "b"], p, &Row::new("latency", 8)));
         assert_eq!(leads, [Some(1.5), None]);
+    }
+
+    #[test]
+    fn twins_are_not_near() {
+        let samples = Samples::of(&[
+            ("own", "halo 8 10 ns 30 30"),
+            ("own", "halo 8 20 ns 30 70"),
+            ("own", "halo 8 90 ns 42 70"),
+        ]);
+        let median = |placement| samples.median("own", placement, &Row::new("halo", 8));
+        assert_eq!([Placement::Twin, Placement::Near].map(median), [Some(10.0), Some(90.0)]);
+    }
+
+    #[test]
+    fn runs_with_threads_are_kept_apart() {
+        let samples =
+            Samples::of(&[("own", "halo 8 10 ns 70 70"), ("own-threads", "halo 8 20 ns 70 70")]);
+        let median = |of: &Samples| of.median("own", Placement::Near, &Row::new("halo", 8));
+        assert_eq!([median(&samples), median(&samples.threaded())], [Some(10.0), Some(20.0)]);
     }
 
     #[test]

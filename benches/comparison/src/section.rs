@@ -4,11 +4,17 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-pub const PEERS: [&str; 4] = ["vader", "sm", "UCX", "MPICH"];
+/// Intel MPI runs only on x86-64.
+pub const HAS_INTEL: bool = cfg!(target_arch = "x86_64");
+pub const OPEN_SOURCE_PEERS: &[&str] = &["vader", "sm", "UCX", "MPICH"];
+pub const PEERS: &[&str] =
+    if HAS_INTEL { &["vader", "sm", "UCX", "MPICH", "Intel"] } else { OPEN_SOURCE_PEERS };
 /// The peers that are BTLs too.
-pub const BTL_PEERS: [&str; 2] = ["vader", "sm"];
+pub const BTL_PEERS: &[&str] = &["vader", "sm"];
 pub const LAYERS: [&str; 2] = ["fragment", "message"];
 pub const CROWD: usize = 256;
+/// The end of a job's name when it asks for `MPI_THREAD_MULTIPLE`.
+pub const THREADED: &str = "-threads";
 
 /// The ranks and arguments of `pressure.c`.
 pub const PATTERNS: [(usize, &str); 8] = [
@@ -22,12 +28,45 @@ pub const PATTERNS: [(usize, &str); 8] = [
     (2, "headon 50000"),
 ];
 
+/// The real applications: each one's name for `benches/mpi/program`, and its title.
+pub const APPLICATIONS: [(&str, &str); 4] =
+    [("hpcc", "HPCC"), ("abyss", "ABySS"), ("lammps", "LAMMPS"), ("gpaw", "GPAW")];
+
+/// A figure that HPCC reports about itself.
+pub struct Figure {
+    /// The name of its row.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub unit: &'static str,
+    pub lower_is_better: bool,
+}
+
+pub const HPCC_FIGURES: [Figure; 3] = [
+    Figure { name: "random-access", title: "RandomAccess", unit: "GUP/s", lower_is_better: false },
+    Figure {
+        name: "ring-latency",
+        title: "random ring latency",
+        unit: "µs",
+        lower_is_better: true,
+    },
+    Figure {
+        name: "ring-bandwidth",
+        title: "random ring bandwidth",
+        unit: "GB/s",
+        lower_is_better: false,
+    },
+];
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Section {
     /// speed.c over every transport, and the same work on both layers
     Speed,
     /// The same, with every byte written and read
     Touch,
+    /// habits.c over every transport, with and without threads
+    Habits,
+    /// HPCC, ABySS, LAMMPS and GPAW on two ranks, over the PML and vader
+    Programs,
     /// Both layers with 256 ranks, of which two are active
     Crowd,
     /// 8-byte latency beside iceoryx2
@@ -46,47 +85,98 @@ pub enum Program {
     Bench(String),
     /// A program of `benches/mpi` and its arguments.
     Mpi {
+        transport: &'static str,
         ranks: usize,
         words: String,
+    },
+    /// One of the `APPLICATIONS`.
+    Application {
+        transport: &'static str,
+        name: &'static str,
     },
     Iceoryx,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Job {
-    /// The column that its rows go in. For an MPI program, this is the transport.
+    /// The column that its rows go in.
     pub name: String,
     pub program: Program,
-    /// The pattern of `pressure.c`. Only such a job may fail without ending the run.
+    /// The pattern of `pressure.c`, if that is its program.
     pub pattern: Option<&'static str>,
 }
 
-impl Section {
-    pub fn directory(self, out: &Path) -> PathBuf {
-        out.join("samples").join(self.to_possible_value().expect("none is hidden").get_name())
+impl Job {
+    /// The name under which a failure of this job is recorded.
+    pub fn subject(&self) -> &str {
+        self.pattern.unwrap_or(match &self.program {
+            Program::Bench(_) => "bench",
+            Program::Mpi { words, .. } => words.split_once(".c").map_or(words, |(name, _)| name),
+            Program::Application { name, .. } => name,
+            Program::Iceoryx => "iceoryx",
+        })
     }
 
-    /// Whether its samples are classed by placement. The others are slow, and run fewer rounds.
+    pub fn transport(&self) -> Option<&'static str> {
+        match self.program {
+            Program::Mpi { transport, .. } | Program::Application { transport, .. } => {
+                Some(transport)
+            }
+            Program::Bench(_) | Program::Iceoryx => None,
+        }
+    }
+}
+
+impl Section {
+    pub fn name(self) -> String {
+        self.to_possible_value().expect("none is hidden").get_name().into()
+    }
+
+    pub fn directory(self, out: &Path) -> PathBuf {
+        out.join("samples").join(self.name())
+    }
+
+    /// Whether its samples are classed by placement. The others time whole runs.
     pub fn has_floors(self) -> bool {
-        !matches!(self, Self::Allreduce | Self::Pressure)
+        !matches!(self, Self::Programs | Self::Allreduce | Self::Pressure)
+    }
+
+    /// How many times each of its jobs runs, unless the user says otherwise.
+    pub fn rounds(self) -> u32 {
+        match self {
+            Self::Speed | Self::Habits | Self::Iceoryx => 12,
+            Self::Touch | Self::Crowd | Self::Sweep => 6,
+            Self::Programs => 5,
+            Self::Allreduce | Self::Pressure => 3,
+        }
     }
 
     pub fn jobs(self) -> Vec<Job> {
         let job = |name: &str, program| Job { name: name.into(), program, pattern: None };
-        let mpi = |names: &[&str], ranks, words: &str| -> Vec<Job> {
-            names.iter().map(|n| job(n, Program::Mpi { ranks, words: words.into() })).collect()
+        let mpi = |transports: &[&'static str], ranks, words: &str| -> Vec<Job> {
+            let program = |transport| Program::Mpi { transport, ranks, words: words.into() };
+            transports.iter().map(|&transport| job(transport, program(transport))).collect()
         };
-        let layer = |name, more| job(name, Program::Bench(format!("--layer {name}{more}")));
-        let layers = LAYERS.map(|name| layer(name, "")).to_vec();
+        let layer = |name| job(name, Program::Bench(format!("--layer {name}")));
+        let layers = LAYERS.map(layer).to_vec();
         let crowded =
             |name| job(&crowded(name), Program::Bench(format!("--layer {name} -n {CROWD}")));
-        let like_for_like =
-            |ranks, words: &str| mpi(&[&["PML"], &PEERS[..]].concat(), ranks, words);
+        let every_transport = |words| mpi(&[&["PML", "BTL"], PEERS].concat(), 2, words);
         match self {
-            Self::Speed => {
-                [layers, mpi(&["PML", "BTL"], 2, "speed.c"), mpi(&PEERS, 2, "speed.c")].concat()
+            Self::Speed => [layers, every_transport("speed.c")].concat(),
+            Self::Touch => mpi(&pml_and_peers(), 2, "speed.c touch"),
+            Self::Habits => {
+                let threaded = every_transport("habits.c threads").into_iter();
+                let threaded = threaded.map(|job| Job { name: job.name + THREADED, ..job });
+                every_transport("habits.c").into_iter().chain(threaded).collect()
             }
-            Self::Touch => like_for_like(2, "speed.c touch"),
+            Self::Programs => APPLICATIONS
+                .iter()
+                .flat_map(|&(name, _)| {
+                    ["PML", "vader"]
+                        .map(|transport| job(transport, Program::Application { transport, name }))
+                })
+                .collect(),
             Self::Crowd => [layers, LAYERS.map(crowded).to_vec()].concat(),
             Self::Iceoryx => [layers, vec![job("iceoryx2", Program::Iceoryx)]].concat(),
             Self::Sweep => mpi(&["PML"], 2, "sweep.c"),
@@ -94,12 +184,16 @@ impl Section {
             Self::Pressure => PATTERNS
                 .iter()
                 .flat_map(|&(ranks, words)| {
-                    let jobs = like_for_like(ranks, &format!("pressure.c {words}"));
+                    let jobs = mpi(&pml_and_peers(), ranks, &format!("pressure.c {words}"));
                     jobs.into_iter().map(move |job| Job { pattern: Some(pattern(words)), ..job })
                 })
                 .collect(),
         }
     }
+}
+
+pub fn pml_and_peers() -> Vec<&'static str> {
+    [&["PML"], PEERS].concat()
 }
 
 /// The name of a layer's column when it has a crowd of sleeping ranks.

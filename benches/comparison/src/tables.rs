@@ -1,8 +1,9 @@
 //! The Markdown tables.
 
 use crate::measure::OUT_OF_THE_RACE;
-use crate::samples::{FEWEST_SAMPLES, PLACEMENTS, Placement, Row, Samples};
-use crate::section::{BTL_PEERS, CROWD, PATTERNS, PEERS, Section, pattern};
+use crate::programs;
+use crate::samples::{FEWEST_SAMPLES, Failure, PLACEMENTS, Placement, Row, Samples, median};
+use crate::section::{BTL_PEERS, CROWD, PATTERNS, PEERS, Section, pattern, pml_and_peers};
 use crate::sweep;
 use crate::targets::Verdict;
 use crate::text::{self, number, table};
@@ -27,8 +28,15 @@ pub fn of(section: Section, samples: &Samples) -> String {
     let mut names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
     let small = [Row::floor(), Row::new("latency", 8)];
     let (title, body) = match section {
-        Section::Speed => ("Speed".into(), PLACEMENTS.map(|p| speed(samples, &names, p)).concat()),
-        Section::Touch => ("Every byte written and read".into(), touch(samples)),
+        Section::Speed => {
+            let placements = placements(samples, &[("PML", PEERS), ("BTL", BTL_PEERS)]);
+            ("Speed".into(), placements.iter().map(|&p| speed(samples, &names, p)).collect())
+        }
+        Section::Touch => {
+            ("Every byte written and read".into(), against_best(samples, "PML", PEERS))
+        }
+        Section::Habits => ("Habits of applications".into(), habits(samples)),
+        Section::Programs => ("Whole programs".into(), applications(samples)),
         Section::Crowd => {
             names.sort();
             let latencies = samples.rows().into_iter().filter(|row| row.test == "latency");
@@ -61,31 +69,70 @@ fn lead(samples: &Samples, own: &str, peers: &[&str], placement: Placement, row:
     lead.map(number).unwrap_or_default()
 }
 
+/// Near and far, and twin too if any of these transports has a lead there over its peers.
+fn placements(samples: &Samples, contests: &[(&str, &[&str])]) -> Vec<Placement> {
+    let has_twins = samples.rows().iter().any(|row| {
+        contests.iter().any(|(own, peers)| samples.lead(own, peers, Placement::Twin, row).is_some())
+    });
+    PLACEMENTS.into_iter().chain(has_twins.then_some(Placement::Twin)).collect()
+}
+
 fn speed(samples: &Samples, names: &[&str], placement: Placement) -> String {
-    let leads = [("message", &PEERS[..]), ("PML", &PEERS), ("BTL", &BTL_PEERS)];
+    let leads = [("message", PEERS), ("PML", PEERS), ("BTL", BTL_PEERS)];
     let rows = [Row::floor()].into_iter().chain(samples.rows()).map(|row| {
         let figures = names.iter().map(|name| figure(samples, name, placement, &row));
         let leads = leads.map(|(own, peers)| lead(samples, own, peers, placement, &row));
         [label(&row)].into_iter().chain(figures).chain(leads).collect()
     });
     let heads = [&["Row"], names, &["message lead", "PML lead", "BTL lead"]].concat();
-    format!("\n### {}\n\n{}", ["Near", "Far"][placement as usize], table(&heads, 1, rows))
+    format!("\n### {}\n\n{}", placement.title(), table(&heads, 1, rows))
 }
 
-fn touch(samples: &Samples) -> String {
+/// Our figure, the best peer's with its name, and the lead, with the placements side by side.
+fn against_best(samples: &Samples, own: &str, peers: &[&str]) -> String {
+    let placements = placements(samples, &[(own, peers)]);
     let rows = samples.rows().into_iter().map(|row| {
-        let cells = PLACEMENTS.map(|p| {
-            let against = |peer| Some((samples.lead("PML", &[peer], p, &row)?, peer));
-            let leads: Option<Vec<_>> = PEERS.into_iter().map(against).collect();
+        let cells = placements.iter().flat_map(|&p| {
+            let against = |&peer| Some((samples.lead(own, &[peer], p, &row)?, peer));
+            let leads: Option<Vec<_>> = peers.iter().map(against).collect();
             let best = leads.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0));
             let best = best.map(|(_, peer)| format!("{} {peer}", figure(samples, peer, p, &row)));
-            let lead = lead(samples, "PML", &PEERS, p, &row);
-            [figure(samples, "PML", p, &row), best.unwrap_or_default(), lead]
+            let lead = lead(samples, own, peers, p, &row);
+            [figure(samples, own, p, &row), best.unwrap_or_default(), lead]
         });
-        [vec![label(&row)], cells.concat()].concat()
+        [label(&row)].into_iter().chain(cells).collect()
     });
-    let heads = ["Row", "Near: PML", "best peer", "lead", "Far: PML", "best peer", "lead"];
-    format!("\n{}", table(&heads, 1, rows))
+    let ours: Vec<_> = placements.iter().map(|p| format!("{}: {own}", p.title())).collect();
+    let heads = ours.iter().flat_map(|ours| [ours, "best peer", "lead"]);
+    format!("\n{}", table(&["Row"].into_iter().chain(heads).collect::<Vec<_>>(), 1, rows))
+}
+
+fn habits(samples: &Samples) -> String {
+    let (threaded, mut text) = (samples.threaded(), String::new());
+    for (own, peers) in [("PML", PEERS), ("BTL", BTL_PEERS)] {
+        for (samples, how) in [(samples, ""), (&threaded, ", with threads")] {
+            text += &format!("\n### {own}{how}\n{}", against_best(samples, own, peers));
+        }
+    }
+    text
+}
+
+fn applications(samples: &Samples) -> String {
+    let cell = |runs: Result<&[f64], Failure>| match runs {
+        Err(failure) => failure.to_string(),
+        Ok(values) => median(values).map_or(String::new(), |middle| {
+            let ends = [f64::min, f64::max].map(|pick| values.iter().copied().fold(middle, pick));
+            let [middle, low, high] = [middle, ends[0], ends[1]].map(text::precise);
+            format!("{middle} ({low}–{high})")
+        }),
+    };
+    let rows = programs::outcomes(samples).into_iter().map(|outcome| {
+        let label = format!("{}, {}", outcome.title, outcome.unit);
+        let lead = outcome.lead().map(number).unwrap_or_default();
+        vec![label, cell(outcome.ours), cell(outcome.vader), lead]
+    });
+    let table = table(&["Row", "PML", "vader", "lead"], 1, rows);
+    format!("\nOn two ranks: the median, and the range of the runs.\n\n{table}")
 }
 
 fn near_and_far(samples: &Samples, names: &[&str], rows: &[Row]) -> String {
@@ -120,7 +167,7 @@ fn run(samples: &Samples, name: &str, pattern: &str) -> String {
 }
 
 fn pressure(samples: &Samples) -> String {
-    let names = [&["PML"], &PEERS[..]].concat();
+    let names = pml_and_peers();
     let rows = PATTERNS.map(|(ranks, words)| {
         let runs = names.iter().map(|name| run(samples, name, pattern(words)));
         [format!("`{words}`"), ranks.to_string()].into_iter().chain(runs).collect()

@@ -1,8 +1,14 @@
 //! The targets, and whether the samples meet them.
 
+use crate::programs::{self, Outcome};
 use crate::samples::{FEWEST_SAMPLES, PLACEMENTS, Placement, Row, Samples};
-use crate::section::{BTL_PEERS, CROWD, LAYERS, PATTERNS, PEERS, Section, crowded, pattern};
+use crate::section::{
+    BTL_PEERS, CROWD, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, crowded, pattern,
+};
 use crate::{sweep, text};
+
+/// The patterns on which the PML may trail Intel MPI a little, though no open-source peer.
+const CLOSE_RACES: [&str; 3] = ["queued", "burst", "funnel"];
 
 pub struct Verdict {
     pub what: String,
@@ -10,7 +16,7 @@ pub struct Verdict {
     pub measured: String,
     /// Whether what was scored meets the target, if anything was.
     pub met: Option<bool>,
-    /// Whether everything was scored, in both placements.
+    /// Whether everything was scored, both near and far.
     pub complete: bool,
 }
 
@@ -22,6 +28,21 @@ enum Bound {
 use Bound::{AtLeast, AtMost};
 
 pub fn judge(section: Section, samples: &Samples) -> Vec<Verdict> {
+    let mut verdicts = targets(section, samples);
+    // The sections that time whole runs show a failure in place of the time.
+    if section.has_floors() {
+        verdicts.extend(samples.failures().map(|(name, failure)| Verdict {
+            what: format!("Runs of {name} in the {} section", section.name()),
+            target: "none fails".into(),
+            measured: format!("at least one {failure}"),
+            met: Some(false),
+            complete: true,
+        }));
+    }
+    verdicts
+}
+
+fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
     let (latency, rate) = (&Row::new("latency", 8), &Row::new("rate", 8));
     match section {
         Section::Speed => {
@@ -32,18 +53,38 @@ pub fn judge(section: Section, samples: &Samples) -> Vec<Verdict> {
                 })
             };
             vec![
-                leads("PML against the best peer", samples, "PML", &PEERS, [1.1, 1.7]),
-                leads("BTL against vader and sm", samples, "BTL", &BTL_PEERS, [1.0, 1.4]),
+                leads("PML against the best peer", samples, "PML", PEERS, 1.0, Some(1.5)),
+                leads(
+                    "PML against the best open-source peer",
+                    samples,
+                    "PML",
+                    OPEN_SOURCE_PEERS,
+                    1.1,
+                    Some(1.7),
+                ),
+                leads("BTL against vader and sm", samples, "BTL", BTL_PEERS, 1.0, Some(1.4)),
                 over_floor("fragment", 1.1),
                 over_floor("message", 1.3),
                 ratio("8-byte rate, fragment layer over the best peer".into(), AtLeast(5.0), |p| {
-                    samples.lead("fragment", &PEERS, p, rate)
+                    samples.lead("fragment", PEERS, p, rate)
                 }),
             ]
         }
         Section::Touch => {
-            vec![leads("PML against the best peer, `touch`", samples, "PML", &PEERS, [1.0, 1.3])]
+            vec![leads("PML against the best peer, `touch`", samples, "PML", PEERS, 1.0, Some(1.3))]
         }
+        Section::Habits => [("habits.c", samples), ("habits.c threads", &samples.threaded())]
+            .into_iter()
+            .flat_map(|(words, samples)| {
+                let pml = format!("PML against the best peer, `{words}`");
+                let btl = format!("BTL against vader and sm, `{words}`");
+                [
+                    leads(&pml, samples, "PML", PEERS, 0.95, Some(1.25)),
+                    leads(&btl, samples, "BTL", BTL_PEERS, 0.9, None),
+                ]
+            })
+            .collect(),
+        Section::Programs => programs::outcomes(samples).iter().map(application).collect(),
         Section::Crowd => Vec::from(LAYERS.map(|layer| {
             let what = format!("8-byte latency, {CROWD} ranks over 2, {layer} layer");
             ratio(what, AtMost(1.1), |p| samples.lead(layer, &[&crowded(layer)], p, latency))
@@ -61,14 +102,25 @@ pub fn judge(section: Section, samples: &Samples) -> Vec<Verdict> {
             verdict.complete &= scored == points;
             vec![verdict]
         }
-        Section::Allreduce => vec![race(samples, "allreduce", &["vader"])],
-        Section::Pressure => {
-            PATTERNS.map(|(_, words)| race(samples, pattern(words), &PEERS)).into()
-        }
+        Section::Allreduce => vec![race(samples, "allreduce", "vader", &["vader"], 1.0)],
+        Section::Pressure => PATTERNS
+            .iter()
+            .flat_map(|&(_, words)| {
+                let race = |whom, peers, least| race(samples, pattern(words), whom, peers, least);
+                if CLOSE_RACES.contains(&pattern(words)) {
+                    vec![
+                        race("the best peer", PEERS, 0.9),
+                        race("the best open-source peer", OPEN_SOURCE_PEERS, 1.0),
+                    ]
+                } else {
+                    vec![race("the best peer", PEERS, 1.0)]
+                }
+            })
+            .collect(),
     }
 }
 
-/// A target on one figure in each placement.
+/// A target on one figure, near and far.
 fn ratio(what: String, bound: Bound, figure: impl Fn(Placement) -> Option<f64>) -> Verdict {
     let figures = PLACEMENTS.map(figure);
     let (target, allowed) = match bound {
@@ -85,37 +137,48 @@ fn ratio(what: String, bound: Bound, figure: impl Fn(Placement) -> Option<f64>) 
     }
 }
 
-/// A target on the worst lead and the geometric mean, over every row in both placements.
-fn leads(what: &str, samples: &Samples, own: &str, peers: &[&str], least: [f64; 2]) -> Verdict {
+/// A target on the worst lead, and perhaps on the geometric mean, over every row and placement.
+/// Leads between twin CPUs count too, where there are any.
+fn leads(
+    what: &str,
+    samples: &Samples,
+    own: &str,
+    peers: &[&str],
+    least: f64,
+    least_mean: Option<f64>,
+) -> Verdict {
     let (rows, mut leads, mut unscored) = (samples.rows(), Vec::new(), 0);
     for row in &rows {
-        let found = PLACEMENTS.map(|p| Some((samples.lead(own, peers, p, row)?, p, row)));
+        let found = [Placement::Near, Placement::Far, Placement::Twin]
+            .map(|p| Some((samples.lead(own, peers, p, row)?, p, row)));
         unscored += usize::from(found.iter().all(Option::is_none));
         leads.extend(found.into_iter().flatten());
     }
     let mean = (leads.iter().map(|lead| lead.0.ln()).sum::<f64>() / leads.len() as f64).exp();
     let worst = leads.iter().min_by(|a, b| a.0.total_cmp(&b.0));
-    let (scored, cells) = (leads.len(), 2 * rows.len());
+    let scored = leads.iter().filter(|lead| PLACEMENTS.contains(&lead.1)).count();
+    let cells = PLACEMENTS.len() * rows.len();
+    let mean_target = least_mean.map(|mean| format!(", geomean {mean:.2}")).unwrap_or_default();
     Verdict {
         what: what.into(),
-        target: format!("worst {:.1}, geomean {:.1}", least[0], least[1]),
+        target: format!("worst {least:.2}{mean_target}"),
         measured: worst.map_or(String::new(), |(lead, placement, row)| {
             format!(
                 "worst {lead:.2} ({placement} {}), geomean {mean:.2}, unscored {unscored}; \
-                 {scored} of {cells} leads",
+                 {scored} of {cells} near and far leads",
                 text::row(row)
             )
         }),
         // A row that has no lead at all could be the one that misses.
         met: worst
-            .map(|worst| worst.0 >= least[0] && mean >= least[1])
+            .map(|worst| worst.0 >= least && least_mean.is_none_or(|least| mean >= least))
             .filter(|met| !met || unscored == 0),
         complete: scored > 0 && scored == cells,
     }
 }
 
 /// The PML's time for a pattern, against the fastest peer that gets it right.
-fn race(samples: &Samples, pattern: &str, peers: &[&str]) -> Verdict {
+fn race(samples: &Samples, pattern: &str, whom: &str, peers: &[&str], least: f64) -> Verdict {
     let times = (samples.seconds("PML", pattern), samples.fastest(peers, pattern));
     let (measured, met) = match (samples.failure("PML", pattern), times) {
         (Some(failure), _) => (format!("the PML {failure}"), Some(false)),
@@ -123,10 +186,58 @@ fn race(samples: &Samples, pattern: &str, peers: &[&str]) -> Verdict {
             let enough =
                 ["PML", peer].iter().all(|n| samples.run_count(n, pattern) >= FEWEST_SAMPLES);
             let measured = format!("{:.2}: {own:.3} s against {best:.3} s for {peer}", best / own);
-            (measured, enough.then_some(own <= best))
+            (measured, enough.then_some(best / own >= least))
         }
         _ => (String::new(), None),
     };
-    let what = format!("Lead of the PML on `{pattern}`");
-    Verdict { what, target: "at least 1.0".into(), measured, met, complete: met.is_some() }
+    let what = format!("PML against {whom}, `{pattern}`");
+    Verdict { what, target: format!("at least {least:.1}"), measured, met, complete: met.is_some() }
+}
+
+/// No application may be slower than over vader, and HPCC's own figures must be a tenth better.
+fn application(outcome: &Outcome) -> Verdict {
+    let least = if outcome.is_wall_time { 1.0 } else { 1.1 };
+    let (measured, met) = match (outcome.ours, outcome.vader, outcome.lead()) {
+        (Err(failure), _, _) => (format!("the PML {failure}"), Some(false)),
+        (_, Err(failure), _) => (format!("vader {failure}"), None),
+        (_, _, Some(lead)) => {
+            (format!("{lead:.3}"), outcome.has_enough_runs().then_some(lead >= least))
+        }
+        _ => (String::new(), None),
+    };
+    let what = format!("PML against vader, {}", outcome.title);
+    Verdict { what, target: format!("at least {least:.1}"), measured, met, complete: met.is_some() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn met(section: Section, lines: &[(&str, &str)]) -> Vec<bool> {
+        judge(section, &Samples::of(lines)).iter().filter_map(|verdict| verdict.met).collect()
+    }
+
+    #[test]
+    fn a_loss_between_twins_misses_a_target_that_near_cpus_meet() {
+        let near = ["BTL", "vader", "sm"].map(|name| (name, "halo 8 100 ns 70 70"));
+        let twin = [
+            ("BTL", "halo 8 60 ns 30 30"),
+            ("vader", "halo 8 50 ns 30 30"),
+            ("sm", "halo 8 70 ns 30 30"),
+        ];
+        assert_eq!(met(Section::Habits, &near), [true]);
+        assert_eq!(met(Section::Habits, &[near, twin].concat()), [false]);
+    }
+
+    #[test]
+    fn a_failed_run_is_a_miss() {
+        assert_eq!(met(Section::Habits, &[("PML-threads", "habits Crashed")]), [false]);
+        assert_eq!(met(Section::Programs, &[("PML", "gpaw Wrong")]), [false]);
+    }
+
+    #[test]
+    fn a_close_race_is_judged_against_both_of_its_targets() {
+        let runs = [("PML", "burst count=1 1.05 s 5 MiB"), ("UCX", "burst count=1 1 s 5 MiB")];
+        assert_eq!(met(Section::Pressure, &runs), [true, false]);
+    }
 }

@@ -11,6 +11,15 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// As `number`, but with three significant digits below one too.
+pub fn precise(value: f64) -> String {
+    if 0.0 < value && value < 1.0 {
+        format!("{value:.*}", (2.0 - value.log10().floor()) as usize)
+    } else {
+        number(value)
+    }
+}
+
 pub fn whole(n: usize) -> String {
     if n < 1000 { n.to_string() } else { format!("{},{:03}", whole(n / 1000), n % 1000) }
 }
@@ -24,7 +33,11 @@ pub fn size(bytes: usize) -> String {
 }
 
 pub fn row(row: &Row) -> String {
-    if *row == Row::floor() { "floor".into() } else { format!("{} {}", row.test, size(row.size)) }
+    if *row == Row::floor() || row.size == 0 {
+        row.test.clone()
+    } else {
+        format!("{} {}", row.test, size(row.size))
+    }
 }
 
 /// A Markdown table whose first `left` columns are words, and the rest figures.
