@@ -5,7 +5,7 @@ from pathlib import Path
 from . import require
 
 # The order of Linpack's matrix, from which HPCC works out the size of its other tests.
-ORDER = 1000
+ORDER = 1500
 # The rows that `program` prints besides the time: each one's name, its key in the report, and its unit.
 FIGURES = [
     ("random-access", "MPIRandomAccess_GUPs", "GUP/s"),

@@ -7,7 +7,7 @@ from . import require
 # The crystal is a cube with this many cells on a side, and four atoms in a cell. That leaves each rank a few hundred
 # atoms, as when a job is spread over as many cores as it can use.
 CELLS = 6
-STEPS = 10000
+STEPS = 5000
 # The potential energy of an atom in the perfect crystal, whatever its size.
 CRYSTAL_ENERGY = -6.77337
 
