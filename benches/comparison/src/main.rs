@@ -45,6 +45,9 @@ struct Args {
     /// Measure nothing: report and plot the samples that there are
     #[arg(long, conflicts_with_all = ["append", "patterns", "rounds", "extra_seconds"])]
     report: bool,
+    /// Measure nothing: only build and install, which does not need an idle machine
+    #[arg(long, conflicts_with = "report")]
+    prepare: bool,
     /// Where samples, tables and the components go [default: target/comparison]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -71,6 +74,9 @@ fn main() -> Result<()> {
     let plots = directory(&args.plots, "docs")?;
     let mut chosen = Section::value_variants().to_vec();
     chosen.retain(|section| args.sections.is_empty() || args.sections.contains(section));
+    if args.prepare {
+        return measure::prepare(&chosen, &out).map(drop);
+    }
     if !args.report {
         let plan = measure::Plan {
             rounds: args.rounds,

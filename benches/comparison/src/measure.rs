@@ -34,8 +34,13 @@ struct Run<'a> {
     hung: Vec<Job>,
 }
 
+/// Builds and installs what these sections need, as `run` does before it measures.
+pub fn prepare(sections: &[Section], out: &Path) -> Result<Launcher> {
+    Launcher::prepare(&jobs(sections), out)
+}
+
 pub fn run(sections: &[Section], plan: &Plan, out: &Path) -> Result<()> {
-    let launcher = Launcher::prepare(&jobs(sections), out)?;
+    let launcher = prepare(sections, out)?;
     for directory in sections.iter().map(|section| section.directory(out)) {
         if !plan.append && directory.exists() {
             fs::remove_dir_all(&directory)?;

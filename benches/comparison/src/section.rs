@@ -144,8 +144,9 @@ impl Section {
     /// How many times each of its jobs runs, unless the user says otherwise.
     pub fn rounds(self) -> u32 {
         match self {
-            Self::Speed | Self::Habits | Self::Iceoryx => 12,
-            Self::Touch | Self::Crowd | Self::Sweep => 6,
+            Self::Speed | Self::Habits | Self::Crowd | Self::Iceoryx | Self::Sweep => 12,
+            // Its rounds are long, and each gives five samples of a row.
+            Self::Touch => 6,
             Self::Programs => 5,
             Self::Allreduce | Self::Pressure => 3,
         }
