@@ -54,17 +54,17 @@ separator
 """
 
 
-def prepare(directory: Path, ranks: int = 2) -> list[str]:
+def prepare(directory: Path, ranks: int = 2, order: int = ORDER) -> list[str]:
     """The ranks form a grid of two columns, so their number must be even."""
-    (directory / "hpccinf.txt").write_text(INPUT.format(order=ORDER, rows=ranks // 2))
+    (directory / "hpccinf.txt").write_text(INPUT.format(order=order, rows=ranks // 2))
     return ["hpcc"]
 
 
-def check(directory: Path, ranks: int = 2) -> list[str]:
+def check(directory: Path, ranks: int = 2, order: int = ORDER) -> list[str]:
     """HPCC verifies each of its tests, and says so in its report."""
     report = (directory / "hpccoutf.txt").read_text()
     summary = dict(line.split("=", 1) for line in report.splitlines() if "=" in line)
-    wanted = {"Success": 1, "CommWorldProcs": ranks, "HPL_N": ORDER, "MPIRandomAccess_Errors": 0}
+    wanted = {"Success": 1, "CommWorldProcs": ranks, "HPL_N": order, "MPIRandomAccess_Errors": 0}
     for key, value in wanted.items():
         require(summary.get(key) == str(value), f"{key} is not {value} in {report[-4000:]}")
     require("FAILED" not in report, f"a test failed in {report[-4000:]}")
