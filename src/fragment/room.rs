@@ -75,6 +75,10 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         }
     }
 
+    pub(crate) fn expects_shuttle(&self, dest: usize) -> bool {
+        self.links[dest].shuttles.is_likely()
+    }
+
     /// Hears of a fragment from `source` that has been read.
     #[inline(never)]
     pub(super) fn after_fragment(&mut self, source: usize, kind: Kind) {

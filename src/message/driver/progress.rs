@@ -25,6 +25,10 @@ impl Lanes for Outbox {
         room.is_shuttle()
     }
 
+    fn expects_shuttle(&self, rank: usize) -> bool {
+        Outbox::expects_shuttle(self, rank)
+    }
+
     fn should_bypass(&self, rank: usize, len: usize) -> bool {
         Outbox::should_bypass(self, rank, len)
     }

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::message::address::{ANY_TAG, Key};
 use crate::message::requests::{Cancel, End, Kind, Op, OpId, Requests, Stage};
 use crate::message::table::{List, Queue};
-use crate::message::wire::{self, Control, Lanes, Outgoing, Traits, chunk_for};
+use crate::message::wire::{self, Control, Lanes, Outgoing, Traits};
 
 /// The most offers awaiting an answer. It exceeds those that a receiver may keep, and bounds the
 /// answers that it has to queue.
@@ -147,8 +147,10 @@ impl Backlog {
         let bypass = lanes.should_bypass(self.rank, len as usize);
         let (kind, words) =
             if self.sent == 0 { (wire::HEAD, &[label, len][..]) } else { (wire::MORE, &[][..]) };
-        let (header, chunk) =
-            (size_of_val(words), chunk_for(len, bypass).min(len as usize - self.sent));
+        let (header, chunk) = (
+            size_of_val(words),
+            lanes.chunk_for(self.rank, len, bypass).min(len as usize - self.sent),
+        );
         let Some((room, fits)) = lanes.find_room(self.rank, header + chunk)? else {
             return Ok(false);
         };

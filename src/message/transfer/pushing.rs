@@ -6,7 +6,7 @@ use super::table::{Transfer, Transfers};
 use crate::error::Result;
 use crate::message::requests::{End, Requests, Stage};
 use crate::message::table::Id;
-use crate::message::wire::{self, Control, Lanes, Method, Outgoing, Remote, chunk_for, garbled};
+use crate::message::wire::{self, Control, Lanes, Method, Outgoing, Remote, garbled};
 use crate::segment::tally::pair;
 
 /// The most fragments written to one peer before other work has its turn.
@@ -148,7 +148,8 @@ impl Transfers {
     ) -> Result<bool> {
         let Transfer { op, remote, method, at, end, .. } = self.table[id];
         let (op, bypass) = (&mut requests[op], method.sender_bypasses_caches());
-        let (rank, len) = (op.key().rank(), chunk_for(op.len(), bypass).min(end - at));
+        let rank = op.key().rank();
+        let len = lanes.chunk_for(rank, op.len(), bypass).min(end - at);
         // Bytes are drawn only once there is room for them, or the receiver could wait for them in vain.
         let Some((room, fits)) = lanes.find_room(rank, HEADER + len)? else {
             return Ok(false);

@@ -7,14 +7,7 @@ use crate::error::Result;
 use crate::message::buffer::Held;
 
 /// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
-pub const EAGER_CHUNK: usize = 4096;
-
-/// The size of chunk for a message of `len` bytes. Small chunks let the receiver start sooner, and
-/// large ones cost less each: much less if they bypass the caches, since each then ends in a fence.
-pub fn chunk_for(len: u64, bypass: bool) -> usize {
-    let least = if bypass { 16 << 10 } else { EAGER_CHUNK };
-    ((len / 4).min(32 << 10) as usize).next_multiple_of(4096).max(least)
-}
+pub const EAGER_CHUNK: usize = 8192;
 
 pub trait Lanes {
     type Room;
@@ -30,6 +23,15 @@ pub trait Lanes {
 
     /// Whether a message of `len` bytes for `rank` should bypass the caches.
     fn should_bypass(&self, rank: usize, len: usize) -> bool;
+
+    fn expects_shuttle(&self, rank: usize) -> bool;
+
+    /// The size of chunk for a message of `len` bytes. Small chunks let the receiver start sooner, and
+    /// large ones cost less each: much less if they bypass the caches, since each then ends in a fence.
+    fn chunk_for(&self, rank: usize, len: u64, bypass: bool) -> usize {
+        let least = if bypass && !self.expects_shuttle(rank) { 16 << 10 } else { EAGER_CHUNK };
+        ((len / 4).min(32 << 10) as usize).next_multiple_of(4096).max(least)
+    }
 
     /// Sends `words`, and then a stretch of a send's bytes. They `bypass` the caches only if the room is
     /// no shuttle.
@@ -93,6 +95,10 @@ impl Lanes for Tape {
     }
 
     fn is_shuttle((): &()) -> bool {
+        false
+    }
+
+    fn expects_shuttle(&self, _: usize) -> bool {
         false
     }
 
