@@ -17,7 +17,7 @@ DESTINATION := $(DESTDIR)$(PREFIX)/components
 COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
 PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure waiting)
 # Each of these is one file in tests/, with a test module of the same name.
-SUBJECTS := lifetimes staging memcheck overlap
+SUBJECTS := lifetimes datatypes memcheck overlap
 PROGRAMS += $(addprefix $(BUILD)/,$(SUBJECTS))
 HEADERS := $(wildcard common/*.h btl/*.h pml/*.h) $(CAPI)/include/shmfifo.h
 

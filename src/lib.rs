@@ -27,6 +27,8 @@ pub mod fragment;
 pub mod inspect;
 pub mod message;
 mod segment;
+#[cfg(test)]
+mod shuttle_tests;
 mod units;
 
 pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};

@@ -425,8 +425,11 @@ enum shmfifo_code shmfifo_irecv(const struct shmfifo_endpoint *endpoint,
 // Gives the operation's result if it has ended, and otherwise `SHMFIFO_AGAIN`.
 //
 // It moves nothing: `shmfifo_progress` does that, for all requests at once.
-enum shmfifo_code shmfifo_test(shmfifo_request *request, shmfifo_status *status);
-shmfifo_code shmfifo_check(struct shmfifo_request *request, struct shmfifo_status *status);
+enum shmfifo_code shmfifo_check(struct shmfifo_request *request, struct shmfifo_status *status);
+
+// `shmfifo_progress` and `shmfifo_check` in one call, for a caller who polls one request. After an
+// error that is not the operation's own, it is still under way.
+enum shmfifo_code shmfifo_test(struct shmfifo_request *request, struct shmfifo_status *status);
 
 // Waits for the operation to end, and gives its result.
 //

@@ -190,8 +190,8 @@ pub unsafe extern "C" fn shmfifo_irecv_claimed_parts(
     sink: Option<&'static mut shmfifo_parts>,
     request: Option<&mut MaybeUninit<shmfifo_request>>,
 ) -> shmfifo_code {
-    // SAFETY: as in `shmfifo_irecv_parts`, and the caller gives the message up.
     boundary(|| {
+        // SAFETY: as in `shmfifo_irecv_parts`, and the caller gives the message up.
         start(request, || unsafe { receive_claimed(message, required(sink, "sink")?.sink()?) })
     })
 }

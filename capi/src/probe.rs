@@ -73,8 +73,8 @@ pub unsafe extern "C" fn shmfifo_irecv_claimed(
     room: usize,
     request: Option<&mut MaybeUninit<shmfifo_request>>,
 ) -> shmfifo_code {
-    // SAFETY: the caller gives the message up, and keeps the room until the receive ends.
     boundary(|| {
+        // SAFETY: the caller gives the message up, and keeps the room until the receive ends.
         start(request, || unsafe { receive_claimed(message, writable(buffer, room)?.into()) })
     })
 }

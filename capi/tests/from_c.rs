@@ -39,6 +39,11 @@ fn messages_and_requests_end_as_documented() {
 }
 
 #[test]
+fn sources_and_sinks_carry_messages_and_bad_ones_are_refused() {
+    passes("parts");
+}
+
+#[test]
 fn a_snapshot_shows_what_is_in_a_lane() {
     passes("snapshot");
 }

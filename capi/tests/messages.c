@@ -31,6 +31,8 @@ static void probes(shmfifo_endpoint *world) {
     GIVES(OK, shmfifo_send(world, tagged(5), "too long", 8, false));
     GIVES(OK, shmfifo_probe(world, tagged(SHMFIFO_ANY), true, &status));
     CHECK(status.rank == 0 && status.tag == 5 && status.len == 8);
+    /* A probe may leave its message in the lane. */
+    CHECK(shmfifo_progress(world) >= 0);
     GIVES(OK, shmfifo_get_budget(world, &use));
     CHECK(use.unexpected >= 8 && use.unexpected <= use.budget);
     GIVES(AGAIN, shmfifo_probe(world, (shmfifo_address){.tag = 5}, false, NULL));
@@ -93,6 +95,7 @@ static void sized_calls_zero_unknown_fields_and_write_no_further(shmfifo_endpoin
     GIVES(OK, shmfifo_send(world, tagged(6), "six", 4, false));
     GIVES(OK, shmfifo_probe_sized(world, tagged(6), true, &status.known, status_size));
     CHECK(status.known.len == 4 && status.later == 0 && status.behind == 1);
+    CHECK(shmfifo_progress(world) >= 0);
     GIVES(OK, shmfifo_get_budget_sized(world, &use.known, sizeof use.known + 8));
     CHECK(use.known.unexpected == 256 + 4 && use.later == 0 && use.behind == 1);
     GIVES(ERROR_ARGUMENT, shmfifo_get_budget_sized(world, &use.known, sizeof &use));

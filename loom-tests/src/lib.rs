@@ -39,3 +39,21 @@ pub fn watch_around(
     let found_work = look(endpoint);
     Ok(Descriptor::of(endpoint.end_watch(found_work)))
 }
+
+/// Sends as the message layer does, and says whether that was in a shuttle. There must be room.
+pub fn send_in_room(
+    endpoint: &mut fragment::Endpoint,
+    dest: usize,
+    tag: u8,
+    bytes: &[u8],
+) -> Result<bool> {
+    let room = endpoint.outbox.find_room(dest, bytes.len())?.expect("the lane has room");
+    assert_eq!(room.len, bytes.len());
+    endpoint.outbox.fill(room, tag, bytes.len(), |to| to.copy_from_slice(bytes));
+    Ok(room.is_shuttle())
+}
+
+/// Drops the shuttles that this rank keeps, and frees those that peers have dropped.
+pub fn recall_shuttles(endpoint: &mut fragment::Endpoint) {
+    endpoint.recall_shuttles();
+}

@@ -3,21 +3,24 @@
 #include "pml.h"
 
 #include "opal/datatype/opal_convertor.h"
+#include "opal/datatype/opal_datatype_internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* No basic element is longer. */
-enum { MOST_ELEMENT = 64 };
+enum { MOST_ELEMENT = 64, MOST_MEASURED = 4096 };
 
 typedef struct {
     /* It is first, so that the rest can be found from it. */
     shmfifo_parts parts;
     opal_convertor_t convertor;
-    /* The convertor packs only whole elements. These are the bytes that it has packed beyond the end
-     * of the last chunk. */
+    /* The bytes of an element that the end of the last chunk cut: packed and not yet sent, or
+     * received and not yet unpacked. */
     size_t carried_from, carried_to;
     char carried[MOST_ELEMENT];
+    /* Only unpack_whole_elements has one. */
+    opal_convertor_t ruler[];
 } packer;
 
 static size_t pack_some(opal_convertor_t *convertor, void *to, size_t room) {
@@ -52,6 +55,24 @@ static void unpack_chunk(void *user, size_t offset, void *from, size_t len) {
         fail("cannot unpack a datatype");
 }
 
+/* Open MPI overruns its stack when it unpacks part of an element of over 16 bytes. A convertor packs
+ * only whole elements, so a second one, which packs the receive's buffer, finds where they end. */
+static void unpack_whole_elements(void *user, size_t offset, void *from, size_t len) {
+    packer *state = user;
+    char bytes[MOST_MEASURED], ignored[MOST_MEASURED];
+    for (size_t done = 0, part; done < len; done += part) {
+        size_t held = state->carried_to;
+        part = len - done < sizeof bytes - held ? len - done : sizeof bytes - held;
+        memcpy(bytes, state->carried, held);
+        memcpy(bytes + held, (char *)from + done, part);
+        size_t whole = pack_some(state->ruler, ignored, held + part);
+        if (whole) unpack_chunk(state, offset, bytes, whole);
+        state->carried_to = held + part - whole;
+        if (state->carried_to > MOST_ELEMENT) fail("a datatype packed to less than its size");
+        memcpy(state->carried, bytes + whole, state->carried_to);
+    }
+}
+
 static void prepare_to_pack(opal_convertor_t *convertor, data user) {
     OBJ_CONSTRUCT(convertor, opal_convertor_t);
     opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &user.type->super, user.count,
@@ -66,7 +87,8 @@ void pack(data user, void *to) {
 }
 
 shmfifo_parts *new_parts(data user, bool is_receive) {
-    packer *state = malloc(sizeof *state);
+    bool needs_ruler = is_receive && user.type->super.bdt_used >> OPAL_DATATYPE_LONG_DOUBLE_COMPLEX & 1;
+    packer *state = malloc(sizeof *state + needs_ruler * sizeof *state->ruler);
     if (!state) return NULL;
     state->parts = (shmfifo_parts){.callback = is_receive ? unpack_chunk : pack_chunk, .user = state};
     state->carried_from = state->carried_to = 0;
@@ -77,6 +99,10 @@ shmfifo_parts *new_parts(data user, bool is_receive) {
         prepare_to_pack(&state->convertor, user);
         return &state->parts;
     }
+    if (needs_ruler) {
+        state->parts.callback = unpack_whole_elements;
+        prepare_to_pack(state->ruler, user);
+    }
     OBJ_CONSTRUCT(&state->convertor, opal_convertor_t);
     opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &user.type->super, user.count,
                                              user.base, 0, &state->convertor);
@@ -84,6 +110,7 @@ shmfifo_parts *new_parts(data user, bool is_receive) {
 }
 
 void free_parts(shmfifo_parts *parts) {
+    if (parts->callback == unpack_whole_elements) OBJ_DESTRUCT(((packer *)parts)->ruler);
     OBJ_DESTRUCT(&((packer *)parts)->convertor);
     free(parts);
 }

@@ -1,4 +1,4 @@
-"""Over the BTL, a long receive ends without its sender, and with it where the kernel cannot help."""
+"""A long receive ends without its sender, and with it where the kernel cannot help."""
 
 import functools
 import re
@@ -87,6 +87,21 @@ class OverlapWithTheKernel(unittest.TestCase):
 
     def test_the_parameter_overrides_the_variable(self):
         passes("away", mca={"btl_shmfifo_kernel_copy": "on"}, env={"SHMFIFO_KERNEL_COPY": "off"})
+
+
+class OverlapOverThePml(unittest.TestCase):
+    def test_receives_end_while_their_sender_is_away_and_when_it_returns(self):
+        if not kernel_allows_reads():
+            self.skipTest("this machine refuses process_vm_readv between ranks")
+        for case in ("away", "reversed", "returning", "truncated"):
+            with self.subTest(case):
+                self.assertEqual(run("pml", 2, OVERLAP, case, scratch()).out.count("passed"), 2)
+
+    def test_ranks_that_come_and_go_exchange_messages_whatever_the_kernel_does(self):
+        for case in ("fitful", "threads", "other-ways"):
+            for kernel in ((), ("refusing",), ("stranger",)):
+                with self.subTest(case=case, kernel=kernel):
+                    self.assertEqual(run("pml", 2, OVERLAP, case, scratch(), *kernel).out.count("passed"), 2)
 
 
 class OverlapOnAnyMachine(unittest.TestCase):

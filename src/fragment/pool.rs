@@ -165,6 +165,11 @@ impl Pool {
         self.free[class].push(number);
     }
 
+    #[cfg(test)]
+    pub(super) fn has_no_shuttle(&self) -> bool {
+        self.held + self.free.iter().map(Vec::len).sum::<usize>() == self.fragments.len()
+    }
+
     /// The offset and size of a fragment, which are the same in every pool.
     #[inline]
     pub(super) fn place(&self, number: u16) -> (usize, usize) {

@@ -1,5 +1,6 @@
 //! Sending for the message layer, which can cut its bytes up, and which uses shuttles.
 
+use super::endpoint::Endpoint;
 use super::link::Route;
 use super::outbox::Outbox;
 use super::slot::{INLINE_MAX, Kind};
@@ -79,6 +80,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         self.links[dest].shuttles.is_likely()
     }
 
+    #[cfg(test)]
+    pub(crate) fn has_no_shuttle(&self) -> bool {
+        self.pool.has_no_shuttle()
+    }
+
     /// Hears of a fragment from `source` that has been read.
     #[inline(never)]
     pub(super) fn after_fragment(&mut self, source: usize, kind: Kind) {
@@ -90,13 +96,23 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             _ => {}
         }
     }
+}
 
-    /// Drops the shuttles that we keep, and frees those that peers have dropped. A rank does this now
-    /// and then, so that conversations that have ended leave room for new ones.
+impl<B: AsRef<[u8]>> Endpoint<B> {
+    /// Drops the shuttles that we keep, and frees those that peers have dropped or left behind. A rank
+    /// does this now and then, so that conversations that have ended leave room for new ones.
     pub(crate) fn recall_shuttles(&mut self) {
-        for link in &mut self.links {
+        let pool = &mut self.outbox.pool;
+        for (rank, link) in self.outbox.links.iter_mut().enumerate() {
             link.shuttles.drop_all();
-            link.shuttles.reclaim(&mut self.pool);
+            link.shuttles.reclaim(pool);
+            if link.shuttles.has_any_away() {
+                self.member.check_pulse(rank);
+                // An unread entry may be a shuttle that has come home.
+                if self.member.require(rank).is_err() && !self.inbox.has_arrival_from(rank) {
+                    link.shuttles.reclaim_all(pool);
+                }
+            }
         }
     }
 }

@@ -132,6 +132,15 @@ impl Shuttles {
         }
     }
 
+    pub(super) fn has_any_away(&self) -> bool {
+        self.away.len() > 0
+    }
+
+    /// Frees every shuttle at a peer that has gone, and whose entries have all been read.
+    pub(super) fn reclaim_all(&mut self, pool: &mut Pool) {
+        (0..self.away.len()).for_each(|_| pool.free_shuttle(self.away.pop()));
+    }
+
     /// Keeps a shuttle of the peer's that has been read.
     pub(super) fn keep(&mut self, number: u16) {
         if self.kept.len() == MOST {

@@ -99,9 +99,11 @@ impl Span {
     /// The bytes must stay valid, and nothing may write them, for `'a`.
     #[inline(always)]
     pub(super) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
-        let bytes = NonNull::slice_from_raw_parts(self.start, self.extent);
+        if self.extent >= PACKS {
+            return None;
+        }
         // SAFETY: the caller's promise.
-        (self.extent < PACKS).then(|| unsafe { bytes.as_ref() })
+        Some(unsafe { NonNull::slice_from_raw_parts(self.start, self.extent).as_ref() })
     }
 }
 

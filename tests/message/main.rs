@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod absence;
 mod allocator;
 mod claims;
 mod completions;
@@ -11,6 +12,8 @@ mod deadlocks;
 mod departures;
 mod fairness;
 mod memory;
+mod order;
+mod packing;
 mod parked;
 mod polling;
 mod programs;

@@ -15,13 +15,13 @@ const LEN: usize = MIB;
 struct Room(*mut [u8]);
 
 impl Room {
-    /// Starts a receive from rank 1, forgets its request, and lets only the receiver run.
+    /// Starts a receive of rank 1's next message and forgets its request. That makes the pull, and
+    /// only a later call would read more than the first half.
     fn post(receiver: &Endpoint) -> Self {
+        receiver.probe((1, 0)).unwrap();
         let room = Box::into_raw(vec![0u8; LEN].into_boxed_slice());
         // SAFETY: the room is never freed, and nothing else writes it.
         std::mem::forget(receiver.owned().irecv((1, 0), unsafe { &mut *room }).unwrap());
-        // The sender may have gone, which is an error.
-        (0..100).for_each(|_| _ = receiver.progress());
         Self(room)
     }
 
@@ -83,9 +83,11 @@ fn a_peer_cannot_copy_into_the_buffer_of_an_endpoint_that_a_panic_has_dropped() 
 fn a_peer_cannot_copy_out_of_the_buffer_of_an_endpoint_that_a_panic_has_dropped() {
     before_a_kernel_copy(|receiver, sender| {
         std::mem::forget(start(&sender, (0, 0), 0, LEN));
-        while receiver.try_probe((1, 0)).unwrap().is_none() {}
+        receiver.probe((1, 0)).unwrap();
         drop_in_a_panic(sender);
         let room = Room::post(&receiver);
+        // The sender has gone, which is an error.
+        (0..100).for_each(|_| _ = receiver.progress());
         assert!(room.contents() == vec![0; LEN], "the peer read the buffer after the drop");
     });
 }

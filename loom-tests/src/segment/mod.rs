@@ -77,7 +77,7 @@ fn parts(layout: &Layout) -> Vec<(usize, Part)> {
         for sender in 0..layout.ranks {
             let start = layout.lane(sender, rank).start;
             let slot = |index: usize| start + lane::SLOTS + index * SLOT;
-            parts.push((start + lane::CURSOR, Part::word32()));
+            parts.extend([lane::CURSOR, lane::DROPPED].map(|at| (start + at, Part::word32())));
             for at in (0..layout.limit).map(slot) {
                 parts.extend([(at, Part::word64()), (at + 8, Part::bytes(SLOT - 8))]);
             }

@@ -8,6 +8,7 @@ mod pending;
 mod presence;
 mod proofs;
 mod rank;
+mod shuttles;
 mod turns;
 mod waking;
 

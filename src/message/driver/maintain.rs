@@ -147,7 +147,7 @@ impl Engine {
         if is_round {
             self.timers.round = millis;
             self.trim_after_burst();
-            self.net.outbox.recall_shuttles();
+            self.net.recall_shuttles();
             self.check_on_peers(now);
             let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
             present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;

@@ -50,6 +50,11 @@ impl Counter {
         lot.offset(self.drawn.load(Relaxed))
     }
 
+    /// Whether all of a lot's bytes are drawn.
+    pub fn has_passed(&self, lot: Lot) -> bool {
+        self.drawn.load(Relaxed).wrapping_sub(lot.last).cast_signed() >= 0
+    }
+
     /// Draws up to `most` of those bytes.
     pub fn draw(&self, lot: Lot, most: usize) -> Option<Range<usize>> {
         let stretch = |drawn| lot.offset(drawn).map(|at| at..at + most.min(lot.end - at));

@@ -53,10 +53,24 @@ impl Transfers {
             Stage::Announced => requests.complete(id, End::Moved),
             _ => self.table[transfer].unread = Some(start as usize..end as usize),
         }
-        if stage == Stage::Pushed {
+        if stage == Stage::Pushed || stage == Stage::Pushing && self.end_if_drawn(transfer, rank) {
             self.after_push(transfer, requests);
         }
         Ok(())
+    }
+
+    /// Stops a push whose other bytes the receiver has drawn. That must not wait for room in the lane,
+    /// since the receiver may have closed.
+    fn end_if_drawn(&mut self, id: Id<Transfer>, rank: usize) -> bool {
+        let (Transfer { lot, method, at, end, .. }, route) =
+            (&self.table[id], &mut self.routes[rank]);
+        let is_drawn = lot.is_some_and(|lot| route.outward.has_passed(lot));
+        if is_drawn {
+            let uncounted = if *method == Method::Kernel { *end } else { end - at };
+            self.tallies.row(rank).add(pair::BULK_BYTES, uncounted as u64);
+            self.table.unlink(&mut route.to_push, id);
+        }
+        is_drawn
     }
 
     fn push(&mut self, id: Id<Transfer>, stretch: Range<usize>, requests: &mut Requests) {

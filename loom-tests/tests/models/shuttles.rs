@@ -1,0 +1,50 @@
+//! A shuttle has one user at a time, whether it comes home or is dropped.
+
+use crate::explore;
+use crate::rank::{LARGE, Rank, finish, ranks};
+
+/// Rank 0 has answered rank 1 in a shuttle, which rank 1 has yet to read.
+fn with_a_shuttle_on_its_way() -> [Rank; 2] {
+    let [mut owner, mut keeper] = ranks(2);
+    keeper.try_send(0, LARGE).unwrap();
+    owner.poll();
+    assert!(owner.send_in_room(1, LARGE));
+    [owner, keeper]
+}
+
+#[test]
+fn a_shuttle_carries_the_answer_and_then_the_next_send() {
+    explore(2, || {
+        let [owner, keeper] = with_a_shuttle_on_its_way();
+        finish([
+            owner.spawn(|rank| {
+                rank.recall_shuttles();
+                rank.receive(1, 2);
+                assert!(rank.send_in_room(1, LARGE));
+            }),
+            keeper.spawn(|rank| {
+                rank.receive(0, 1);
+                assert!(rank.send_in_room(0, LARGE));
+                rank.receive(0, 2);
+            }),
+        ]);
+    });
+}
+
+#[test]
+fn a_dropped_shuttle_is_reused_only_after_it_has_been_read() {
+    explore(2, || {
+        let [owner, keeper] = with_a_shuttle_on_its_way();
+        finish([
+            owner.spawn(|rank| {
+                rank.recall_shuttles();
+                rank.try_send(1, LARGE).unwrap();
+            }),
+            keeper.spawn(|rank| {
+                rank.receive(0, 1);
+                rank.recall_shuttles();
+                rank.receive(0, 2);
+            }),
+        ]);
+    });
+}
