@@ -25,6 +25,7 @@ mod deadlock;
 mod error;
 pub mod fragment;
 pub mod inspect;
+mod memcheck;
 pub mod message;
 mod segment;
 #[cfg(test)]

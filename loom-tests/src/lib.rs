@@ -16,6 +16,8 @@ mod deadlock;
 mod error;
 #[path = "../../src/fragment/mod.rs"]
 pub mod fragment;
+#[path = "../../src/memcheck.rs"]
+mod memcheck;
 mod message;
 mod segment;
 #[path = "../../src/units.rs"]

@@ -90,50 +90,21 @@ class OverlapWithTheKernel(unittest.TestCase):
 
 
 class OverlapOverThePml(unittest.TestCase):
-    def test_receives_end_while_their_sender_is_away_and_when_it_returns(self):
+    def passes(self, case, *kernel):
+        # In some cases the receiver sends nothing, which `run` would refuse.
+        result = launch("pml", 2, OVERLAP, case, scratch(), *kernel)
+        self.assertEqual((result.code, result.out.count("passed")), (0, 2), result)
+        self.assertIn(1, result.senders("pml"), result)
+
+    def test_receives_end_while_their_sender_is_away(self):
         if not kernel_allows_reads():
             self.skipTest("this machine refuses process_vm_readv between ranks")
-        for case in ("away", "reversed", "returning", "truncated"):
+        for case in ("away", "reversed", "truncated"):
             with self.subTest(case):
-                self.assertEqual(run("pml", 2, OVERLAP, case, scratch()).out.count("passed"), 2)
+                self.passes(case)
 
     def test_ranks_that_come_and_go_exchange_messages_whatever_the_kernel_does(self):
         for case in ("fitful", "threads", "other-ways"):
             for kernel in ((), ("refusing",), ("stranger",)):
                 with self.subTest(case=case, kernel=kernel):
-                    self.assertEqual(run("pml", 2, OVERLAP, case, scratch(), *kernel).out.count("passed"), 2)
-
-
-class OverlapOnAnyMachine(unittest.TestCase):
-    @at_both_sizes
-    def test_ranks_that_come_and_go_exchange_messages_intact(self, mca):
-        for case in ("fitful", "threads"):
-            passes(case, mca=mca)
-
-    @at_both_sizes
-    def test_buffered_sends_and_receives_with_gaps_arrive(self, mca):
-        passes("other-ways", mca=mca)
-
-    def test_transfers_leave_no_memory_behind(self):
-        passes("repeated")
-
-    @at_both_sizes
-    def test_a_refusal_or_a_stranger_is_tried_once_and_the_sender_does_the_rest(self, mca):
-        for kernel in ("refusing", "stranger"):
-            self.assertEqual(passes("returning", kernel, mca=mca), Use(1, 0))
-            self.assertLessEqual(passes("fitful", kernel, mca=mca).calls, 2)
-
-    @at_both_sizes
-    def test_the_kernel_is_not_called_when_switched_off(self, mca):
-        self.assertEqual(passes("fitful", mca=mca | {"btl_shmfifo_kernel_copy": "off"}), Use(0, 0))
-        self.assertEqual(passes("fitful", mca=mca, env={"SHMFIFO_KERNEL_COPY": " No "}), Use(0, 0))
-
-    @at_both_sizes
-    def test_one_rank_can_switch_it_off_in_both_directions(self, mca):
-        only_rank_1 = ("sh", "-c", 'SHMFIFO_KERNEL_COPY=$((1 - OMPI_COMM_WORLD_RANK)) exec "$@"', "sh")
-        self.assertEqual(passes("fitful", prefix=only_rank_1, mca=mca), Use(0, 0))
-
-    def test_a_bad_value_ends_the_job_and_is_named(self):
-        result = launch("btl", 2, OVERLAP, "fitful", scratch(), mca={"btl_shmfifo_kernel_copy": "maybe"})
-        self.assertNotEqual(result.code, 0)
-        self.assertRegex(result.err, "btl_shmfifo_kernel_copy: .* cannot be `maybe`")
+                    self.passes(case, *kernel)

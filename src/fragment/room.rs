@@ -5,6 +5,7 @@ use super::link::Route;
 use super::outbox::Outbox;
 use super::slot::{INLINE_MAX, Kind};
 use crate::error::Result;
+use crate::memcheck;
 
 /// A place for `len` bytes, good until the next send.
 #[derive(Clone, Copy)]
@@ -59,6 +60,14 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
     #[inline(always)]
     pub(crate) fn fill(&mut self, room: Room, tag: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        // The bytes may be uninitialised padding. Memcheck would not see an answer replace them.
+        let is_pooled = !matches!(room.place, Place::Usual(Route::Inline));
+        let fill = |to: &mut [u8]| {
+            fill(to);
+            if is_pooled {
+                memcheck::mark_written(to);
+            }
+        };
         let link = &mut self.links[room.dest];
         match room.place {
             Place::Usual(route) => self.put(room.dest, tag, len, route, fill),

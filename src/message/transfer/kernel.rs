@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
-use super::memcheck;
+use crate::memcheck;
 use crate::message::wire::Identity;
 
 /// How long a cookie vouches for an ID: far less than it takes to die, be reaped and be replaced.

@@ -10,7 +10,6 @@ mod attention;
 mod chooser;
 mod counter;
 mod kernel;
-mod memcheck;
 mod pulling;
 mod pushing;
 mod table;

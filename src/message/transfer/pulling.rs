@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::chooser::LEAST_TIMED;
-use super::memcheck;
 use super::table::{Sender, Transfer, Transfers};
 use crate::copy::copy_bypassing;
 use crate::error::Result;
+use crate::memcheck;
 use crate::message::requests::{End, OpId, Requests, Stage};
 use crate::message::table::Id;
 use crate::message::wire::{Control, Lanes, Method, Outgoing, Remote, garbled};

@@ -7,7 +7,7 @@
 const CHANGE_ERR_DISABLEMENT: usize = 0x1801;
 const MAKE_MEM_DEFINED_IF_ADDRESSABLE: usize = 0x4d43_000b;
 
-/// Says that another process has written `bytes`.
+/// Says that another process has written `bytes`, or will before this one reads them.
 pub fn mark_written(bytes: &[u8]) {
     request(MAKE_MEM_DEFINED_IF_ADDRESSABLE, bytes.as_ptr().addr(), bytes.len());
 }
