@@ -219,13 +219,17 @@ impl Held {
     /// Gives a receive as much of a chunk, for the offset `at`, as it has room for.
     #[inline(always)]
     pub(super) fn write(&mut self, at: usize, chunk: &[u8]) {
+        if self.packs() {
+            return self.unpack(at, chunk);
+        }
         let Some(room) = self.len().checked_sub(at) else { return };
         let chunk = &chunk[..chunk.len().min(room)];
-        if self.packs() {
-            std::hint::cold_path();
-            return self.call(at, chunk.into());
-        }
         copy(self.part_mut(at, chunk.len()), chunk);
+    }
+
+    #[cold]
+    fn unpack(&mut self, at: usize, chunk: &[u8]) {
+        self.call(at, chunk[..chunk.len().min(self.len().saturating_sub(at))].into());
     }
 
     /// The bytes are written only if this is a send's, which `read` borrows them mutably for.

@@ -90,6 +90,9 @@ impl Engine {
     #[inline(never)]
     pub(super) fn read_from_absent(&mut self, is_leaving: bool) -> Result<usize> {
         let parts = &mut self.parts;
+        if !parts.transfers.awaits_senders() {
+            return Ok(0);
+        }
         parts.reserving(Parts::reserve_step)?;
         let reads =
             parts.transfers.read_from_absent(is_leaving, &mut parts.requests, &mut parts.outgoing);
