@@ -6,9 +6,6 @@
 
 #include <stdlib.h>
 
-/* Enough rounds of progress for a question and its answer. */
-enum { ROUNDS_TO_CANCEL = 4 };
-
 request_lists requests = {
     .active = {.previous = &requests.active, .next = &requests.active},
     .notified = &requests.active,
@@ -300,8 +297,8 @@ static int cancel_request(ompi_request_t *handle, int flag) {
     if (doomed->is_active) {
         require(shmfifo_cancel(&doomed->operation));
         /* A send to ourselves needs only our own answer, so its fate can be known at once. */
-        for (int round = 0; round < ROUNDS_TO_CANCEL && !complete_if_ended(doomed); round++)
-            require(shmfifo_progress(pml.endpoint));
+        require(shmfifo_progress(pml.endpoint));
+        complete_if_ended(doomed);
     }
     unlock();
     return OMPI_SUCCESS;

@@ -25,7 +25,7 @@ void expect_status(const MPI_Status *status, int source, int tag, int count);
 
 void send_modes(void), synchronous_sends_wait(void), buffered_sends_do_not_wait(void);
 void datatypes(void), truncation(void), persistent_requests(void), order_across_sizes(void);
-void reused_receives(void);
+void reused_receives(void), one_test_ends_a_message_to_self(void);
 void probes(void), cancel(void), freed_requests(void), waits_for_some(void), messages_to_self(void);
 void communicators(void), wildcards_miss_collectives(void), collectives_go_on_behind_a_receive(void);
 void allocated_windows(void), windows(void), threads(void);

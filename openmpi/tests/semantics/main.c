@@ -37,7 +37,8 @@ int main(int argc, char **argv) {
     static void (*const cases[])(void) = {
         send_modes, synchronous_sends_wait, buffered_sends_do_not_wait, datatypes, truncation,
         persistent_requests, order_across_sizes, probes, cancel, freed_requests, waits_for_some,
-        reused_receives, messages_to_self, communicators, wildcards_miss_collectives,
+        reused_receives, messages_to_self, one_test_ends_a_message_to_self,
+        communicators, wildcards_miss_collectives,
         collectives_go_on_behind_a_receive, allocated_windows,
     };
     bool is_threaded = argc > 1 && !strcmp(argv[1], "multiple");

@@ -198,3 +198,23 @@ void messages_to_self(void) {
         free(out);
     }
 }
+
+/* Open MPI moves a message to oneself at once, and there are programs that test for it only once. */
+void one_test_ends_a_message_to_self(void) {
+    for (int way = 0; way < 2 * COUNT(SIZES); way++) {
+        int count = SIZES[way / 2], *out = numbers(count, way), *in = zeroes(count), has_ended;
+        MPI_Request both[2];
+        MPI_Message claimed;
+        MPI_Issend(out, count, MPI_INT, 0, 4, MPI_COMM_SELF, &both[0]);
+        if (way % 2) {
+            MPI_Mprobe(0, 4, MPI_COMM_SELF, &claimed, MPI_STATUS_IGNORE);
+            MPI_Imrecv(in, count, MPI_INT, &claimed, &both[1]);
+        } else {
+            MPI_Irecv(in, count, MPI_INT, 0, 4, MPI_COMM_SELF, &both[1]);
+        }
+        MPI_Testall(2, both, &has_ended, MPI_STATUSES_IGNORE);
+        CHECK(has_ended);
+        expect(in, count, way);
+        free(out);
+    }
+}

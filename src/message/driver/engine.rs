@@ -64,6 +64,8 @@ pub struct Engine {
     /// The probes that have found nothing since the rank was last active, and whether one of them
     /// was for any source.
     pub(super) vain_probes: (Record, bool),
+    /// Whether we have written to our own lane since a poll last asked.
+    pub(super) has_own_mail: bool,
     /// Receivers on whose budget we may be parked, and those that we have warned about.
     pub(super) parked_at: RankSet,
     pub(super) warned_about: RankSet,
@@ -133,6 +135,7 @@ impl Engine {
             is_watched: false,
             news_at_watch: 0,
             probed: Record::default(),
+            has_own_mail: false,
             parked_at: RankSet::new(ranks),
             warned_about: RankSet::new(ranks),
             stall_timeout: config.stall_timeout,

@@ -93,9 +93,12 @@ impl Engine {
     #[inline(never)]
     fn go_on(&mut self, goal: &dyn Goal, mut moved: usize, completed: u64) -> Result<()> {
         let has_ended = |engine: &Self| engine.parts.requests.completed() != completed;
-        for _ in 1..MOST_POLLS {
-            // Looking behind a lone message that has ended a request would delay the caller.
-            if moved == 0 || moved < BATCH && has_ended(self) {
+        for polls in 1.. {
+            // Looking behind a lone message that has ended a request would delay the caller. But a
+            // transfer to ourselves waits for nobody, so one call takes it to its end.
+            let is_own = std::mem::take(&mut self.has_own_mail);
+            let is_long = polls >= MOST_POLLS && !self.parts.transfers.is_pulling(self.parts.rank);
+            if moved == 0 || is_long || moved < BATCH && has_ended(self) && !is_own {
                 break;
             }
             moved = self.progress()?;

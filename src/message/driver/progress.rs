@@ -126,6 +126,7 @@ impl Engine {
             written => written?,
         };
         let (parts, backlog) = (&self.parts, &self.parts.backlogs[rank]);
+        self.has_own_mail |= rank == parts.rank && written > 0;
         let is_held_back = backlog.is_parked() && !backlog.queue().is_empty();
         parts.tallies.row(rank).stall(pair::NO_CREDIT, is_held_back);
         if is_held_back {

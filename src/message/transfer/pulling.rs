@@ -25,6 +25,10 @@ impl Transfers {
         self.routes[rank].filling.is_some()
     }
 
+    pub fn is_pulling(&self, rank: usize) -> bool {
+        self.routes[rank].pulling > 0
+    }
+
     /// Gives a receive the `start` of an eager message, and makes it wait for the rest.
     pub fn begin_filling(&mut self, id: OpId, start: &[u8], requests: &mut Requests) {
         let op = &mut requests[id];
