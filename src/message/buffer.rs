@@ -219,17 +219,25 @@ impl Held {
     /// Gives a receive as much of a chunk, for the offset `at`, as it has room for.
     #[inline(always)]
     pub(super) fn write(&mut self, at: usize, chunk: &[u8]) {
-        if self.packs() {
-            return self.unpack(at, chunk);
+        // The extent of a sink is negative as a signed number, so one comparison serves.
+        let end = isize::try_from(at.saturating_add(chunk.len()));
+        if !end.is_ok_and(|end| end <= self.0.extent as isize) {
+            return self.write_cut_or_unpack(at, chunk);
         }
-        let Some(room) = self.len().checked_sub(at) else { return };
-        let chunk = &chunk[..chunk.len().min(room)];
-        copy(self.part_mut(at, chunk.len()), chunk);
+        // SAFETY: in bounds of one stretch, and exclusive by the promise made to `new` for a receive.
+        let to =
+            unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), chunk.len()).as_mut() };
+        copy(to, chunk);
     }
 
     #[cold]
-    fn unpack(&mut self, at: usize, chunk: &[u8]) {
-        self.call(at, chunk[..chunk.len().min(self.len().saturating_sub(at))].into());
+    fn write_cut_or_unpack(&mut self, at: usize, chunk: &[u8]) {
+        let chunk = &chunk[..chunk.len().min(self.len().saturating_sub(at))];
+        if self.packs() {
+            self.call(at, chunk.into());
+        } else if !chunk.is_empty() {
+            copy(self.part_mut(at, chunk.len()), chunk);
+        }
     }
 
     /// The bytes are written only if this is a send's, which `read` borrows them mutably for.
