@@ -84,16 +84,17 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn is_quiet(&mut self) -> bool {
         let polls = self.polls.wrapping_add(1);
-        let is_empty =
-            |&source: &usize| self.inlets.get_mut(source).is_some_and(|i| i.look().is_none());
-        let is_quiet = self.due == 0
-            && !polls.is_multiple_of(SWEEP_EVERY)
-            && !self.doorbell.has_rung()
-            && self.hot.iter().all(is_empty);
-        if is_quiet {
-            self.polls = polls;
+        if self.due != 0 || polls.is_multiple_of(SWEEP_EVERY) || self.doorbell.has_rung() {
+            return false;
         }
-        is_quiet
+        // The compiler leaves `all` out of line, which costs a tenth of an empty poll.
+        for &source in self.hot.iter() {
+            if self.inlets.get_mut(source).is_none_or(|inlet| inlet.look().is_some()) {
+                return false;
+            }
+        }
+        self.polls = polls;
+        true
     }
 
     /// Shows `look` the next entry of a hot lane, and leaves it there. If that finds something, no other
