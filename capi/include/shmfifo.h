@@ -211,6 +211,10 @@ enum shmfifo_code shmfifo_next_completion(const struct shmfifo_endpoint *endpoin
                                           bool wait,
                                           uint64_t *word);
 
+// Takes the oldest word too, after some progress if there is none. For a caller who polls, this
+// costs less than `shmfifo_progress` and `shmfifo_next_completion`.
+enum shmfifo_code shmfifo_test_completion(const struct shmfifo_endpoint *endpoint, uint64_t *word);
+
 // The cause and cure of this thread's latest failure. It is valid until the thread's next one.
 const char *shmfifo_last_error(void);
 

@@ -39,3 +39,17 @@ pub extern "C" fn shmfifo_next_completion(
         Ok(word.map(|word| place.write(word)).map_or(ShmfifoAgain, |_| ShmfifoOk))
     })
 }
+
+/// Takes the oldest word too, after some progress if there is none. For a caller who polls, this
+/// costs less than `shmfifo_progress` and `shmfifo_next_completion`.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_test_completion(
+    endpoint: Option<&shmfifo_endpoint>,
+    word: Option<&mut MaybeUninit<u64>>,
+) -> shmfifo_code {
+    boundary(|| {
+        let place = required(word, "word")?;
+        let word = either!(&required(endpoint, "endpoint")?.0, |world| world.test_completion())?;
+        Ok(word.map(|word| place.write(word)).map_or(ShmfifoAgain, |_| ShmfifoOk))
+    })
+}

@@ -82,6 +82,15 @@ static void the_queue_gives_the_words_of_requests_that_have_ended(shmfifo_endpoi
     CHECK(!strcmp(in[2], "two") && !strcmp(in[0], "zero"));
     GIVES(AGAIN, shmfifo_next_completion(world, true, &word));
     GIVES(ERROR_ARGUMENT, shmfifo_notify(&receives[0], 1));
+
+    GIVES(OK, shmfifo_irecv(world, tagged(1), in[1], 8, &receives[1]));
+    GIVES(OK, shmfifo_notify(&receives[1], 7));
+    GIVES(AGAIN, shmfifo_test_completion(world, &word));
+    GIVES(ERROR_ARGUMENT, shmfifo_test_completion(world, NULL));
+    GIVES(OK, shmfifo_send(world, tagged(1), "one", 4, false));
+    GIVES(OK, shmfifo_test_completion(world, &word));
+    GIVES(OK, shmfifo_check(&receives[1], NULL));
+    CHECK(word == 7 && !strcmp(in[1], "one"));
 }
 
 /* These are the structs as a later header might have them, with a word behind each. */

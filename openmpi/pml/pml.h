@@ -232,6 +232,8 @@ void adopt_send(request *send, const shmfifo_request *operation);
 int complete_ended(void);
 /* Polls the library once, and completes this request if it has ended. */
 void test_request(request *any);
+/* The same for all requests. */
+void test_requests(void);
 /* Waits for a request to end, and completes it. It gives up soon if there are threads, and else only
  * if MPI_Waitall does. */
 void block_on(request *any);

@@ -175,17 +175,37 @@ void conclude(request *active, shmfifo_code code, const shmfifo_status *message)
 }
 
 /* A request joins the completion queue here and not as it starts, since most are waited for at once. */
-int complete_ended(void) {
-    int completed = 0;
-    lock();
+static inline void enqueue_active(void) {
     while (requests.notified->next != &requests.active) {
         request *next = requests.notified = requests.notified->next;
         if (next != requests.awaited) require(shmfifo_notify(&next->operation, (uintptr_t)next));
     }
+}
+
+static inline bool complete_word(uint64_t word) {
+    return word != (uintptr_t)requests.awaited && complete_if_ended((request *)(uintptr_t)word);
+}
+
+int complete_ended(void) {
+    int completed = 0;
+    lock();
+    enqueue_active();
     for (uint64_t word; oldest() && shmfifo_next_completion(pml.endpoint, false, &word) == SHMFIFO_OK;)
-        completed += word != (uintptr_t)requests.awaited && complete_if_ended((request *)(uintptr_t)word);
+        completed += complete_word(word);
     unlock();
     return completed;
+}
+
+void test_requests(void) {
+    uint64_t word;
+    lock();
+    enqueue_active();
+    shmfifo_code code = shmfifo_test_completion(pml.endpoint, &word);
+    if (code == SHMFIFO_OK) complete_word(word);
+    unlock();
+    if (OPAL_LIKELY(code == SHMFIFO_AGAIN)) return;
+    require(code);
+    pml_progress();
 }
 
 /* Ends a run that has needed no operation. */

@@ -182,7 +182,7 @@ HOT static int test_one(ompi_request_t **handle, int *completed, ompi_status_pub
 static bool poll_all(bool must) {
     bool runs_engine = must || is_engine_due();
     if (runs_engine) opal_progress();
-    else pml_progress();
+    else test_requests();
     return runs_engine;
 }
 
@@ -197,7 +197,7 @@ static int test_all(size_t count, ompi_request_t **handles, int *completed,
     return *completed ? report_all(count, handles, statuses) : OMPI_SUCCESS;
 }
 
-static int test_any(size_t count, ompi_request_t **handles, int *index, int *completed,
+HOT static int test_any(size_t count, ompi_request_t **handles, int *index, int *completed,
                     ompi_status_public_t *status) {
     goal look = {.count = count, .handles = handles};
     /* The poll comes first, so that the requests need only one pass. */
@@ -215,7 +215,7 @@ static int test_any(size_t count, ompi_request_t **handles, int *index, int *com
 
 static int test_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
                      ompi_status_public_t *statuses) {
-    pml_progress();
+    test_requests();
     return stock.req_test_some(count, handles, completed, indices, statuses);
 }
 

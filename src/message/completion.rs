@@ -2,7 +2,7 @@
 
 use super::driver::{Engine, Goal, Report};
 use super::endpoint::Endpoint;
-use super::requests::Requests;
+use super::requests::{OpId, Requests};
 use super::threading::Threading;
 use crate::error::Result;
 
@@ -13,6 +13,23 @@ impl<T: Threading> Endpoint<T> {
     pub fn check_completion(&self) -> Result<Option<u64>> {
         self.usable_ranks()?;
         Ok(self.access.with(|engine| engine.requests().next_completion()))
+    }
+
+    /// The same, after some progress if the queue is empty. For a caller who polls, this costs less
+    /// than the two calls.
+    #[inline]
+    pub fn test_completion(&self) -> Result<Option<u64>> {
+        self.usable_ranks()?;
+        self.access.with(
+            #[inline(always)]
+            |engine| {
+                let word = engine.requests().next_completion();
+                if word.is_some() || engine.poll(&OpId::NONE, true)? == 0 {
+                    return Ok(word);
+                }
+                Ok(engine.requests().next_completion())
+            },
+        )
     }
 
     /// Waits for a word from the completion queue. It gives `None` if no request has one to give.

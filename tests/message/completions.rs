@@ -43,6 +43,23 @@ fn words_come_in_the_order_in_which_their_requests_end() {
 }
 
 #[test]
+fn a_test_of_the_queue_takes_in_what_has_arrived() {
+    let [world, other] = local(&Config::new());
+    let mut receives = [1, 2].map(|tag| receive(&world, (1, tag), 8));
+    assert_eq!(world.test_completion().unwrap(), None);
+    for tag in [2, 1] {
+        other.send((0, tag), &payload(tag as usize, 8)).unwrap();
+    }
+    assert_eq!(world.check_completion().unwrap(), None);
+    for word in [Some(2), Some(1), None] {
+        assert_eq!(world.test_completion().unwrap(), word);
+    }
+    for (request, tag) in receives.iter_mut().zip(1..) {
+        assert!(request.check().unwrap().is_some() && is_payload(request.buffer().unwrap(), tag));
+    }
+}
+
+#[test]
 fn every_kind_of_end_is_queued() {
     let [world, other] = local(&Config::new());
     other.send((0, 1), &payload(1, 8)).unwrap();

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::launch::Launcher;
 use crate::samples::{self, Failure, Samples};
-use crate::section::{Job, PEERS, Section};
+use crate::section::{Job, PEERS, Program, Section};
 use crate::targets;
 
 /// A peer that takes this many times the fastest peer's time on a pattern does not repeat it.
@@ -32,6 +32,7 @@ struct Run<'a> {
     spent: Vec<(Section, Duration)>,
     /// Jobs that ran into the long time limit, which is too costly to risk again.
     hung: Vec<Job>,
+    is_reversed: bool,
 }
 
 /// Builds and installs what these sections need, as `run` does before it measures.
@@ -48,7 +49,7 @@ pub fn run(sections: &[Section], plan: &Plan, out: &Path) -> Result<()> {
         fs::create_dir_all(directory)?;
     }
     let spent = sections.iter().map(|&section| (section, Duration::ZERO)).collect();
-    let mut run = Run { launcher, plan, out, spent, hung: Vec::new() };
+    let mut run = Run { launcher, plan, out, spent, hung: Vec::new(), is_reversed: false };
     let rounds = |section: &Section| plan.rounds.unwrap_or(section.rounds());
     let (start, most) = (Instant::now(), sections.iter().map(rounds).max().unwrap_or(0));
     for n in 0..most {
@@ -81,9 +82,21 @@ fn is_due(rounds: u32, n: u32, most: u32) -> bool {
 impl Run<'_> {
     fn round(&mut self, sections: &[Section]) -> Result<()> {
         let earlier = Samples::load(&Section::Pressure.directory(self.out))?;
-        for job in jobs(sections) {
+        // In a virtual machine, the first job to need much memory waits for the host to supply it.
+        // So the order turns round each time, and an application first runs once unmeasured.
+        let (mut jobs, mut warm) = (jobs(sections), None);
+        if self.is_reversed {
+            jobs.reverse();
+        }
+        self.is_reversed = !self.is_reversed;
+        for job in jobs {
             if !self.plan.wants(&job) || is_settled(&job, &earlier) || self.hung.contains(&job) {
                 continue;
+            }
+            if let Program::Application { name, .. } = job.program
+                && warm.replace(name) != Some(name)
+            {
+                _ = self.launcher.run(&job)?;
             }
             let start = Instant::now();
             let outcome = self.launcher.run(&job)?;
