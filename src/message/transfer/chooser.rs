@@ -26,6 +26,8 @@ struct Class {
     is_warm: bool,
     /// Seconds a byte, at each method's trial.
     costs: [f64; Method::ALL.len()],
+    /// Whether the plain pipeline has lost this trial, and is having a second run.
+    is_appeal: bool,
     /// Runs until the next trial. Zero during one.
     countdown: u32,
     /// Runs in a row whose cost was unlike the trial's.
@@ -85,8 +87,8 @@ impl Class {
         }
         let at = self.method as usize;
         if self.countdown == 0 {
-            self.costs[at] = cost;
-            match Method::ALL.get(at + 1) {
+            self.costs[at] = if self.is_appeal { cost.min(self.costs[at]) } else { cost };
+            match Method::ALL.get(at + 1).filter(|_| !self.is_appeal) {
                 Some(&next) => self.method = next,
                 None => self.settle(),
             }
@@ -105,8 +107,12 @@ impl Class {
         let handicap = |method: &Method| if *method == Method::Pipeline { 1.0 } else { HANDICAP };
         let cost = |method: &Method| self.costs[*method as usize] * handicap(method);
         let best = Method::ALL.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
-        (self.method, self.countdown, self.surprises) =
-            (best.unwrap_or_default(), RUNS_BETWEEN_TRIALS, 0);
+        // One interrupt can spoil a run, and the other ways can cost the program more than they show.
+        self.is_appeal = !self.is_appeal && best != Some(Method::Pipeline);
+        (self.method, self.countdown, self.surprises) = match best {
+            Some(best) if !self.is_appeal => (best, RUNS_BETWEEN_TRIALS, 0),
+            _ => (Method::Pipeline, 0, 0),
+        };
     }
 }
 
@@ -140,5 +146,15 @@ mod tests {
         assert!(shares(chooser, now, [250, 240, 120, 100, 60], true)[4] > 270);
         let without_kernel = shares(chooser, now, [250, 240, 120, 100, 60], false);
         assert!(without_kernel[3] > 270 && without_kernel[4] == 0);
+    }
+
+    #[test]
+    fn one_slow_run_does_not_cost_the_plain_pipeline_its_place() {
+        let (chooser, now) = (&mut Chooser::default(), &mut Instant::now());
+        while chooser.choose(1 << 20, true) == Method::Pipeline {
+            let start = std::mem::replace(now, *now + Duration::from_micros(500));
+            chooser.record(Method::Pipeline, 1 << 20, start, *now);
+        }
+        assert!(shares(chooser, now, [50, 70, 190, 200, 150], true)[0] > 270);
     }
 }
