@@ -178,8 +178,9 @@ fn messages(size: usize, beside: Beside, config: &Config) -> Result<()> {
 /// Repeats a call that must find nothing, and prints what each call of `counted` was for.
 fn in_vain(path: &str, mut finds: impl FnMut() -> Result<bool>) -> Result<()> {
     let mut window = || (0..VAIN_CALLS).try_for_each(|_| finds().map(|found| assert!(!found)));
-    window()?;
     for _ in 0..COUNTED {
+        // After a pause, as for writing the last count, polls look at the clock more often for a while.
+        (0..2).try_for_each(|_| window())?;
         counted(&mut window)?;
         println!("{path} {VAIN_CALLS}");
     }
