@@ -32,7 +32,12 @@ impl Engine {
             parts.recent.push(place, id, pattern, room);
             return Ok(Started::Pending(id));
         }
-        self.search_or_post(pattern, buffer, scope)
+        // Were this returned whole, the result above would go through memory too, as two stores that
+        // one load must then wait for.
+        Ok(match self.search_or_post(pattern, buffer, scope)? {
+            Started::Pending(id) => Started::Pending(id),
+            Started::Done(outcome) => Started::Done(outcome),
+        })
     }
 
     #[inline(never)]
