@@ -1,11 +1,18 @@
 //! A shuttle has one user at a time, whether it comes home or is dropped.
 
+use loom_tests::FENCES_PER_HEAVY_FENCE;
+
 use crate::explore;
 use crate::rank::{LARGE, Rank, finish, ranks};
 
-/// Rank 0 has answered rank 1 in a shuttle, which rank 1 has yet to read.
+/// The sends with which rank 1 makes rank 0 busy.
+const FIRST: usize = FENCES_PER_HEAVY_FENCE;
+
+/// Rank 0 has answered rank 1 in a shuttle, which rank 1 has yet to read. Rank 0 is busy, or else
+/// rank 1 would fence after reading, which would hide a missing Release.
 fn with_a_shuttle_on_its_way() -> [Rank; 2] {
     let [mut owner, mut keeper] = ranks(2);
+    owner.get_busy(&mut keeper);
     keeper.try_send(0, LARGE).unwrap();
     owner.poll();
     assert!(owner.send_in_room(1, LARGE));
@@ -19,7 +26,7 @@ fn a_shuttle_carries_the_answer_and_then_the_next_send() {
         finish([
             owner.spawn(|rank| {
                 rank.recall_shuttles();
-                rank.receive(1, 2);
+                rank.receive(1, FIRST + 2);
                 assert!(rank.send_in_room(1, LARGE));
             }),
             keeper.spawn(|rank| {
