@@ -195,7 +195,7 @@ fn headon_finishes_with_loans_and_is_named_without() {
 fn a_burst_under_any_address_space_limit_finishes_or_reports_it() {
     let mut codes = Vec::new();
     for (pattern, limit) in ["20000 100", "20000 8"].into_iter().flat_map(|pattern| {
-        (16..48).step_by(2).map(move |mebibytes: u64| (pattern, mebibytes << 20))
+        (16..64).step_by(3).map(move |mebibytes: u64| (pattern, mebibytes << 20))
     }) {
         let mut command = shmfifo(&format!("stress burst {pattern} -n 3"));
         // SAFETY: between fork and exec it makes only one system call.

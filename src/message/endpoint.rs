@@ -233,7 +233,7 @@ impl<T: Threading> Endpoint<T> {
                 self.access.with(|engine| engine.give_up_on(*rank))
             }
             Err(error) if cancelled => {
-                self.access.with(|engine| engine.warn_of(error));
+                self.access.with(|engine| engine.endure(error));
                 std::thread::sleep(Duration::from_millis(1));
             }
             _ => {}

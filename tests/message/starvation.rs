@@ -150,6 +150,32 @@ fn a_scope_that_fails_for_memory_still_ends() {
 }
 
 #[test]
+fn ranks_that_are_all_out_of_address_space_still_get_their_buffers_back() {
+    const AHEAD: usize = 60;
+    Job::new(2, &Config::new()).env("MALLOC_ARENA_MAX", "1").run_world(|world| {
+        let (me, other, bytes) = (world.rank(), 1 - world.rank(), payload(0, 2500));
+        let meet = |name: &str| {
+            rank::post(&format!("{name} {me}"), 0);
+            rank::fetch(&format!("{name} {other}"));
+        };
+        let (_, most) = getrlimit(Resource::RLIMIT_AS).unwrap();
+        let result = world.scope(|scope| {
+            let _send = scope.issend((other, 1), &bytes[..])?;
+            meet("announced");
+            // Neither reads these, so the news of the cancelled send will be behind them.
+            (0..AHEAD).try_for_each(|n| world.try_send((other, 0), &payload(n, 2500)))?;
+            meet("sent");
+            setrlimit(Resource::RLIMIT_AS, process_size("VmSize") as u64, most).unwrap();
+            (0..).try_for_each(|_| world.progress().map(drop))
+        });
+        setrlimit(Resource::RLIMIT_AS, most, most).unwrap();
+        assert_fails!(result, Error::OutOfMemory { .. });
+        (0..AHEAD).for_each(|n| expect(world, (other, 0), n, 2500));
+        world.barrier().unwrap();
+    });
+}
+
+#[test]
 fn a_failed_scope_cancels_every_send_though_it_has_no_memory_to_queue_the_news() {
     const SENDS: usize = 2000;
     Job::new(2, &Config::new().free_list_limit(1)).run_world(|world| {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::parts::Parts;
+use super::reserve::Reserve;
 use crate::config::Config;
 use crate::error::Result;
 use crate::fragment::{self, Pace, RankSet};
@@ -75,11 +76,13 @@ pub struct Engine {
     /// Whether the board says that this rank is blocked.
     pub(super) is_blocked: bool,
     pub(super) has_warned_of_commitment: bool,
+    pub(super) reserve: Reserve,
 }
 
 impl Engine {
     /// Attaches, and waits for all other ranks to.
     pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+        let reserve = Reserve::new(config.budget)?;
         // The fragment layer's pending queues stay empty, because backlogs take their place.
         let net = fragment::Endpoint::unannounced(segment, rank, &config.clone().pending_limit(1))?;
         let (member, ranks) = (&net.member, net.ranks());
@@ -142,6 +145,7 @@ impl Engine {
             has_postponed_cancel: false,
             is_blocked: false,
             has_warned_of_commitment: false,
+            reserve,
         })
     }
 

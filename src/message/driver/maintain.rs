@@ -150,6 +150,9 @@ impl Engine {
         if is_round {
             self.timers.round = millis;
             self.trim_after_burst();
+            if !self.is_committed {
+                self.reserve.restore();
+            }
             self.net.recall_shuttles();
             self.check_on_peers(now);
             let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());

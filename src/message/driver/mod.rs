@@ -17,6 +17,7 @@ mod parts;
 mod probing;
 mod progress;
 mod receiving;
+mod reserve;
 mod sending;
 mod waiting;
 

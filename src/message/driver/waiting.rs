@@ -159,9 +159,11 @@ impl Engine {
         }
     }
 
-    /// Tells the user, once, of an error that a committed caller cannot return.
-    pub fn warn_of(&mut self, error: &Error) {
-        if !std::mem::replace(&mut self.has_warned_of_commitment, true) {
+    /// Deals with an error that a committed caller cannot return. A lack of memory spends the
+    /// reserve. Otherwise the user is told, once.
+    pub fn endure(&mut self, error: &Error) {
+        let is_cured = matches!(error, Error::OutOfMemory { .. }) && self.reserve.spend();
+        if !is_cured && !std::mem::replace(&mut self.has_warned_of_commitment, true) {
             warn(format_args!(
                 "rank {} cannot return until a peer is done with a borrowed buffer: {error}",
                 self.parts.rank
