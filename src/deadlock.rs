@@ -2,15 +2,16 @@
 
 use std::fmt;
 
-/// The ranks that a message spells out before it only counts them.
-const MOST_SHOWN: usize = 16;
-
 /// Ranks that wait for each other, and will for ever.
-#[derive(Clone, Debug)]
+///
+/// It displays as a report of several lines: each rank's call and where it was made, the likely
+/// cause, and the cure.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Deadlock {
     /// The rank that found it, then those that it waits for, and so on.
     pub ranks: Vec<Blocked>,
+    report: String,
 }
 
 /// One rank's part in a [`Deadlock`].
@@ -57,45 +58,50 @@ impl Reason {
         [Self::Budget, Self::Rendezvous, Self::Synchronous, Self::Receive, Self::Probe];
 }
 
+impl Blocked {
+    /// What the rank does, given the words for its tag and context, such as "with tag 7".
+    pub(crate) fn action(&self, which: &dyn fmt::Display) -> String {
+        let peer = self.peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
+        let send = format!("sends {} bytes {which} to {peer}", self.len);
+        match self.reason {
+            Reason::Budget => format!("{send}, whose budget is full"),
+            Reason::Rendezvous => format!("{send}, too many to buffer"),
+            Reason::Synchronous => format!("{send}, synchronously"),
+            Reason::Receive => format!("receives up to {} bytes {which} from {peer}", self.len),
+            Reason::Probe => {
+                let which = which.to_string();
+                format!("probes for {} from {peer}", which.trim_start_matches("with "))
+            }
+            Reason::Barrier => format!("is in a barrier, waiting for {peer}"),
+        }
+    }
+}
+
 impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rank, len, context, .. } = *self;
-        let peer = self.peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
-        let mut label = self.tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
-        if context != 0 {
-            label += &format!(" in context {context}");
+        let mut which = self.tag.map_or("with any tag".into(), |tag| format!("with tag {tag}"));
+        if self.context != 0 {
+            which += &format!(" in context {}", self.context);
         }
-        let send = format!("rank {rank} sends {len} bytes with {label} to {peer}");
-        match self.reason {
-            Reason::Budget => write!(f, "{send}, whose budget is full"),
-            Reason::Rendezvous => write!(f, "{send}, too many to buffer"),
-            Reason::Synchronous => write!(f, "{send}, synchronously"),
-            Reason::Receive => {
-                write!(f, "rank {rank} receives up to {len} bytes with {label} from {peer}")
-            }
-            Reason::Probe => write!(f, "rank {rank} probes for {label} from {peer}"),
-            Reason::Barrier => write!(f, "rank {rank} is in a barrier, waiting for {peer}"),
-        }
+        write!(f, "rank {} {}", self.rank, self.action(&which))
+    }
+}
+
+impl Deadlock {
+    pub(crate) fn new(ranks: Vec<Blocked>, report: String) -> Self {
+        Self { ranks, report }
     }
 }
 
 impl fmt::Display for Deadlock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("deadlock: ")?;
-        for (n, blocked) in self.ranks.iter().take(MOST_SHOWN).enumerate() {
-            write!(f, "{}{blocked}", if n == 0 { "" } else { "; " })?;
-        }
-        if let Some(more @ 1..) = self.ranks.len().checked_sub(MOST_SHOWN) {
-            write!(f, "; and {more} more ranks")?;
-        }
-        let has = |reason| self.ranks.iter().any(|blocked| blocked.reason == reason);
-        f.write_str(if has(Reason::Budget) {
-            ". Post receives before sending, or raise SHMFIFO_BUDGET, \
-             or allow more loans with SHMFIFO_BUDGET_POLICY=grow and SHMFIFO_LOAN_CEILING"
-        } else if has(Reason::Rendezvous) {
-            ". Post receives before sending, or raise SHMFIFO_EAGER_LIMIT"
-        } else {
-            ". Check the order of the sends and receives, and their ranks and tags"
-        })
+        f.write_str(&self.report)
+    }
+}
+
+/// It is the report too, since this is what `unwrap` and a failed `main` print.
+impl fmt::Debug for Deadlock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.report)
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::deadlock::Deadlock;
@@ -49,7 +50,8 @@ pub enum Error {
     /// The pending queues are at their bound, and nothing was sent.
     #[error(
         "cannot queue a send to rank {rank}, as {limit} are pending: \
-         poll or flush first, or raise SHMFIFO_PENDING_LIMIT"
+         poll or flush first, or raise {}",
+        Named("pending_limit")
     )]
     #[non_exhaustive]
     PendingFull { rank: usize, limit: usize },
@@ -108,8 +110,9 @@ pub enum Error {
 
     /// The file system cannot hold the segment.
     #[error(
-        "the segment needs {needed} bytes but {} has {free} free: lower SHMFIFO_POOL_SIZE or \
-         SHMFIFO_FREE_LIST_LIMIT, or set SHMFIFO_DIR to a larger file system", dir.display()
+        "the segment needs {needed} bytes but {} has {free} free: lower {} or {}, or set {} to a \
+         larger file system",
+        dir.display(), Named("pool_size"), Named("free_list_limit"), Named("dir")
     )]
     #[non_exhaustive]
     NoSpace { dir: PathBuf, needed: u64, free: u64 },
@@ -160,11 +163,35 @@ fn why_taken(pid: u32, is_written_off: bool) -> String {
     }
 }
 
-/// Prints one line to standard error, in one write so that ranks do not interleave.
+static SETTINGS_PREFIX: OnceLock<String> = OnceLock::new();
+
+/// Has all advice name a setting as `prefix` and its name in lower case, not as a `SHMFIFO_*` variable.
+///
+/// It is for a runtime whose users give the settings as parameters of its own. It holds for the whole
+/// process, and only the first call counts.
+pub fn name_settings(prefix: &str) {
+    SETTINGS_PREFIX.get_or_init(|| prefix.into());
+}
+
+/// A setting's name, which displays as the user would type it.
+#[derive(Clone, Copy)]
+pub(crate) struct Named(pub(crate) &'static str);
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(prefix) = SETTINGS_PREFIX.get() {
+            return write!(f, "{prefix}{}", self.0);
+        }
+        f.write_str("SHMFIFO_")?;
+        self.0.chars().try_for_each(|letter| write!(f, "{}", letter.to_ascii_uppercase()))
+    }
+}
+
+/// Prints to standard error, in one write so that ranks do not interleave.
 #[cold]
 pub(crate) fn warn(text: fmt::Arguments<'_>) {
     // A fixed buffer, because warnings matter most when memory is short.
-    let mut line = io::Cursor::new([0; 1024]);
+    let mut line = io::Cursor::new([0; 16 << 10]);
     let _ = writeln!(line, "shmfifo: warning: {text}");
     let _ = io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
 }

@@ -27,13 +27,14 @@ pub mod fragment;
 pub mod inspect;
 mod memcheck;
 pub mod message;
+mod report;
 mod segment;
 #[cfg(test)]
 mod shuttle_tests;
 mod units;
 
 pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};
-pub use error::{Error, Result};
+pub use error::{Error, Result, name_settings};
 pub use segment::Segment;
 
 // Callers rely on these, which a private field could take away unnoticed.

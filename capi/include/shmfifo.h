@@ -13,6 +13,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The room for each text in a label or a call, with its NUL. An empty text says nothing.
+#define SHMFIFO_TEXT_ROOM 400
+
 // As the rank or the tag of a receive or probe, it matches any.
 #define SHMFIFO_ANY UINT32_MAX
 
@@ -127,6 +130,57 @@ typedef struct shmfifo_address {
     // Anything below `SHMFIFO_ANY`. A message only matches a receive in its own context.
     uint32_t context;
 } shmfifo_address;
+
+// The words for an address. Later releases may add fields at the end.
+typedef struct shmfifo_label {
+    // The context's name, as it would follow "on". If it stays empty, reports use numbers.
+    char context[SHMFIFO_TEXT_ROOM];
+    // For the embedder's own messages, what they are for. It is shown in place of their tag.
+    char purpose[SHMFIFO_TEXT_ROOM];
+    // The other rank's number within the context. It starts as `SHMFIFO_ANY`, for unknown.
+    uint32_t rank;
+} shmfifo_label;
+
+// Names an address in the rank's queues, whose rank and tag may be `SHMFIFO_ANY`. It is called at
+// most five times a second for each.
+typedef void (*shmfifo_label_callback)(void *user,
+                                       struct shmfifo_address address,
+                                       struct shmfifo_label *label);
+
+// Something that could end a wait. That of `shmfifo_barrier` has the context `SHMFIFO_ANY`.
+typedef struct shmfifo_awaited {
+    // The other rank, the tag and the context.
+    struct shmfifo_address address;
+    // Whether it is a send.
+    bool is_send;
+    // Whether it is a probe. If it is neither, it is a receive.
+    bool is_probe;
+} shmfifo_awaited;
+
+// The call in which a thread waits. Later releases may add fields at the end.
+typedef struct shmfifo_call {
+    // The embedder's function that the program called, as its stack shows it, if it does.
+    char function[SHMFIFO_TEXT_ROOM];
+    // The call, with any arguments in brackets. It starts out in the library's words.
+    char text[SHMFIFO_TEXT_ROOM];
+    // Where the program made it. It starts as the function, file and line that the stack shows.
+    char place[SHMFIFO_TEXT_ROOM];
+    // More about it, as it would follow "Rank 3".
+    char detail[SHMFIFO_TEXT_ROOM];
+    // The arguments of a collective that its ranks must agree on, as they would follow "different".
+    char agreement[SHMFIFO_TEXT_ROOM];
+    // If all the ranks of some context must make this call, that context, and else `SHMFIFO_ANY`.
+    uint32_t collective;
+    // Whether it is the rank's last call, after which it sends and receives nothing.
+    bool is_last;
+} shmfifo_call;
+
+// Rewords the current thread's call, once its rank has waited long or is about to be reported.
+// `awaited` has the first few things that could end the wait, the call's own first if known.
+typedef void (*shmfifo_call_callback)(void *user,
+                                      const struct shmfifo_awaited *awaited,
+                                      size_t count,
+                                      struct shmfifo_call *call);
 
 // A message that was received, probed or sent. `SHMFIFO_ERROR_TRUNCATED` fills it too.
 //
@@ -317,6 +371,23 @@ enum shmfifo_code shmfifo_snapshot(const struct shmfifo_segment *segment, char *
 // Frees a snapshot's text, whose length must not have changed, or does nothing with null.
 void shmfifo_snapshot_free(char *json);
 
+// Has reports use the embedder's words for this rank's contexts and waits.
+//
+// Either callback may be null. They run inside calls on the endpoint, on the calling thread and
+// until it has been closed, and must not call it.
+//
+// `libraries` is null, or a list of how the file names of the embedder's shared libraries start,
+// with a null at its end. A call's function and place are then taken from where the stack enters those.
+enum shmfifo_code shmfifo_set_labels(const struct shmfifo_endpoint *endpoint,
+                                     shmfifo_label_callback label,
+                                     shmfifo_call_callback call,
+                                     const char *const *libraries,
+                                     void *user);
+
+// Has all advice name a setting as `prefix` and its name in lower case, not as a `SHMFIFO_*`
+// variable. It holds for the whole process, and only the first call counts.
+enum shmfifo_code shmfifo_name_settings(const char *prefix);
+
 // Becomes `rank` of the segment, and waits for all other ranks to attach too.
 //
 // If `shared`, threads may call it at once; it then takes locks, and proves no deadlocks.
@@ -464,6 +535,17 @@ enum shmfifo_code shmfifo_config_new(struct shmfifo_config **config);
 enum shmfifo_code shmfifo_config_set(struct shmfifo_config *config,
                                      const char *name,
                                      const char *value);
+
+// Writes one setting's value to `value`, as text that `shmfifo_config_set` reads, with a NUL.
+//
+// Here a null `config` means the defaults, whatever the environment says.
+enum shmfifo_code shmfifo_config_get(const struct shmfifo_config *config,
+                                     const char *name,
+                                     char *value,
+                                     size_t room);
+
+// Reads a size as the settings do, such as 4096, 4k or 1 MiB.
+enum shmfifo_code shmfifo_parse_size(const char *size, size_t *bytes);
 
 // Frees settings, or does nothing with null. What was made with them is not affected.
 void shmfifo_config_free(struct shmfifo_config *config);

@@ -9,10 +9,12 @@
 )]
 
 mod arguments;
+mod caller;
 mod completion;
 mod error;
 mod fragment;
 mod inspect;
+mod labels;
 mod message;
 mod packing;
 mod probe;

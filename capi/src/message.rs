@@ -10,6 +10,7 @@ use shmfifo::message::{Address, Endpoint, Pattern, SharedEndpoint, Status};
 use crate::arguments::{give, readable, required, tell, writable};
 use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoOk};
 use crate::error::{Failure, Outcome, boundary};
+use crate::labels::Callbacks;
 use crate::segment::{settings, shmfifo_config, shmfifo_segment};
 
 /// As the rank or the tag of a receive or probe, it matches any.
@@ -114,11 +115,13 @@ pub extern "C" fn shmfifo_attach(
     boundary(|| {
         give(endpoint, "endpoint", || {
             let (segment, config) = (&required(segment, "segment")?.0, settings(config)?);
-            Ok(shmfifo_endpoint(if shared {
+            let world = if shared {
                 Threads::Many(SharedEndpoint::attach_shared(segment, rank as usize, &config)?)
             } else {
                 Threads::One(Endpoint::attach(segment, rank as usize, &config)?)
-            }))
+            };
+            either!(&world, |world| world.set_labels(Callbacks::default()))?;
+            Ok(shmfifo_endpoint(world))
         })
     })
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use shmfifo::{Config, Segment};
 
-use crate::arguments::{give, required, text};
+use crate::arguments::{give, refuse, required, text, writable};
 use crate::error::shmfifo_code::{self, ShmfifoOk};
 use crate::error::{Outcome, boundary};
 
@@ -39,6 +39,39 @@ pub unsafe extern "C" fn shmfifo_config_set(
         // SAFETY: the header's contract for pointers.
         let (name, value) = unsafe { (text(name, "name")?, text(value, "value")?) };
         config.0 = config.0.clone().set(name, value)?;
+        Ok(ShmfifoOk)
+    })
+}
+
+/// Writes one setting's value to `value`, as text that `shmfifo_config_set` reads, with a NUL.
+///
+/// Here a null `config` means the defaults, whatever the environment says.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_config_get(
+    config: Option<&shmfifo_config>,
+    name: *const c_char,
+    value: *mut c_char,
+    room: usize,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers.
+        let (name, value) = unsafe { (text(name, "name")?, writable(value.cast(), room)?) };
+        let found = config.map_or(&Config::new(), |config| &config.0).get(name)? + "\0";
+        let too_small = || refuse("room", &format!("is too small: it takes {} bytes", found.len()));
+        value.get_mut(..found.len()).ok_or_else(too_small)?.copy_from_slice(found.as_bytes());
+        Ok(ShmfifoOk)
+    })
+}
+
+/// Reads a size as the settings do, such as 4096, 4k or 1 MiB.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_parse_size(
+    size: *const c_char,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers.
+        required(bytes, "bytes")?.write(shmfifo::parse_size(unsafe { text(size, "size") }?)?);
         Ok(ShmfifoOk)
     })
 }

@@ -5,14 +5,13 @@
 #include "opal/class/opal_bitmap.h"
 #include "opal/mca/base/mca_base_var.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 /* No header of ob1 is longer. It refuses an eager limit with no room for one. */
-enum { HEADER_ROOM = 64, DEFAULT_EAGER_LIMIT = 32 << 10 };
+enum { HEADER_ROOM = 64 };
+#define DEFAULT_EAGER_LIMIT "32k"
 
 extern EXPORTED mca_btl_base_component_t mca_btl_shmfifo_component;
 static const mca_base_component_t *const self = &mca_btl_shmfifo_component.btl_version;
@@ -21,15 +20,14 @@ btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 static char *eager_limit_text;
 static size_t eager_limit;
 static setting settings[] = {
-    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL},
+    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL, 0},
     {0},
 };
-static const setting *const kernel_copy = &settings[0];
 
 static int register_parameters(void) {
     if (!admit_series(self)) return OPAL_ERR_NOT_AVAILABLE;
     register_settings(self, settings);
-    eager_limit_text = NULL;
+    eager_limit_text = DEFAULT_EAGER_LIMIT;
     mca_base_component_var_register(self, "eager_limit",
                                     "The longest message that is sent without waiting for its "
                                     "receive, up to the fragment size, such as 16k",
@@ -40,23 +38,10 @@ static int register_parameters(void) {
 
 /* Open MPI's own reading never fails: it takes "64 KiB" for 64, and "lots" for 0. */
 static size_t read_eager_limit(const char *text) {
-    if (!text || !*text) return DEFAULT_EAGER_LIMIT;
-    char *unit;
-    unsigned long long number = strtoull(text, &unit, 10);
-    int shift = !*unit ? 0 : !strcasecmp(unit, "k") ? 10 : !strcasecmp(unit, "m") ? 20 : -1;
-    if (!isdigit((unsigned char)*text) || shift < 0 || number > 1u << 30 >> shift)
-        fail("btl_shmfifo_eager_limit cannot be `%s`: it takes a whole number, such as 4096 or 16k", text);
-    return number << shift;
-}
-
-/* The library has checked both the parameter and the variable, but has no call that gives them back. */
-static bool wants_kernel_copy(void) {
-    const char *text = kernel_copy->value;
-    if (!text || !*text) text = getenv("SHMFIFO_KERNEL_COPY");
-    char word[8];
-    if (!text || sscanf(text, "%7s", word) != 1) return true;
-    return !strcasecmp(word, "on") || !strcasecmp(word, "true") || !strcasecmp(word, "yes") ||
-           !strcmp(word, "1");
+    size_t bytes;
+    if (shmfifo_parse_size(text && *text ? text : DEFAULT_EAGER_LIMIT, &bytes) < 0)
+        fail("btl_shmfifo_eager_limit: %s", shmfifo_last_error());
+    return bytes;
 }
 
 static void set_limits(size_t fragment_size) {
@@ -72,7 +57,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     /* Open MPI starts every BTL that is not excluded, and we would take vader's peers. */
     if (!is_asked_for(self)) return NULL;
     read_settings(self, settings);
-    start_kernel_copy(wants_kernel_copy());
+    start_kernel_copy(is_on("kernel_copy"));
     eager_limit = read_eager_limit(eager_limit_text);
     meet_neighbours(self);
     set_limits(HEADER_ROOM);

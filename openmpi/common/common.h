@@ -23,11 +23,13 @@ bool is_asked_for(const mca_base_component_t *component);
 /* Whether the running Open MPI has the layouts that we were compiled for. If not, a job that asked
  * for the component ends with the reason. Until this holds, nothing else of Open MPI may be used. */
 bool admit_series(const mca_base_component_t *component);
-/* Prints the reason, and ends the job. */
+/* Ends the job. The first rank on this machine to do so prints its reason. */
 __attribute__((noreturn, cold, format(printf, 1, 2))) void fail(const char *format, ...);
+/* The same for a call of the library that has failed. */
+__attribute__((noreturn, cold)) void fail_with(shmfifo_code code);
 
 static inline void require(shmfifo_code code) {
-    if (OPAL_UNLIKELY(code < 0)) fail("%s", shmfifo_last_error());
+    if (OPAL_UNLIKELY(code < 0)) fail_with(code);
 }
 
 /* layouts.c */
@@ -41,6 +43,8 @@ bool find_other_layout(char *difference, size_t room);
 typedef struct {
     const char *name, *help;
     char *value;
+    /* Its number among Open MPI's parameters. */
+    int index;
 } setting;
 
 /* The parameter `report`. */
@@ -51,6 +55,13 @@ extern shmfifo_config *job_config;
 /* Registers the segment's settings, `report`, and the component's `own` settings if it has any. */
 void register_settings(const mca_base_component_t *component, setting *own);
 void read_settings(const mca_base_component_t *component, const setting *own);
+/* The value in force of a setting that is on or off. */
+bool is_on(const char *name);
+
+/* spelling.c */
+
+/* Warns of each parameter that has been given, starts with `prefix`, and has not been registered. */
+void warn_of_misspellings(const char *prefix);
 
 /* job.c */
 

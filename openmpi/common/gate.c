@@ -8,11 +8,15 @@
 #include "ompi/mca/rte/rte.h"
 #include "opal/mca/base/mca_base_var.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <mpi.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 bool is_asked_for(const mca_base_component_t *component) {
     const char **value = NULL;
@@ -56,13 +60,34 @@ bool admit_series(const mca_base_component_t *component) {
     exit(EXIT_FAILURE);
 }
 
+/* One failure makes others, and a job of many ranks may have many deadlocks at once. */
+static bool is_first_to_fail(void) {
+    char path[PATH_MAX];
+    if (!opal_process_info.job_session_dir) return true;
+    snprintf(path, sizeof path, "%s/shmfifo-failure", opal_process_info.job_session_dir);
+    return mkdir(path, 0700) == 0 || errno != EEXIST;
+}
+
+__attribute__((noreturn)) static void end_job(const char *who, const char *reason) {
+    if (is_first_to_fail()) fprintf(stderr, "shmfifo: %s%s\n", who, reason);
+    /* Ending the job now could cut the first rank's words short. */
+    else sleep(1);
+    ompi_rte_abort(EXIT_FAILURE, NULL);
+    abort();
+}
+
 void fail(const char *format, ...) {
-    char reason[4096];
+    char who[32], reason[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "shmfifo: rank %u: %s\n", OPAL_PROC_MY_NAME.vpid, reason);
-    ompi_rte_abort(EXIT_FAILURE, NULL);
-    abort();
+    snprintf(who, sizeof who, "rank %u: ", OPAL_PROC_MY_NAME.vpid);
+    end_job(who, reason);
+}
+
+void fail_with(shmfifo_code code) {
+    /* A deadlock's report is the whole job's. */
+    if (code == SHMFIFO_ERROR_DEADLOCK) end_job("", shmfifo_last_error());
+    fail("%s", shmfifo_last_error());
 }

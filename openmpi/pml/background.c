@@ -1,6 +1,7 @@
 /* Running Open MPI's progress engine from the library's waits, and the library from Open MPI's. */
 #define _GNU_SOURCE
 #include "background.h"
+#include "words.h"
 
 #include "ompi/runtime/params.h"
 #include "opal/mca/btl/base/base.h"
@@ -55,14 +56,16 @@ int serve_blocking_call(void *unused, bool before_nap) {
     if (pml.is_closing) return SHMFIFO_BLOCKED;
     /* The call waits for one thing, so it cannot prove a deadlock while others may end. */
     int found = run_engine(before_nap && !requests.in_background);
-    return requests.awaited && pml.is_waiting_for_all && pml.failures ? SHMFIFO_DONE : found;
+    return requests.awaited && pml.waiting_for_all && pml.failures ? SHMFIFO_DONE : found;
 }
 
 /* Open MPI's own barrier there is not made of messages, and so could prove no deadlock. */
 void meet_in_finalize(void) {
     static bool has_begun;
-    if (has_begun || ompi_async_mpi_finalize) return;
+    if (has_begun) return;
     has_begun = true;
+    note_unfinished_requests();
+    if (ompi_async_mpi_finalize) return;
     shmfifo_code code = shmfifo_barrier(pml.endpoint);
     if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
 }

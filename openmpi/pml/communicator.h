@@ -11,6 +11,9 @@ int protect_references(ompi_communicator_t *comm);
 
 /* retirement.c */
 
+/* Farewells go in the internal context, where all of Open MPI's tags are negative. */
+enum { FAREWELL_TAG = 0 };
+
 /* Keeps the id of a communicator that is being destroyed from reuse, while messages may come for it. */
 void retire(ompi_communicator_t *comm);
 /* Stops waiting for such messages. The endpoint must still be open. */

@@ -1,6 +1,7 @@
 /* The PML as Open MPI sees it: its parameters, its start, its peers, communicators and its end. */
 #include "background.h"
 #include "communicator.h"
+#include "words.h"
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/proc/proc.h"
@@ -16,15 +17,17 @@ extern EXPORTED mca_pml_base_component_t mca_pml_shmfifo_component;
 static const mca_base_component_t *const self = &mca_pml_shmfifo_component.pmlm_version;
 
 pml_state pml;
+bool wants_leak_warning;
 
 static setting settings[] = {
-    {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL},
-    {"budget_policy", "When a rank lends beyond its budget: grow, grow-on-stall or error", NULL},
-    {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G", NULL},
-    {"stall_timeout", "How long a rank's sends may be parked before it warns, such as 30s", NULL},
-    {"eager_limit", "The longest message that is sent without waiting for its receive", NULL},
-    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL},
-    {"wait", "What a blocked rank does: adaptive, spin or sleep", NULL},
+    {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL, 0},
+    {"budget_policy", "When a rank lends beyond its budget: grow, grow-on-stall or error", NULL, 0},
+    {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G", NULL, 0},
+    {"stall_timeout", "How long a rank's sends may be parked before it warns, such as 30s", NULL, 0},
+    {"eager_limit", "The longest message that is sent without waiting for its receive", NULL, 0},
+    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL, 0},
+    {"wait", "What a blocked rank does: adaptive, spin or sleep", NULL, 0},
+    {"leak_warning", "Whether MPI_Finalize warns of unreceived messages and unfinished requests: on or off", NULL, 0},
     {0},
 };
 
@@ -39,6 +42,7 @@ static void attach(void) {
     require(shmfifo_attach(segment, local.rank, job_config, has_threads(), &pml.endpoint));
     shmfifo_segment_free(segment);
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
+    offer_words();
     replace_waits();
 }
 
@@ -85,8 +89,17 @@ static int add_comm(ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
+/* Open MPI's barrier in MPI_Finalize may have ended before it ran our progress callback. */
+static void begin_closing(void) {
+    pml.is_closing = true;
+    if (is_finalizing()) meet_in_finalize();
+}
+
 static int del_comm(ompi_communicator_t *comm) {
+    /* MPI_Finalize destroys the predefined ones first. All that will come for any must be here by then. */
+    if (pml.endpoint && OMPI_COMM_IS_INTRINSIC(comm)) begin_closing();
     if (pml.endpoint) retire(comm);
+    outwait_naming();
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
@@ -130,6 +143,9 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         return NULL;
     }
     read_settings(self, settings);
+    /* The library's own warning would come from each rank, in its words and not MPI's. */
+    wants_leak_warning = is_on("leak_warning");
+    require(shmfifo_config_set(job_config, "leak_warning", "off"));
     offer_transfers(&module);
     offer_probes(&module);
     *priority = 100;
@@ -138,13 +154,12 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 
 static int finalize(void) {
     if (pml.endpoint) {
-        /* Open MPI's barrier may have ended before it ran our progress callback. */
-        pml.is_closing = true;
-        if (is_finalizing()) meet_in_finalize();
+        begin_closing();
         if (wants_report) dump(NULL, 0);
         restore_waits();
         drop_all_requests();
         drop_all_retired();
+        if (is_finalizing()) warn_of_leaks();
         /* Every rank has reached MPI_Finalize, so this can only fail for a send that none wanted. */
         shmfifo_close(pml.endpoint);
         pml.endpoint = NULL;

@@ -18,14 +18,20 @@
 /* On the way of every message: all that it calls is inlined, so that arguments stay in registers. */
 #define HOT __attribute__((flatten))
 
+/* The requests that the program, or a collective, has given to a wait. */
+typedef struct {
+    size_t count;
+    ompi_request_t **handles;
+} request_array;
+
 typedef struct {
     shmfifo_endpoint *endpoint;
     /* The sends, the other signs that something has moved, and the polls. Threads may lose counts. */
     uint64_t sends, events, polls;
     /* How many requests have been completed, and how many of them with an error. */
     volatile int32_t completions, failures;
-    /* Whether MPI_Waitall is blocking for its requests one by one. */
-    bool is_waiting_for_all;
+    /* The requests of an MPI_Waitall that is blocking for them one by one. */
+    const request_array *waiting_for_all;
     /* Whether Open MPI has begun to close the components that its progress engine runs. */
     bool is_closing;
 } pml_state;
@@ -48,9 +54,14 @@ struct mca_pml_comm_t {
 
 /* Each communicator has two contexts. Open MPI's own messages, whose tags are negative, go in the
  * second, where MPI_ANY_TAG cannot match them. */
-static inline uint32_t context_of(const ompi_communicator_t *comm, bool is_internal) {
-    return 2 * comm->c_contextid + is_internal;
+static inline uint32_t context_of(const ompi_communicator_t *comm, bool internal) {
+    return 2 * comm->c_contextid + internal;
 }
+
+static inline bool is_internal(uint32_t context) { return context % 2; }
+
+/* No communicator has this context. In it, ranks tell the first what they leave at MPI_Finalize. */
+#define LEAKS_CONTEXT (SHMFIFO_ANY - 1)
 
 static inline shmfifo_address address_of(const ompi_communicator_t *comm, int peer, int tag) {
     _Static_assert((uint32_t)MPI_ANY_TAG == SHMFIFO_ANY, "tags need no translation");
@@ -121,7 +132,7 @@ typedef struct request {
     /* The bytes of `user`. */
     size_t size;
     struct request *previous, *next;
-    /* Whether it is a plain receive, which has no `user` or `address`: see plain.h. */
+    /* Whether it is a plain receive, which has no `user`: see plain.h. */
     bool is_plain;
     bool is_receive;
     /* Whether it is in the list of active requests, which is while `operation` is not empty. */
@@ -208,6 +219,10 @@ static inline shmfifo_code await_operation(request *active, shmfifo_status *mess
     shmfifo_code code = shmfifo_wait(&active->operation, message);
     requests.awaited = NULL;
     return code;
+}
+
+static inline bool is_pending(const ompi_request_t *any) {
+    return any->req_state != OMPI_REQUEST_INACTIVE && !REQUEST_COMPLETE(any);
 }
 
 static inline request *as_ours(ompi_request_t *any) {

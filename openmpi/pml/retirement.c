@@ -9,13 +9,12 @@
  * all its sends have ended by then, and each farewell arrives behind the last of them. No rank waits
  * for a farewell: one that never comes only keeps an id out of use. */
 #include "communicator.h"
+#include "words.h"
 
 #include "opal/runtime/opal_progress.h"
 
 #include <stdlib.h>
 
-/* Farewells go in the internal context, where all of Open MPI's tags are negative. */
-enum { FAREWELL_TAG = 0 };
 /* Looking for messages costs far more than checking for a farewell. */
 enum { VISITS_PER_DISCARD = 16 };
 
@@ -45,12 +44,15 @@ static retired *dequeue(void) {
     return old;
 }
 
-static void discard_unreceived(const uint32_t contexts[2]) {
+/* The communicator is null once it has been destroyed. */
+static void discard_unreceived(const ompi_communicator_t *comm, const uint32_t contexts[2]) {
     for (int i = 0; i < 2; i++) {
         shmfifo_address any = {SHMFIFO_ANY, SHMFIFO_ANY, contexts[i]};
         shmfifo_message *claimed;
         shmfifo_request nowhere;
-        while (shmfifo_claim(pml.endpoint, any, false, &claimed, NULL) == SHMFIFO_OK) {
+        shmfifo_status found;
+        while (shmfifo_claim(pml.endpoint, any, false, &claimed, &found) == SHMFIFO_OK) {
+            note_unreceived(comm, (shmfifo_address){found.rank, found.tag, contexts[i]});
             require(shmfifo_irecv_claimed(claimed, NULL, 0, &nowhere));
             require(shmfifo_request_free(&nowhere));
         }
@@ -68,7 +70,7 @@ static bool have_farewells_ended(retired *old) {
 static void visit_first(void) {
     retired *old = dequeue();
     bool has_ended = have_farewells_ended(old);
-    if (has_ended || old->visits++ % VISITS_PER_DISCARD == 0) discard_unreceived(old->contexts);
+    if (has_ended || old->visits++ % VISITS_PER_DISCARD == 0) discard_unreceived(NULL, old->contexts);
     if (!has_ended) return enqueue(old);
     if (!is_finalizing()) opal_pointer_array_set_item(&ompi_mpi_communicators, old->id, NULL);
     free(old);
@@ -115,7 +117,7 @@ static void keep_id(ompi_communicator_t *comm) {
 
 void retire(ompi_communicator_t *comm) {
     const uint32_t contexts[2] = {context_of(comm, false), context_of(comm, true)};
-    if (is_finalizing()) return discard_unreceived(contexts);
+    if (is_finalizing()) return discard_unreceived(comm, contexts);
     retired *old = exchange_farewells(comm, contexts);
     OPAL_THREAD_LOCK(&mutex);
     keep_id(comm);
@@ -132,6 +134,7 @@ void drop_all_retired(void) {
     if (first) opal_progress_unregister(tend_retired);
     while (first) {
         retired *old = dequeue();
+        discard_unreceived(NULL, old->contexts);
         for (size_t i = 0; i < old->unfinished; i++) {
             shmfifo_cancel(&old->farewells[i]);
             shmfifo_request_free(&old->farewells[i]);

@@ -84,8 +84,8 @@ static int pml_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, 
         request *receive = take_plain(comm, room);
         if (OPAL_LIKELY(receive != NULL)) {
             *handle = &receive->ompi;
-            require(shmfifo_irecv(pml.endpoint, address_of(comm, peer, tag), start_of(user), room,
-                                  &receive->operation));
+            shmfifo_address from = receive->address = address_of(comm, peer, tag);
+            require(shmfifo_irecv(pml.endpoint, from, start_of(user), room, &receive->operation));
         }
         unlock();
         if (OPAL_LIKELY(receive != NULL)) return OMPI_SUCCESS;

@@ -4,6 +4,7 @@
  * to wait for, to fill in statuses and free requests. */
 #include "background.h"
 #include "plain.h"
+#include "words.h"
 
 static ompi_request_fns_t stock;
 
@@ -12,6 +13,9 @@ typedef struct {
     size_t count;
     ompi_request_t **handles;
     bool wants_all;
+    /* All that the wait was given, for a report. */
+    const request_array *whole;
+    bool has_napped;
     /* In a wait for any, the first that has ended. It stays null if none is active. */
     ompi_request_t **ended;
     /* Whether the last look met a request that is not ours, and one that no message of ours ends. */
@@ -19,10 +23,6 @@ typedef struct {
     /* `pml.completions` at the last look, and `pml.failures` at the last search for a failure. */
     int32_t completions, failures;
 } goal;
-
-static inline bool is_pending(const ompi_request_t *any) {
-    return any->req_state != OMPI_REQUEST_INACTIVE && !REQUEST_COMPLETE(any);
-}
 
 static bool has_failed(const ompi_request_t *any) {
     return any->req_state != OMPI_REQUEST_INACTIVE && REQUEST_COMPLETE(any) &&
@@ -62,6 +62,7 @@ static int advance(void *user, bool before_nap) {
     goal *wait = user;
     size_t left = wait->count;
     int found = SHMFIFO_IDLE;
+    if (before_nap) long_awaited = wait->whole, wait->has_napped = true;
     complete_ended();
     if (is_reached(wait, before_nap)) return SHMFIFO_DONE;
     if (before_nap || wait->has_foreign || is_engine_due()) {
@@ -71,12 +72,17 @@ static int advance(void *user, bool before_nap) {
     return wait->count < left ? SHMFIFO_MOVED : found;
 }
 
-/* Returns the goal's `ended`. */
-static ompi_request_t **await(size_t count, ompi_request_t **handles, bool wants_all) {
-    goal wait = {.count = count, .handles = handles, .wants_all = wants_all};
+/* Waits for the last `count` requests, and returns the goal's `ended`. */
+static ompi_request_t **await_rest(const request_array *whole, size_t count, bool wants_all) {
+    goal wait = {.count = count, .handles = whole->handles + whole->count - count, .wants_all = wants_all, .whole = whole};
     if (!is_reached(&wait, true)) require(shmfifo_wait_with(pml.endpoint, advance, &wait));
+    if (wait.has_napped) long_awaited = NULL;
     opal_atomic_rmb();
     return wait.ended;
+}
+
+static ompi_request_t **await(size_t count, ompi_request_t **handles, bool wants_all) {
+    return await_rest(&(request_array){count, handles}, count, wants_all);
 }
 
 /* Blocks for a request of ours, if that is allowed and MPI_Waitall does not give up. */
@@ -133,7 +139,8 @@ wait_for_each(size_t count, ompi_request_t **handles, ompi_status_public_t *stat
     /* Blocking for each in turn could overlook the failure of a later one. So it is done only in a job
      * that has had no failure, and the first one ends it. */
     bool blocks = !pml.failures && may_block();
-    if (blocks && !threads) pml.is_waiting_for_all = true;
+    const request_array whole = {count, handles};
+    if (blocks && !threads) pml.waiting_for_all = &whole;
     for (; count && finish_quickly(handles, statuses, blocks, threads); count--, handles++)
         if (statuses != MPI_STATUSES_IGNORE) statuses++->MPI_ERROR = MPI_SUCCESS;
     for (size_t i = 0; blocks && i < count && !pml.failures; i++) {
@@ -141,9 +148,9 @@ wait_for_each(size_t count, ompi_request_t **handles, ompi_status_public_t *stat
         /* Polling briefly for each of many would add up. */
         if (threads && is_pending(handles[i])) break;
     }
-    if (blocks && !threads) pml.is_waiting_for_all = false;
+    if (blocks && !threads) pml.waiting_for_all = NULL;
     if (!count) return OMPI_SUCCESS;
-    await(count, handles, true);
+    await_rest(&whole, count, true);
     return report_all(count, handles, statuses);
 }
 

@@ -2,6 +2,7 @@
 
 mod env;
 mod parse;
+mod show;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -10,10 +11,13 @@ use std::time::Duration;
 pub(crate) use env::{DESCRIPTOR_VARIABLE, RANK_VARIABLE};
 pub use parse::parse_size;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Named, Result};
 
 /// How many ranks a segment can have.
 pub(crate) const RANKS: RangeInclusive<usize> = 1..=1024;
+
+/// The highest eager limit.
+pub(crate) const MOST_EAGER: usize = 1 << 30;
 
 /// What a rank does while it has nothing to do.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -67,6 +71,7 @@ pub struct Config {
     pub(crate) loan_ceiling: usize,
     pub(crate) stall_timeout: Duration,
     pub(crate) kernel_copy: bool,
+    pub(crate) leak_warning: bool,
 }
 
 /// A numeric setting's name in errors, and the values that it takes.
@@ -82,7 +87,7 @@ impl Bounds {
         Self { name: "SHMFIFO_FRAGMENT_SIZE", range: 1024..=1 << 20 };
     const POOL_SIZE: Self = Self { name: "SHMFIFO_POOL_SIZE", range: 1024..=1 << 30 };
     const PENDING_LIMIT: Self = Self { name: "SHMFIFO_PENDING_LIMIT", range: 1..=1 << 24 };
-    const EAGER_LIMIT: Self = Self { name: "SHMFIFO_EAGER_LIMIT", range: 0..=1 << 30 };
+    const EAGER_LIMIT: Self = Self { name: "SHMFIFO_EAGER_LIMIT", range: 0..=MOST_EAGER };
     const BUDGET: Self = Self { name: "SHMFIFO_BUDGET", range: 0..=usize::MAX / 4 + 1 };
     const LOAN_CEILING: Self = Self { name: "SHMFIFO_LOAN_CEILING", ..Self::BUDGET };
 
@@ -113,6 +118,7 @@ impl Default for Config {
             loan_ceiling: 1 << 30,
             stall_timeout: Duration::from_secs(10),
             kernel_copy: true,
+            leak_warning: true,
         }
     }
 }
@@ -212,9 +218,15 @@ impl Config {
         Self { kernel_copy: allowed, ..self }
     }
 
+    /// Whether closing a message endpoint warns of messages that were never received, and of
+    /// requests that were never finished. The default is `true`.
+    pub fn leak_warning(self, warns: bool) -> Self {
+        Self { leak_warning: warns, ..self }
+    }
+
     pub(crate) fn unusable_dir(&self, cause: impl Into<std::io::Error>) -> Error {
         let dir = self.dir.display();
-        Error::os(format!("look at {dir} (SHMFIFO_DIR chooses the directory)"), cause)
+        Error::os(format!("look at {dir} ({} chooses the directory)", Named("dir")), cause)
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -28,8 +28,8 @@ use crate::segment::sys::{self, AtomicBool, Event, JoinHandle};
 struct Shared {
     ready: Event,
     is_over: AtomicBool,
-    /// Whether the next timeout must end the sleep, since it rests on a heavy fence.
-    is_doubtful: AtomicBool,
+    /// Whether the next timeout must end the sleep, as when that rests on a heavy fence.
+    ends_at_timeout: AtomicBool,
     /// How many ranks were known to have gone at the last watch.
     known_gone: AtomicU32,
     bystander: Bystander,
@@ -47,7 +47,7 @@ impl Watcher {
         let shared = Arc::new(Shared {
             ready,
             is_over: AtomicBool::default(),
-            is_doubtful: AtomicBool::default(),
+            ends_at_timeout: AtomicBool::default(),
             known_gone: AtomicU32::default(),
             bystander: Bystander::new(member),
             member: Arc::clone(member),
@@ -62,8 +62,12 @@ impl Watcher {
 
     /// Makes the descriptor unreadable. Call it before announcing the sleep.
     pub(super) fn clear(&self, needs_heavy_fence: bool) {
-        self.shared.is_doubtful.fetch_or(needs_heavy_fence, Relaxed);
+        self.end_at_timeout(needs_heavy_fence);
         self.shared.ready.clear();
+    }
+
+    pub(super) fn end_at_timeout(&self, is_needed: bool) {
+        self.shared.ends_at_timeout.fetch_or(is_needed, Relaxed);
     }
 
     /// Makes the descriptor readable: now, or when the announced sleep ends.
@@ -90,7 +94,7 @@ impl Shared {
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
                 let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);
-                if has_lost_one || self.is_doubtful.swap(false, Relaxed) {
+                if has_lost_one || self.ends_at_timeout.swap(false, Relaxed) {
                     break;
                 }
             }

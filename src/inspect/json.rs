@@ -9,6 +9,7 @@ use super::Snapshot;
 use super::snapshot::VERSION;
 use crate::config::RANKS;
 use crate::error::{Error, Result};
+use crate::units::size;
 
 const CURE: &str = "save one with `shmfifo inspect --json`";
 
@@ -20,6 +21,10 @@ struct Versioned {
 }
 
 impl Snapshot {
+    /// The most bytes that [`from_json`](Self::from_json) reads. A job of 1,024 ranks that have all
+    /// sent to each other takes about half of this.
+    pub const MOST_JSON: usize = 1 << 30;
+
     /// The snapshot as JSON, which is all printable ASCII whatever its strings hold.
     pub fn to_json(&self) -> String {
         let json = serde_json::to_string_pretty(self).expect("every key is a string");
@@ -39,11 +44,26 @@ impl Snapshot {
     /// Loads what [`to_json`](Self::to_json) wrote, in UTF-8 or any encoding that a byte-order mark
     /// names. Every rank that the result mentions is an index into its `ranks`.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
+        let len = size(bytes.len() as u64);
+        if bytes.len() > Self::MOST_JSON {
+            let most = size(Self::MOST_JSON as u64);
+            return Err(Error::BadSnapshot {
+                why: format!("it has more than {most}, the limit; {CURE}"),
+            });
+        }
+        // The decoder and the parser abort if memory runs out. Together they need less than this.
+        if std::hint::black_box(&mut Vec::<[u8; 3]>::new()).try_reserve_exact(bytes.len()).is_err()
+        {
+            let why =
+                format!("its {len} are too much for the memory here; read it where there is more");
+            return Err(Error::BadSnapshot { why });
+        }
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let Versioned { version } = serde_json::from_str(&text).map_err(unreadable)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             let cure = if version > VERSION { "read it with a newer shmfifo" } else { CURE };
-            let why = format!("it has version {version} and this reads version {VERSION}; {cure}");
+            let why =
+                format!("it has version {version} and this reads versions 1 to {VERSION}; {cure}");
             return Err(Error::BadSnapshot { why });
         }
         let snapshot: Self = serde_json::from_str(&text).map_err(unreadable)?;

@@ -28,6 +28,6 @@ mod snapshot;
 pub use self::job::Job;
 pub use self::plan::Plan;
 pub use self::snapshot::{
-    Fault, Finding, Group, Messages, Pair, PairMessages, Process, Queue, Rank, SegmentInfo,
-    Snapshot, State, Waiting,
+    Fault, Finding, Messages, Pair, PairMessages, Process, Rank, SegmentInfo, Snapshot, State,
 };
+pub use crate::report::{Group, Queue, Waiting};

@@ -3,16 +3,14 @@
 use std::time::SystemTime;
 
 use super::processes::{Finder, identity};
-use super::snapshot::VERSION;
-use super::{
-    Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State, Waiting,
-};
+use super::snapshot::version_for;
+use super::{Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State};
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
 use crate::message::Level;
-use crate::message::notice::{self, Sample, Summary};
+use crate::message::notice;
 use crate::segment::bulletin::{Notice, SILENCE_MS};
-use crate::segment::layout::{NOTICE_WORDS, RECENT, SLOT, TALLY_WORDS, board};
+use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;
 use crate::segment::tally::{Gauge, RecentWords, Row, Stall, pair, totals};
@@ -40,7 +38,7 @@ impl Board {
         let mut copy = Self {
             presence: file.presence(rank)?,
             pid: file.word32(start + board::PID)?,
-            notices: file.words(start + board::NOTICES, 2 * NOTICE_WORDS)?,
+            notices: file.words(start + board::NOTICES, 2 * layout.notice_words)?,
             tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
             now: coarse_millis(),
         };
@@ -98,7 +96,14 @@ pub(super) fn snapshot(file: &Observer) -> Result<Snapshot> {
         free_list_limit: layout.limit as u64,
         fragments: layout.fragments() as u64,
     };
-    Ok(Snapshot { version: VERSION, taken_ms, segment, ranks, pairs, findings: Vec::new() })
+    Ok(Snapshot {
+        version: version_for(&ranks),
+        taken_ms,
+        segment,
+        ranks,
+        pairs,
+        findings: Vec::new(),
+    })
 }
 
 /// `None` if nothing has ever happened between the two.
@@ -146,8 +151,11 @@ fn read_pair(
 /// `pairs` are those in which the rank sends.
 fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) -> Rank {
     let status = (board.presence == Presence::Attached).then(|| finder.find(board.pid)).flatten();
-    let notice = Notice::newest(&board.notices);
-    let wait = notice.as_ref().and_then(|notice| read_wait(rank, board, notice));
+    let place = (rank, board.rows().len() - 1);
+    let said = Notice::newest(&board.notices).map(|said| notice::read(&said, place, board.now));
+    let (wait, groups) = said.unzip();
+    let sample = groups.zip(wait.as_ref().map(|wait| wait.age_ms));
+    let wait = wait.filter(|wait| wait.for_ms > 0);
     let state = match board.presence {
         Presence::Absent => State::Absent,
         Presence::Closed => State::Closed,
@@ -168,46 +176,27 @@ fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) ->
         pending_sends: board.level(sends, totals::MOST_SENDS),
         send_buffers,
         stalled_ms: sum(pairs.iter().map(|pair| pair.stalled_ms)),
-        messages: board.has_messages().then(|| read_messages(board, notice.as_ref())),
+        messages: board.has_messages().then(|| read_messages(board, sample)),
         wait: wait.filter(|_| matches!(state, State::Waiting | State::Stopped | State::Dead)),
     }
 }
 
-fn read_wait(rank: usize, board: &Board, notice: &Notice<'_>) -> Option<Waiting> {
-    let (summary, ranks) = (Summary::read(notice.body), board.rows().len() - 1);
-    let operation = summary.as_ref().and_then(|summary| summary.operation(rank));
-    Some(Waiting {
-        for_ms: notice.posted.checked_sub(notice.idle_since).filter(|&time| time > 0)?,
-        age_ms: board.now.saturating_sub(notice.posted),
-        is_blocked: summary.as_ref().is_some_and(|summary| summary.is_blocked),
-        operation: operation.filter(|op| op.peer.is_none_or(|peer| peer < ranks)),
-        awaited: summary.map(|summary| summary.awaited(ranks)).unwrap_or_default(),
-    })
-}
-
-fn read_messages(board: &Board, notice: Option<&Notice<'_>>) -> Messages {
+/// `sample` has the groups of the rank's latest notice, and its age.
+fn read_messages(board: &Board, sample: Option<(Vec<Group>, u64)>) -> Messages {
     let (unexpected_messages, unexpected) = board.gauge(pair::UNEXPECTED);
     let (posted_receives, receive_buffers) = board.gauge(pair::RECEIVES);
     // A sample can be old, but the counters show which of its queues have emptied since.
-    let group = |Sample { queue, peer, context, tag, count, bytes }| {
-        let (queue, gauge) = match queue {
-            notice::PENDING => (Queue::Pending, pair::SENDS),
-            notice::UNEXPECTED => (Queue::Unexpected, pair::UNEXPECTED),
-            _ => (Queue::Posted, pair::RECEIVES),
+    let is_current = |group: &Group| {
+        let gauge = match group.queue {
+            Queue::Pending => pair::SENDS,
+            Queue::Unexpected => pair::UNEXPECTED,
+            Queue::Posted => pair::RECEIVES,
         };
-        let (any_source, peers) = board.rows().split_last()?;
-        let row = peer.map_or(Some(any_source), |peer| peers.get(peer))?;
-        (Gauge::of(row, gauge).count > 0).then_some(Group {
-            queue,
-            peer,
-            context,
-            tag,
-            count,
-            bytes,
-        })
+        let any_source = board.rows().len() - 1;
+        Gauge::of(&board.rows()[group.peer.unwrap_or(any_source)], gauge).count > 0
     };
-    let summary = notice.and_then(|notice| Summary::read(notice.body));
-    let mut groups: Vec<_> = summary.iter().flat_map(Summary::samples).filter_map(group).collect();
+    let (groups, groups_age_ms) = sample.unzip();
+    let mut groups = Vec::from_iter(groups.into_iter().flatten().filter(is_current));
     groups.sort_by_key(|group| {
         (std::cmp::Reverse(group.count), group.peer, group.context, group.tag)
     });
@@ -220,6 +209,6 @@ fn read_messages(board: &Board, notice: Option<&Notice<'_>>) -> Messages {
         heap: sum([totals::PAYLOAD_BYTES, totals::QUEUE_BYTES].map(|word| board.total(word))),
         leaked_requests: board.total(totals::LEAKED_REQUESTS),
         groups,
-        groups_age_ms: notice.map(|notice| board.now.saturating_sub(notice.posted)),
+        groups_age_ms,
     }
 }

@@ -3,10 +3,20 @@
 #[cfg(feature = "json")]
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Blocked, Level};
+use crate::message::Level;
+use crate::report::{Group, Waiting};
 
-/// The version of the format. A release that changes a key or its meaning raises it.
-pub(super) const VERSION: u32 = 1;
+/// The latest version of the format. A release that changes a key or its meaning raises it.
+pub(super) const VERSION: u32 = 2;
+
+/// The oldest version that can hold all that these ranks have said, so that more readers can load it.
+pub(super) fn version_for(ranks: &[Rank]) -> u32 {
+    let mut groups = ranks.iter().flat_map(|rank| &rank.messages).flat_map(|layer| &layer.groups);
+    let mut waits = ranks.iter().flat_map(|rank| &rank.wait);
+    let has_words = groups.any(|group| group.label.is_some())
+        || waits.any(|wait| wait.label.is_some() || wait.cure.is_some() || !wait.calls.is_empty());
+    if has_words { VERSION } else { 1 }
+}
 
 /// Declares a part of a snapshot.
 macro_rules! part {
@@ -23,7 +33,7 @@ part! {
     ///
     /// The job is not stopped, so the numbers of a busy one are not all from the same instant.
     pub struct Snapshot {
-        /// The version of this format.
+        /// The version of this format: 2 if it has labels, calls or cures, and otherwise 1.
         pub version: u32,
         /// When it was taken, in milliseconds since 1970.
         pub taken_ms: u64,
@@ -124,47 +134,6 @@ part! {
         pub groups_age_ms: Option<u64>,
     }
 
-    /// The entries of one queue that have the same peer, context and tag.
-    pub struct Group {
-        /// Which queue.
-        pub queue: Queue,
-        /// The other rank, or `None` for any.
-        pub peer: Option<usize>,
-        /// The context.
-        pub context: u32,
-        /// The tag, or `None` for any.
-        pub tag: Option<u32>,
-        /// How many entries.
-        pub count: u64,
-        /// The lengths of their messages or buffers, added up.
-        pub bytes: u64,
-    }
-
-    /// One of a rank's queues.
-    #[derive(Copy)]
-    pub enum Queue {
-        /// Sends that have not finished.
-        Pending,
-        /// Messages that no receive has matched.
-        Unexpected,
-        /// Receives that have not finished.
-        Posted,
-    }
-
-    /// A stretch of time in the library in which a rank has finished nothing.
-    pub struct Waiting {
-        /// How long it had lasted when the rank last spoke.
-        pub for_ms: u64,
-        /// How long ago that was.
-        pub age_ms: u64,
-        /// Whether the rank can do nothing else. If not, it polls or has other threads.
-        pub is_blocked: bool,
-        /// An operation that it waits for. The fragment layer knows of none.
-        pub operation: Option<Blocked>,
-        /// The ranks that could end the wait, as far as is known.
-        pub awaited: Vec<usize>,
-    }
-
     /// What passes from one rank to another.
     pub struct Pair {
         /// The sending rank.
@@ -211,7 +180,7 @@ part! {
         pub ranks: Vec<usize>,
         /// The other ranks that suffer from it.
         pub affected: Vec<usize>,
-        /// The same in plain words, with the cure.
+        /// The same in plain words, with the cure. That of a wait cycle has several lines.
         pub text: String,
     }
 

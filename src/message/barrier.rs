@@ -1,5 +1,7 @@
 //! The barrier. In each round every rank hears from one twice as far away, and so of twice as many.
 
+use std::panic::Location;
+
 use super::address::{ANY, Key};
 use super::buffer::Held;
 use super::driver::Crossing;
@@ -12,6 +14,7 @@ impl<T: Threading> Endpoint<T> {
     /// Returns once every rank has called it.
     ///
     /// After an error the rank is still in the barrier, and the next call goes on with it.
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
         self.usable_ranks()?;
         if let Some(&(rank, pid)) = self.missed.get() {
@@ -32,6 +35,7 @@ impl<T: Threading> Endpoint<T> {
         crossed
     }
 
+    #[track_caller]
     fn cross(&self, crossing: &mut Crossing) -> Result<()> {
         let (rank, ranks) = (self.rank(), self.ranks());
         for round in crossing.round..ranks.next_power_of_two().ilog2() {
@@ -52,7 +56,7 @@ impl<T: Threading> Endpoint<T> {
                 match *heard {
                     Started::Done(outcome) => break outcome.result(0).map(drop)?,
                     Started::Pending(id) => {
-                        self.block_on(id)?;
+                        self.block_on(id, Location::caller())?;
                         *heard = self.access.with(|engine| engine.requests().started(id));
                     }
                 }

@@ -1,5 +1,7 @@
 //! Hearing which requests have ended, without asking each.
 
+use std::panic::Location;
+
 use super::driver::{Engine, Goal, Report};
 use super::endpoint::Endpoint;
 use super::requests::{OpId, Requests};
@@ -18,13 +20,15 @@ impl<T: Threading> Endpoint<T> {
     /// The same, after some progress if the queue is empty. For a caller who polls, this costs less
     /// than the two calls.
     #[inline]
+    #[track_caller]
     pub fn test_completion(&self) -> Result<Option<u64>> {
         self.usable_ranks()?;
+        let caller = Location::caller();
         self.access.with(
             #[inline(always)]
             |engine| {
                 let word = engine.requests().next_completion();
-                if word.is_some() || engine.poll(&OpId::NONE, true)? == 0 {
+                if word.is_some() || engine.poll(&OpId::NONE, true, caller)? == 0 {
                     return Ok(word);
                 }
                 Ok(engine.requests().next_completion())
@@ -48,6 +52,7 @@ impl<T: Threading> Endpoint<T> {
     /// assert_eq!(receives[2].wait()?.len, 5);
     /// # Ok::<(), shmfifo::Error>(())
     /// ```
+    #[track_caller]
     pub fn wait_completion(&self) -> Result<Option<u64>> {
         self.usable_ranks()?;
         let mut next = NextWord(None);

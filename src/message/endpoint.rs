@@ -2,19 +2,21 @@
 
 use std::fmt;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::panic::Location;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
 use super::address::{Address, Key, Pattern, Status};
 use super::buffer::{AbortOnUnwind, Held, Span};
-use super::driver::{Engine, Goal, Settled};
+use super::driver::{Caller, Engine, Goal, Settled};
 use super::progress::Callback;
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
 use super::transfer::Attention;
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
+use crate::report::Labels;
 use crate::segment::Segment;
 use crate::segment::sys::Lineage;
 
@@ -115,6 +117,7 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// If it fails with [`Error::Deadlock`], nothing was sent.
     #[inline(always)]
+    #[track_caller]
     pub fn send(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
         let key = to.into().key(self.usable_ranks()?)?;
         if self.send_now(key, bytes) { Ok(()) } else { self.send_and_wait(key, bytes, false) }
@@ -142,11 +145,13 @@ impl<T: Threading> Endpoint<T> {
     }
 
     /// Sends `bytes`, and returns only once a receive has matched them.
+    #[track_caller]
     pub fn ssend(&self, to: impl Into<Address>, bytes: &[u8]) -> Result<()> {
         self.send_and_wait(to.into().key(self.usable_ranks()?)?, bytes, true)
     }
 
     #[inline(never)]
+    #[track_caller]
     pub(super) fn send_and_wait(&self, key: Key, bytes: &[u8], synchronous: bool) -> Result<()> {
         let start = |engine: &mut Engine, held| engine.start_send(key, held, synchronous, NO_SCOPE);
         // SAFETY: the bytes are borrowed for this call, and a send only reads them.
@@ -157,6 +162,7 @@ impl<T: Threading> Endpoint<T> {
     ///
     /// A longer message fills the buffer, and gives [`Error::Truncated`].
     #[inline(always)]
+    #[track_caller]
     pub fn recv(&self, from: impl Into<Pattern>, buffer: &mut [u8]) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
         let status = self.access.with(
@@ -167,6 +173,7 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn recv_and_wait(&self, pattern: Key, buffer: &mut [u8]) -> Result<Status> {
         if let Some(status) = self.access.with(
             #[inline(always)]
@@ -185,26 +192,27 @@ impl<T: Threading> Endpoint<T> {
     /// # Safety
     /// What [`Held::new`] asks for must hold until this returns.
     #[inline(always)]
+    #[track_caller]
     pub(super) unsafe fn run(
         &self,
         span: Span,
         start: impl FnOnce(&mut Engine, Held) -> Result<Started>,
     ) -> Result<Status> {
         // SAFETY: the caller's promise. Nothing returns or unwinds before the operation is done.
-        let held = unsafe { Held::new(span) };
+        let (held, caller) = (unsafe { Held::new(span) }, Location::caller());
         let outcome =
             AbortOnUnwind::during(|| match self.access.with(|engine| start(engine, held))? {
                 Started::Done(outcome) => Ok(outcome),
-                Started::Pending(id) => self.see_through(id),
+                Started::Pending(id) => self.see_through(id, caller),
             });
         outcome?.result(span.len())
     }
 
     #[inline(always)]
-    fn see_through(&self, id: OpId) -> Result<Outcome> {
-        let waited = self.block_on(id);
+    fn see_through(&self, id: OpId, caller: Caller) -> Result<Outcome> {
+        let waited = self.block_on(id, caller);
         if waited.is_err() {
-            self.abandon(id);
+            self.abandon(id, caller);
         }
         let outcome = self.access.with(|engine| engine.collect(id)).expect("it is done");
         // If it was too late to cancel, the message moved, and that is what the caller must hear.
@@ -212,11 +220,11 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[cold]
-    fn abandon(&self, mut id: OpId) {
+    fn abandon(&self, mut id: OpId, caller: Caller) {
         loop {
             // Cancelling may take memory that was not there the last time.
             self.access.with(|engine| engine.cancel(id));
-            if self.settle(&mut id, true).is_ok() {
+            if self.settle(&mut id, true, caller).is_ok() {
                 return;
             }
         }
@@ -224,9 +232,14 @@ impl<T: Threading> Endpoint<T> {
 
     /// Waits for operations to end. Those that were `cancelled` need only an answer from their
     /// peers, so a failure to get it must be waited out, or the peer given up.
-    pub(super) fn settle(&self, goal: &mut impl Goal, cancelled: bool) -> Result<()> {
+    pub(super) fn settle(
+        &self,
+        goal: &mut impl Goal,
+        cancelled: bool,
+        caller: Caller,
+    ) -> Result<()> {
         self.access.with(|engine| engine.is_committed = cancelled);
-        let settled = self.block_until(goal, false);
+        let settled = self.block_until(goal, false, caller);
         self.access.with(|engine| engine.is_committed = false);
         match &settled {
             Err(Error::Corrupt { rank, .. }) if cancelled => {
@@ -250,9 +263,11 @@ impl<T: Threading> Endpoint<T> {
 
     /// Moves what can be moved without waiting, and says whether anything was.
     #[inline]
+    #[track_caller]
     pub fn progress(&self) -> Result<bool> {
         self.usable_ranks()?;
-        Ok(self.access.with(|engine| engine.poll(&OpId::NONE, true))? > 0)
+        let caller = Location::caller();
+        Ok(self.access.with(|engine| engine.poll(&OpId::NONE, true, caller))? > 0)
     }
 
     /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
@@ -260,12 +275,44 @@ impl<T: Threading> Endpoint<T> {
     /// Call it when tests and probes have found nothing. The descriptor is readable as soon as they
     /// may find something: after an arrival, room to send, or a rank's departure, or for no reason.
     /// It is always the same descriptor. The first call starts a thread, which sleeps in this
-    /// rank's place. A rank that waits this way proves no deadlock, and gets no loans.
+    /// rank's place. While requests or probes are outstanding, it is also readable every 400 ms, so
+    /// that the rank counts as one that polls.
+    #[track_caller]
     pub fn watch(&self) -> Result<BorrowedFd<'_>> {
         self.usable_ranks()?;
-        let fd = self.access.with(|engine| engine.watch().map(|fd| fd.as_raw_fd()))?;
+        let caller = Location::caller();
+        let fd = self.access.with(|engine| engine.watch(caller).map(|fd| fd.as_raw_fd()))?;
         // SAFETY: the engine keeps the descriptor open until it is dropped, along with `self`.
         Ok(unsafe { BorrowedFd::borrow_raw(fd) })
+    }
+
+    /// Has reports use the embedder's words for this rank's contexts and waits.
+    ///
+    /// ```
+    /// # use shmfifo::{Config, Segment};
+    /// use shmfifo::message::{Endpoint, Label, Labels, Pattern};
+    ///
+    /// struct Channels;
+    ///
+    /// impl Labels for Channels {
+    ///     fn label(&self, context: u32, _: Option<u32>, _: Option<usize>) -> Option<Label> {
+    ///         let mut label = Label::default();
+    ///         label.context = ["the data channel", "the control channel"].get(context as usize)?.to_string();
+    ///         Some(label)
+    ///     }
+    /// }
+    ///
+    /// # let config = Config::new();
+    /// # let world = Endpoint::attach(&Segment::create_unnamed(1, &config)?, 0, &config)?;
+    /// world.set_labels(Channels)?;
+    /// let report = world.recv(Pattern::ANY.source(0).context(1), &mut []).unwrap_err().to_string();
+    /// assert!(report.contains("with any tag on the control channel from rank 0"));
+    /// # Ok::<(), shmfifo::Error>(())
+    /// ```
+    pub fn set_labels(&self, labels: impl Labels) -> Result<()> {
+        self.usable_ranks()?;
+        self.access.with(|engine| engine.set_labels(Box::new(labels)));
+        Ok(())
     }
 
     /// Where this rank's memory is.
@@ -289,20 +336,26 @@ impl<T: Threading> Endpoint<T> {
 
     /// Finishes the sends whose requests were dropped, and leaves the job.
     ///
-    /// Messages already buffered can still be received. Dropping the endpoint does the same, but
-    /// can only warn of an error, and does not wait while a panic unwinds.
+    /// Messages already buffered can still be received. It [warns](Config::leak_warning) of messages
+    /// that this rank never received, and of requests that it forgot. Dropping the endpoint does the
+    /// rest, but can only warn of an error, and does not wait while a panic unwinds.
+    #[track_caller]
     pub fn close(mut self) -> Result<()> {
-        self.finish()
+        let caller = Location::caller();
+        if !self.is_inherited() {
+            self.access.with(Engine::warn_of_leaks);
+        }
+        self.finish(caller)
     }
 
-    fn finish(&mut self) -> Result<()> {
+    fn finish(&mut self, caller: Caller) -> Result<()> {
         self.is_closed = true;
         self.usable_ranks()?;
         self.access.with(|engine| {
             engine.count_leaks();
             engine.cancel_all(None, false);
         });
-        self.block_until(&mut Settled::new(None), false)?;
+        self.block_until(&mut Settled::new(None), false, caller)?;
         self.access.with(|engine| engine.requests().lost_send())
     }
 }
@@ -312,7 +365,7 @@ impl<T: Threading> Drop for Endpoint<T> {
         if !self.is_closed
             && !self.is_inherited()
             && !std::thread::panicking()
-            && let Err(error) = self.finish()
+            && let Err(error) = self.finish(Location::caller())
         {
             warn(format_args!("rank {} could not finish its sends: {error}", self.rank));
         }

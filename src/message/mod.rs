@@ -58,3 +58,4 @@ pub use self::request::Request;
 pub use self::scope::Scope;
 pub use self::threading::{ManyThreads, OneThread, Threading};
 pub use crate::deadlock::{Blocked, Deadlock, Reason};
+pub use crate::report::{Call, Label, Labels};

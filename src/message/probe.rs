@@ -1,6 +1,7 @@
 //! Looking at a message before receiving it.
 
 use std::fmt;
+use std::panic::Location;
 
 use super::address::{Pattern, Status};
 use super::buffer::{Held, Span};
@@ -26,6 +27,7 @@ impl<T: Threading> Message<'_, T> {
     }
 
     /// Receives it. [`Scope::irecv_claimed`](super::Scope::irecv_claimed) does so without waiting.
+    #[track_caller]
     pub fn recv(mut self, buffer: &mut [u8]) -> Result<Status> {
         self.endpoint.usable_ranks()?;
         let endpoint = self.endpoint;
@@ -60,37 +62,47 @@ impl<T: Threading> fmt::Debug for Message<'_, T> {
 
 impl<T: Threading> Endpoint<T> {
     /// Waits for a message that `from` matches, and describes it without receiving it.
+    #[track_caller]
     pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
         let next = self.access.with(|engine| engine.probe_in_lane(pattern, T::may_linger(engine)));
-        next.map_or_else(|| self.search(Search::probe(pattern)), Ok)
+        if let Some(status) = next { Ok(status) } else { self.search(Search::probe(pattern)) }
     }
 
     /// Makes some progress, and describes a message that `from` matches if one is known.
     ///
     /// If none is, and `from` names a rank that has died, it fails.
     #[inline(always)]
+    #[track_caller]
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
         let pattern = from.into().key(self.usable_ranks()?)?;
+        let caller = Location::caller();
         self.access.with(
             #[inline(always)]
             |engine| {
-                if engine.probes_in_vain(pattern) { Ok(None) } else { engine.try_probe(pattern) }
+                if engine.probes_in_vain(pattern) {
+                    Ok(None)
+                } else {
+                    engine.try_probe(pattern, caller)
+                }
             },
         )
     }
 
     /// A matched probe: like [`probe`](Self::probe), and sets the message aside for the caller.
+    #[track_caller]
     pub fn claim(&self, from: impl Into<Pattern>) -> Result<Message<'_, T>> {
         Ok(self.message(self.search(Search::claim(from.into().key(self.usable_ranks()?)?))?))
     }
 
     /// A matched probe that does not wait.
+    #[track_caller]
     pub fn try_claim(&self, from: impl Into<Pattern>) -> Result<Option<Message<'_, T>>> {
         let pattern = from.into().key(self.usable_ranks()?)?;
+        let caller = Location::caller();
         let claim = self.access.with(|engine| match engine.probes_in_vain(pattern) {
             true => Ok(None),
-            false => engine.try_search(Search::claim(pattern)),
+            false => engine.try_search(Search::claim(pattern), caller),
         })?;
         Ok(claim.map(|claim| self.message(claim)))
     }
@@ -100,6 +112,7 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn search<F>(&self, mut search: Search<F>) -> Result<F> {
         let waited = self.block(&mut search);
         // A claim that has been made must not be lost to a later error.

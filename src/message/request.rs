@@ -1,6 +1,7 @@
 //! A nonblocking operation.
 
 use std::fmt;
+use std::panic::Location;
 
 use super::address::{Address, Status};
 use super::buffer::{AbortOnUnwind, Held, Lease};
@@ -80,30 +81,34 @@ impl<'a, T: Threading> Request<'a, T> {
     /// After [`Error::Deadlock`], or any other error that is not the
     /// operation's own, the operation is still under way.
     #[inline(always)]
+    #[track_caller]
     pub fn wait(&mut self) -> Result<Status> {
         self.finish()?.result(self.lease.span.len())
     }
 
     #[inline(always)]
+    #[track_caller]
     fn finish(&mut self) -> Result<Outcome> {
         loop {
             if let Some(outcome) = self.report()? {
                 return Ok(outcome);
             }
             if let Started::Pending(id) = self.state {
-                self.endpoint.block_on(id)?;
+                self.endpoint.block_on(id, Location::caller())?;
             }
         }
     }
 
     /// Makes some progress, and returns the result if the operation has ended.
     #[inline(always)]
+    #[track_caller]
     pub fn test(&mut self) -> Result<Option<Status>> {
         if let Started::Pending(id) = self.state {
             self.endpoint.usable_ranks()?;
+            let caller = Location::caller();
             let outcome = self.endpoint.access.with(
                 #[inline(always)]
-                |engine| engine.test(id),
+                |engine| engine.test(id, caller),
             );
             let Some(outcome) = outcome? else { return Ok(None) };
             self.state = Started::Done(outcome);
@@ -171,6 +176,7 @@ impl<'a, T: Threading> Request<'a, T> {
 
     /// Waits, and gives back the vector, cut to the message's length. It is empty if the buffer
     /// was borrowed.
+    #[track_caller]
     pub fn into_vec(mut self) -> Result<(Status, Vec<u8>)> {
         let status = self.wait()?;
         let mut bytes = self.lease.take_vec().unwrap_or_default();
@@ -180,6 +186,7 @@ impl<'a, T: Threading> Request<'a, T> {
 
     /// Waits for all the requests, and returns the first error. Each keeps its own result.
     #[inline]
+    #[track_caller]
     pub fn wait_all(requests: &mut [Self]) -> Result<()> {
         let mut first_error = Ok(());
         for request in requests {
@@ -194,6 +201,7 @@ impl<'a, T: Threading> Request<'a, T> {
     /// if there is none. Its [`wait`](Self::wait) then gives its result at once.
     ///
     /// The requests must all be of one endpoint.
+    #[track_caller]
     pub fn wait_any(requests: &mut [Self]) -> Result<Option<usize>> {
         let Some(endpoint) = requests.iter().find(|r| !r.is_reported()).map(|r| r.endpoint) else {
             return Ok(None);

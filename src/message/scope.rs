@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use super::address::{Address, Pattern};
 use super::buffer::{AbortOnUnwind, Buffer, BufferMut};
-use super::driver::Settled;
+use super::driver::{Caller, Settled};
 use super::endpoint::Endpoint;
 use super::probe::Message;
 use super::request::Request;
@@ -112,6 +112,7 @@ impl<T: Threading> Endpoint<T> {
     /// });
     /// # }
     /// ```
+    #[track_caller]
     pub fn scope<'env, R, E: From<Error>>(
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, T>) -> Result<R, E>,
@@ -120,13 +121,13 @@ impl<T: Threading> Endpoint<T> {
         let id = self.access.with(|engine| engine.open_scope())?;
         let scope = Scope { endpoint: self, id, lifetimes: PhantomData };
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        let ended = self.end_scope(id, !matches!(result, Ok(Ok(_))));
+        let ended = self.end_scope(id, !matches!(result, Ok(Ok(_))), Location::caller());
         result
             .unwrap_or_else(|panic| resume_unwind(panic))
             .and_then(|value| Ok(ended.map(|()| value)?))
     }
 
-    fn end_scope(&self, id: ScopeId, mut failed: bool) -> Result<()> {
+    fn end_scope(&self, id: ScopeId, mut failed: bool, caller: Caller) -> Result<()> {
         // In a child that was forked inside the scope, nothing will touch its buffers again.
         self.usable_ranks()?;
         let mut result = Ok(());
@@ -136,7 +137,7 @@ impl<T: Threading> Endpoint<T> {
                     break closed;
                 }
                 self.access.with(|engine| engine.cancel_all(Some(id), failed));
-                let settled = self.settle(&mut Settled::new(Some(id)), failed);
+                let settled = self.settle(&mut Settled::new(Some(id)), failed, caller);
                 failed |= settled.is_err();
                 result = std::mem::replace(&mut result, Ok(())).and(settled);
             }

@@ -1,9 +1,9 @@
 //! The loop of every call that waits, and the embedder's progress engine within it.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, Location};
 
 use super::buffer::AbortOnUnwind;
-use super::driver::{Anything, Engine, Goal, Rest};
+use super::driver::{Anything, Caller, Engine, Goal, Rest};
 use super::endpoint::Endpoint;
 use super::progress::Progress;
 use super::requests::OpId;
@@ -31,12 +31,15 @@ impl<T: Threading> Endpoint<T> {
     /// })?;
     /// # Ok::<(), shmfifo::Error>(())
     /// ```
+    #[track_caller]
     pub fn wait_with(&self, mut progress: impl FnMut(bool) -> Progress) -> Result<()> {
         self.usable_ranks()?;
         if progress(false) == Progress::Done {
             return Ok(());
         }
-        match self.attention.during(|| self.wait(&mut Anything, Some(&mut progress), true)) {
+        let caller = Location::caller();
+        match self.attention.during(|| self.wait(&mut Anything, Some(&mut progress), true, caller))
+        {
             Err(Error::Interrupted) => Ok(()),
             waited => waited,
         }
@@ -61,30 +64,37 @@ impl<T: Threading> Endpoint<T> {
 
     /// Makes progress until an operation has ended.
     #[inline(always)]
-    pub(super) fn block_on(&self, mut id: OpId) -> Result<()> {
+    pub(super) fn block_on(&self, mut id: OpId, caller: Caller) -> Result<()> {
         if self.access.with(|engine| T::may_linger(engine) && engine.await_in_lane(id)) {
             return Ok(());
         }
-        self.block(&mut id)
+        self.block_until(&mut id, true, caller)
     }
 
     /// Makes progress until the goal is reached.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn block(&self, goal: &mut impl Goal) -> Result<()> {
-        self.block_until(goal, true)
+        self.block_until(goal, true, Location::caller())
     }
 
     /// The same, where the callback can interrupt the wait only if `may_stop`.
     #[inline(never)]
-    pub(super) fn block_until(&self, goal: &mut impl Goal, may_stop: bool) -> Result<()> {
+    pub(super) fn block_until(
+        &self,
+        goal: &mut impl Goal,
+        may_stop: bool,
+        caller: Caller,
+    ) -> Result<()> {
         let mut progress = self.callback.get().map(|callback| {
             move |before_nap| match AbortOnUnwind::during(|| callback.0(before_nap)) {
                 Progress::Done if !may_stop => Progress::Idle,
                 found => found,
             }
         });
-        self.attention
-            .during(|| self.wait(goal, progress.as_mut().map(|progress| progress as _), false))
+        self.attention.during(|| {
+            self.wait(goal, progress.as_mut().map(|progress| progress as _), false, caller)
+        })
     }
 
     /// While `is_engaged`, the embedder's `progress` runs after each step.
@@ -94,6 +104,7 @@ impl<T: Threading> Endpoint<T> {
         goal: &mut impl Goal,
         mut progress: Option<&mut dyn FnMut(bool) -> Progress>,
         mut is_engaged: bool,
+        caller: Caller,
     ) -> Result<()> {
         let mut patience = Patience::default();
         loop {
@@ -110,7 +121,11 @@ impl<T: Threading> Endpoint<T> {
                 (_, None) => {}
                 (_, Some(news)) => {
                     let (is_brief, waited) = (found == Progress::Idle, patience.waited());
-                    self.access.rest(goal, &mut patience, Rest { news, is_brief, waited })?;
+                    self.access.rest(
+                        goal,
+                        &mut patience,
+                        Rest { news, is_brief, waited, caller },
+                    )?;
                 }
             }
         }

@@ -22,6 +22,20 @@ fn mix(sum: u64, word: u64) -> u64 {
     (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_add(1)
 }
 
+/// One of a rank's two places. Only a file of the current version has all of its words.
+fn place(member: &Member, rank: usize, turn: usize) -> Word<[AtomicU64; NOTICE_WORDS]> {
+    let layout = member.layout();
+    member
+        .memory()
+        .counters(layout.board(rank).start + board::NOTICES + turn * 8 * layout.notice_words)
+}
+
+/// A copy of both places of a rank that has a message layer.
+pub(crate) fn copy(member: &Member, rank: usize) -> Vec<u64> {
+    let places = [0, 1].map(|turn| place(member, rank, turn));
+    places.iter().flat_map(|place| place.iter().map(|word| word.load(Relaxed))).collect()
+}
+
 #[derive(Default)]
 pub(crate) struct Bulletin {
     turn: usize,
@@ -33,19 +47,18 @@ pub(crate) struct Bulletin {
 impl Bulletin {
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
-        sys::coarse_millis().abs_diff(self.posted) >= INTERVAL_MS
+        sys::coarse_millis() >= self.posted + INTERVAL_MS
     }
 
     /// `progress` is any number that changes whenever the rank gets something done.
     pub(crate) fn post(&mut self, member: &Member, progress: u64, body: &[u64]) {
-        let now = sys::coarse_millis();
+        // Readers tell the newer of two notices by its time.
+        let now = sys::coarse_millis().max(self.posted + 1);
         if progress != self.progress || now.abs_diff(self.posted) > SILENCE_MS {
             self.idle_since = now;
         }
         (self.turn, self.posted, self.progress) = (1 - self.turn, now, progress);
-        let start = member.layout().board(member.rank()).start + board::NOTICES;
-        let place: Word<[AtomicU64; NOTICE_WORDS]> =
-            member.memory().counters(start + self.turn * 8 * NOTICE_WORDS);
+        let place = place(member, member.rank(), self.turn);
         let head = [now, self.idle_since, body.len() as u64];
         let mut sum = 0;
         for (to, &word) in place[1..].iter().zip(head.iter().chain(body)) {
@@ -66,7 +79,7 @@ pub(crate) struct Notice<'a> {
 impl<'a> Notice<'a> {
     /// The newest whole notice in a copy of both places.
     pub(crate) fn newest(places: &'a [u64]) -> Option<Self> {
-        let whole = places.chunks_exact(NOTICE_WORDS).filter_map(|words| {
+        let whole = places.chunks_exact(places.len() / 2).filter_map(|words| {
             let body = words[HEAD..].get(..usize::try_from(words[3]).ok()?)?;
             let sum = words[1..HEAD + body.len()].iter().fold(0, |sum, &word| mix(sum, word));
             (sum == words[0]).then_some(Self { posted: words[1], idle_since: words[2], body })

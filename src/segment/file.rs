@@ -19,7 +19,7 @@ use super::layout::{Layout, PAGE};
 use super::plan::plan;
 use super::{leftovers, lock};
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{Error, Named, Result};
 
 /// The longest pause between looks for a file.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
@@ -49,8 +49,8 @@ pub(super) fn create(path: &Path, ranks: usize, config: &Config) -> Result<(File
     let _ = leftovers::sweep(dir, false);
     let file = options(0).create_new(true).open(path).map_err(|cause| {
         let cure = match cause.kind() {
-            ErrorKind::AlreadyExists => "remove it or choose another name",
-            _ => "SHMFIFO_DIR chooses the directory",
+            ErrorKind::AlreadyExists => "remove it or choose another name".into(),
+            _ => format!("{} chooses the directory", Named("dir")),
         };
         Error::os(format!("create {} ({cure})", path.display()), cause)
     })?;
@@ -71,7 +71,7 @@ pub(super) fn create_unnamed(ranks: usize, config: &Config) -> Result<(File, Lay
     let _ = leftovers::sweep(&config.dir, false);
     let file = options(libc::O_TMPFILE).open(&config.dir).map_err(|cause| {
         let dir = config.dir.display();
-        Error::os(format!("create a file in {dir} (SHMFIFO_DIR chooses the directory)"), cause)
+        Error::os(format!("create a file in {dir} ({} chooses the directory)", Named("dir")), cause)
     })?;
     fill(&file, &config.dir, ranks, config).map(|layout| (file, layout))
 }
@@ -159,8 +159,10 @@ pub(super) fn open(
         }
         if start.elapsed() >= config.attach_timeout {
             let path = path.display();
-            let what =
-                format!("{path} to {awaited}: check the path, or raise SHMFIFO_ATTACH_TIMEOUT");
+            let what = format!(
+                "{path} to {awaited}: check the path, or raise {}",
+                Named("attach_timeout")
+            );
             return Err(Error::Timeout { what, after: config.attach_timeout });
         }
         std::thread::sleep(pause);

@@ -9,14 +9,14 @@
 //! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
 //! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
 //!
-//! Versions 1 and 2 have the same layout and the same fragment layer. They differ in what message
-//! endpoints send each other, so only the message layer refuses version 1.
+//! Versions 1 and 2 have the same fragment layer. They differ in the length of a notice, and in what
+//! message endpoints send each other, so only the message layer refuses version 1.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::layout::{CLASSES, Class, Layout};
+use super::layout::{CLASSES, Class, Layout, NOTICE_WORDS, SHORT_NOTICE_WORDS};
 use crate::config::{Bounds, RANKS};
 
 pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
@@ -96,7 +96,9 @@ pub(super) fn decode(bytes: &[u8; LEN], file_len: u64) -> Result<Layout, String>
     }
     let classes =
         std::array::from_fn(|n| Class { size: field(3 + 2 * n), count: field(4 + 2 * n) });
-    let layout = Layout { ranks: field(1) as usize, limit: field(2) as usize, classes };
+    let notice_words = if field(0) == 1 { SHORT_NOTICE_WORDS } else { NOTICE_WORDS };
+    let layout =
+        Layout { ranks: field(1) as usize, limit: field(2) as usize, classes, notice_words };
     let fragments: u64 = classes.iter().map(|class| u64::from(class.count)).sum();
     let possible = RANKS.contains(&layout.ranks)
         && Bounds::FREE_LIST_LIMIT.range.contains(&layout.limit)

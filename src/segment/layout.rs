@@ -21,7 +21,9 @@ const APART: usize = 128;
 /// The most slots that one entry may span: enough for 512 bytes and the headers of two layers.
 pub(crate) const MAX_SPAN: usize = 9;
 pub(crate) const CLASSES: usize = 3;
-pub(crate) const NOTICE_WORDS: usize = 512;
+pub(crate) const NOTICE_WORDS: usize = 1024;
+/// What a notice has in format version 1.
+pub(crate) const SHORT_NOTICE_WORDS: usize = 512;
 pub(crate) const TALLY_WORDS: usize = 24;
 pub(crate) const RECENT: usize = 256;
 
@@ -29,6 +31,7 @@ pub(crate) const RECENT: usize = 256;
 pub(crate) mod board {
     pub(crate) const PRESENCE: usize = 0;
     pub(crate) const PID: usize = 4;
+    pub(crate) const GONE_BEFORE: usize = 8;
     /// Far from the start of a page: a load waits for an earlier store to the same offset in
     /// another page, and that is where buffers and cursors tend to be.
     pub(crate) const WAKE: usize = 2432;
@@ -38,10 +41,9 @@ pub(crate) mod board {
     pub(crate) const MESSAGE: usize = super::PAGE;
     pub(crate) const SUSPICION: usize = MESSAGE + 1024;
     pub(crate) const IS_WAITING: usize = MESSAGE + 1536;
+    pub(crate) const HEARING: usize = MESSAGE + 1792;
     pub(crate) const RECENT: usize = MESSAGE + 2048;
     pub(crate) const NOTICES: usize = 2 * super::PAGE;
-    /// Not at the start of a page, for the same reason as `WAKE`.
-    pub(crate) const TALLIES: usize = NOTICES + 2 * 8 * super::NOTICE_WORDS + 1280;
 }
 
 /// Offsets in a lane.
@@ -80,6 +82,7 @@ pub(crate) struct Layout {
     pub(crate) limit: usize,
     /// In ascending size.
     pub(crate) classes: [Class; CLASSES],
+    pub(crate) notice_words: usize,
 }
 
 impl Layout {
@@ -97,7 +100,7 @@ impl Layout {
             fragments -= count;
             bytes = bytes.saturating_sub(count * class.stride());
         }
-        Self { ranks, limit, classes }
+        Self { ranks, limit, classes, notice_words: NOTICE_WORDS }
     }
 
     /// Slots grow as the square of the ranks, so the limit falls to keep a FIFO near 1 MiB.
@@ -118,8 +121,13 @@ impl Layout {
         (lane::SLOTS + (self.limit + MAX_SPAN - 1) * SLOT).next_multiple_of(APART) | APART
     }
 
+    /// The offset of the tallies in a board. It is not at the start of a page, like `board::WAKE`.
+    fn tallies(&self) -> usize {
+        board::NOTICES + 2 * 8 * self.notice_words + 1280
+    }
+
     fn board_len(&self) -> usize {
-        (board::TALLIES + (self.ranks + 2) * 8 * TALLY_WORDS).next_multiple_of(PAGE)
+        (self.tallies() + (self.ranks + 2) * 8 * TALLY_WORDS).next_multiple_of(PAGE)
     }
 
     fn fifo_len(&self) -> u64 {
@@ -151,7 +159,7 @@ impl Layout {
 
     /// The offset of one of a rank's rows of counters, of which there are two more than ranks.
     pub(crate) fn tally(&self, rank: usize, row: usize) -> usize {
-        self.board(rank).start + board::TALLIES + row * 8 * TALLY_WORDS
+        self.board(rank).start + self.tallies() + row * 8 * TALLY_WORDS
     }
 
     pub(crate) fn lane(&self, sender: usize, receiver: usize) -> Range<usize> {

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::layout::{Layout, board};
 use super::lock::{self, RankLock};
-use super::memory::{AtomicU32, Region};
+use super::memory::{AtomicU32, Region, Word};
 use super::sys::Lineage;
 use super::{Segment, file, header, sys};
 use crate::error::{Error, Result};
@@ -105,7 +105,10 @@ impl Member {
         if is_present && lock::is_free(&self.segment.shared.file, rank) {
             // A rank that closed in the meantime stays closed. What a dead one wrote needs no
             // Release from us: the kernel drained its CPU before it dropped the lock.
-            let _ = presence.compare_exchange(seen, DEAD, Relaxed, Relaxed);
+            let before = self.count_gone();
+            if presence.compare_exchange(seen, DEAD, Relaxed, Relaxed).is_ok() {
+                self.segment.gone_before(rank)[0].store(before as u64, Relaxed);
+            }
         }
     }
 
@@ -118,6 +121,9 @@ impl Member {
     pub(crate) fn leave(&self) {
         if self.lineage.has_forked() {
             return;
+        }
+        if self.require(self.rank).is_ok() {
+            self.segment.gone_before(self.rank)[0].store(self.count_gone() as u64, Relaxed);
         }
         // Pairs with the Acquire in `require`.
         let _ =
@@ -138,6 +144,19 @@ impl Segment {
 
     fn pid(&self, rank: usize) -> &AtomicU32 {
         self.shared.memory.u32_at(self.shared.layout.board(rank).start + board::PID)
+    }
+
+    /// How many ranks were known to have gone when this one did. Only a launcher's words rest on it.
+    fn gone_before(&self, rank: usize) -> Word<[std::sync::atomic::AtomicU64; 1]> {
+        self.shared.memory.counters(self.shared.layout.board(rank).start + board::GONE_BEFORE)
+    }
+
+    /// For the command's launcher: a number that is higher for a rank that left after another, or
+    /// `None` if the rank is not known to have left. It may change in any release.
+    #[doc(hidden)]
+    pub fn departure(&self, rank: usize) -> Option<u64> {
+        let has_left = matches!(self.presence(rank).load(Relaxed), CLOSED | DEAD | WRITTEN_OFF);
+        has_left.then(|| self.gone_before(rank)[0].load(Relaxed))
     }
 
     /// Why `rank` cannot be attached.

@@ -32,7 +32,7 @@ pub(crate) use self::member::Member;
 use self::memory::Region;
 use self::sys::Lineage;
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{Error, Named, Result};
 
 /// A mapped file through which a fixed number of ranks talk. Clones share the mapping.
 ///
@@ -175,7 +175,8 @@ impl Segment {
             }
             let Some(left) = timeout.checked_sub(start.elapsed()) else {
                 let what = format!(
-                    "ranks {absent:?} to attach: start them, or raise SHMFIFO_ATTACH_TIMEOUT"
+                    "ranks {absent:?} to attach: start them, or raise {}",
+                    Named("attach_timeout")
                 );
                 return Err(Error::Timeout { what, after: timeout });
             };

@@ -11,7 +11,7 @@ use shmfifo::inspect::{Finding, Pair, Rank, Snapshot};
 use crate::inspect::measures::{self, MEMORY, Measure, PAIR, RECEIVING, SENDING};
 use crate::inspect::report::{self, HEALTHY, MOST_ROWS};
 use crate::source::Source;
-use crate::text::{self, UNAVAILABLE, omitted, paragraph, plain, table, time};
+use crate::text::{self, UNAVAILABLE, WIDTH, item, omitted, plain, table, time};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -168,7 +168,7 @@ fn findings(a: &Snapshot, b: &Snapshot, most: usize) -> String {
     let now =
         b.findings.iter().map(|f| (if in_a.contains(&key(f)) { "still: " } else { "new:   " }, f));
     let gone = a.findings.iter().filter(|f| !in_b.contains(&key(f))).map(|f| ("gone:  ", f));
-    let lines: Vec<_> = now.chain(gone).map(|(lead, f)| paragraph(lead, &plain(&f.text))).collect();
+    let lines: Vec<_> = now.chain(gone).map(|(lead, f)| item(lead, &f.text, WIDTH)).collect();
     let verdict = if b.findings.is_empty() { format!("B: {HEALTHY}\n") } else { String::new() };
     let shown = lines[..most.min(lines.len())].concat();
     format!("Diagnosis\n{shown}{}{verdict}", omitted(most, lines.len(), "finding"))

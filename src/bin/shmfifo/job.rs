@@ -1,6 +1,5 @@
 //! Starting a job's processes, and seeing them all to their end.
 
-use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, ExitStatus};
@@ -14,6 +13,9 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{ForkResult, Pid, alarm, fork, getpgid, getpgrp, getpid, getppid};
 use shmfifo::{Config, Segment};
+
+use crate::blame::Blame;
+use crate::text::complain;
 
 const FORWARDED: [Signal; 6] = {
     use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -40,7 +42,7 @@ pub fn bind(rank: usize) -> Result<()> {
 pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {
     let segment = Segment::create_unnamed(ranks, config)?;
     if let Some(path) = segment.path() {
-        eprintln!("shmfifo: keeping the segment as {}", path.display());
+        complain(format_args!("keeping the segment as {}", path.display()));
     }
     Ok(segment)
 }
@@ -84,8 +86,7 @@ fn be_rank(rank: usize, body: impl FnOnce() -> Result<()>) -> ! {
     let status = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) => {
-            let _ = std::io::stderr()
-                .write_all(format!("shmfifo: rank {rank}: {error:#}\n").as_bytes());
+            complain(format_args!("rank {rank}: {error:#}"));
             error.downcast_ref::<Status>().map_or(1, |status| status.code)
         }
         Err(_) => 101,
@@ -102,20 +103,25 @@ pub struct Status {
 }
 
 fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> Result<ExitCode> {
-    let (mut failure, mut next_signal) = (None, Signal::SIGTERM);
+    let (mut blame, mut next_signal) = (Blame::default(), Signal::SIGTERM);
     let arrivals = SignalFd::new(signals).context("cannot wait for signals")?;
     while pids.iter().any(Option::is_some) {
         let Some(arrival) = arrivals.read_signal()? else { continue };
         let signal = match Signal::try_from(arrival.ssi_signo.cast_signed())? {
             Signal::SIGCHLD => {
-                if let Some((status, how)) = reap(segment, pids).filter(|_| failure.is_none()) {
-                    eprintln!("shmfifo: {how}");
-                    failure = Some(status);
+                let had_failed = blame.has_failure();
+                reap(segment, pids, &mut blame);
+                if blame.has_failure() && !had_failed {
                     alarm::set(GRACE_SECONDS);
+                }
+                let running = (0..pids.len()).filter(|&rank| pids[rank].is_some());
+                if blame.is_certain(segment, running) {
+                    blame.announce();
                 }
                 continue;
             }
             Signal::SIGALRM => {
+                blame.announce();
                 alarm::set(GRACE_SECONDS);
                 std::mem::replace(&mut next_signal, Signal::SIGKILL)
             }
@@ -131,26 +137,15 @@ fn supervise(segment: &Segment, pids: &mut [Option<Pid>], signals: &SigSet) -> R
         }
     }
     alarm::cancel();
-    Ok(ExitCode::from(failure.unwrap_or(0)))
+    Ok(ExitCode::from(blame.status()))
 }
 
-/// Reaps the ranks that have ended, and returns the status and story of one that failed.
-fn reap(segment: &Segment, pids: &mut [Option<Pid>]) -> Option<(u8, String)> {
-    let mut failure = None;
+fn reap(segment: &Segment, pids: &mut [Option<Pid>], blame: &mut Blame) {
     while let Some((pid, status)) = ended_child() {
         let Some(rank) = pids.iter().position(|&known| known == Some(pid)) else { continue };
         pids[rank] = None;
-        let when = if segment.write_off(rank) { " before it attached" } else { "" };
-        // A death by signal is a cause, where an exit may be only its effect.
-        if let Some(number) = status.signal() {
-            let name = Signal::try_from(number)
-                .map_or_else(|_| format!("signal {number}"), |signal| signal.to_string());
-            failure = Some((128 + number as u8, format!("rank {rank} was killed by {name}{when}")));
-        } else if let Some(code @ 1..) = status.code().filter(|_| failure.is_none()) {
-            failure = Some((code as u8, format!("rank {rank} exited with status {code}{when}")));
-        }
+        blame.note(segment, rank, status);
     }
-    failure
 }
 
 /// nix's `waitpid` loses a child that a real-time signal killed.

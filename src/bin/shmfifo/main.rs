@@ -1,6 +1,7 @@
 //! The `shmfifo` command.
 
 mod bench;
+mod blame;
 mod diff;
 mod doctor;
 mod floor;
@@ -86,7 +87,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("shmfifo: {error:#}");
+        text::complain(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use shmfifo::inspect::{Job, Snapshot};
 
-use crate::text::{counted, plain};
+use crate::text::{counted, plain, size};
 
 /// How every segment's file starts, finished or not.
 const SEGMENT: &[u8] = b"shmfifo";
@@ -68,7 +68,16 @@ impl Source {
             bytes.contains(&b'{'),
             "{name} is neither a segment nor a snapshot: save one with `shmfifo inspect --json`"
         );
-        file.read_to_end(&mut bytes).with_context(failed)?;
+        // A pipe has no length to go by, and `from_json` refuses it once it has given too much.
+        let (len, most) = (file.metadata().with_context(failed)?.len(), Snapshot::MOST_JSON as u64);
+        ensure!(
+            len <= most,
+            "{name} has {}, and no snapshot has more than {}",
+            size(len),
+            size(most)
+        );
+        let failed = || format!("cannot read {name}");
+        file.take(most).read_to_end(&mut bytes).with_context(failed)?;
         Ok(Self::Saved(Snapshot::from_json(&bytes).context(name)?.into()))
     }
 

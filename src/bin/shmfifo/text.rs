@@ -1,5 +1,6 @@
 //! Numbers, tables and strangers' strings as text for a terminal.
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,7 +13,7 @@ pub use crate::units::{counted, size, time};
 /// Stands for what cannot be known, which is never shown as zero.
 pub const UNAVAILABLE: &str = "n/a";
 /// Where sentences are wrapped.
-const WIDTH: usize = 100;
+pub const WIDTH: usize = 100;
 
 /// Writes a command's output. A reader that leaves early, as `head` does, is no failure.
 pub fn print(output: &str) -> Result<ExitCode> {
@@ -23,6 +24,11 @@ pub fn print(output: &str) -> Result<ExitCode> {
         }
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+/// Writes a line to standard error. If that fails, there is nowhere left to say so.
+pub fn complain(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("shmfifo: {message}\n").as_bytes());
 }
 
 /// `text` with everything unprintable spelled out, so that nothing in it can act on a terminal.
@@ -51,10 +57,23 @@ pub fn total(numbers: impl IntoIterator<Item = u64>) -> u64 {
 
 /// Wraps `text` after `lead`, with its later lines indented as far.
 pub fn paragraph(lead: &str, text: &str) -> String {
-    let indent = " ".repeat(lead.len());
-    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    wrap(lead, &" ".repeat(lead.len()), text, WIDTH)
+}
+
+fn wrap(lead: &str, indent: &str, text: &str, width: usize) -> String {
+    let options = textwrap::Options::new(width).initial_indent(lead).subsequent_indent(indent);
     let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(text, options) + "\n"
+}
+
+/// A finding's text as an item of a list. A row of its table that is too long goes on further in.
+pub fn item(lead: &str, text: &str, width: usize) -> String {
+    let (margin, further) = (" ".repeat(lead.len()), " ".repeat(lead.len() + 6));
+    let line = |(n, line): (usize, &str)| {
+        let indent = if line.starts_with(' ') { &further } else { &margin };
+        wrap(if n == 0 { lead } else { &margin }, indent, &plain(line), width)
+    };
+    text.lines().enumerate().map(line).collect()
 }
 
 /// The line that ends a list of which only some were shown.

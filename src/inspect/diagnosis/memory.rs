@@ -1,8 +1,8 @@
 //! Ranks that swell, and ranks that left something behind.
 
-use super::words::list;
 use crate::inspect::read::sum;
 use crate::inspect::{Fault, Finding, Pair, Rank, Snapshot, State};
+use crate::report::list;
 use crate::units::{counted, size};
 
 /// A rank is unlike the others if it exceeds their median by half, and by at least this.

@@ -2,14 +2,13 @@
 
 mod memory;
 mod waits;
-mod words;
 
 use std::collections::BTreeSet;
 
-use self::words::{have, list};
 use super::read::sum;
 use super::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::message::Reason;
+use crate::report::{capitalized, have, list};
 use crate::units::{counted, size, time};
 
 /// A wait that has lasted this long is worth explaining.
@@ -17,8 +16,10 @@ const LONG_MS: u64 = 1000;
 
 pub(super) fn diagnose(job: &Snapshot) -> Vec<Finding> {
     let mut findings: Vec<_> = missing_ranks(job).collect();
+    let held_up = waits::behind(job, findings.iter().flat_map(|finding| &finding.ranks));
     findings.extend(waits::cycles(job));
-    findings.extend(job.ranks.iter().filter_map(|rank| waits::mismatch(job, rank)));
+    let others = job.ranks.iter().filter(|rank| !held_up.contains(&rank.rank));
+    findings.extend(others.filter_map(|rank| waits::mismatch(job, rank)));
     if findings.is_empty() {
         findings.extend(waits::standstill(job));
     }
@@ -145,8 +146,8 @@ fn slowness(job: &Snapshot, slow: usize, affected: &[usize]) -> String {
             size(messages.budget),
         );
     }
-    match waits::long_wait(&job.ranks[slow]).and_then(|wait| wait.operation) {
-        Some(operation) => text + &format!(". It is waiting itself: {operation}."),
+    match waits::long_wait(&job.ranks[slow]).filter(|wait| wait.operation.is_some()) {
+        Some(wait) => text + &format!(". It is waiting itself: {wait}."),
         None => text + ". Have it receive more often, or give it less work.",
     }
 }
@@ -161,8 +162,7 @@ fn reachable(edges: &[Vec<usize>], start: usize) -> BTreeSet<usize> {
 }
 
 impl Finding {
-    fn new(fault: Fault, ranks: Vec<usize>, affected: Vec<usize>, mut text: String) -> Self {
-        text[..1].make_ascii_uppercase();
-        Self { fault, ranks, affected, text }
+    fn new(fault: Fault, ranks: Vec<usize>, affected: Vec<usize>, text: String) -> Self {
+        Self { fault, ranks, affected, text: capitalized(text) }
     }
 }

@@ -1,15 +1,14 @@
 //! Why ranks wait: cycles, tags that do not match, and standstills.
 
-use super::words::list;
+use std::collections::BTreeSet;
+
 use super::{LONG_MS, reachable};
-use crate::inspect::{Fault, Finding, Group, Queue, Rank, Snapshot, State, Waiting};
-use crate::message::Reason;
-use crate::units::{self, counted, size};
+use crate::inspect::{Fault, Finding, Group, Rank, Snapshot, State, Waiting};
+use crate::report::{self, Witness, list, near_miss};
+use crate::units;
 
 /// This many messages with one tag are a pile, whatever their sender is doing.
 const PILE: u64 = 8;
-/// The waits of a cycle that are spelt out.
-const MOST_SHOWN: usize = 8;
 
 pub(super) fn long_wait(rank: &Rank) -> Option<&Waiting> {
     rank.wait.as_ref().filter(|wait| rank.state == State::Waiting && wait.for_ms >= LONG_MS)
@@ -27,14 +26,35 @@ fn common_wait(job: &Snapshot, ranks: &[usize]) -> Option<u64> {
     (time >= LONG_MS && ranks.iter().all(is_quiet)).then_some(time)
 }
 
-/// The sets of ranks that wait for each other and for nobody else.
-pub(super) fn cycles(job: &Snapshot) -> Vec<Finding> {
+/// For each rank, those that it has long waited for, and those that have long waited for it.
+fn graph(job: &Snapshot) -> (Vec<Vec<usize>>, Vec<Vec<usize>>) {
     let awaited = |rank| long_wait(rank).map(|wait| wait.awaited.clone()).unwrap_or_default();
     let edges: Vec<_> = job.ranks.iter().map(awaited).collect();
     let mut waiters = vec![Vec::new(); edges.len()];
     for (rank, awaited) in edges.iter().enumerate() {
         awaited.iter().for_each(|&other| waiters[other].push(rank));
     }
+    (edges, waiters)
+}
+
+/// These ranks, and all that wait for them, directly or through others.
+pub(super) fn behind<'a>(
+    job: &Snapshot,
+    ranks: impl Iterator<Item = &'a usize>,
+) -> BTreeSet<usize> {
+    let (_, mut waiters) = graph(job);
+    waiters.push(ranks.copied().collect());
+    reachable(&waiters, job.ranks.len())
+}
+
+fn witness(rank: &Rank) -> Option<Witness<'_>> {
+    let groups = rank.messages.as_ref().map_or(&[][..], |layer| &layer.groups);
+    Some(Witness { rank: rank.rank, wait: long_wait(rank)?, groups })
+}
+
+/// The sets of ranks that wait for each other and for nobody else.
+pub(super) fn cycles(job: &Snapshot) -> Vec<Finding> {
+    let (edges, waiters) = graph(job);
     let (mut findings, mut is_settled) = (Vec::new(), vec![false; edges.len()]);
     for rank in 0..edges.len() {
         if is_settled[rank] {
@@ -56,70 +76,32 @@ pub(super) fn cycles(job: &Snapshot) -> Vec<Finding> {
 }
 
 fn cycle(job: &Snapshot, ranks: Vec<usize>, affected: Vec<usize>, time: u64) -> Finding {
-    let waits = || ranks.iter().filter_map(|&rank| job.ranks[rank].wait.as_ref());
+    let [cycle, others] = [&ranks, &affected]
+        .map(|ranks| Vec::from_iter(ranks.iter().filter_map(|&rank| witness(&job.ranks[rank]))));
     let who = if ranks.len() == 1 { "has waited for itself" } else { "have waited for each other" };
-    let operations = waits().filter_map(|wait| Some(wait.operation?.to_string()));
-    let mut text = format!(
-        "{} {who} for {}: {}",
-        list(&ranks),
-        units::time(time),
-        Vec::from_iter(operations.take(MOST_SHOWN)).join("; ")
-    );
-    if ranks.len() > MOST_SHOWN {
-        text += &format!("; and {} more", ranks.len() - MOST_SHOWN);
-    }
-    if !affected.is_empty() {
-        text += &format!(". That holds up {}", list(&affected));
-    }
-    text += if waits().all(|wait| wait.is_blocked) {
-        ". This is a deadlock."
-    } else {
-        ". This is a deadlock, unless a rank that polls or has threads is also doing other work."
+    let unless = match cycle.iter().all(|rank| rank.wait.is_blocked) {
+        true => "",
+        false => ", unless a rank that polls or has threads is also doing other work",
     };
-    let sends = |wait: &Waiting| {
-        wait.operation.is_some_and(|op| matches!(op.reason, Reason::Budget | Reason::Rendezvous))
-    };
-    text += if waits().any(sends) {
-        " Post receives before sending."
-    } else {
-        " Check the order of the sends and receives, and their ranks and tags."
-    };
+    let (time, report) = (units::time(time), report::explain(&cycle, &others));
+    let text = format!("{} {who} for {time}. This is a deadlock{unless}.\n{report}", list(&ranks));
     Finding::new(Fault::WaitCycle, ranks, affected, text)
 }
 
-/// A receive that has waited long, beside messages from the same source with another tag.
+/// A receive that has waited long, beside messages that almost match it.
 pub(super) fn mismatch(job: &Snapshot, rank: &Rank) -> Option<Finding> {
-    let (wait, groups) = (long_wait(rank)?, &rank.messages.as_ref()?.groups);
-    let of = |queue| groups.iter().filter(move |group| group.queue == queue);
-    let awaited = wait.operation.filter(|op| matches!(op.reason, Reason::Receive | Reason::Probe));
-    let others = of(Queue::Posted).filter(|_| !wait.is_blocked);
-    let mut wanted = (awaited.iter().map(|op| (op.peer, op.context, op.tag)))
-        .chain(others.map(|group| (group.peer, group.context, group.tag)));
-    // While its sender runs, a message or two may only be early.
-    let is_telling = |pile: &Group, context| {
-        let sender_is_done = pile.peer.is_some_and(|peer| job.ranks[peer].state != State::Running);
-        pile.count >= PILE || pile.context == context && sender_is_done
+    let witness = witness(rank)?;
+    // While its sender lives, a message or two may only be early, and other ranks' may be next.
+    let is_telling = |held: &Group| {
+        let sender = held.peer.filter(|peer| witness.wait.awaited.contains(peer));
+        sender.is_some_and(|peer| held.count >= PILE || job.ranks[peer].state == State::Closed)
     };
-    let (pile, context, tag) = wanted.find_map(|(peer, context, tag)| {
-        let pile = of(Queue::Unexpected).find(|pile| {
-            let differs = pile.context != context || tag.is_some_and(|tag| pile.tag != Some(tag));
-            differs && peer.is_none_or(|peer| pile.peer == Some(peer)) && is_telling(pile, context)
-        })?;
-        Some((pile, context, tag))
-    })?;
-    let label = |own: u32, tag: Option<u32>| {
-        let tag = tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
-        if pile.context == context { tag } else { format!("{tag} in context {own}") }
-    };
-    let (me, sender) = (rank.rank, pile.peer?);
+    let miss = near_miss(witness, is_telling)?;
+    let (me, sender, time) = (rank.rank, miss.held.peer?, units::time(witness.wait.for_ms));
     let text = format!(
-        "rank {me} has waited {} for a message with {}, while it holds {} ({}) with {} from rank \
-         {sender} that nothing receives. Check the tags on both sides.",
-        units::time(wait.for_ms),
-        label(context, tag),
-        counted(pile.count, "message"),
-        size(pile.bytes),
-        label(pile.context, pile.tag),
+        "rank {me} has waited {time}. It {}. Unless rank {sender} has yet to send that, check the \
+         tags on both sides.",
+        miss.words()
     );
     Some(Finding::new(
         Fault::TagMismatch,

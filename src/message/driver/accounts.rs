@@ -2,13 +2,16 @@
 
 use super::engine::Engine;
 use super::goal::Goal;
+use super::voice::has_room_for_words;
 use crate::message::accounts::{Accounts, Level, PeerAccounts};
 use crate::message::address::ANY;
-use crate::message::observe::notice::{Census, MOST_SAMPLED, PENDING, POSTED, UNEXPECTED};
+use crate::message::observe::Statement;
+use crate::message::observe::notice::{Census, MOST_SAMPLED, STATEMENT_ROOM};
 use crate::message::requests::{Kind, OpId};
 use crate::message::waits::Record;
+use crate::report::{Envelope, Queue};
 use crate::segment::bulletin::MOST_BODY;
-use crate::segment::tally::totals;
+use crate::segment::sys::coarse_millis;
 
 impl Engine {
     pub fn accounts(&mut self) -> Accounts {
@@ -50,15 +53,12 @@ impl Engine {
         self.parts.tallies.buffers(rank, own.map(|op| op.buffer().len() as u64).sum())
     }
 
-    /// Counts the requests that are alive, for a rank that is about to close.
-    pub fn count_leaks(&self) {
-        let leaked = self.parts.requests.with_requests();
-        self.parts.tallies.set_total(totals::LEAKED_REQUESTS, leaked as u64);
-    }
-
     /// Posts a notice. A rank that is not blocked may be after any of its operations.
     #[cold]
     pub(super) fn post_notice(&mut self, goal: &dyn Goal, is_blocked: bool) {
+        if self.voice.has_spoken() {
+            self.review_suspicion();
+        }
         let (parts, mut record, mut census) = (&self.parts, Record::default(), Census::new());
         let mut any_source = false;
         let mut await_it = |reason, key, len| any_source |= record.await_one(reason, key, len);
@@ -68,12 +68,16 @@ impl Engine {
                 id.explain(&parts.requests, &mut await_it);
             }
             if n < MOST_SAMPLED {
-                let queue = if op.kind() == Kind::Receive { POSTED } else { PENDING };
+                let queue = if op.kind() == Kind::Receive { Queue::Posted } else { Queue::Pending };
                 census.count(queue, op.key(), op.buffer().len() as u64);
             }
         }
         for (_, entry) in parts.unexpected.queue().iter().take(MOST_SAMPLED) {
-            census.count(UNEXPECTED, entry.key, entry.value.len);
+            census.count(Queue::Unexpected, entry.key, entry.value.len);
+        }
+        if !is_blocked && !record.is_described() {
+            record.merge(&self.vain_probes.0);
+            any_source |= self.vain_probes.1;
         }
         for rank in 0..parts.gone.len() {
             let could_send =
@@ -82,9 +86,25 @@ impl Engine {
                 record.add(rank);
             }
         }
+        let has_words = self.voice.has_labels() || self.voice.has_spoken();
+        if has_words && !has_room_for_words() {
+            return;
+        }
+        let words = has_words.then(|| self.statement(&record, &census).write(STATEMENT_ROOM));
         let mut body = [0; MOST_BODY];
-        let len = census.write(is_blocked, &record, &mut body);
+        let len = census.write((is_blocked, &record), &words.unwrap_or_default(), &mut body);
         parts.show_memory();
         self.net.bulletin.post(&self.net.member, parts.activity(), &body[..len]);
+    }
+
+    fn statement(&self, record: &Record, census: &Census) -> Statement {
+        let (voice, operation) = (&self.voice, record.blocked(self.parts.rank));
+        let labels = || census.groups().map(|group| voice.label(group.envelope())).collect();
+        Statement {
+            calls: voice.calls(coarse_millis()),
+            cure: operation.and_then(|operation| voice.cure(&operation)),
+            label: operation.and_then(|operation| voice.label(Envelope::of(&operation, None))),
+            labels: voice.has_labels().then(labels),
+        }
     }
 }

@@ -4,12 +4,9 @@ use std::time::Duration;
 
 use super::engine::Engine;
 use super::goal::{Anything, Goal};
-use crate::deadlock::Deadlock;
-use crate::error::{Error, Result, warn};
-use crate::message::waits::{Effort, Record, suspect_cycle};
+use crate::error::Result;
+use crate::message::waits::{Cycle, Effort, Record, suspect_cycle};
 use crate::segment::sys::{coarse_millis, cpu_time};
-
-pub(super) type Cycle = [(usize, Record)];
 
 /// What a loan can do for a cycle.
 #[derive(PartialEq)]
@@ -19,14 +16,6 @@ pub(super) enum Relief {
     /// Another rank can make one, and has been woken.
     Elsewhere,
     None,
-}
-
-pub(super) fn describe(cycle: &Cycle) -> Result<Deadlock> {
-    let mut ranks = Vec::new();
-    let no_memory = |_| Error::OutOfMemory { what: "the report of a deadlock" };
-    ranks.try_reserve_exact(cycle.len()).map_err(no_memory)?;
-    ranks.extend(cycle.iter().filter_map(|(rank, record)| record.blocked(*rank)));
-    Ok(Deadlock { ranks })
 }
 
 impl Engine {
@@ -52,6 +41,7 @@ impl Engine {
     pub(super) fn review_suspicion(&mut self) {
         if self.suspicion.review(self.parts.activity()) {
             self.vain_probes = Default::default();
+            self.voice.fall_silent();
         }
     }
 
@@ -96,12 +86,7 @@ impl Engine {
             && is_first
             && self.suspicion.should_warn()
         {
-            warn(format_args!(
-                "some ranks poll or have threads, so they go on waiting, but for {:.1?} they have \
-                 seemed to be in a {}",
-                self.stall_timeout,
-                describe(&cycle)?
-            ));
+            self.report_suspected(&cycle);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::parts::Parts;
 use super::reserve::Reserve;
+use super::voice::Voice;
 use crate::config::Config;
 use crate::error::Result;
 use crate::fragment::{self, Pace, RankSet};
@@ -77,6 +78,7 @@ pub struct Engine {
     pub(super) is_blocked: bool,
     pub(super) has_warned_of_commitment: bool,
     pub(super) reserve: Reserve,
+    pub(super) voice: Voice,
 }
 
 impl Engine {
@@ -128,6 +130,7 @@ impl Engine {
             worker: None,
             turns: 0,
             suspicion: Suspicion::of(member),
+            voice: Voice::new(member, config),
             vain_probes: Default::default(),
             net,
             parts,

@@ -2,7 +2,7 @@
 
 use super::parts::Parts;
 use crate::config::BudgetPolicy;
-use crate::error::{Error, Result, warn};
+use crate::error::{Error, Named, Result, warn};
 use crate::message::buffer::{Held, Lease};
 use crate::message::flow::charge;
 use crate::message::matching::{Body, Claim, ClaimId};
@@ -34,9 +34,11 @@ impl Parts {
             warn(format_args!(
                 "rank {} is lending memory beyond its budget of {} bytes to rank {rank}, which \
                  {because}. The program relies on buffering: post receives before sending, or raise \
-                 SHMFIFO_BUDGET. Loans end at SHMFIFO_LOAN_CEILING, and are not announced again",
+                 {}. Loans end at {}, and are not announced again",
                 self.rank,
-                self.credit.ledger().levels().0
+                self.credit.ledger().levels().0,
+                Named("budget"),
+                Named("loan_ceiling"),
             ));
         }
         fetched.map(|()| true)

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::engine::Engine;
 use super::goal::Goal;
 use super::parts::Parts;
-use crate::error::{Result, warn};
+use super::voice::{Caller, has_room_for_words};
+use crate::error::{Named, Result, warn};
 use crate::fragment::{BATCH, PULSE};
 use crate::message::requests::{OpId, Outcome};
 use crate::message::wire::Control;
@@ -53,17 +54,22 @@ impl Engine {
     /// finds nothing or ends an operation, so that the caller hears of a message however many
     /// others are ahead of it. It returns how much the first step did.
     #[inline(always)]
-    pub fn poll(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
-        if self.is_quiet() { Ok(0) } else { self.poll_fully(goal, to_catch_up) }
+    pub fn poll(&mut self, goal: &dyn Goal, to_catch_up: bool, caller: Caller) -> Result<usize> {
+        if self.is_quiet() {
+            return Ok(0);
+        }
+        self.called_from(caller);
+        self.poll_fully(goal, to_catch_up)
     }
 
     /// Polls for an operation, and removes it if it is done.
     #[inline(always)]
-    pub fn test(&mut self, id: OpId) -> Result<Option<Outcome>> {
+    pub fn test(&mut self, id: OpId, caller: Caller) -> Result<Option<Outcome>> {
         if !self.parts.requests.is_done(id) {
             if self.is_quiet() {
                 return Ok(None);
             }
+            self.called_from(caller);
             self.poll_fully(&{ id }, true)?;
         }
         Ok(self.collect(id))
@@ -144,6 +150,9 @@ impl Engine {
         self.report_stalls(now);
         self.send_replies();
         self.retry_cancels();
+        if activity != Activity::Busy && self.may_have_to_speak(millis) {
+            self.speak(goal, activity == Activity::Blocked, millis);
+        }
         if self.net.bulletin.is_due() {
             self.post_notice(goal, activity == Activity::Blocked);
         }
@@ -183,16 +192,18 @@ impl Engine {
             let Some((oldest, stalled)) = backlog.stalled(now, self.stall_timeout) else {
                 continue;
             };
-            if !self.warned_about.has(rank) {
+            if !self.warned_about.has(rank) && has_room_for_words() {
                 self.warned_about.insert(rank);
                 let (me, sends, op) = (parts.rank, backlog.queue().len(), &parts.requests[oldest]);
                 warn(format_args!(
                     "rank {me} has waited {stalled:.1?} for rank {rank}, whose budget is full of \
                      messages that it has not received ({sends} parked here, the oldest of {} bytes \
-                     with tag {}). If rank {rank} is only slow, all is well. If it never will receive \
-                     first, raise SHMFIFO_BUDGET or set SHMFIFO_BUDGET_POLICY=grow-on-stall",
+                     {}). If rank {rank} is only slow, all is well. If it never will receive first, \
+                     raise {} or set {} to grow-on-stall",
                     op.len(),
-                    op.key().tag()
+                    self.voice.words_for(op.key()),
+                    Named("budget"),
+                    Named("budget_policy"),
                 ));
             }
             // A receiver that is not reading its lane needs no second notice.

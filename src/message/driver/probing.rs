@@ -5,6 +5,7 @@ use super::goal::{Goal, Report};
 use super::maintain::MOST_POLLS;
 use super::parts::Parts;
 use super::receiving::Found;
+use super::voice::Caller;
 use crate::deadlock::Reason;
 use crate::error::{Error, Result};
 use crate::message::address::{Key, Status};
@@ -84,9 +85,9 @@ impl Engine {
 
     /// Searches without waiting, in all that has arrived. It fails if it names a rank that is dead.
     #[inline(never)]
-    pub fn try_search<T>(&mut self, mut search: Search<T>) -> Result<Option<T>> {
+    pub fn try_search<T>(&mut self, mut search: Search<T>, caller: Caller) -> Result<Option<T>> {
         for _ in 0..MOST_POLLS {
-            let moved = self.poll(&search, false)?;
+            let moved = self.poll(&search, false, caller)?;
             if search.is_reached(self)? {
                 return Ok(search.found);
             } else if moved == 0 {
@@ -101,9 +102,9 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub fn try_probe(&mut self, pattern: Key) -> Result<Option<Status>> {
+    pub fn try_probe(&mut self, pattern: Key, caller: Caller) -> Result<Option<Status>> {
         let next = self.probe_in_lane(pattern, false);
-        if next.is_some() { Ok(next) } else { self.try_search(Search::probe(pattern)) }
+        if next.is_some() { Ok(next) } else { self.try_search(Search::probe(pattern), caller) }
     }
 
     /// It cannot fail, since room is kept for each claim.

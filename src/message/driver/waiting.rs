@@ -3,10 +3,11 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use super::cycles::{Relief, describe};
+use super::cycles::Relief;
 use super::engine::Engine;
 use super::goal::Goal;
 use super::maintain::Activity;
+use super::voice::Caller;
 use crate::deadlock::Reason;
 use crate::error::{Error, Result, warn};
 use crate::fragment::{Alarm, PULSE};
@@ -18,6 +19,9 @@ use crate::message::waits::{Board, Record, find_cycle};
 const SHORTEST_BRIEF: Duration = Duration::from_micros(50);
 const LONGEST_BRIEF: Duration = Duration::from_millis(4);
 
+/// The nap of a rank that has proved a deadlock, and waits for the others to name their calls.
+const HEARING_NAP: Duration = Duration::from_millis(10);
+
 /// What a wait knows when it wants to sleep.
 #[derive(Clone, Copy)]
 pub struct Rest {
@@ -26,6 +30,7 @@ pub struct Rest {
     /// Whether the embedder may have work that nothing would wake it for.
     pub is_brief: bool,
     pub waited: Duration,
+    pub caller: Caller,
 }
 
 impl Rest {
@@ -50,13 +55,22 @@ impl Nap {
 
 impl Engine {
     /// Arms the descriptor for an event loop.
-    pub fn watch(&mut self) -> Result<BorrowedFd<'_>> {
+    pub fn watch(&mut self, caller: Caller) -> Result<BorrowedFd<'_>> {
+        self.called_from(caller);
         self.net.begin_watch(true)?;
         self.is_watched = true;
         let mut moved = self.progress()? + self.read_from_absent(true)?;
         // The descriptor's thread has checked that they live, and may have woken us for a death.
         (0..self.parts.gone.len()).for_each(|rank| _ = self.is_known_gone(rank));
+        let round = self.timers.round;
         self.maintain(&OpId::NONE, Activity::Idle)?;
+        // A rank that expects something must come back now and then, to be seen waiting and to lend.
+        if self.parts.requests.table().len() > 0 || self.vain_probes.0.is_described() {
+            self.net.end_watch_soon();
+            if self.timers.round != round {
+                self.suspect_poller()?;
+            }
+        }
         moved += self.progress()?;
         // Any call since the last watch may have ended a request that had been tested before it.
         let news = self.news();
@@ -76,6 +90,7 @@ impl Engine {
         alone: bool,
     ) -> Result<Option<Nap>> {
         let is_sure = alone && !rest.is_brief;
+        self.called_from(rest.caller);
         self.maintain(goal, if is_sure { Activity::Blocked } else { Activity::Idle })?;
         if self.read_from_absent(true)? > 0 {
             return Ok(None);
@@ -111,12 +126,18 @@ impl Engine {
         match self.relieve_cycle(&cycle)? {
             Relief::Lent => return Ok(None),
             Relief::Elsewhere => return Ok(Some(nap)),
-            // Only another rank can act on the error, and it needs to find this one blocked.
-            Relief::None if self.is_committed && self.is_blocked => nap.take(),
             Relief::None => {}
         }
+        if !self.has_heard(&cycle) || !self.is_committed && !self.claim_report(&cycle) {
+            return Ok(Some(Nap { timeout: HEARING_NAP, ..nap }));
+        }
+        let error = self.report_proved(&cycle);
+        // Only another rank can act on the error, and it needs to find this one blocked.
+        if self.is_committed && self.is_blocked {
+            nap.take();
+        }
         self.wake_up();
-        Err(Error::Deadlock(describe(&cycle)?))
+        Err(error)
     }
 
     /// A rank that is not sure to be blocked wakes early at first, to look for a suspected cycle.
@@ -140,6 +161,7 @@ impl Engine {
         goal: &mut dyn Goal,
         rest: Rest,
     ) -> Result<Option<Duration>> {
+        self.called_from(rest.caller);
         self.maintain(goal, Activity::Idle)?;
         let ((record, hopeless), timeout) = (self.survey(goal)?, self.longest_sleep(rest, false));
         self.suspect(None, 0)?;

@@ -2,27 +2,25 @@
 //!
 //! | Words | Field |
 //! |---|---|
-//! | 1 | whether the rank can do nothing but wait |
+//! | 1 | whether the rank can do nothing but wait, and in the high half the bytes of the statement |
 //! | 19 | its [`Record`] |
 //! | 4 each | groups: label, peer and queue, count, bytes |
+//! | the rest | the [statement](super::statement), which format version 1 lacks |
 
-use crate::deadlock::Blocked;
+use super::statement::Statement;
 use crate::message::address::{ANY, Key};
 use crate::message::waits::{Record, Words};
 use crate::message::wire;
-use crate::segment::bulletin::MOST_BODY;
+use crate::report::{Group, Label, Queue, Waiting};
+use crate::segment::bulletin::{MOST_BODY, Notice};
 
 const HEAD: usize = 1 + size_of::<Words>() / 8;
 /// The groups of each queue.
 const GROUPS: usize = 32;
 /// The entries of each queue that are looked at.
 pub const MOST_SAMPLED: usize = 1 << 16;
-const _: () = assert!(HEAD + 3 * 4 * GROUPS <= MOST_BODY);
-
-/// A queue's number in a group.
-pub(crate) const PENDING: u32 = 0;
-pub(crate) const UNEXPECTED: u32 = 1;
-pub(crate) const POSTED: u32 = 2;
+/// The most bytes of a statement.
+pub const STATEMENT_ROOM: usize = 8 * (MOST_BODY - HEAD - 3 * 4 * GROUPS);
 
 /// A table of groups that never allocates. When it is crowded, the first to come stay.
 pub struct Census([[[u64; 4]; GROUPS]; 3]);
@@ -32,8 +30,8 @@ impl Census {
         Self([[[0; 4]; GROUPS]; 3])
     }
 
-    pub fn count(&mut self, queue: u32, key: Key, bytes: u64) {
-        let name = [key.label, wire::pair(key.peer, queue)];
+    pub fn count(&mut self, queue: Queue, key: Key, bytes: u64) {
+        let name = [key.label, wire::pair(key.peer, queue as u32)];
         let hash = (name[0] ^ name[1].rotate_left(16)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
         for probe in 0..8 {
             let group = &mut self.0[queue as usize][(hash as usize + probe) % GROUPS];
@@ -44,14 +42,37 @@ impl Census {
         }
     }
 
-    /// Writes a notice's body, and returns its length.
-    pub fn write(&self, is_blocked: bool, record: &Record, body: &mut [u64; MOST_BODY]) -> usize {
-        body[0] = is_blocked.into();
-        body[1..HEAD].copy_from_slice(&record.0);
-        let groups = self.0.as_flattened().iter().filter(|group| group[2] > 0);
-        let places = body[HEAD..].as_chunks_mut().0.iter_mut();
-        HEAD + 4 * places.zip(groups).map(|(place, group)| *place = *group).count()
+    fn entries(&self) -> impl Iterator<Item = &[u64; 4]> {
+        self.0.as_flattened().iter().filter(|group| group[2] > 0)
     }
+
+    /// The groups, with no labels, in the order in which they are written.
+    pub fn groups(&self) -> impl Iterator<Item = Group> {
+        self.entries().map(group)
+    }
+
+    /// Writes a notice's body, and returns its length.
+    pub fn write(
+        &self,
+        (is_blocked, record): (bool, &Record),
+        statement: &str,
+        body: &mut [u64; MOST_BODY],
+    ) -> usize {
+        body[0] = wire::pair(is_blocked.into(), statement.len() as u32);
+        body[1..HEAD].copy_from_slice(&record.0);
+        let text = statement.as_bytes().chunks(8).map(|bytes| {
+            u64::from_le_bytes(std::array::from_fn(|n| bytes.get(n).copied().unwrap_or(0)))
+        });
+        let words = self.entries().flatten().copied().chain(text);
+        HEAD + body[HEAD..].iter_mut().zip(words).map(|(place, word)| *place = word).count()
+    }
+}
+
+fn group(&[label, place, count, bytes]: &[u64; 4]) -> Group {
+    let key = Key::labelled(label, place as u32 as usize);
+    let queue = [Queue::Pending, Queue::Unexpected, Queue::Posted][2.min(place >> 32) as usize];
+    let tag = Some(key.tag()).filter(|&tag| tag != ANY);
+    Group { queue, peer: key.source(), context: key.context(), tag, count, bytes, label: None }
 }
 
 /// Whether an entry with this tag is the first of a message.
@@ -59,44 +80,47 @@ pub(crate) fn begins_message(tag: u8) -> bool {
     matches!(tag, wire::EAGER | wire::HEAD | wire::ANNOUNCE)
 }
 
-/// A notice's body, as an outsider reads it.
-pub(crate) struct Summary<'a> {
-    pub(crate) is_blocked: bool,
-    record: Record,
-    groups: &'a [[u64; 4]],
+/// The label of the library's own messages, whose context is no caller's.
+pub fn own_label(context: u32) -> Option<Label> {
+    (context == ANY).then(|| Label { purpose: Some("a barrier".into()), ..Label::default() })
 }
 
-/// The entries of one queue with one key. `None` is a wildcard.
-pub(crate) struct Sample {
-    pub(crate) queue: u32,
-    pub(crate) peer: Option<usize>,
-    pub(crate) context: u32,
-    pub(crate) tag: Option<u32>,
-    pub(crate) count: u64,
-    pub(crate) bytes: u64,
-}
+/// A notice as another process reads it, at `now`. One from the fragment layer gives only times.
+pub(crate) fn read(
+    notice: &Notice<'_>,
+    (rank, ranks): (usize, usize),
+    now: u64,
+) -> (Waiting, Vec<Group>) {
+    let times = Waiting {
+        for_ms: notice.posted.saturating_sub(notice.idle_since),
+        age_ms: now.saturating_sub(notice.posted),
+        ..Waiting::default()
+    };
+    let Some((head, rest)) = notice.body.split_first_chunk::<HEAD>() else {
+        return (times, vec![]);
+    };
+    let record = Record(std::array::from_fn(|n| head[1 + n]));
+    let len = (head[0] >> 32) as usize;
+    let (groups, text) = rest.split_at(rest.len().saturating_sub(len.div_ceil(8)));
+    let text = Vec::from_iter(text.iter().flat_map(|word| word.to_le_bytes()).take(len));
+    let Statement { calls, cure, label, labels } =
+        Statement::parse(&String::from_utf8_lossy(&text));
 
-impl<'a> Summary<'a> {
-    pub(crate) fn read(body: &'a [u64]) -> Option<Self> {
-        let (head, groups) = body.split_at_checked(HEAD)?;
-        let record = Record(head[1..].try_into().ok()?);
-        Some(Self { is_blocked: head[0] == 1, record, groups: groups.as_chunks().0 })
-    }
-
-    pub(crate) fn operation(&self, rank: usize) -> Option<Blocked> {
-        self.record.blocked(rank)
-    }
-
-    pub(crate) fn awaited(&self, ranks: usize) -> Vec<usize> {
-        self.record.awaited(ranks).collect()
-    }
-
-    pub(crate) fn samples(&self) -> impl Iterator<Item = Sample> {
-        self.groups.iter().map(|&[label, place, count, bytes]| {
-            let key = Key::labelled(label, place as u32 as usize);
-            let (peer, tag) = (key.source(), Some(key.tag()));
-            let tag = tag.filter(|&tag| tag != ANY);
-            Sample { queue: (place >> 32) as u32, peer, context: key.context(), tag, count, bytes }
-        })
-    }
+    let is_known = |peer: Option<usize>| peer.is_none_or(|peer| peer < ranks);
+    let groups = groups.as_chunks().0.iter().map(group);
+    // A group whose label did not fit is left out, rather than shown in the library's numbers.
+    let labels = labels.unwrap_or_else(|| vec![None; 3 * GROUPS]);
+    let groups = groups
+        .zip(labels)
+        .map(|(group, label)| Group { label: own_label(group.context).or(label), ..group });
+    let wait = Waiting {
+        is_blocked: head[0] & 1 == 1,
+        operation: record.blocked(rank).filter(|operation| is_known(operation.peer)),
+        awaited: record.awaited(ranks).collect(),
+        label,
+        calls,
+        cure,
+        ..times
+    };
+    (wait, groups.filter(|group| is_known(group.peer)).collect())
 }

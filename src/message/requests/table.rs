@@ -264,11 +264,9 @@ impl Requests {
     }
 
     /// How many operations still have a request.
-    pub fn with_requests(&self) -> usize {
-        self.ops
-            .iter_from(Id::new(0))
-            .filter(|(_, op)| !matches!(op.owner, Owner::Nobody | Owner::Engine))
-            .count()
+    pub fn with_requests(&self) -> impl Iterator<Item = &Op> {
+        let all = self.ops.iter_from(Id::new(0)).map(|(_, op)| op);
+        all.filter(|op| !matches!(op.owner, Owner::Nobody | Owner::Engine))
     }
 
     /// The operation that `peer` named, if it is in one of the `stages` with that peer.

@@ -15,6 +15,9 @@ use crate::segment::Member;
 #[derive(Clone, Copy, Default)]
 pub struct Record(pub Words);
 
+/// Ranks that wait for each other, each with its wait.
+pub type Cycle = [(usize, Record)];
+
 const CAN_LEND: u64 = 1 << 8;
 
 impl Record {

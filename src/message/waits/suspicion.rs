@@ -91,6 +91,12 @@ impl Suspicion {
         has_moved
     }
 
+    /// When the current stretch began.
+    #[inline(always)]
+    pub fn since(&self) -> Option<u64> {
+        self.stretch.as_ref().map(|stretch| stretch.since)
+    }
+
     /// Notes a look in vain, and says whether the rank has been idle long enough to be suspected.
     pub fn is_ripe(&mut self, now: u64) -> bool {
         self.idle(now) >= LEAST_IDLE

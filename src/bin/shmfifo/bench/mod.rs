@@ -66,10 +66,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let config = Config::from_env()?;
     let shares_cpu = job::allowed_cpus()?.len() < 2;
     if shares_cpu {
-        eprintln!("shmfifo: only one CPU is allowed, so every figure includes a context switch");
+        crate::text::complain("only one CPU is allowed, so every figure includes a context switch");
     }
     if cfg!(debug_assertions) {
-        eprintln!("shmfifo: this is a debug build: measure with `cargo run --release -- bench`");
+        crate::text::complain("this is a debug build: measure with `cargo run --release -- bench`");
     }
     let layers = match &args.layer {
         Some(layer) => std::slice::from_ref(layer),

@@ -1,5 +1,6 @@
 //! `shmfifo doctor`: what this machine allows. It creates no segment, since that removes leftovers.
 
+mod open_mpi;
 mod room;
 mod siblings;
 
@@ -41,6 +42,7 @@ pub fn run() -> Result<ExitCode> {
         ("CPUs", Ok(processors(&cpus))),
         ("floor", floor(cpus.len())),
         ("leftovers", leftovers(&config)),
+        ("Open MPI", open_mpi::check()),
     ];
     let mut output = String::new();
     for (name, verdict) in checks {

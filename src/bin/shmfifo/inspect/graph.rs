@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use shmfifo::inspect::{Fault, Pair, Queue, Rank, Snapshot, State};
-use shmfifo::message::{Blocked, Reason};
 
 use super::{measures, report};
 use crate::text::{count, counted, plain, size, total};
@@ -149,7 +148,8 @@ fn rounds(edges: &[Edge]) -> BTreeSet<(usize, usize)> {
 
 fn diagnosis(snapshot: &Snapshot) -> Vec<String> {
     let findings = &snapshot.findings;
-    let mut notes: Vec<_> = findings.iter().take(MOST_FINDINGS).map(|f| plain(&f.text)).collect();
+    let lines = findings.iter().take(MOST_FINDINGS).flat_map(|finding| finding.text.lines());
+    let mut notes: Vec<_> = lines.map(plain).collect();
     match findings.len() {
         0 => notes.push(report::HEALTHY.into()),
         1..=MOST_FINDINGS => {}
@@ -215,8 +215,8 @@ fn waits(snapshot: &Snapshot) -> Vec<Edge> {
             let (label, is_waiting) =
                 labels.entry((rank.rank, peer)).or_insert(("waits".into(), true));
             *is_waiting = true;
-            if let Some(blocked) = wait.operation.filter(|op| op.peer.is_none_or(|p| p == peer)) {
-                *label = operation(&blocked);
+            if wait.operation.is_some_and(|op| op.peer.is_none_or(|p| p == peer)) {
+                *label = plain(&wait.to_string());
             }
         }
     }
@@ -236,26 +236,12 @@ fn waits(snapshot: &Snapshot) -> Vec<Edge> {
     labels.into_iter().map(edge).collect()
 }
 
-fn operation(blocked: &Blocked) -> String {
-    let (len, tag) = (size(blocked.len), tag(blocked.tag));
-    let source = if blocked.peer.is_none() { ", from any rank" } else { "" };
-    match blocked.reason {
-        Reason::Receive => format!("waits to receive {len}, {tag}{source}"),
-        Reason::Probe => format!("probes for {tag}{source}"),
-        Reason::Barrier => "waits in a barrier".into(),
-        _ => format!("waits to send {len}, {tag}"),
-    }
-}
-
-fn tag(tag: Option<u32>) -> String {
-    tag.map_or("any tag".into(), |tag| format!("tag {tag}"))
-}
-
 /// The first few tags in one of a rank's queues, each after a comma.
 fn tags(rank: &Rank, queue: Queue, peer: usize) -> String {
     let groups = rank.messages.iter().flat_map(|layer| &layer.groups);
-    let tags: BTreeSet<_> =
-        groups.filter(|g| g.queue == queue && g.peer == Some(peer)).map(|g| g.tag).collect();
-    let shown = tags.iter().take(MOST_TAGS).map(|&each| format!(", {}", tag(each)));
+    let groups = groups.filter(|group| group.queue == queue && group.peer == Some(peer));
+    let tags: BTreeSet<_> = groups.map(|group| (group.tag, plain(&group.to_string()))).collect();
+    let shown = tags.iter().take(MOST_TAGS);
+    let shown = shown.map(|(_, words)| format!(", {}", words.trim_start_matches("with ")));
     shown.chain((tags.len() > MOST_TAGS).then(|| " and more".into())).collect()
 }

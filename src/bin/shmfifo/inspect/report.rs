@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use shmfifo::inspect::{Finding, Group, Pair, Rank, Snapshot};
 
 use super::measures::{self, MEMORY, Measure, PAIR, RECEIVING, SENDING};
-use crate::text::{UNAVAILABLE, counted, omitted, paragraph, plain, size, table, time};
+use crate::text::{
+    UNAVAILABLE, WIDTH, counted, item, omitted, paragraph, plain, size, table, time,
+};
 
 /// The most rows of each table, unless all are wanted.
 pub const MOST_ROWS: usize = 12;
@@ -95,12 +97,14 @@ pub fn groups(ranks: &[&Rank], most: usize) -> String {
     }
     groups.sort_by_key(|(_, group, _)| Reverse((group.bytes, group.count)));
     let row = |&(rank, group, age): &(usize, &Group, Option<u64>)| {
+        let label = group.label.as_ref();
+        let purpose = label.and_then(|label| label.purpose.as_deref());
         vec![
             rank.to_string(),
             format!("{:?}", group.queue).to_lowercase(),
             group.peer.map_or("any".into(), |peer| peer.to_string()),
-            group.context.to_string(),
-            group.tag.map_or("any".into(), |tag| tag.to_string()),
+            label.map_or(group.context.to_string(), |label| plain(&label.context)),
+            purpose.map_or(group.tag.map_or("any".into(), |tag| tag.to_string()), plain),
             group.count.to_string(),
             size(group.bytes),
             age.map_or(UNAVAILABLE.into(), |age| time(age) + " ago"),
@@ -111,24 +115,21 @@ pub fn groups(ranks: &[&Rank], most: usize) -> String {
 }
 
 fn waits(ranks: &[&Rank]) -> String {
-    let row = |rank: &&Rank| {
-        let wait = rank.wait.as_ref()?;
-        let what = match (wait.operation, &wait.awaited[..]) {
-            (Some(operation), _) => operation.to_string(),
-            (None, []) => UNAVAILABLE.into(),
-            (None, [peer]) => format!("rank {} waits for rank {peer}", rank.rank),
-            (None, peers) => format!("rank {} waits for {} ranks", rank.rank, peers.len()),
+    let mut rows = Vec::new();
+    for (rank, wait) in ranks.iter().filter_map(|rank| Some((rank.rank, rank.wait.as_ref()?))) {
+        let row = |what: &str, place: Option<&str>| {
+            vec![rank.to_string(), time(wait.for_ms), plain(what), plain(place.unwrap_or_default())]
         };
-        Some(vec![rank.rank.to_string(), time(wait.for_ms), what])
-    };
-    let rows: Vec<_> = ranks.iter().filter_map(row).collect();
-    if rows.is_empty() { String::new() } else { table(&["<Waiting", "for", "<in"], rows) }
+        rows.extend(wait.calls.iter().map(|call| row(&call.text, call.place.as_deref())));
+        rows.extend(wait.calls.is_empty().then(|| row(&wait.to_string(), None)));
+    }
+    if rows.is_empty() { String::new() } else { table(&["<Waiting", "for", "<in", "<"], rows) }
 }
 
 pub fn diagnosis(findings: &[Finding], most: usize) -> String {
     if findings.is_empty() {
         return format!("Diagnosis\n{HEALTHY}\n");
     }
-    let shown = findings.iter().take(most).map(|finding| paragraph("- ", &plain(&finding.text)));
+    let shown = findings.iter().take(most).map(|finding| item("- ", &finding.text, WIDTH));
     format!("Diagnosis\n{}{}", shown.collect::<String>(), omitted(most, findings.len(), "finding"))
 }

@@ -14,9 +14,13 @@ use shmfifo::inspect::{Rank, Snapshot};
 use super::heat::Heat;
 use super::rates::{Rate, Rates};
 use crate::inspect::{measures, report};
-use crate::text::{UNAVAILABLE, count, plain, size, table, time};
+use crate::text::{UNAVAILABLE, count, item, size, table, time};
 
 const KEYS: &str = "q quit   m change the map   ↑ ↓ PgUp PgDn scroll the ranks";
+
+/// The columns that a narrow terminal goes without, in the order in which they go.
+const SPARE_RANK_COLUMNS: [&str; 8] =
+    ["<process", "fragments", "posted", "pid", "stalled", "resident", "in/s", "out/s"];
 
 /// What the map shows, and the pairs are sorted by.
 #[derive(Clone, Copy)]
@@ -63,15 +67,17 @@ impl Screen {
     pub fn draw(&mut self, frame: &mut Frame) {
         let Rect { width, height, .. } = frame.area();
         let diagnosis = self.diagnosis(width.into());
+        let title = textwrap::fill(&report::heading(&self.snapshot), usize::from(width));
+        let title = Text::from(title).bold();
         let [heading, ranks, traffic, findings, keys] = Layout::vertical([
-            Length(1),
+            Length(title.height() as u16),
             Length((self.snapshot.ranks.len() as u16 + 2).min((height / 4).max(6))),
             Fill(1),
-            Length((diagnosis.height() + 1).min(usize::from(height / 4)) as u16),
+            Length((diagnosis.height() + 1).min(usize::from(height) * 2 / 5) as u16),
             Length(1),
         ])
         .areas(frame.area());
-        frame.render_widget(report::heading(&self.snapshot).bold(), heading);
+        frame.render_widget(title, heading);
         self.draw_ranks(frame, ranks);
         self.draw_traffic(frame, traffic);
         let is_cut = diagnosis.height() >= findings.height.into();
@@ -84,10 +90,9 @@ impl Screen {
         if self.snapshot.findings.is_empty() {
             return Text::from(report::HEALTHY).fg(Color::Green);
         }
-        let options = textwrap::Options::new(width).initial_indent("- ").subsequent_indent("  ");
         let findings =
-            self.snapshot.findings.iter().map(|f| textwrap::fill(&plain(&f.text), &options));
-        Text::from(findings.collect::<Vec<_>>().join("\n")).fg(Color::Red)
+            self.snapshot.findings.iter().map(|finding| item("- ", &finding.text, width));
+        Text::from(findings.collect::<String>()).fg(Color::Red)
     }
 
     fn draw_ranks(&mut self, frame: &mut Frame, area: Rect) {
@@ -98,7 +103,6 @@ impl Screen {
             true => self.snapshot.ranks.iter().collect(),
             false => measures::heaviest_ranks(&self.snapshot),
         };
-        // The process comes last, where a narrow terminal cuts least.
         let titles = [
             "<rank",
             "<state",
@@ -122,7 +126,10 @@ impl Screen {
                 self.first_rank + self.page
             ),
         };
-        frame.render_widget(panel(&title, headed(&table(&titles, rows))), area);
+        frame.render_widget(
+            panel(&title, fitted(&titles, rows.collect(), &SPARE_RANK_COLUMNS, area)),
+            area,
+        );
     }
 
     fn rank_row(&self, rank: &Rank) -> Vec<String> {
@@ -187,7 +194,12 @@ impl Screen {
             ]
         };
         let titles = ["<pair", "bytes/s", "entries/s", "queued", "<"];
-        let pairs = headed(&table(&titles, order.iter().take(rows).map(row)));
+        let pairs = fitted(
+            &titles,
+            order.iter().take(rows).map(row).collect(),
+            &["entries/s", "bytes/s"],
+            right,
+        );
         frame.render_widget(panel("Pairs", pairs), right);
     }
 }
@@ -196,8 +208,16 @@ fn panel<'a>(title: &str, text: Text<'a>) -> Paragraph<'a> {
     Paragraph::new(text).block(Block::new().borders(Borders::TOP).title(format!("{title} ").bold()))
 }
 
-/// A table with its first line set apart.
-fn headed(table: &str) -> Text<'static> {
+/// A table with its first line set apart, and without as many `spare` columns as it takes to fit.
+fn fitted(titles: &[&str], rows: Vec<Vec<String>>, spare: &[&str], area: Rect) -> Text<'static> {
+    let without = |dropped: &[&str]| {
+        let kept = || (0..titles.len()).filter(|&n| !dropped.contains(&titles[n]));
+        let row = |row: &Vec<String>| kept().map(|n| row[n].clone()).collect();
+        table(&Vec::from_iter(kept().map(|n| titles[n])), rows.iter().map(row))
+    };
+    let fits = |table: &String| Text::from(table.as_str()).width() <= area.width.into();
+    let table = (0..spare.len()).map(|n| without(&spare[..n])).find(fits);
+    let table = table.unwrap_or_else(|| without(spare));
     let lines = table.lines().map(|line| Line::from(line.to_owned()));
     lines.enumerate().map(|(n, line)| if n == 0 { line.dim() } else { line }).collect()
 }

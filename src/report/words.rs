@@ -1,10 +1,10 @@
-//! Lists of ranks, as a diagnosis says them.
+//! Lists of ranks, as a report says them.
 
 /// The runs of ranks that a list spells out before it only counts them.
 const MOST_RUNS: usize = 8;
 
 /// "rank 3", or "ranks 0, 2 and 5 to 9". The ranks must be in order.
-pub(super) fn list(ranks: &[usize]) -> String {
+pub(crate) fn list(ranks: &[usize]) -> String {
     let (mut parts, mut shown) = (Vec::new(), 0);
     for run in ranks.chunk_by(|a, b| a + 1 == *b).take(MOST_RUNS) {
         match run {
@@ -22,8 +22,13 @@ pub(super) fn list(ranks: &[usize]) -> String {
     }
 }
 
-pub(super) fn have(ranks: &[usize]) -> &'static str {
+pub(crate) fn have(ranks: &[usize]) -> &'static str {
     if ranks.len() == 1 { "has" } else { "have" }
+}
+
+pub(crate) fn capitalized(mut text: String) -> String {
+    text[..1].make_ascii_uppercase();
+    text
 }
 
 #[cfg(test)]

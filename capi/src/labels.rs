@@ -1,0 +1,182 @@
+//! The embedder's words for its contexts and waits.
+
+use std::ffi::{c_char, c_void};
+
+use shmfifo::message::{Blocked, Call, Label, Labels, Reason};
+
+use crate::arguments::{required, text};
+use crate::caller;
+use crate::error::boundary;
+use crate::error::shmfifo_code::{self, ShmfifoOk};
+use crate::message::{SHMFIFO_ANY, either, shmfifo_address, shmfifo_endpoint};
+
+/// The room for each text in a label or a call, with its NUL. An empty text says nothing.
+pub const SHMFIFO_TEXT_ROOM: usize = 400;
+
+/// The words for an address. Later releases may add fields at the end.
+#[repr(C)]
+pub struct shmfifo_label {
+    /// The context's name, as it would follow "on". If it stays empty, reports use numbers.
+    pub context: [c_char; SHMFIFO_TEXT_ROOM],
+    /// For the embedder's own messages, what they are for. It is shown in place of their tag.
+    pub purpose: [c_char; SHMFIFO_TEXT_ROOM],
+    /// The other rank's number within the context. It starts as `SHMFIFO_ANY`, for unknown.
+    pub rank: u32,
+}
+
+/// Something that could end a wait. That of `shmfifo_barrier` has the context `SHMFIFO_ANY`.
+#[repr(C)]
+pub struct shmfifo_awaited {
+    /// The other rank, the tag and the context.
+    pub address: shmfifo_address,
+    /// Whether it is a send.
+    pub is_send: bool,
+    /// Whether it is a probe. If it is neither, it is a receive.
+    pub is_probe: bool,
+}
+
+/// The call in which a thread waits. Later releases may add fields at the end.
+#[repr(C)]
+pub struct shmfifo_call {
+    /// The embedder's function that the program called, as its stack shows it, if it does.
+    pub function: [c_char; SHMFIFO_TEXT_ROOM],
+    /// The call, with any arguments in brackets. It starts out in the library's words.
+    pub text: [c_char; SHMFIFO_TEXT_ROOM],
+    /// Where the program made it. It starts as the function, file and line that the stack shows.
+    pub place: [c_char; SHMFIFO_TEXT_ROOM],
+    /// More about it, as it would follow "Rank 3".
+    pub detail: [c_char; SHMFIFO_TEXT_ROOM],
+    /// The arguments of a collective that its ranks must agree on, as they would follow "different".
+    pub agreement: [c_char; SHMFIFO_TEXT_ROOM],
+    /// If all the ranks of some context must make this call, that context, and else `SHMFIFO_ANY`.
+    pub collective: u32,
+    /// Whether it is the rank's last call, after which it sends and receives nothing.
+    pub is_last: bool,
+}
+
+/// Names an address in the rank's queues, whose rank and tag may be `SHMFIFO_ANY`. It is called at
+/// most five times a second for each.
+pub type shmfifo_label_callback = Option<
+    unsafe extern "C" fn(user: *mut c_void, address: shmfifo_address, label: *mut shmfifo_label),
+>;
+
+/// Rewords the current thread's call, once its rank has waited long or is about to be reported.
+/// `awaited` has the first few things that could end the wait, the call's own first if known.
+pub type shmfifo_call_callback = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        awaited: *const shmfifo_awaited,
+        count: usize,
+        call: *mut shmfifo_call,
+    ),
+>;
+
+/// With no callbacks, it only keeps this library's own source lines out of reports.
+#[derive(Default)]
+pub(crate) struct Callbacks {
+    label: shmfifo_label_callback,
+    call: shmfifo_call_callback,
+    libraries: Vec<String>,
+    user: usize,
+}
+
+fn room_with(text: &str) -> [c_char; SHMFIFO_TEXT_ROOM] {
+    let mut room = [0; SHMFIFO_TEXT_ROOM];
+    let len = text.floor_char_boundary(SHMFIFO_TEXT_ROOM - 1);
+    room.iter_mut().zip(&text.as_bytes()[..len]).for_each(|(to, &byte)| *to = byte as c_char);
+    room
+}
+
+fn read(room: &[c_char]) -> Option<String> {
+    let bytes = room.iter().map(|byte| byte.to_ne_bytes()[0]).take_while(|&byte| byte != 0);
+    Some(String::from_utf8_lossy(&Vec::from_iter(bytes)).into_owned())
+        .filter(|text| !text.is_empty())
+}
+
+fn address(context: u32, tag: Option<u32>, peer: Option<usize>) -> shmfifo_address {
+    let rank = peer.map_or(SHMFIFO_ANY, |peer| peer as u32);
+    shmfifo_address { rank, tag: tag.unwrap_or(SHMFIFO_ANY), context }
+}
+
+impl Labels for Callbacks {
+    fn label(&self, context: u32, tag: Option<u32>, peer: Option<usize>) -> Option<Label> {
+        let (callback, user) = (self.label?, std::ptr::with_exposed_provenance_mut(self.user));
+        let mut theirs =
+            shmfifo_label { context: room_with(""), purpose: room_with(""), rank: SHMFIFO_ANY };
+        // SAFETY: the caller of `shmfifo_set_labels` keeps the callback and `user` valid.
+        unsafe { callback(user, address(context, tag, peer), &raw mut theirs) };
+        let mut label = Label::default();
+        (label.context, label.purpose) = (read(&theirs.context)?, read(&theirs.purpose));
+        label.peer = (theirs.rank != SHMFIFO_ANY).then_some(theirs.rank as usize);
+        Some(label)
+    }
+
+    fn describe(&self, operations: &[Blocked], call: &mut Call) {
+        let entry = (!self.libraries.is_empty()).then(|| caller::find(&self.libraries)).flatten();
+        let (function, place) =
+            entry.map(|entry| (entry.function, entry.place)).unwrap_or_default();
+        let mut theirs = shmfifo_call {
+            function: room_with(&function),
+            text: room_with(&call.text),
+            place: room_with(&place),
+            detail: room_with(""),
+            agreement: room_with(""),
+            collective: SHMFIFO_ANY,
+            is_last: false,
+        };
+        let awaited = Vec::from_iter(operations.iter().map(|op| shmfifo_awaited {
+            address: address(op.context, op.tag, op.peer),
+            is_send: matches!(op.reason, Reason::Budget | Reason::Rendezvous | Reason::Synchronous),
+            is_probe: op.reason == Reason::Probe,
+        }));
+        if let Some(callback) = self.call {
+            let user = std::ptr::with_exposed_provenance_mut(self.user);
+            // SAFETY: as in `label`.
+            unsafe { callback(user, awaited.as_ptr(), awaited.len(), &raw mut theirs) };
+        }
+        call.text = read(&theirs.text).unwrap_or_default();
+        [call.place, call.detail, call.agreement] =
+            [&theirs.place, &theirs.detail, &theirs.agreement].map(|room| read(room));
+        call.collective = Some(theirs.collective).filter(|&context| context != SHMFIFO_ANY);
+        call.is_last = theirs.is_last;
+    }
+}
+
+/// Has reports use the embedder's words for this rank's contexts and waits.
+///
+/// Either callback may be null. They run inside calls on the endpoint, on the calling thread and
+/// until it has been closed, and must not call it.
+///
+/// `libraries` is null, or a list of how the file names of the embedder's shared libraries start,
+/// with a null at its end. A call's function and place are then taken from where the stack enters those.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_set_labels(
+    endpoint: Option<&shmfifo_endpoint>,
+    label: shmfifo_label_callback,
+    call: shmfifo_call_callback,
+    libraries: *const *const c_char,
+    user: *mut c_void,
+) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers, and the list is read only as far as its null.
+        let libraries = unsafe {
+            let names = (0..).map_while(|n| (!libraries.is_null()).then(|| *libraries.add(n)));
+            let names = names.take_while(|name| !name.is_null());
+            names.map(|name| text(name, "libraries").map(String::from)).collect::<Result<_, _>>()?
+        };
+        let callbacks = Callbacks { label, call, libraries, user: user.expose_provenance() };
+        either!(&required(endpoint, "endpoint")?.0, |world| world.set_labels(callbacks))?;
+        Ok(ShmfifoOk)
+    })
+}
+
+/// Has all advice name a setting as `prefix` and its name in lower case, not as a `SHMFIFO_*`
+/// variable. It holds for the whole process, and only the first call counts.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_name_settings(prefix: *const c_char) -> shmfifo_code {
+    boundary(|| {
+        // SAFETY: the header's contract for pointers.
+        shmfifo::name_settings(unsafe { text(prefix, "prefix") }?);
+        Ok(ShmfifoOk)
+    })
+}

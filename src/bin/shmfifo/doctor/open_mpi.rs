@@ -1,0 +1,65 @@
+//! Whether the Open MPI on the path finds the components, and admits and loads them.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use anyhow::{Context, Result};
+
+use super::Verdict;
+
+const INSTALL: &str =
+    "run `make -C openmpi install` in shmfifo's source, with this Open MPI's headers";
+
+fn ompi_info(arguments: &str) -> std::io::Result<Output> {
+    Command::new("ompi_info").arg("--parsable").args(arguments.split(' ')).output()
+}
+
+/// What follows `key` on the first line that starts with it.
+fn value(output: &Output, key: &str) -> Option<String> {
+    let text = String::from_utf8_lossy(&output.stdout);
+    text.lines().find_map(|line| line.strip_prefix(key)).map(|value| value.trim_matches('"').into())
+}
+
+pub fn check() -> Result<Verdict> {
+    let about = match ompi_info("--version") {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Ok(Verdict::new("none on the path, which only MPI programs need", None));
+        }
+        about => about.context("cannot run ompi_info")?,
+    };
+    let about = String::from_utf8_lossy(&about.stdout);
+    let version = about.lines().next().context("ompi_info gives no version")?;
+    let faults = ["pml", "btl"].into_iter().map(fault).collect::<Result<Vec<_>>>()?;
+    let faults = Vec::from_iter(faults.into_iter().flatten());
+    Ok(match faults.is_empty() {
+        true => Verdict::new(format!("{version} loads the PML and the BTL"), None),
+        false => Verdict::new(format!("{version}: {}", faults.join("; ")), Some(INSTALL)),
+    })
+}
+
+/// What keeps a framework's component from running. A component that is asked for says why it refuses.
+fn fault(framework: &str) -> Result<Option<String>> {
+    let asking = format!("--mca {framework} shmfifo --mca mca_base_component_show_load_errors 1");
+    let listed = ompi_info(&format!("{asking} --param {framework} shmfifo"))?;
+    if value(&listed, &format!("mca:{framework}:shmfifo:param:")).is_some() {
+        return Ok(None);
+    }
+    let file = format!("mca_{framework}_shmfifo");
+    let complaints = String::from_utf8_lossy(&listed.stderr);
+    let refusal = complaints.lines().find_map(|line| line.strip_prefix("shmfifo: "));
+    let failure = complaints.lines().find_map(|line| Some(&line[line.find(&file)?..]));
+    if let Some(why) =
+        refusal.map(String::from).or(failure.map(|why| format!("it cannot load {why}")))
+    {
+        return Ok(Some(why));
+    }
+    let settings = ompi_info("--param mca base --level 9")?;
+    let path =
+        value(&settings, "mca:mca:base:param:mca_base_component_path:value:").unwrap_or_default();
+    let mut files = path.split(':').map(|dir| Path::new(dir).join(format!("{file}.so")));
+    Ok(Some(match files.find(|file| file.exists()) {
+        Some(file) => format!("it passes over {}", file.display()),
+        None => format!("{file}.so is not installed in {}", path.replace(':', " or ")),
+    }))
+}

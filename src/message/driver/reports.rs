@@ -1,0 +1,137 @@
+//! Reporting a wait cycle: hearing its ranks and the others that wait, and putting that into words.
+
+use super::engine::Engine;
+use super::voice::has_room_for_words;
+use crate::deadlock::{Deadlock, Reason};
+use crate::error::{Error, Result, warn};
+use crate::message::observe::notice;
+use crate::message::waits::{Board, Cycle, Hearing, Record};
+use crate::report::{self, Group, Waiting, Witness, capitalized, have, list};
+use crate::segment::bulletin::{self, Notice, SILENCE_MS};
+use crate::segment::sys::coarse_millis;
+use crate::units::{counted, time};
+
+/// How many milliseconds a report waits for the next answer, since a rank may be stopped.
+const PATIENCE_MS: u64 = 2000;
+
+type Testimony = (usize, Waiting, Vec<Group>);
+
+fn witnesses(all: &[Testimony]) -> Vec<Witness<'_>> {
+    all.iter().map(|(rank, wait, groups)| Witness { rank: *rank, wait, groups }).collect()
+}
+
+impl Engine {
+    /// Asks the ranks of a proved cycle for their calls, and at first all others that are blocked.
+    /// True once there is no more to wait for.
+    pub(super) fn has_heard(&mut self, cycle: &Cycle) -> bool {
+        let (member, ranks, now) = (&self.net.member, self.parts.gone.len(), coarse_millis());
+        let is_blocked = |&rank: &usize| Board::of(member, rank).read().is_some();
+        let others = (0..ranks).filter(|_| self.voice.awaited.is_none()).filter(is_blocked);
+        for rank in cycle.iter().map(|(rank, _)| *rank).chain(others) {
+            if Hearing::of(member, rank).ask() {
+                self.net.outbox.wake(rank);
+            }
+        }
+        let is_late =
+            |&r: &usize| Hearing::of(member, r).is_unanswered() && member.require(r).is_ok();
+        let late = (0..ranks).filter(is_late).count();
+        let (_, since) = *self.voice.awaited.insert(match self.voice.awaited {
+            Some((before, since)) if before <= late => (before, since),
+            _ => (late, now),
+        });
+        late == 0 || now.abs_diff(since) >= PATIENCE_MS
+    }
+
+    /// Of the ranks that have proved a cycle at once, it is true for one.
+    pub(super) fn claim_report(&mut self, cycle: &Cycle) -> bool {
+        self.voice.awaited = None;
+        let first = cycle.iter().map(|(rank, _)| *rank).min();
+        first.is_some_and(|rank| Hearing::of(&self.net.member, rank).close())
+    }
+
+    /// The error for a proved cycle: a deadlock, unless a death has left its ranks waiting.
+    pub(super) fn report_proved(&self, cycle: &Cycle) -> Error {
+        let explained = self.explain(cycle);
+        let ranks = || cycle.iter().filter_map(|(rank, record)| record.blocked(*rank)).collect();
+        explained.map_or_else(
+            |error| error,
+            |(what, body)| Error::Deadlock(Deadlock::new(ranks(), format!("{what}\n{body}"))),
+        )
+    }
+
+    /// Warns of a suspected cycle, unless a warning of another has listed its ranks already.
+    pub(super) fn report_suspected(&self, cycle: &Cycle) {
+        let (since, now) = (self.suspicion.since().unwrap_or(0), coarse_millis());
+        if !Hearing::claim_warning(&self.net.member, since + self.voice.long, now) {
+            return;
+        }
+        let idle = time(self.stall_timeout.as_millis() as u64);
+        match self.explain(cycle) {
+            Ok((what, body)) => warn(format_args!(
+                "for {idle} there has seemed to be a {what}. Some poll or have threads, so they go \
+                 on waiting\n{body}"
+            )),
+            Err(error) => warn(format_args!("ranks seem to wait for each other: {error}")),
+        }
+    }
+
+    /// A report's first words, and its other lines.
+    fn explain(&self, cycle: &Cycle) -> Result<(String, String)> {
+        let (member, ranks) = (&self.net.member, self.parts.gone.len());
+        let mut operations = cycle.iter().filter_map(|(rank, record)| record.blocked(*rank));
+        let needs_any = operations.any(|op| op.peer.is_none() || op.reason == Reason::Barrier);
+        (0..ranks).for_each(|rank| member.check_pulse(rank));
+        if needs_any {
+            self.require_no_death()?;
+        }
+        if !has_room_for_words() {
+            return Err(Error::OutOfMemory { what: "the report of a deadlock" });
+        }
+        let gone = |died: bool| {
+            let is_so = |error| died != matches!(error, Error::PeerClosed { .. });
+            Vec::from_iter((0..ranks).filter(|&rank| member.require(rank).is_err_and(is_so)))
+        };
+        let (closed, dead) = (gone(false), gone(true));
+        let mut what = format!("deadlock among {}", counted(cycle.len() as u64, "rank"));
+        let mut body = self.testimony(cycle);
+        if needs_any && !closed.is_empty() {
+            what += &format!(", since {} {} closed", list(&closed), have(&closed));
+            body += "\nA rank that closes sends no more: see why it left early.";
+        }
+        if !dead.is_empty() {
+            body +=
+                &format!("\n{} {} died, which may be why.", capitalized(list(&dead)), have(&dead));
+        }
+        Ok((what, body))
+    }
+
+    fn testimony(&self, cycle: &Cycle) -> String {
+        let (member, ranks, now) = (&self.net.member, self.parts.gone.len(), coarse_millis());
+        let said = |rank| {
+            let places = bulletin::copy(member, rank);
+            let (wait, groups) = notice::read(&Notice::newest(&places)?, (rank, ranks), now);
+            (wait.age_ms < SILENCE_MS + PATIENCE_MS && !wait.calls.is_empty())
+                .then_some((rank, wait, groups))
+        };
+        // Of a rank that has not answered there is only its record, whose numbers may mean nothing
+        // to the embedder's users.
+        let unspoken = |rank, record: &Record| {
+            let operation = record.blocked(rank).filter(|_| !self.voice.has_labels());
+            let awaited = record.awaited(ranks).collect();
+            (rank, Waiting { operation, awaited, ..Waiting::default() }, Vec::new())
+        };
+        let inside = cycle.iter().map(|(rank, record)| {
+            let has_answered = !Hearing::of(member, *rank).is_unanswered();
+            said(*rank).filter(|_| has_answered).unwrap_or_else(|| unspoken(*rank, record))
+        });
+        let is_outside = |&rank: &usize| {
+            let hearing = Hearing::of(member, rank);
+            cycle.iter().all(|(inside, _)| *inside != rank)
+                && hearing.is_open()
+                && !hearing.is_unanswered()
+                && member.require(rank).is_ok()
+        };
+        let outside = Vec::from_iter((0..ranks).filter(is_outside).filter_map(said));
+        report::explain(&witnesses(&Vec::from_iter(inside)), &witnesses(&outside))
+    }
+}

@@ -1,0 +1,27 @@
+//! The words for ranks that wait, which errors, warnings and observers share.
+//!
+//! A rank that has waited long, or has been asked, puts its [`Call`]s in its notice. Whoever reports
+//! reads those notices, so a report is the same from inside the job and from outside it.
+
+mod causes;
+mod labels;
+mod rows;
+mod waits;
+mod words;
+
+pub(crate) use self::causes::near_miss;
+pub use self::labels::{Call, Label, Labels};
+pub(crate) use self::waits::{Envelope, Witness};
+pub use self::waits::{Group, Queue, Waiting};
+pub(crate) use self::words::{capitalized, have, list};
+
+/// What follows a report's first line: a row for each rank's wait, the likely cause and the cure.
+/// The `others` wait too, but are not in the `cycle`.
+pub(crate) fn explain(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> String {
+    let mut lines = rows::rows(cycle, others);
+    lines.extend(causes::sentences(cycle));
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests;
