@@ -11,11 +11,13 @@ PREFIX ?= $(HOME)/.openmpi
 OMPI ?= ompi
 CFLAGS ?= -O2 -g
 PYTHON ?= python3
+# Debian's name, since `mpifort` may be another MPI's.
+MPIFORT ?= mpifort.openmpi
 
 BUILD := build
 DESTINATION := $(DESTDIR)$(PREFIX)/components
 COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
-PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure waiting)
+PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure waiting mistakes)
 # Each of these is one file in tests/, with a test module of the same name.
 SUBJECTS := lifetimes datatypes memcheck overlap
 PROGRAMS += $(addprefix $(BUILD)/,$(SUBJECTS))
@@ -70,10 +72,17 @@ $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
 $(BUILD)/waiting: $(wildcard tests/waiting/*.[ch])
 $(BUILD)/misuse $(BUILD)/buffered $(BUILD)/spawn $(BUILD)/stuck $(BUILD)/probes: $(BUILD)/%: tests/%.c
 $(addprefix $(BUILD)/,$(SUBJECTS)): $(BUILD)/%: tests/%.c
+$(BUILD)/mistakes: tests/reports/mistakes.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)
 	$(COMPILE) -pthread $(filter %.c,$^) $(OMPI_LIBS) -o $@
+
+$(BUILD)/grid: tests/reports/grid.cc | series
+	$(CXX) -Wall -Wextra -Werror -O2 -g $(OMPI_CFLAGS) $< $(OMPI_LIBS) -o $@
+
+$(BUILD)/halo: tests/reports/halo.f90 | series
+	$(MPIFORT) -Wall -Wextra -Werror -O2 -g $< -o $@
 
 $(BUILD)/other_%.so: tests/other_%.c | series
 	@mkdir -p $(@D)
@@ -85,9 +94,9 @@ $(BUILD)/shmfifo: FORCE
 	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
 
 # TESTS may name some, as in TESTS='-k deadlock'.
-check: all $(PROGRAMS) $(BUILD)/other_series.so $(BUILD)/other_layout.so $(BUILD)/shmfifo
+check: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_layout.so shmfifo)
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_waiting test_inspect \
-	    $(addprefix test_,$(SUBJECTS)) test_layouts
+	    $(addprefix test_,$(SUBJECTS)) test_layouts test_reports
 
 check-apps: all $(PROGRAMS)
 	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_applications test_hosts test_mpi4py

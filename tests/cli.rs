@@ -192,6 +192,49 @@ fn headon_finishes_with_loans_and_is_named_without() {
 }
 
 #[test]
+fn following_a_deadlocks_advice_cures_it() {
+    let cases: [(_, &[_]); 6] = [
+        ("1 100k", &[]),
+        ("1 10M", &[]),
+        ("1 10M", &[("SHMFIFO_EAGER_LIMIT", "1G")]),
+        ("1 8", &[("SHMFIFO_BUDGET", "0")]),
+        ("5000", &[("SHMFIFO_BUDGET_POLICY", "error")]),
+        ("5000", &[("SHMFIFO_LOAN_CEILING", "1k")]),
+    ];
+    for (size, settings) in cases {
+        let headon = || {
+            let mut command = shmfifo(&format!("stress headon {size} -n 3"));
+            command.envs(settings.iter().copied());
+            command
+        };
+        let (_, _, report) = outcome(&mut headon());
+        assert_eq!(report.matches("deadlock among").count(), 1, "{report}");
+        let advice =
+            report.lines().find_map(|line| line.strip_prefix("Post receives before sending, or "));
+        for cure in advice.expect(&report).trim_end_matches('.').split(", or ") {
+            // Each setting goes to the value that it names, or else far up.
+            let changes = cure.split_once(' ').unwrap().1.split(" and ");
+            let changes =
+                changes.map(|change| change.split_once(" to ").unwrap_or((change, "100M")));
+            check(headon().envs(changes), 0, &[]);
+        }
+    }
+}
+
+#[test]
+fn a_full_standard_error_changes_no_exit_status() {
+    for (words, code) in [
+        ("inspect /no/such/file", 1),
+        ("run -n 2 false", 1),
+        ("stress headon 1 1M", 1),
+        ("nonsense", 2),
+    ] {
+        let full = fs::File::options().write(true).open("/dev/full").unwrap();
+        assert_eq!(shmfifo(words).stderr(full).status().unwrap().code(), Some(code), "{words}");
+    }
+}
+
+#[test]
 fn a_burst_under_any_address_space_limit_finishes_or_reports_it() {
     let mut codes = Vec::new();
     for (pattern, limit) in ["20000 100", "20000 8"].into_iter().flat_map(|pattern| {

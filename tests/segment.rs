@@ -170,7 +170,9 @@ fn a_new_file_has_version_2_and_only_the_message_layer_refuses_version_1() {
     file.read_exact_at(&mut version, 8).unwrap();
     assert_eq!(u32::from_le_bytes(version), 2);
 
+    // Version 1 has shorter notices, and all else in a new file is zero.
     file.write_all_at(&1u32.to_le_bytes(), 8).unwrap();
+    file.set_len(file.metadata().unwrap().len() - 8192).unwrap();
     let old = Segment::open("job", &config).unwrap();
     let refusals = [
         message::Endpoint::attach(&old, 0, &config).map(drop),

@@ -47,3 +47,8 @@ fn sources_and_sinks_carry_messages_and_bad_ones_are_refused() {
 fn a_snapshot_shows_what_is_in_a_lane() {
     passes("snapshot");
 }
+
+#[test]
+fn reports_use_the_embedders_words() {
+    passes("labels");
+}

@@ -11,8 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How many letters one name has and the other lacks, in any order. */
+/* How many letters one name has and the other lacks, in any order. A name's start is as good as it. */
 static int distance(const char *one, const char *other) {
+    if (strncmp(one, other, strlen(other)) == 0) return 0;
     int surplus[UCHAR_MAX + 1] = {0}, sum = 0;
     for (; *one; one++) surplus[tolower((unsigned char)*one)]++;
     for (; *other; other++) surplus[tolower((unsigned char)*other)]--;

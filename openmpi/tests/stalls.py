@@ -15,5 +15,6 @@ def loans(result):
 def assert_warned(result):
     """The job, launched with `until=WARNING`, warned of a deadlock and then hung on."""
     assert re.search(WARNING, result.err), result
+    assert re.search(r"(?m)^  rank \d+ +MPI_\w+\(", result.err), result
     assert result.stopped, result
     assert "MPI_ABORT" not in result.err, result

@@ -1,4 +1,4 @@
-/* Usage: stuck cycle|flood, on three or more ranks. Neither ever ends. */
+/* Usage: stuck cycle|flood|barrier, on three or more ranks. None ever ends. */
 #include <mpi.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,6 +16,7 @@ int main(int argc, char **argv) {
         while (rank != 1) pause();
         MPI_Irecv(message, sizeof message, MPI_BYTE, 0, 2, MPI_COMM_WORLD, &request);
     } else {
+        if (argc > 1 && !strcmp(argv[1], "barrier") && rank != 1) MPI_Barrier(MPI_COMM_WORLD);
         /* Ranks 1 and 2 poll for each other, and the rest for rank 1. */
         MPI_Irecv(message, sizeof message, MPI_BYTE, rank == 1 ? 2 : 1, 40 + rank, MPI_COMM_WORLD, &request);
     }

@@ -31,30 +31,42 @@ def stuck(transport, how, mca=None):
 
 
 def diagnosed(pid, fault, ranks):
-    """The first snapshot that blames these ranks for the fault, and that finding."""
+    """The first snapshot that blames these ranks, or with None any, for the fault, and that finding."""
     deadline = time.monotonic() + 30
     while True:
         result = inspect(pid, "--json")
         snapshot = json.loads(result.out) if result.code == 0 else {"findings": []}
         for finding in snapshot["findings"]:
-            if (finding["fault"], finding["ranks"]) == (fault, ranks):
+            if finding["fault"] == fault and ranks in (None, finding["ranks"]):
                 return snapshot, finding
         assert time.monotonic() < deadline, result
         time.sleep(0.05)
 
 
 class Inspect(unittest.TestCase):
-    def test_a_cycle_over_the_pml_is_named_with_its_tags(self):
+    def test_a_cycle_over_the_pml_has_the_same_words_in_every_output(self):
         with stuck("pml", "cycle") as pid:
             _, finding = diagnosed(pid, "wait_cycle", [1, 2])
-            self.assertRegex(finding["text"], "2500 bytes with tag 41 .* 2500 bytes with tag 42")
+            call = "MPI_Test(a receive, source 2, tag 41, MPI_COMM_WORLD)"
+            outputs = [inspect(pid, *words).out for words in ([], ["--dot"], ["--svg"], ["--json"])]
+            for output in (finding["text"], *outputs):
+                self.assertIn(call, output)
+                self.assertIn("main at stuck.c:23", output)
 
     def test_a_flood_over_the_pml_is_a_mismatch_within_the_budget(self):
         with stuck("pml", "flood", {"pml_shmfifo_budget_policy": "error"}) as pid:
             snapshot, finding = diagnosed(pid, "tag_mismatch", [1])
-            self.assertRegex(finding["text"], "tag 2, .* tag 1")
+            self.assertRegex(finding["text"], "tag 1 on MPI_COMM_WORLD, but waits for one with tag 2")
             layer = snapshot["ranks"][1]["messages"]
             self.assertLessEqual(layer["unexpected"]["most"], layer["budget"])
+
+    def test_a_collective_shows_no_internal_tag_or_context(self):
+        with stuck("pml", "barrier") as pid:
+            diagnosed(pid, "wait_cycle", None)
+            for words in ([], ["--dot"]):
+                output = inspect(pid, *words).out
+                self.assertIn("MPI_Barrier(MPI_COMM_WORLD)", output)
+                self.assertNotRegex(output, r"42949|in context")
 
     def test_over_the_btl_a_rank_swells_and_its_receives_are_unavailable(self):
         with stuck("btl", "flood") as pid:

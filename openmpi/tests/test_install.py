@@ -1,7 +1,10 @@
 """Installing, choosing and configuring the components."""
 
+import re
+import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from harness import BUILD, environment, execute, launch, make, over_both, run, scratch
 
@@ -50,6 +53,35 @@ class Installation(unittest.TestCase):
         names = ["dir", "pool_size", "eager_limit", "report"] + ["budget"] * (component == "pml")
         for name in names:
             self.assertIn(f'parameter "{component}_shmfifo_{name}"', listing)
+        self.assertIn(f'_eager_limit" (current value: "{32 if component == "btl" else 64}k"', listing)
+        self.assertNotIn('current value: ""', listing)
+
+    def test_a_default_that_is_listed_leaves_the_variable_in_force(self):
+        self.assertIn("on a budget of 4096,", run("pml", 2, *JOB, env={"SHMFIFO_BUDGET": "4k"}).err)
+
+    @over_both
+    def test_a_misspelt_parameter_gets_one_warning_wherever_it_is_given(self, component):
+        prefix, home = f"{component}_shmfifo_", scratch()
+        shutil.copytree(Path(environment()["HOME"], ".openmpi"), home / ".openmpi")
+        (home / ".openmpi/mca-params.conf").write_text(f"{prefix}kep = on\n{prefix}dir = /dev/shm\n")
+        env = {f"OMPI_MCA_{prefix}pool_szie": "1M", "HOME": str(home)}
+        result = run(component, 2, *JOB, env=env, mca={f"{prefix}eager": "1k"})
+        found = re.findall(rf"{prefix}(\w+) is not a parameter .* mean {prefix}(\w+)", result.err)
+        wanted = [("eager", "eager_limit"), ("kep", "keep"), ("pool_szie", "pool_size")]
+        self.assertEqual(sorted(found), wanted, result)
+
+    def test_doctor_says_whether_the_components_are_there_and_load(self):
+        def verdict(**env):
+            return " ".join(execute([BUILD / "shmfifo", "doctor"], env=env).out.split())
+
+        self.assertRegex(verdict(), r"ok Open MPI Open MPI v4\.1\.\d+ loads")
+        home = scratch()
+        self.assertRegex(verdict(HOME=str(home)), "pml_shmfifo.so is not installed .* Cure: run `make")
+        (home / ".openmpi/components").mkdir(parents=True)
+        (home / ".openmpi/components/mca_pml_shmfifo.so").write_text("cut short")
+        self.assertRegex(verdict(HOME=str(home)), "cannot load .*pml_shmfifo.so: file too short")
+        other = verdict(LD_PRELOAD=str(BUILD / "other_series.so"))
+        self.assertIn("works only with Open MPI 4.1, and this is Open MPI v5.0.7", other)
 
     @over_both
     def test_a_bad_setting_ends_the_job_and_is_named(self, component):
@@ -58,12 +90,12 @@ class Installation(unittest.TestCase):
         self.assertNotEqual(result.code, 0)
         self.assertRegex(result.err, f"{name}: .* cannot be `lots`")
 
-    def test_the_btls_eager_limit_is_read_strictly_and_a_cut_is_announced(self):
-        for bad in ("lots", "64 KiB", "1.5M", "-1"):
+    def test_the_btls_eager_limit_is_read_like_any_size_and_a_cut_is_announced(self):
+        for bad in ("lots", "-1"):
             result = launch("btl", 2, *JOB, env={"OMPI_MCA_btl_shmfifo_eager_limit": bad})
             self.assertNotEqual(result.code, 0)
-            self.assertIn(f"btl_shmfifo_eager_limit cannot be `{bad}`", result.err)
-        for limit, is_cut in (("4096", False), ("32K", False), ("33k", True), ("1m", True)):
+            self.assertRegex(result.err, f"btl_shmfifo_eager_limit: .* cannot be `{bad}`")
+        for limit, is_cut in (("4096", False), ("32KiB", False), ("33k", True), ("1.5 M", True)):
             result = run("btl", 2, *JOB, mca={"btl_shmfifo_eager_limit": limit})
             self.assertEqual("is cut to 32768" in result.err, is_cut, result)
 

@@ -72,3 +72,4 @@ class Mpi4py(unittest.TestCase):
     def test_two_ranks_that_both_receive_are_warned(self):
         job = launch("pml", 2, *UNSAFE, "both_receive", mca=IMPATIENT, env=LIBRARY, until=WARNING)
         assert_warned(job)
+        self.assertIn("rank 1  MPI_Mprobe(source 0, MPI_ANY_TAG, MPI_COMM_WORLD)", job.err)

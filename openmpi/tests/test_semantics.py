@@ -94,4 +94,4 @@ class Semantics(unittest.TestCase):
             with self.subTest(name):
                 result = launch("pml", 2, BUILD / "misuse", name, timeout=20)
                 self.assertNotEqual(result.code, 0)
-                self.assertRegex(result.err, r"(?s)shmfifo: rank \d: .*deadlock.*tag 41")
+                self.assertRegex(result.err, r"(?s)shmfifo: deadlock.*tag 41")

@@ -118,14 +118,12 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
     ///
     /// It is readable as soon as something has arrived, a receiver has made room or a rank has
-    /// gone. It may be so for no reason, and is after 400 ms, so that observers see the rank wait.
-    /// Then poll until that does nothing, and call this again.
+    /// gone, and may be so for no reason. Then poll until that does nothing, and call this again.
     /// It is always the same descriptor. The first call starts a thread, which sleeps in this
     /// rank's place.
     pub fn watch(&mut self) -> Result<BorrowedFd<'_>> {
         self.begin_watch(true)?;
         self.post_notice();
-        self.end_watch_soon();
         let arrived = (0..self.ranks()).any(|rank| self.has_arrival_from(rank));
         let now = self.outbox.look_for_room()? || self.outbox.retry()? > 0 || arrived;
         Ok(self.end_watch(now || self.outbox.loss.is_some()))

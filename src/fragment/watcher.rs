@@ -21,9 +21,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::backoff::PULSE;
 use super::wake::Bystander;
 use crate::error::{Error, Result};
-use crate::segment::Member;
 use crate::segment::memory::AtomicU32;
 use crate::segment::sys::{self, AtomicBool, Event, JoinHandle};
+use crate::segment::{Member, bulletin};
 
 struct Shared {
     ready: Event,
@@ -92,6 +92,7 @@ impl Shared {
         loop {
             sys::park();
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
+                bulletin::note_watching(&self.member);
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
                 let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);
                 if has_lost_one || self.ends_at_timeout.swap(false, Relaxed) {

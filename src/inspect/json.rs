@@ -52,7 +52,9 @@ impl Snapshot {
             });
         }
         // The decoder and the parser abort if memory runs out. Together they need less than this.
-        if std::hint::black_box(&mut Vec::<[u8; 3]>::new()).try_reserve_exact(bytes.len()).is_err()
+        if std::hint::black_box(&mut Vec::<u8>::new())
+            .try_reserve_exact(most_memory(bytes))
+            .is_err()
         {
             let why =
                 format!("its {len} are too much for the memory here; read it where there is more");
@@ -97,6 +99,13 @@ impl Snapshot {
             .chain(operations.flat_map(|blocked| blocked.peer.into_iter().chain([blocked.rank])))
             .chain(self.findings.iter().flat_map(|f| f.ranks.iter().chain(&f.affected)).copied())
     }
+}
+
+/// A bound on what loading takes: a decoded copy, its strings, and a vector that has just doubled,
+/// with a number for each comma.
+fn most_memory(json: &[u8]) -> usize {
+    let commas = json.iter().filter(|&&byte| byte == b',').count();
+    json.len().saturating_mul(2).saturating_add(commas.saturating_mul(2 * size_of::<usize>()))
 }
 
 fn unreadable(error: serde_json::Error) -> Error {

@@ -4,12 +4,14 @@ use std::time::SystemTime;
 
 use super::processes::{Finder, identity};
 use super::snapshot::version_for;
-use super::{Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State};
+use super::{
+    Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State, Waiting,
+};
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
 use crate::message::Level;
 use crate::message::notice;
-use crate::segment::bulletin::{Notice, SILENCE_MS};
+use crate::segment::bulletin::{INTERVAL_MS, Notice, SILENCE_MS};
 use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;
@@ -27,6 +29,8 @@ struct Board {
     presence: Presence,
     pid: u32,
     notices: Vec<u64>,
+    /// When its descriptor was last known to be armed, with nothing come.
+    watched_at: u64,
     tallies: Vec<u64>,
     /// When it was copied.
     now: u64,
@@ -39,6 +43,7 @@ impl Board {
             presence: file.presence(rank)?,
             pid: file.word32(start + board::PID)?,
             notices: file.words(start + board::NOTICES, 2 * layout.notice_words)?,
+            watched_at: file.words(start + board::WATCHED_AT, 1)?[0],
             tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
             now: coarse_millis(),
         };
@@ -68,6 +73,17 @@ impl Board {
     fn gauge(&self, at: usize) -> (u64, u64) {
         let gauges = || self.rows().iter().map(|row| Gauge::of(row, at));
         (sum(gauges().map(|gauge| gauge.count)), sum(gauges().map(|gauge| gauge.bytes)))
+    }
+
+    /// The wait of a rank that has been silent since its last notice, behind an armed descriptor.
+    fn watch(&self, said: &Waiting) -> Option<Waiting> {
+        let age_ms = self.now.saturating_sub(self.watched_at);
+        let for_ms = said.age_ms.saturating_sub(sum([age_ms, INTERVAL_MS]));
+        (said.age_ms >= SILENCE_MS && age_ms < SILENCE_MS).then(|| Waiting {
+            for_ms,
+            age_ms,
+            ..Waiting::default()
+        })
     }
 
     fn level(&self, now: u64, most: usize) -> Level {
@@ -155,7 +171,7 @@ fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) ->
     let said = Notice::newest(&board.notices).map(|said| notice::read(&said, place, board.now));
     let (wait, groups) = said.unzip();
     let sample = groups.zip(wait.as_ref().map(|wait| wait.age_ms));
-    let wait = wait.filter(|wait| wait.for_ms > 0);
+    let wait = wait.map(|said| board.watch(&said).unwrap_or(said)).filter(|wait| wait.for_ms > 0);
     let state = match board.presence {
         Presence::Absent => State::Absent,
         Presence::Closed => State::Closed,

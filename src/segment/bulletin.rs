@@ -11,7 +11,7 @@ use super::layout::{NOTICE_WORDS, board};
 use super::memory::Word;
 use super::{Member, sys};
 
-const INTERVAL_MS: u64 = 200;
+pub(crate) const INTERVAL_MS: u64 = 200;
 /// A rank that waits posts well within this, since it never sleeps as long.
 pub(crate) const SILENCE_MS: u64 = 1000;
 /// The checksum, the time, since when the rank has been idle, and the body's length.
@@ -34,6 +34,12 @@ fn place(member: &Member, rank: usize, turn: usize) -> Word<[AtomicU64; NOTICE_W
 pub(crate) fn copy(member: &Member, rank: usize) -> Vec<u64> {
     let places = [0, 1].map(|turn| place(member, rank, turn));
     places.iter().flat_map(|place| place.iter().map(|word| word.load(Relaxed))).collect()
+}
+
+/// Tells observers that the rank's descriptor is still armed, since the rank posts nothing meanwhile.
+pub(crate) fn note_watching(member: &Member) {
+    let at = member.layout().board(member.rank()).start + board::WATCHED_AT;
+    member.memory().counters::<1>(at)[0].store(sys::coarse_millis(), Relaxed);
 }
 
 #[derive(Default)]

@@ -42,6 +42,7 @@ pub(crate) mod board {
     pub(crate) const SUSPICION: usize = MESSAGE + 1024;
     pub(crate) const IS_WAITING: usize = MESSAGE + 1536;
     pub(crate) const HEARING: usize = MESSAGE + 1792;
+    pub(crate) const WATCHED_AT: usize = MESSAGE + 1920;
     pub(crate) const RECENT: usize = MESSAGE + 2048;
     pub(crate) const NOTICES: usize = 2 * super::PAGE;
 }

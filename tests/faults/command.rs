@@ -106,6 +106,29 @@ fn the_launcher_names_a_rank_that_is_killed_before_it_attaches() {
 }
 
 #[test]
+fn the_launcher_blames_the_rank_that_left_first_though_it_ends_last() {
+    let body = |_, rank| {
+        let world = Endpoint::join().unwrap();
+        if rank == 1 {
+            // This is what a panic does: unwinding closes the endpoint, and the process ends later.
+            drop(world);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::process::exit(101);
+        }
+        assert_fails!(world.recv((1, 0), &mut []), Error::PeerClosed { rank: 1, .. });
+        // One of the others closes, and one does not.
+        if rank == 0 {
+            drop(world);
+        }
+        std::process::exit(1);
+    };
+    launch(body, |Output { status, stderr, .. }| {
+        assert!(text(&stderr).contains("rank 1 exited with status 101"), "{}", text(&stderr));
+        assert_eq!(status.code(), Some(101));
+    });
+}
+
+#[test]
 fn the_tokio_example_passes_its_counter_round_the_ring() {
     launch(
         |_, _| event_loop::main().unwrap(),

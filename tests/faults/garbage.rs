@@ -18,7 +18,7 @@ use crate::process::alone;
 use crate::{assert_fails, size};
 
 const PAGE: u64 = 4096;
-const BOARD: u64 = 5 * PAGE;
+const BOARD: u64 = 7 * PAGE;
 /// The bytes in a lane of `LIMIT` slots.
 const LANE: u64 = 1152;
 const LIMIT: usize = 8;

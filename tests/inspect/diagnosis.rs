@@ -1,8 +1,10 @@
 //! Each fault is built with real processes, and the diagnosis must name the right ranks.
 
 use std::hint::black_box;
+use std::os::fd::BorrowedFd;
 
-use shmfifo::inspect::{Fault, Finding, Job, Queue, Snapshot, State};
+use nix::poll::{PollFd, PollFlags, poll};
+use shmfifo::inspect::{Fault, Finding, Job, Queue, Rank, Snapshot, State};
 use shmfifo::message::Endpoint;
 use shmfifo::{Config, Segment, fragment};
 
@@ -115,6 +117,66 @@ fn a_receive_on_one_tag_while_another_piles_up_is_a_mismatch() {
             let pile = (Queue::Unexpected, Some(2), Some(8), 50, 5000);
             groups.iter().any(|g| (g.queue, g.peer, g.tag, g.count, g.bytes) == pile)
         });
+    });
+}
+
+#[test]
+fn ranks_behind_a_stopped_or_slow_one_are_not_told_to_check_their_tags() {
+    for (stops, early) in [(true, 50), (false, 1)] {
+        let body = |segment: &Segment, rank| {
+            let world = attach(segment, rank);
+            // Each sends some messages early, and the one that is awaited once it has had its own.
+            let next = (rank + 1) % 3;
+            (0..early).for_each(|_| world.send((next, 1), &[]).unwrap());
+            match rank {
+                0 if stops => rank::stop(),
+                0 => until_seen(|| {}),
+                _ => _ = world.recv((rank - 1, 2), &mut []).unwrap(),
+            }
+            let _ = world.send((next, 2), &[]);
+        };
+        observe(with_observer(3, &Config::new()), body, |job| {
+            let is_long = |rank: &Rank| rank.wait.as_ref().is_some_and(|wait| wait.for_ms > 1100);
+            let snapshot = snapshot_when(job, |snapshot| snapshot.ranks[1..].iter().all(is_long));
+            if stops {
+                rank::resume(0);
+            }
+            let faults = Vec::from_iter(snapshot.findings.iter().map(|finding| finding.fault));
+            assert_eq!(faults, Vec::from_iter(stops.then_some(Fault::MissingRank)));
+        });
+    }
+}
+
+/// Sleeps on a descriptor as an event loop does, and says whether it became readable before the end.
+fn becomes_readable(descriptor: BorrowedFd<'_>) -> bool {
+    let is_readable = || poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], 20u8) == Ok(1);
+    std::iter::repeat_with(is_readable).take_while(|_| !is_seen()).any(|is_readable| is_readable)
+}
+
+#[test]
+fn ranks_that_wait_for_each_other_on_descriptors_are_a_cycle() {
+    let body = |segment: &Segment, rank| {
+        let world = attach(segment, rank);
+        let mut request = world.owned().irecv((1 - rank, 5), Vec::new()).unwrap();
+        while matches!(request.test(), Ok(None)) && becomes_readable(world.watch().unwrap()) {}
+    };
+    observe(with_observer(2, &Config::new()), body, |job| {
+        finding(job, Fault::WaitCycle, &[0, 1], &[]);
+        let has_lines = |f: &Finding| f.text.matches("at tests/inspect/diagnosis.rs:").count() == 2;
+        let snapshot = snapshot_when(job, |snapshot| snapshot.findings.iter().any(has_lines));
+        assert_eq!(snapshot.version, 2);
+        assert_eq!(Snapshot::from_json(snapshot.to_json().as_bytes()).unwrap(), snapshot);
+    });
+}
+
+#[test]
+fn fragment_endpoints_that_all_wait_on_descriptors_are_a_standstill() {
+    let body = |segment: &Segment, rank| {
+        let mut endpoint = fragment::Endpoint::attach(segment, rank, &Config::new()).unwrap();
+        while becomes_readable(endpoint.watch().unwrap()) {}
+    };
+    observe(with_observer(2, &Config::new()), body, |job| {
+        finding(job, Fault::Standstill, &[0, 1], &[]);
     });
 }
 

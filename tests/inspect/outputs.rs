@@ -68,7 +68,10 @@ fn the_graph_has_each_kind_of_edge_and_marks_only_the_cycle() {
     let svg = show("inspect --svg", &snapshot);
     let mut cycle = edges(&svg, true);
     cycle.sort();
-    let wait = |from| format!("{from} → {}: waits to send 1.0 MiB, tag 2", (from + 1) % 4);
+    let wait = |from| {
+        let to = (from + 1) % 4;
+        format!("{from} → {to}: sends 1048576 bytes with tag 2 to rank {to}, too many to buffer")
+    };
     assert_eq!(cycle, [0, 1, 2, 3].map(wait));
     let others = ["2 → 0: 100 unexpected", "3 → 0: 1 pending, 1.0 MiB, tag 2", "0 → 2: awaits 5"];
     assert_has(&edges(&svg, false).join("\n"), &others);

@@ -1,5 +1,8 @@
 //! Snapshots as JSON.
 
+use std::os::unix::process::CommandExt;
+
+use nix::sys::resource::{Resource, setrlimit};
 use serde_json::{Value, json};
 use shmfifo::Error;
 use shmfifo::inspect::{Fault, Snapshot};
@@ -38,8 +41,8 @@ fn a_snapshot_saved_again_by_an_editor_loads() {
 
 #[test]
 fn what_is_no_snapshot_of_this_version_is_refused_with_the_cure() {
-    let newer = json!({"version": 2, "ranks": "of another shape"});
-    assert_fails!(load(&newer), Error::BadSnapshot { .. }, "version 2", "newer shmfifo");
+    let newer = json!({"version": 3, "ranks": "of another shape"});
+    assert_fails!(load(&newer), Error::BadSnapshot { .. }, "version 3", "newer shmfifo");
     let cases = [
         ("", "cut short"),
         (&VERSION_1[..500], "cut short"),
@@ -73,4 +76,26 @@ fn a_rank_out_of_range_is_refused_wherever_it_is() {
         assert_fails!(load(&snapshot), Error::BadSnapshot { .. }, "rank 4");
     }
     assert_fails!(load(&crowd(0)), Error::BadSnapshot { .. }, "0 ranks");
+}
+
+#[test]
+fn a_snapshot_beyond_the_limit_or_the_memory_is_refused() {
+    let file = save(&version_1());
+    file.as_file().set_len(Snapshot::MOST_JSON as u64 + 1).unwrap();
+    assert_has(
+        &refusal(shmfifo("inspect").arg(file.path())),
+        &["no snapshot has more than 1.0 GiB"],
+    );
+
+    // In memory, this list takes four times its room in the file.
+    let long =
+        VERSION_1.replacen("\"awaited\": [", &format!("\"awaited\": [{}", "0,".repeat(8 << 20)), 1);
+    std::fs::write(&file, long).unwrap();
+    for mebibytes in [30, 60, 90, 120] {
+        let mut command = shmfifo("inspect --json");
+        let limit = mebibytes << 20;
+        // SAFETY: between fork and exec it makes only one system call.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_AS, limit, limit)?)) };
+        assert_has(&refusal(command.arg(file.path())), &["memory"]);
+    }
 }

@@ -115,7 +115,14 @@ fn top_fits_256_ranks_in_a_small_terminal() {
         let mut endpoint = fragment::Endpoint::attach(segment, 255, &config).unwrap();
         endpoint.try_send(0, 0, b"unread").unwrap();
         let mut terminal = Terminal::start(std::process::id());
-        terminal.until_shown(&["1 to 4 of 256"]);
+        // Each of these is the last thing on a line that is too long for 80 columns as it is.
+        terminal.until_shown(&["1 to 4 of 256", "pool", "stalled"]);
+        let screen = terminal.parser.screen().contents();
+        let titles = screen.lines().find(|line| line.starts_with("rank")).unwrap();
+        assert!(
+            ["stalled", "pid"].contains(&titles.split_whitespace().last().unwrap()),
+            "{screen}"
+        );
         terminal.master.write_all(b"mm\x1b[6~").unwrap();
         terminal.until_shown(&["5 to 8 of 256", "Bytes queued", " ██· · ", "a cell", "255 -> 0"]);
         terminal.master.write_all(b"q").unwrap();

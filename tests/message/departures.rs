@@ -134,8 +134,11 @@ fn a_rank_that_died_waiting_is_not_taken_for_part_of_a_deadlock() {
 }
 
 #[test]
-fn a_death_does_not_hide_a_deadlock_of_receives_from_any_source() {
-    let told = |stderr: &[String]| assert!(stderr.concat().contains("deadlock"), "{stderr:?}");
+fn a_death_that_leaves_a_receive_from_any_source_in_a_cycle_is_the_error() {
+    let told = |stderr: &[String]| {
+        let text = stderr.concat();
+        assert!(text.contains("rank 2 (process") && !text.contains("deadlock"), "{stderr:?}");
+    };
     Job::new(3, &Config::new()).killed(2).check_stderr(told).run_world(|world| {
         let from = [Pattern::ANY, Pattern::ANY.source(0)].get(world.rank()).copied();
         eprintln!("{}", world.recv(from.unwrap_or_else(|| rank::die()), &mut []).unwrap_err());

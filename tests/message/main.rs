@@ -18,6 +18,7 @@ mod parked;
 mod polling;
 mod programs;
 mod reference;
+mod reports;
 mod requests;
 mod scheduled;
 mod sizes;

@@ -141,7 +141,7 @@ fn a_flood_at_a_receiver_that_waits_for_a_slow_third_rank_earns_no_loan() {
 }
 
 fn warnings(stderr: &[String]) -> usize {
-    stderr.concat().matches("seemed to be in a deadlock: rank 0 receives").count()
+    stderr.concat().matches("so they go on waiting\n  rank 0 receives").count()
 }
 
 #[test]

@@ -11,7 +11,7 @@ use shmfifo::inspect::{Finding, Pair, Rank, Snapshot};
 use crate::inspect::measures::{self, MEMORY, Measure, PAIR, RECEIVING, SENDING};
 use crate::inspect::report::{self, HEALTHY, MOST_ROWS};
 use crate::source::Source;
-use crate::text::{self, UNAVAILABLE, WIDTH, item, omitted, plain, table, time};
+use crate::text::{self, UNAVAILABLE, WIDTH, item, omitted, table, time};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -21,6 +21,7 @@ mod receiving;
 mod reports;
 mod reserve;
 mod sending;
+mod speaking;
 mod voice;
 mod waiting;
 

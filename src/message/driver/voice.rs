@@ -2,8 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, Location};
 
-use super::engine::Engine;
-use super::goal::{Anything, Goal};
 use crate::config::{BudgetPolicy, Config, MOST_EAGER};
 use crate::deadlock::{Blocked, Reason};
 use crate::error::Named;
@@ -11,7 +9,7 @@ use crate::message::address::{ANY, Key};
 use crate::message::buffer::AbortOnUnwind;
 use crate::message::flow::charge;
 use crate::message::observe::notice::own_label;
-use crate::message::waits::{Hearing, Record};
+use crate::message::waits::Hearing;
 use crate::report::{Call, Envelope, Label, Labels};
 use crate::segment::Member;
 use crate::segment::bulletin::SILENCE_MS;
@@ -25,7 +23,6 @@ const LONG_MS: u64 = 1000;
 /// A thread that is not blocked names its call again after this many, since it may be in another.
 const RENEWAL_MS: u64 = 200;
 const MOST_CALLS: usize = 4;
-const MOST_OPERATIONS: usize = 32;
 
 struct Spoken {
     thread: usize,
@@ -35,7 +32,7 @@ struct Spoken {
 
 pub(super) struct Voice {
     /// That of the thread that has the engine, once its call has found nothing to do.
-    caller: Caller,
+    pub(super) caller: Caller,
     pub(super) hearing: Hearing,
     /// The idle milliseconds from which the rank speaks unasked, in time for any warning.
     pub(super) long: u64,
@@ -89,6 +86,40 @@ impl Voice {
         self.config.leak_warning
     }
 
+    pub(super) fn set_labels(&mut self, labels: Box<dyn Labels>) {
+        self.labels = Some(AssertUnwindSafe(labels));
+    }
+
+    /// Whether this thread should name its call now. One that is blocked always does, since it may
+    /// have gone from one call to another with nothing done.
+    pub(super) fn is_due(&self, is_blocked: bool, now: u64) -> bool {
+        let is_fresh = |s: &Spoken| s.thread == thread_number() && now.abs_diff(s.at) < RENEWAL_MS;
+        is_blocked || self.hearing.is_unanswered() || !self.calls.iter().any(is_fresh)
+    }
+
+    /// Notes this thread's call, which waits for one of the `operations`.
+    pub(super) fn name_call(&mut self, operations: &[Blocked], is_blocked: bool, now: u64) {
+        let thread = thread_number();
+        let is_another = |s: &Spoken| s.thread != thread && now.abs_diff(s.at) < SILENCE_MS;
+        self.calls.retain(|spoken| !is_blocked && is_another(spoken));
+        if self.calls.len() == MOST_CALLS {
+            return;
+        }
+        let action = |first: &Blocked| {
+            first.action(&Envelope::of(first, self.label(Envelope::of(first, None)).as_ref()))
+        };
+        let mut call = Call {
+            text: operations.first().map_or("polls for nothing in particular".into(), action),
+            place: Some(format!("at {}:{}", self.caller.file(), self.caller.line())),
+            ..Call::default()
+        };
+        if let Some(labels) = &self.labels {
+            AbortOnUnwind::during(|| labels.describe(operations, &mut call));
+        }
+        let at = self.calls.partition_point(|spoken| spoken.thread < thread);
+        self.calls.insert(at, Spoken { thread, at: now, call });
+    }
+
     /// The calls that threads have named lately.
     pub(super) fn calls(&self, now: u64) -> Vec<Call> {
         let fresh = self.calls.iter().filter(|spoken| now.abs_diff(spoken.at) < SILENCE_MS);
@@ -140,77 +171,5 @@ fn round_up(bytes: u64) -> String {
     match bytes.div_ceil(1 << 10) {
         kibibytes @ ..1024 => format!("{kibibytes}k"),
         kibibytes => format!("{}M", kibibytes.div_ceil(1 << 10)),
-    }
-}
-
-impl Engine {
-    pub fn set_labels(&mut self, labels: Box<dyn Labels>) {
-        self.voice.labels = Some(AssertUnwindSafe(labels));
-    }
-
-    #[inline(always)]
-    pub(super) fn called_from(&mut self, caller: Caller) {
-        self.voice.caller = caller;
-    }
-
-    /// Whether the rank has been asked for its call, or has waited long.
-    #[inline(always)]
-    pub(super) fn may_have_to_speak(&self, now: u64) -> bool {
-        self.voice.hearing.is_open()
-            || self.suspicion.since().is_some_and(|since| now >= since + self.voice.long)
-    }
-
-    /// Names this thread's call in a notice, unless that has just been done or the wait has ended.
-    #[cold]
-    pub(super) fn speak(&mut self, goal: &dyn Goal, is_blocked: bool, now: u64) {
-        self.review_suspicion();
-        let (thread, voice) = (thread_number(), &self.voice);
-        let is_fresh = |s: &Spoken| s.thread == thread && now.abs_diff(s.at) < RENEWAL_MS;
-        let is_due =
-            is_blocked || voice.hearing.is_unanswered() || !voice.calls.iter().any(is_fresh);
-        if !is_due || !self.may_have_to_speak(now) {
-            return;
-        }
-        let is_another = |s: &Spoken| s.thread != thread && now.abs_diff(s.at) < SILENCE_MS;
-        self.voice.calls.retain(|spoken| !is_blocked && is_another(spoken));
-        if self.voice.calls.len() < MOST_CALLS && has_room_for_words() {
-            let call = self.call(goal, is_blocked);
-            let at = self.voice.calls.partition_point(|spoken| spoken.thread < thread);
-            self.voice.calls.insert(at, Spoken { thread, at: now, call });
-            self.post_notice(goal, is_blocked);
-        }
-        self.voice.hearing.answer();
-    }
-
-    fn call(&self, goal: &dyn Goal, is_blocked: bool) -> Call {
-        let (rank, requests, voice) = (self.parts.rank, &self.parts.requests, &self.voice);
-        let mut operations = Vec::new();
-        let add = |operations: &mut Vec<_>, reason, key, len| {
-            let mut record = Record::default();
-            record.await_one(reason, key, len);
-            let is_new = |new: &Blocked| !operations.contains(new);
-            let new = record
-                .blocked(rank)
-                .filter(|new| operations.len() < MOST_OPERATIONS && is_new(new));
-            operations.extend(new);
-        };
-        goal.explain(requests, &mut |reason, key, len| add(&mut operations, reason, key, len));
-        if !is_blocked {
-            operations.extend(self.vain_probes.0.blocked(rank));
-            Anything
-                .explain(requests, &mut |reason, key, len| add(&mut operations, reason, key, len));
-        }
-        let action = |first: &Blocked| {
-            first.action(&Envelope::of(first, voice.label(Envelope::of(first, None)).as_ref()))
-        };
-        let mut call = Call {
-            text: operations.first().map_or("polls for nothing in particular".into(), action),
-            place: Some(format!("at {}:{}", voice.caller.file(), voice.caller.line())),
-            ..Call::default()
-        };
-        if let Some(labels) = &voice.labels {
-            AbortOnUnwind::during(|| labels.describe(&operations, &mut call));
-        }
-        call
     }
 }

@@ -21,6 +21,12 @@ pub type Cycle = [(usize, Record)];
 const CAN_LEND: u64 = 1 << 8;
 
 impl Record {
+    pub fn of(reason: Reason, key: Key, len: u64) -> Self {
+        let mut record = Self::default();
+        record.await_one(reason, key, len);
+        record
+    }
+
     pub fn is_described(&self) -> bool {
         self.0[0] & 0xff != 0
     }

@@ -11,8 +11,10 @@ use super::Verdict;
 const INSTALL: &str =
     "run `make -C openmpi install` in shmfifo's source, with this Open MPI's headers";
 
-fn ompi_info(arguments: &str) -> std::io::Result<Output> {
-    Command::new("ompi_info").arg("--parsable").args(arguments.split(' ')).output()
+fn ompi_info(arguments: &str) -> Command {
+    let mut command = Command::new("ompi_info");
+    command.arg("--parsable").args(arguments.split(' '));
+    command
 }
 
 /// What follows `key` on the first line that starts with it.
@@ -22,7 +24,7 @@ fn value(output: &Output, key: &str) -> Option<String> {
 }
 
 pub fn check() -> Result<Verdict> {
-    let about = match ompi_info("--version") {
+    let about = match ompi_info("--version").output() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Ok(Verdict::new("none on the path, which only MPI programs need", None));
         }
@@ -40,8 +42,10 @@ pub fn check() -> Result<Verdict> {
 
 /// What keeps a framework's component from running. A component that is asked for says why it refuses.
 fn fault(framework: &str) -> Result<Option<String>> {
-    let asking = format!("--mca {framework} shmfifo --mca mca_base_component_show_load_errors 1");
-    let listed = ompi_info(&format!("{asking} --param {framework} shmfifo"))?;
+    let listed = ompi_info(&format!("--param {framework} shmfifo"))
+        .env(format!("OMPI_MCA_{framework}"), "shmfifo")
+        .env("OMPI_MCA_mca_base_component_show_load_errors", "1")
+        .output()?;
     if value(&listed, &format!("mca:{framework}:shmfifo:param:")).is_some() {
         return Ok(None);
     }
@@ -54,7 +58,7 @@ fn fault(framework: &str) -> Result<Option<String>> {
     {
         return Ok(Some(why));
     }
-    let settings = ompi_info("--param mca base --level 9")?;
+    let settings = ompi_info("--param mca base --level 9").output()?;
     let path =
         value(&settings, "mca:mca:base:param:mca_base_component_path:value:").unwrap_or_default();
     let mut files = path.split(':').map(|dir| Path::new(dir).join(format!("{file}.so")));
