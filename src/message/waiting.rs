@@ -68,6 +68,7 @@ impl<T: Threading> Endpoint<T> {
         if self.access.with(|engine| T::may_linger(engine) && engine.await_in_lane(id)) {
             return Ok(());
         }
+        std::hint::cold_path();
         self.block_until(&mut id, true, caller)
     }
 

@@ -141,13 +141,13 @@ impl Engine {
     /// Relieves parked senders, looks for stalls, departures and spare memory, and tells observers.
     #[cold]
     pub(super) fn maintain(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
-        let (now, millis) = (Instant::now(), coarse_millis());
+        let millis = coarse_millis();
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
         self.parts.reserving(Parts::reserve_step)?;
         if is_round || activity != Activity::Busy {
             self.parts.credit.relieve(&mut self.parts.outgoing);
         }
-        self.report_stalls(now);
+        self.report_stalls();
         self.send_replies();
         self.retry_cancels();
         if activity != Activity::Busy && self.may_have_to_speak(millis) {
@@ -163,7 +163,7 @@ impl Engine {
                 self.reserve.restore();
             }
             self.net.recall_shuttles();
-            self.check_on_peers(now);
+            self.check_on_peers(Instant::now());
             let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
             present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;
             self.survey(goal)?;
@@ -182,14 +182,15 @@ impl Engine {
     }
 
     /// Tells the user, once for each receiver, and the receiver, of sends that are parked for long.
-    fn report_stalls(&mut self, now: Instant) {
+    fn report_stalls(&mut self) {
         for at in (0..self.parked_at.len()).rev() {
             let (rank, parts) = (self.parked_at[at], &mut self.parts);
             let backlog = &mut parts.backlogs[rank];
             if !backlog.is_parked() {
                 self.parked_at.remove_at(at);
             }
-            let Some((oldest, stalled)) = backlog.stalled(now, self.stall_timeout) else {
+            let Some((oldest, stalled)) = backlog.stalled(Instant::now(), self.stall_timeout)
+            else {
                 continue;
             };
             if !self.warned_about.has(rank) && has_room_for_words() {
