@@ -1,9 +1,7 @@
 /* Running Open MPI's progress engine from the library's waits, and the library from Open MPI's. */
 #define _GNU_SOURCE
 #include "background.h"
-#include "words.h"
 
-#include "ompi/runtime/params.h"
 #include "opal/mca/btl/base/base.h"
 
 #include <dlfcn.h>
@@ -59,17 +57,6 @@ int serve_blocking_call(void *unused, bool before_nap) {
     return requests.awaited && pml.waiting_for_all && pml.failures ? SHMFIFO_DONE : found;
 }
 
-/* Open MPI's own barrier there is not made of messages, and so could prove no deadlock. */
-void meet_in_finalize(void) {
-    static bool has_begun;
-    if (has_begun) return;
-    has_begun = true;
-    note_unfinished_requests();
-    if (ompi_async_mpi_finalize) return;
-    shmfifo_code code = shmfifo_barrier(pml.endpoint);
-    if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
-}
-
 /* Open MPI makes a communicator with the same requests for a blocking call as for MPI_Comm_idup, and
  * waits for them in a loop of its own. Only the stack shows that the caller cannot go on. */
 static bool is_making_communicator(void) {
@@ -105,7 +92,6 @@ int pml_progress(void) {
     require(code);
     int events = (code == SHMFIFO_OK) + complete_ended();
     if (code == SHMFIFO_OK) pml.events++;
-    if (OPAL_UNLIKELY(is_finalizing())) meet_in_finalize();
-    else if (OPAL_UNLIKELY(requests.in_background) && !depth && !has_threads()) note_idle_round();
+    if (OPAL_UNLIKELY(requests.in_background) && !depth && !has_threads()) note_idle_round();
     return events;
 }

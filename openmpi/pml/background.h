@@ -42,7 +42,5 @@ int run_engine(bool to_settle);
 int serve_blocking_call(void *unused, bool before_nap);
 /* The PML's own callback, which Open MPI's engine runs. */
 int pml_progress(void);
-/* Waits, the first time that it is called, until all ranks have reached MPI_Finalize. */
-void meet_in_finalize(void);
 
 #endif

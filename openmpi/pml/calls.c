@@ -87,10 +87,17 @@ static const shmfifo_awaited *choose(const char *name, const shmfifo_awaited *aw
     return second_best;
 }
 
+/* A test does not note its requests, so they are known only if the rank has just one. */
+static bool is_only(const shmfifo_awaited *chosen, const shmfifo_awaited *awaited, size_t count) {
+    for (const shmfifo_awaited *each = awaited; each < awaited + count; each++)
+        if (each != chosen && !each->is_probe && !purpose_of(each->address)) return false;
+    return true;
+}
+
 static void describe_call(void *unused, const shmfifo_awaited *awaited, size_t count, shmfifo_call *call) {
     (void)unused;
     text name = "";
-    call->is_last = is_finalizing();
+    call->is_last = pml.is_leaving;
     name_function(name, call->is_last ? "MPI_Finalize" : call->function);
     call->text[0] = '\0';
     if (call->is_last) return append(call->text, "%s()", name);
@@ -105,7 +112,8 @@ static void describe_call(void *unused, const shmfifo_awaited *awaited, size_t c
     append(call->text, "%s(", name);
     if (takes_requests(name)) {
         if (first) append_request(call->text, first);
-        else if (chosen) append_operation(call->text, *chosen);
+        else if (chosen && is_only(chosen, awaited, count)) append_operation(call->text, *chosen);
+        else if (chosen) append(call->detail, "has several requests, such as "), append_operation(call->detail, *chosen);
         if (first && all->count > 1) list_left(call->detail, name, all);
     } else if (chosen) {
         append_arguments(call->text, *chosen);

@@ -9,6 +9,11 @@
 /* Makes sure that MPI_Comm_free leaves a new communicator to the requests that still hold it. */
 int protect_references(ompi_communicator_t *comm);
 
+/* leaving.c */
+
+/* Has MPI_Finalize begin by waiting until all ranks have called it. */
+int meet_in_finalize(ompi_communicator_t *self);
+
 /* retirement.c */
 
 /* Farewells go in the internal context, where all of Open MPI's tags are negative. */

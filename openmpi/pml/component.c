@@ -86,18 +86,10 @@ static int add_comm(ompi_communicator_t *comm) {
         map->peer_of_rank[rank] = peer;
     }
     comm->c_pml_comm = map;
-    return OMPI_SUCCESS;
-}
-
-/* Open MPI's barrier in MPI_Finalize may have ended before it ran our progress callback. */
-static void begin_closing(void) {
-    pml.is_closing = true;
-    if (is_finalizing()) meet_in_finalize();
+    return comm == MPI_COMM_SELF ? meet_in_finalize(comm) : OMPI_SUCCESS;
 }
 
 static int del_comm(ompi_communicator_t *comm) {
-    /* MPI_Finalize destroys the predefined ones first. All that will come for any must be here by then. */
-    if (pml.endpoint && OMPI_COMM_IS_INTRINSIC(comm)) begin_closing();
     if (pml.endpoint) retire(comm);
     outwait_naming();
     free(comm->c_pml_comm);
@@ -154,7 +146,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 
 static int finalize(void) {
     if (pml.endpoint) {
-        begin_closing();
+        pml.is_closing = true;
         if (wants_report) dump(NULL, 0);
         restore_waits();
         drop_all_requests();

@@ -80,7 +80,8 @@ void label_address(void *unused, shmfifo_address address, shmfifo_label *label) 
     (void)unused;
     pthread_mutex_lock(&naming);
     const ompi_communicator_t *comm = communicator_of(address.context);
-    append_communicator(label->context, address.context == LEAKS_CONTEXT ? MPI_COMM_WORLD : comm, true);
+    if (address.context == LEAKS_CONTEXT) append(label->context, "MPI_COMM_WORLD");
+    else append_communicator(label->context, comm, true);
     if (comm && address.rank < local.ranks) label->rank = comm->c_pml_comm->peer_of_rank[address.rank];
     pthread_mutex_unlock(&naming);
     if (purpose_of(address)) append(label->purpose, "%s", purpose_of(address));

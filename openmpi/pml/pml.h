@@ -32,6 +32,8 @@ typedef struct {
     volatile int32_t completions, failures;
     /* The requests of an MPI_Waitall that is blocking for them one by one. */
     const request_array *waiting_for_all;
+    /* Whether the program has made its last call, MPI_Finalize. */
+    bool is_leaving;
     /* Whether Open MPI has begun to close the components that its progress engine runs. */
     bool is_closing;
 } pml_state;

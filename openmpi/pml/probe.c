@@ -71,7 +71,7 @@ static int pml_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_p
 static int pml_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                       ompi_request_t **handle) {
     ompi_communicator_t *comm = (*message)->comm;
-    request *receive = new_request(comm, (data){base, count, type}, (shmfifo_address){0}, false);
+    request *receive = new_request(comm, (data){base, count, type}, address_of(comm, (*message)->peer, MPI_ANY_TAG), false);
     int error = hand_over(receive, start_receive(receive, (*message)->req_ptr), handle);
     if (error != OMPI_SUCCESS) return error;
     OBJ_RELEASE(comm);

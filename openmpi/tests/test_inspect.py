@@ -8,6 +8,9 @@ import unittest
 
 from harness import BUILD, MPIRUN, environment, execute, options
 
+# Ranks name their calls after half of this, and so before they have waited long enough for a finding.
+SOON = {"pml_shmfifo_stall_timeout": "200ms"}
+
 
 def inspect(pid, *words):
     return execute([BUILD / "shmfifo", "inspect", pid, *words])
@@ -45,7 +48,7 @@ def diagnosed(pid, fault, ranks):
 
 class Inspect(unittest.TestCase):
     def test_a_cycle_over_the_pml_has_the_same_words_in_every_output(self):
-        with stuck("pml", "cycle") as pid:
+        with stuck("pml", "cycle", SOON) as pid:
             _, finding = diagnosed(pid, "wait_cycle", [1, 2])
             call = "MPI_Test(a receive, source 2, tag 41, MPI_COMM_WORLD)"
             outputs = [inspect(pid, *words).out for words in ([], ["--dot"], ["--svg"], ["--json"])]
@@ -61,7 +64,7 @@ class Inspect(unittest.TestCase):
             self.assertLessEqual(layer["unexpected"]["most"], layer["budget"])
 
     def test_a_collective_shows_no_internal_tag_or_context(self):
-        with stuck("pml", "barrier") as pid:
+        with stuck("pml", "barrier", SOON) as pid:
             diagnosed(pid, "wait_cycle", None)
             for words in ([], ["--dot"]):
                 output = inspect(pid, *words).out

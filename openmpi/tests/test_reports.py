@@ -167,3 +167,4 @@ class Leaks(unittest.TestCase):
     def test_a_correct_program_prints_nothing(self):
         for mca in (None, {"pml_shmfifo_budget": 0}):
             self.assertEqual(self.warnings(3, "freed_requests", mca=mca), [])
+        self.assertEqual(self.warnings(3, "slow_to_finalize"), [])

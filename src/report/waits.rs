@@ -66,7 +66,7 @@ pub struct Waiting {
     /// The embedder's words for the context, the tag and the peer of `operation`.
     #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Option::is_none"))]
     pub label: Option<Label>,
-    /// The call of each thread that waits, up to four. There are none in the first second.
+    /// The call of each thread that waits, up to four. There are none in the first three seconds.
     #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Vec::is_empty"))]
     pub calls: Vec<Call>,
     /// The settings with which its send would be buffered, as in "raise SHMFIFO_BUDGET to 40M".

@@ -9,7 +9,8 @@ use std::sync::Mutex;
 
 use self::stack::Frame;
 
-/// Reading debug information takes memory, and Rust aborts if there is none. This much must be free.
+/// Reading debug information takes memory, and Rust aborts if there is none. This much must be free,
+/// and twice the file's length.
 const ROOM_FOR_SYMBOLS: usize = 64 << 20;
 
 /// A program's call of a runtime.
@@ -48,7 +49,9 @@ fn place(caller: &Frame, entry: usize) -> String {
     if let Some((_, place)) = places.iter().find(|(pointer, _)| holds(*pointer)) {
         return place.clone();
     }
-    if std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM_FOR_SYMBOLS).is_err() {
+    let len = std::fs::metadata(&caller.path).map_or(0, |file| file.len() as usize);
+    let room = ROOM_FOR_SYMBOLS.saturating_add(len.saturating_mul(2));
+    if std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(room).is_err() {
         return format!("at {}", caller.offset_of(caller.pc));
     }
     let jump = tail::find(caller, entry);

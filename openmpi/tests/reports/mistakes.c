@@ -114,6 +114,18 @@ OWN_FUNCTION freed_requests(void) {
     MPI_Recv_init(&value, 1, MPI_INT, previous, 0, WORLD, &request);
 }
 
+static int linger(MPI_Comm comm, int key, void *attribute, void *extra) {
+    (void)comm, (void)key, (void)attribute, (void)extra;
+    return usleep(600000);
+}
+
+/* So is this one. The last rank takes long over the part of MPI_Finalize that destroys communicators. */
+OWN_FUNCTION slow_to_finalize(void) {
+    int key;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, linger, &key, NULL);
+    if (rank == ranks - 1) MPI_Comm_set_attr(WORLD, key, NULL);
+}
+
 /* It keeps the pointer in a register, where a report can find which function has jumped to MPI. */
 __attribute__((noipa)) static void run_case(void (*run)(void), int level) {
     MPI_Init_thread(NULL, NULL, level, &level);
@@ -142,6 +154,7 @@ int main(int argc, char **argv) {
     CASE(unreceived);
     CASE(unfinished);
     CASE(freed_requests);
+    CASE(slow_to_finalize);
     if (!run) return 2;
     run_case(run, strcmp(argv[1], "multiple") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
     MPI_Finalize(); /* finalize */

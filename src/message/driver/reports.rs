@@ -1,7 +1,7 @@
 //! Reporting a wait cycle: hearing its ranks and the others that wait, and putting that into words.
 
 use super::engine::Engine;
-use super::voice::has_room_for_words;
+use super::voice::{Inquiry, has_room_for_words};
 use crate::deadlock::{Deadlock, Reason};
 use crate::error::{Error, Result, warn};
 use crate::message::observe::notice;
@@ -22,11 +22,13 @@ fn witnesses(all: &[Testimony]) -> Vec<Witness<'_>> {
 
 impl Engine {
     /// Asks the ranks of a proved cycle for their calls, and at first all others that are blocked.
-    /// True once there is no more to wait for.
+    /// True once there is no more to wait for, and then for only one of the ranks that could report.
     pub(super) fn has_heard(&mut self, cycle: &Cycle) -> bool {
         let (member, ranks, now) = (&self.net.member, self.parts.gone.len(), coarse_millis());
+        let earlier =
+            self.voice.inquiry.filter(|inquiry| now.abs_diff(inquiry.last_proof) < SILENCE_MS);
         let is_blocked = |&rank: &usize| Board::of(member, rank).read().is_some();
-        let others = (0..ranks).filter(|_| self.voice.awaited.is_none()).filter(is_blocked);
+        let others = (0..ranks).filter(|_| earlier.is_none()).filter(is_blocked);
         for rank in cycle.iter().map(|(rank, _)| *rank).chain(others) {
             if Hearing::of(member, rank).ask() {
                 self.net.outbox.wake(rank);
@@ -35,18 +37,27 @@ impl Engine {
         let is_late =
             |&r: &usize| Hearing::of(member, r).is_unanswered() && member.require(r).is_ok();
         let late = (0..ranks).filter(is_late).count();
-        let (_, since) = *self.voice.awaited.insert(match self.voice.awaited {
-            Some((before, since)) if before <= late => (before, since),
-            _ => (late, now),
-        });
-        late == 0 || now.abs_diff(since) >= PATIENCE_MS
+        let since =
+            earlier.filter(|inquiry| inquiry.late <= late).map_or(now, |inquiry| inquiry.since);
+        self.voice.inquiry = Some(Inquiry { late, since, last_proof: now });
+        // A rank that has claimed the report may be stopped too.
+        let waited = now.abs_diff(since);
+        (late == 0 || waited >= PATIENCE_MS)
+            && (self.is_committed || self.first_of(cycle).claim() || waited >= 2 * PATIENCE_MS)
     }
 
-    /// Of the ranks that have proved a cycle at once, it is true for one.
-    pub(super) fn claim_report(&mut self, cycle: &Cycle) -> bool {
-        self.voice.awaited = None;
+    /// The word by which a cycle's report is claimed.
+    fn first_of(&self, cycle: &Cycle) -> Hearing {
         let first = cycle.iter().map(|(rank, _)| *rank).min();
-        first.is_some_and(|rank| Hearing::of(&self.net.member, rank).close())
+        Hearing::of(&self.net.member, first.unwrap_or(self.parts.rank))
+    }
+
+    /// Lets the next deadlock be reported. Call it once this rank is no longer blocked.
+    pub(super) fn end_inquiry(&mut self, cycle: &Cycle) {
+        self.voice.inquiry = None;
+        if !self.is_committed {
+            self.first_of(cycle).close();
+        }
     }
 
     /// The error for a proved cycle: a deadlock, unless a death has left its ranks waiting.
@@ -121,8 +132,10 @@ impl Engine {
             (rank, Waiting { operation, awaited, ..Waiting::default() }, Vec::new())
         };
         let inside = cycle.iter().map(|(rank, record)| {
-            let has_answered = !Hearing::of(member, *rank).is_unanswered();
-            said(*rank).filter(|_| has_answered).unwrap_or_else(|| unspoken(*rank, record))
+            let is_current = |(_, wait, _): &Testimony| {
+                wait.operation == record.blocked(*rank) || !wait.is_blocked
+            };
+            said(*rank).filter(is_current).unwrap_or_else(|| unspoken(*rank, record))
         });
         let is_outside = |&rank: &usize| {
             let hearing = Hearing::of(member, rank);

@@ -18,8 +18,9 @@ use crate::segment::sys::thread_number;
 /// Where the program called the library.
 pub type Caller = &'static Location<'static>;
 
-/// A rank names its call once it has been idle for this many milliseconds.
-const LONG_MS: u64 = 1000;
+/// A rank names its call once it has been idle for this many milliseconds. An embedder may then read
+/// debug information, which must take a small part of the wait even in a large program.
+const LONG_MS: u64 = 3000;
 /// A thread that is not blocked names its call again after this many, since it may be in another.
 const RENEWAL_MS: u64 = 200;
 const MOST_CALLS: usize = 4;
@@ -30,14 +31,22 @@ struct Spoken {
     call: Call,
 }
 
+/// A rank's wait for others to name their calls.
+#[derive(Clone, Copy)]
+pub(super) struct Inquiry {
+    /// How many have yet to, and since when it has been so many.
+    pub(super) late: usize,
+    pub(super) since: u64,
+    pub(super) last_proof: u64,
+}
+
 pub(super) struct Voice {
     /// That of the thread that has the engine, once its call has found nothing to do.
     pub(super) caller: Caller,
     pub(super) hearing: Hearing,
     /// The idle milliseconds from which the rank speaks unasked, in time for any warning.
     pub(super) long: u64,
-    /// While this rank waits for others to speak: how many have yet to, and since when.
-    pub(super) awaited: Option<(usize, u64)>,
+    pub(super) inquiry: Option<Inquiry>,
     labels: Option<AssertUnwindSafe<Box<dyn Labels>>>,
     calls: Vec<Spoken>,
     config: Config,
@@ -60,7 +69,7 @@ impl Voice {
             caller: Location::caller(),
             hearing: Hearing::of(member, member.rank()),
             long: LONG_MS.min(config.stall_timeout.as_millis() as u64 / 2),
-            awaited: None,
+            inquiry: None,
             labels: None,
             calls: Vec::new(),
             config: config.clone(),
@@ -71,7 +80,7 @@ impl Voice {
     pub(super) fn fall_silent(&mut self) {
         self.hearing.close();
         self.calls.clear();
-        self.awaited = None;
+        self.inquiry = None;
     }
 
     pub(super) fn has_labels(&self) -> bool {
@@ -93,8 +102,14 @@ impl Voice {
     /// Whether this thread should name its call now. One that is blocked always does, since it may
     /// have gone from one call to another with nothing done.
     pub(super) fn is_due(&self, is_blocked: bool, now: u64) -> bool {
-        let is_fresh = |s: &Spoken| s.thread == thread_number() && now.abs_diff(s.at) < RENEWAL_MS;
-        is_blocked || self.hearing.is_unanswered() || !self.calls.iter().any(is_fresh)
+        let is_young = |spoken: &Spoken, most| now.abs_diff(spoken.at) < most;
+        let is_said = match self.calls.iter().find(|spoken| spoken.thread == thread_number()) {
+            Some(own) => is_young(own, RENEWAL_MS),
+            None => {
+                self.calls.iter().filter(|other| is_young(other, SILENCE_MS)).count() == MOST_CALLS
+            }
+        };
+        is_blocked || self.hearing.is_unanswered() || !is_said
     }
 
     /// Notes this thread's call, which waits for one of the `operations`.

@@ -128,7 +128,7 @@ impl Engine {
             Relief::Elsewhere => return Ok(Some(nap)),
             Relief::None => {}
         }
-        if !self.has_heard(&cycle) || !self.is_committed && !self.claim_report(&cycle) {
+        if !self.has_heard(&cycle) {
             return Ok(Some(Nap { timeout: HEARING_NAP, ..nap }));
         }
         let error = self.report_proved(&cycle);
@@ -137,6 +137,7 @@ impl Engine {
             nap.take();
         }
         self.wake_up();
+        self.end_inquiry(&cycle);
         Err(error)
     }
 

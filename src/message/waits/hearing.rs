@@ -12,6 +12,8 @@ use crate::segment::memory::{AtomicU64, Word};
 const SILENT: u64 = 0;
 const ASKED: u64 = 1;
 const SPOKEN: u64 = 2;
+/// It has spoken, and some rank is making the report of its cycle.
+const CLAIMED: u64 = 3;
 
 /// A rank's word, and a second one that only rank 0's board uses: when the job was last warned.
 pub struct Hearing(Word<[AtomicU64; 2]>);
@@ -37,12 +39,18 @@ impl Hearing {
     }
 
     pub fn answer(&self) {
-        self.0[0].store(SPOKEN, Relaxed);
+        self.0[0].fetch_max(SPOKEN, Relaxed);
     }
 
-    /// Makes the rank silent. Of those who do so at once, it is true for one.
-    pub fn close(&self) -> bool {
-        self.is_open() && self.0[0].swap(SILENT, Relaxed) != SILENT
+    /// Of the ranks that call this before the next `close`, it is true for one.
+    pub fn claim(&self) -> bool {
+        self.0[0].swap(CLAIMED, Relaxed) != CLAIMED
+    }
+
+    pub fn close(&self) {
+        if self.is_open() {
+            self.0[0].store(SILENT, Relaxed);
+        }
     }
 
     /// Claims the job's next warning at `now`, unless there has been one since `since`.
