@@ -1,77 +1,87 @@
-# The Open MPI components.
-#   make [all]        build them
-#   make install      build them, and install them in PREFIX/components
-#   make uninstall
-#   make check        run the suite against a scratch installation
-#   make check-apps   the same for real applications, mpi4py's tests and a job across two hosts
+# The Open MPI components, for the Open MPI that pkg-config finds.
+#   make [all]           build them
+#   make install         build them, and install them in PREFIX/components, for one user
+#   make install-site    the same in Open MPI's own directory, for all. DESTDIR goes before either
+#   make uninstall, make uninstall-site
+#   make check           run the suite against a scratch installation
+#   make check-apps      the same for real applications, mpi4py's tests and jobs across two hosts
 include ../capi/library.mk
 
 PREFIX ?= $(HOME)/.openmpi
-# The pkg-config package of the Open MPI to build for.
+# The pkg-config package of the Open MPI to build for, or the path of its ompi.pc.
 OMPI ?= ompi
 CFLAGS ?= -O2 -g
 PYTHON ?= python3
-# Debian's name, since `mpifort` may be another MPI's.
-MPIFORT ?= mpifort.openmpi
 
-BUILD := build
-DESTINATION := $(DESTDIR)$(PREFIX)/components
-COMPONENTS := mca_btl_shmfifo.so mca_pml_shmfifo.so
-PROGRAMS := $(addprefix $(BUILD)/,semantics misuse buffered spawn stuck probes pressure waiting mistakes)
-# Each of these is one file in tests/, with a test module of the same name.
-SUBJECTS := lifetimes datatypes memcheck overlap
-PROGRAMS += $(addprefix $(BUILD)/,$(SUBJECTS))
-HEADERS := $(wildcard common/*.h btl/*.h pml/*.h) $(CAPI)/include/shmfifo.h
+VERSION := $(shell pkg-config --modversion $(OMPI) 2>/dev/null)
+SERIES := $(basename $(VERSION))
+# Debian's name comes first, since the plain one may be another MPI's.
+tool = $(firstword $(wildcard $(addprefix $(shell pkg-config --variable=prefix $(OMPI))/bin/$1,.openmpi) \
+    $(shell pkg-config --variable=prefix $(OMPI))/bin/$1) $1)
+MPIFORT ?= $(call tool,mpifort)
 
-OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)))
+BUILD := build/$(VERSION)
+LIBRARY := libshmfifo-openmpi-$(SERIES).so
+LOADERS := mca_btl_shmfifo.so mca_pml_shmfifo.so
+DESTINATION = $(DESTDIR)$(PREFIX)/components
+install-site uninstall-site: DESTINATION = $(DESTDIR)$(or \
+    $(shell $(call tool,ompi_info) --parsable --path pkglibdir | cut -d: -f3-), \
+    $(error ompi_info does not give Open MPI's directory: set DESTINATION to it))
+PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes accelerated)
+# Each of these is one file in tests/.
+SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site large)
+PROGRAMS += $(SINGLES)
+HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h site/*.h) $(CAPI)/include/shmfifo.h
+SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c)
+
+# From 5.0 on, Open MPI's headers include those of PMIx, and some that it does not install.
+OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)) \
+    $(if $(filter 4.1,$(SERIES)),,$(shell pkg-config --cflags pmix 2>/dev/null))) -idirafter missing
 # Open MPI's inline free lists use a 16-byte compare-and-swap.
 OMPI_CFLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
 OMPI_LIBS = $(shell pkg-config --libs $(OMPI))
 COMPILE = $(CC) -std=gnu11 -Wall -Wextra -Werror $(CFLAGS) $(OMPI_CFLAGS)
 SHARED_CODE := -fPIC -fvisibility=hidden -fno-plt -flto
-LINK = $(CC) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL
-LIBS = $(CAPI_STATIC) -Wl,--no-as-needed $(OMPI_LIBS) -Wl,--as-needed -lpthread -ldl -lm
+# There is no search path in these files, so they take the libmpi that the program has loaded.
+LINK = $(SHARED_CODE) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL,-z,nodelete \
+    $(shell pkg-config --libs-only-L $(OMPI)) -Wl,--no-as-needed -lmpi -Wl,--as-needed -lpthread -ldl -lm
 
 .DEFAULT_GOAL := all
-.PHONY: all install uninstall check check-apps clean series
+.PHONY: all install install-site uninstall uninstall-site programs check check-apps clean series
 .SECONDARY:
-.SECONDEXPANSION:
 
-all: $(addprefix $(BUILD)/,$(COMPONENTS))
+all: $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS))
 
 series:
-	@pkg-config --exists '$(OMPI) >= 4.1' '$(OMPI) < 4.2' || { \
-	    echo "shmfifo needs Open MPI 4.1 with its internal headers (Debian's libopenmpi-dev)," \
-	        "but pkg-config finds $$(pkg-config --modversion $(OMPI) 2>/dev/null || echo none)" >&2; \
-	    exit 1; }
+	@$(if $(filter 4.1 5.0 6.0,$(SERIES)),:,echo "shmfifo needs Open MPI 4.1 or 5.0 (Debian's libopenmpi-dev)," \
+	    "but pkg-config finds $(or $(VERSION),none)" >&2; exit 1)
+	@$(COMPILE) -E -include ompi_config.h -x c /dev/null >/dev/null 2>&1 || { \
+	    echo "shmfifo needs the internal headers of Open MPI $(VERSION): install Debian's libopenmpi-dev," \
+	        "or configure Open MPI with --with-devel-headers" >&2; exit 1; }
 
 $(BUILD)/objects/%.o: %.c $(HEADERS) Makefile | series
 	@mkdir -p $(@D)
 	$(COMPILE) -I$(CAPI)/include $(SHARED_CODE) -c $< -o $@
 
-# Each component is one object, optimized across its files.
-objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $1/*.c common/*.c))
-$(BUILD)/btl.o $(BUILD)/pml.o: $(BUILD)/%.o: $$(call objects,$$*)
-	$(CC) $(CFLAGS) $(SHARED_CODE) -flinker-output=nolto-rel -r $^ -o $@
+$(BUILD)/$(LIBRARY): $(SOURCES:%.c=$(BUILD)/objects/%.o) $(CAPI_STATIC)
+	$(CC) $(CFLAGS) -flto-partition=one $^ $(LINK) -o $@
 
-# The first link proves that every symbol exists. The second makes those of Open MPI weak, so that
-# another series can load the component far enough to be refused: see common/gate.c.
-$(BUILD)/mca_%_shmfifo.so: $(BUILD)/%.o $(CAPI_STATIC)
-	$(LINK) -Wl,-z,defs $< $(LIBS) -lopen-pal -lopen-rte -o /dev/null
-	objcopy -w -W 'ompi_*' -W 'opal_*' -W 'orte_*' -W 'mca_*' $< $(BUILD)/$*.weak.o
-	$(LINK) $(BUILD)/$*.weak.o $(LIBS) -o $@
+$(BUILD)/mca_%_shmfifo.so: loader/loader.c $(BUILD)/objects/common/asking.o
+	$(COMPILE) -DFRAMEWORK='"$*"' -DCOMPONENT=mca_$*_shmfifo_component $^ $(LINK) -o $@
 
-install: all
+install install-site: all
 	install -d "$(DESTINATION)"
-	install -m755 $(addprefix $(BUILD)/,$(COMPONENTS)) "$(DESTINATION)"
+	install -m755 $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS)) "$(DESTINATION)"
 
-uninstall:
-	rm -f $(foreach component,$(COMPONENTS),"$(DESTINATION)/$(component)")
+# The loaders stay while another series needs them.
+uninstall uninstall-site:
+	rm -f "$(DESTINATION)/$(LIBRARY)"
+	ls "$(DESTINATION)"/libshmfifo-openmpi-*.so >/dev/null 2>&1 || rm -f $(LOADERS:%="$(DESTINATION)/%")
 
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
 $(BUILD)/waiting: $(wildcard tests/waiting/*.[ch])
-$(BUILD)/misuse $(BUILD)/buffered $(BUILD)/spawn $(BUILD)/stuck $(BUILD)/probes: $(BUILD)/%: tests/%.c
-$(addprefix $(BUILD)/,$(SUBJECTS)): $(BUILD)/%: tests/%.c
+$(SINGLES): $(BUILD)/%: tests/%.c
+$(BUILD)/accelerated: tests/accelerator/main.c
 $(BUILD)/mistakes: tests/reports/mistakes.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
@@ -79,12 +89,18 @@ $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	$(COMPILE) -pthread $(filter %.c,$^) $(OMPI_LIBS) -o $@
 
 $(BUILD)/grid: tests/reports/grid.cc | series
+	@mkdir -p $(@D)
 	$(CXX) -Wall -Wextra -Werror -O2 -g $(OMPI_CFLAGS) $< $(OMPI_LIBS) -o $@
 
 $(BUILD)/halo: tests/reports/halo.f90 | series
-	$(MPIFORT) -Wall -Wextra -Werror -O2 -g $< -o $@
+	@mkdir -p $(@D)
+	OMPI_FC=gfortran $(MPIFORT) -Wall -Wextra -Werror -O2 -g $< -o $@
 
 $(BUILD)/other_%.so: tests/other_%.c | series
+	@mkdir -p $(@D)
+	$(COMPILE) -fPIC -shared $< -o $@
+
+$(BUILD)/mca_accelerator_mock.so: tests/accelerator/component.c | series
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -shared $< -o $@
 
@@ -93,13 +109,24 @@ $(BUILD)/shmfifo: FORCE
 	$(CARGO) build --quiet --manifest-path ../Cargo.toml --target-dir $(dir $(CAPI_BUILD)) --bin shmfifo
 	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
 
-# TESTS may name some, as in TESTS='-k deadlock'.
-check: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_layout.so shmfifo)
-	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_install test_semantics test_pressure test_waiting test_inspect \
-	    $(addprefix test_,$(SUBJECTS)) test_layouts test_reports
+programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_layout.so other_collectives.so shmfifo)
 
-check-apps: all $(PROGRAMS)
-	cd tests && $(PYTHON) -B -m unittest -v $(TESTS) test_applications test_hosts test_mpi4py
+# TESTS may name some, as in TESTS='-k deadlock'. With SITE=on, the site mode stands in for the PML.
+SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports large
+ifneq ($(SITE),on)
+SUITE += install layouts overlap site
+endif
+ifneq ($(SERIES),4.1)
+SUITE += five
+programs: $(BUILD)/mca_accelerator_mock.so
+endif
+UNITTEST = cd tests && OMPI=$(OMPI) SITE=$(SITE) $(PYTHON) -B -m unittest -v $(TESTS)
+
+check: programs
+	$(UNITTEST) $(addprefix test_,$(SUITE))
+
+check-apps: programs
+	$(UNITTEST) test_applications test_hosts test_mpi4py
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf build

@@ -76,7 +76,12 @@ mca_btl_base_descriptor_t *btl_prepare_src(mca_btl_base_module_t *module, peer *
 int btl_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *base);
 void free_spare_descriptors(void);
 /* Packs up to `size` bytes, and returns how many. */
-size_t pack(struct opal_convertor_t *convertor, void *to, size_t size);
+size_t pack_up_to(opal_convertor_t *convertor, void *to, size_t size);
+
+/* Whether a send's bytes can be had only by packing them. */
+static inline bool needs_packing(const opal_convertor_t *convertor) {
+    return opal_convertor_need_buffers(convertor) || is_on_accelerator(convertor);
+}
 
 /* buffered.c */
 /* Whether ob1 may take a send as gone though it is yet to be queued. Call it without the lock. */

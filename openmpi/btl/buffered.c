@@ -5,9 +5,6 @@
  * room in the attached buffer, which bounds the queue and makes MPI_Buffer_detach wait for it. */
 #include "btl.h"
 
-/* Leaves out a header that the requests do not need, and that includes one that is not installed. */
-#define _PERUSE_INTERNAL_H_
-#include "ompi/mca/pml/base/pml_base_bsend.h"
 #include "ompi/mca/pml/base/pml_base_sendreq.h"
 
 /* ob1's tag for a whole message, whose callback data is its request. Its header is not installed. */
@@ -16,7 +13,7 @@ enum { WHOLE_MESSAGE = MCA_BTL_TAG_PML + 1 };
 static void return_room(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,
                         int status) {
     (void)module, (void)to, (void)status;
-    mca_pml_base_bsend_request_free(base->des_cbdata);
+    RETURN_ATTACHED(base->des_context, base->des_cbdata);
 }
 
 bool adopt_if_buffered(descriptor *send) {
@@ -24,9 +21,10 @@ bool adopt_if_buffered(descriptor *send) {
     const mca_pml_base_send_request_t *request = send->base.des_cbdata;
     if (request->req_send_mode != MCA_PML_BASE_SEND_BUFFERED) return false;
     /* ob1's header is shorter than MPI_BSEND_OVERHEAD. */
-    void *room = mca_pml_base_bsend_request_alloc_buf(send->segments[0].seg_len);
+    void *room = TAKE_ATTACHED(request->req_base.req_comm, send->segments[0].seg_len);
     if (!room) return false;
     send->base.des_cbfunc = return_room;
     send->base.des_cbdata = room;
+    send->base.des_context = request->req_base.req_comm;
     return true;
 }

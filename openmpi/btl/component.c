@@ -1,6 +1,7 @@
 /* The BTL as Open MPI sees it: its parameters, its start, its peers and its end. */
 #define _GNU_SOURCE
 #include "btl.h"
+#include "standby.h"
 
 #include "opal/class/opal_bitmap.h"
 #include "opal/mca/base/mca_base_var.h"
@@ -13,22 +14,17 @@
 enum { HEADER_ROOM = 64 };
 #define DEFAULT_EAGER_LIMIT "32k"
 
-extern EXPORTED mca_btl_base_component_t mca_btl_shmfifo_component;
-static const mca_base_component_t *const self = &mca_btl_shmfifo_component.btl_version;
-
 btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 static char *eager_limit_text;
 static size_t eager_limit;
-static setting settings[] = {
-    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL, 0},
-    {0},
-};
+static parameters own = {.component = &btl_component.btl_version, .list = (setting[]){COMMON_SETTINGS, {0}}};
+static segment_name name;
+static bool is_on_standby;
 
 static int register_parameters(void) {
-    if (!admit_series(self)) return OPAL_ERR_NOT_AVAILABLE;
-    register_settings(self, settings);
+    register_settings(&own);
     eager_limit_text = DEFAULT_EAGER_LIMIT;
-    mca_base_component_var_register(self, "eager_limit",
+    mca_base_component_var_register(own.component, "eager_limit",
                                     "The longest message that is sent without waiting for its "
                                     "receive, up to the fragment size, such as 16k",
                                     MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_1,
@@ -37,11 +33,10 @@ static int register_parameters(void) {
 }
 
 /* Open MPI's own reading never fails: it takes "64 KiB" for 64, and "lots" for 0. */
-static size_t read_eager_limit(const char *text) {
-    size_t bytes;
-    if (shmfifo_parse_size(text && *text ? text : DEFAULT_EAGER_LIMIT, &bytes) < 0)
-        fail("btl_shmfifo_eager_limit: %s", shmfifo_last_error());
-    return bytes;
+static const char *read_eager_limit(void) {
+    const char *text = eager_limit_text && *eager_limit_text ? eager_limit_text : DEFAULT_EAGER_LIMIT;
+    if (shmfifo_parse_size(text, &eager_limit) >= 0) return NULL;
+    return describe_fault("btl_shmfifo_eager_limit: %s", shmfifo_last_error());
 }
 
 static void set_limits(size_t fragment_size) {
@@ -54,13 +49,18 @@ static void set_limits(size_t fragment_size) {
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
     *count = 0;
-    /* Open MPI starts every BTL that is not excluded, and we would take vader's peers. */
-    if (!is_asked_for(self)) return NULL;
-    read_settings(self, settings);
-    start_kernel_copy(is_on("kernel_copy"));
-    eager_limit = read_eager_limit(eager_limit_text);
-    meet_neighbours(self);
-    set_limits(HEADER_ROOM);
+    /* Open MPI starts every BTL that is not excluded, and we would take the peers of vader or sm. */
+    if (is_asked_for("btl")) {
+        insist(read_settings(&own));
+        insist(read_eager_limit());
+        insist(list_neighbours());
+        announce_segment(&own, name);
+    } else {
+        is_on_standby = is_enabled(false) && !list_neighbours() && spans_machines() && local.ranks > 1;
+        if (!is_on_standby) return NULL;
+    }
+    /* Open MPI may look at these before there is a segment, and even if there never is one. */
+    btl_module.btl_max_send_size = btl_module.btl_eager_limit = btl_module.btl_rndv_eager_limit = 32 << 10;
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
     if (!modules) fail("out of memory for the BTL");
     modules[0] = &btl_module;
@@ -68,17 +68,45 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     return modules;
 }
 
-static void attach(void) {
-    shmfifo_segment *segment = open_segment(self);
-    require(shmfifo_fragment_attach(segment, local.rank, job_config, &btl.endpoint));
-    shmfifo_segment_free(segment);
+static const char *attach(shmfifo_segment *segment, const shmfifo_config *config) {
+    if (shmfifo_fragment_attach(segment, local.rank, config, &btl.endpoint) < 0) return shmfifo_last_error();
+    /* The kernel cannot copy to an accelerator, and a sender does not know where a receive's buffer is. */
+    start_kernel_copy(is_on(config, "kernel_copy") && !has_accelerator());
     set_limits(shmfifo_fragment_size(btl.endpoint));
     size_t in_force = btl_module.btl_eager_limit - HEADER_ROOM;
-    if (eager_limit_text && *eager_limit_text && in_force < eager_limit && local.rank == 0)
+    if (!is_on_standby && eager_limit_text && *eager_limit_text && in_force < eager_limit && local.rank == 0)
         fprintf(stderr, "shmfifo: warning: btl_shmfifo_eager_limit is cut to %zu, which is all that a "
                 "fragment holds: raise btl_shmfifo_fragment_size too\n", in_force);
     if (!(btl.peers = calloc(local.ranks, sizeof *btl.peers))) fail("out of memory for the BTL");
     for (uint32_t rank = 0; rank < local.ranks; rank++) btl.peers[rank].rank = rank;
+    return NULL;
+}
+
+static void attach_as_asked(void) {
+    name_settings(&own);
+    shmfifo_segment *segment = open_segment(&own, name);
+    insist(attach(segment, own.config));
+    shmfifo_segment_free(segment);
+}
+
+bool is_btl_on_standby(void) { return is_on_standby; }
+
+const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config) {
+    const char *fault = read_eager_limit();
+    return fault ? fault : attach(segment, config);
+}
+
+void stop_btl(void) {
+    end_kernel_copy();
+    if (btl.endpoint) require(shmfifo_fragment_free(btl.endpoint));
+    for (uint32_t rank = 0; btl.peers && rank < local.ranks; rank++) {
+        discard_pulls(&btl.peers[rank]);
+        discard_pushes(&btl.peers[rank]);
+    }
+    free_spare_descriptors();
+    free(btl.peers);
+    btl.endpoint = NULL;
+    btl.peers = btl.backlogged = btl.pulling = btl.pushing = NULL;
 }
 
 static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs, peer **peers,
@@ -90,8 +118,8 @@ static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
         if (rank < 0 || rank == (int)local.rank) continue;
         /* ob1 adds all local ranks at once, in MPI_Init. Under another PML they come one by one,
          * if ever, and then the first rank may never make the segment. */
-        if (!btl.endpoint && count < local.ranks) continue;
-        if (!btl.endpoint) attach();
+        if (!btl.endpoint && (is_on_standby || count < local.ranks)) continue;
+        if (!btl.endpoint) attach_as_asked();
         peers[i] = &btl.peers[rank];
         if (reachable) opal_bitmap_set_bit(reachable, i);
     }
@@ -107,22 +135,15 @@ static int finalize(mca_btl_base_module_t *module) {
     (void)module;
     end_kernel_copy();
     if (btl.endpoint) {
-        if (wants_report)
+        if (own.wants_report)
             fprintf(stderr, "shmfifo btl: rank %u sent %" PRIu64 " fragments, of which %" PRIu64
                     " had to wait, among %u local ranks, and read %" PRIu64 " bytes with the kernel\n",
                     OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks, btl.bytes_read);
         btl_flush_at_end();
-        require(shmfifo_fragment_free(btl.endpoint));
-        for (uint32_t rank = 0; rank < local.ranks; rank++) {
-            discard_pulls(&btl.peers[rank]);
-            discard_pushes(&btl.peers[rank]);
-        }
     }
-    free_spare_descriptors();
-    free(btl.peers);
-    btl.endpoint = NULL;
-    btl.peers = btl.backlogged = btl.pulling = btl.pushing = NULL;
-    forget_job();
+    stop_btl();
+    forget_settings(&own);
+    is_on_standby = false;
     return OPAL_SUCCESS;
 }
 
@@ -136,10 +157,11 @@ static void dump(mca_btl_base_module_t *module, peer *to, int verbose) {
 }
 
 mca_btl_base_module_t btl_module = {
-    .btl_component = &mca_btl_shmfifo_component,
-    /* Above vader, so that the job may keep that for one-sided calls. */
+    .btl_component = &btl_component,
+    /* Above vader and sm, so that the job may keep those for one-sided calls. */
     .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
-    .btl_latency = 1,
+    /* Open MPI 5 sends one-sided calls over the BTL of least latency, and sm claims 1. */
+    .btl_latency = 2,
     .btl_bandwidth = 100000,
     /* Even with the kernel copy off we offer gets, because a peer that has it on may ask for one.
      * One-sided calls also need puts and atomics, so they pass us over. */
@@ -162,7 +184,7 @@ mca_btl_base_module_t btl_module = {
     .btl_dump = dump,
 };
 
-mca_btl_base_component_t mca_btl_shmfifo_component = {
+mca_btl_base_component_t btl_component = {
     .btl_version = {MCA_BTL_DEFAULT_VERSION("shmfifo"),
                     .mca_register_component_params = register_parameters},
     .btl_init = init,

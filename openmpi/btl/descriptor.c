@@ -1,8 +1,6 @@
 /* Descriptors: what ob1 fills in for each send. */
 #include "btl.h"
 
-#include "opal/datatype/opal_convertor.h"
-
 #include <stdlib.h>
 
 /* Beyond this many, the descriptors of a burst go back to the allocator. */
@@ -45,7 +43,7 @@ mca_btl_base_descriptor_t *btl_alloc(mca_btl_base_module_t *module, peer *to, ui
     return size <= module->btl_max_send_size ? &make(size, flags)->base : NULL;
 }
 
-size_t pack(opal_convertor_t *convertor, void *to, size_t size) {
+size_t pack_up_to(opal_convertor_t *convertor, void *to, size_t size) {
     struct iovec room = {to, size};
     uint32_t count = 1;
     if (opal_convertor_pack(convertor, &room, &count, &size) < 0) fail("cannot pack a datatype");
@@ -57,9 +55,9 @@ mca_btl_base_descriptor_t *btl_prepare_src(mca_btl_base_module_t *module, peer *
                                            size_t reserve, size_t *size, uint32_t flags) {
     (void)to, (void)order;
     if (*size > module->btl_max_send_size - reserve) *size = module->btl_max_send_size - reserve;
-    if (opal_convertor_need_buffers(convertor)) {
+    if (needs_packing(convertor)) {
         descriptor *send = make(reserve + *size, flags);
-        *size = pack(convertor, (char *)send->segments[0].seg_addr.pval + reserve, *size);
+        *size = pack_up_to(convertor, (char *)send->segments[0].seg_addr.pval + reserve, *size);
         send->segments[0].seg_len = reserve + *size;
         return &send->base;
     }

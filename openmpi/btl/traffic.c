@@ -1,8 +1,6 @@
 /* Sending, receiving, and retrying what had to wait. */
 #include "btl.h"
 
-#include "opal/datatype/opal_convertor.h"
-
 #include <string.h>
 
 /* What `btl_send` returns to ob1. */
@@ -100,7 +98,7 @@ static void gather(void *user, void *bytes, size_t len) {
     const scattered *from = user;
     size_t payload_size = len - from->header_size;
     memcpy(bytes, from->header, from->header_size);
-    if (pack(from->convertor, (char *)bytes + from->header_size, payload_size) != payload_size)
+    if (pack_up_to(from->convertor, (char *)bytes + from->header_size, payload_size) != payload_size)
         fail("a datatype packed to less than its size");
 }
 
@@ -112,7 +110,7 @@ int btl_sendi(mca_btl_base_module_t *module, peer *to, opal_convertor_t *convert
     lock();
     if (OPAL_UNLIKELY(to->head != NULL)) {
         is_gone = false;
-    } else if (payload_size && opal_convertor_need_buffers(convertor)) {
+    } else if (payload_size && needs_packing(convertor)) {
         scattered from = {header, header_size, convertor};
         is_gone = was_sent(shmfifo_fragment_try_write(btl.endpoint, to->rank, tag, size, gather, &from));
     } else {
@@ -174,15 +172,9 @@ static void deliver(void *user, uint32_t source, uint8_t tag, const void *bytes,
         deliver_own(source, tag, bytes, len);
         return;
     }
-    /* One delivery is made at a time, and its receiver reads only the segments. */
-    static mca_btl_base_segment_t segment;
-    static mca_btl_base_descriptor_t arrival = {.des_segments = &segment, .des_segment_count = 1};
-    const mca_btl_active_message_callback_t *receiver = &mca_btl_base_active_message_trigger[tag];
-    if (OPAL_UNLIKELY(tag >= MCA_BTL_TAG_MAX || !receiver->cbfunc))
+    if (OPAL_UNLIKELY(tag >= MCA_BTL_TAG_MAX || !mca_btl_base_active_message_trigger[tag].cbfunc))
         fail("local rank %u sent a fragment with the unknown tag %u", source, tag);
-    segment.seg_addr.pval = (void *)bytes;
-    segment.seg_len = len;
-    receiver->cbfunc(&btl_module, tag, &arrival, receiver->cbdata);
+    hand_up(&btl_module, &btl.peers[source], tag, bytes, len);
 }
 
 int btl_progress(void) {

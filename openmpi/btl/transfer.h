@@ -19,12 +19,10 @@
 
 #include "../common/common.h"
 
-#include "opal/mca/btl/btl.h"
-
 typedef struct mca_btl_base_endpoint_t peer;
 
-/* Open MPI sets aside the tags from MCA_BTL_TAG_BTL for BTLs, and its own use the first few. */
-enum { TAG_PULL = MCA_BTL_TAG_BTL + 16, TAG_CHUNK, TAG_STOP };
+/* Open MPI sets aside the tags from MCA_BTL_TAG_BTL for BTLs, and its own use the first four. */
+enum { TAG_PULL = MCA_BTL_TAG_BTL + 12, TAG_CHUNK, TAG_STOP };
 /* ob1's tag for a FIN. Its header is not installed. */
 enum { TAG_FIN = MCA_BTL_TAG_PML + 9 };
 

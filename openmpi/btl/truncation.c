@@ -5,8 +5,6 @@
  * ob1's record of the get, which it passes as the callback's data. */
 #include "transfer.h"
 
-/* Leaves out a header that the requests do not need, and that includes one that is not installed. */
-#define _PERUSE_INTERNAL_H_
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/pml_base_request.h"
 
@@ -29,6 +27,8 @@ size_t bytes_that_fit(const void *callback_data, const void *to, uint64_t addres
         record->address != address || record->receive->req_type != MCA_PML_REQUEST_RECV)
         fail("this Open MPI's ob1 describes a long receive in a way that the BTL does not know: "
              "add `--mca btl_shmfifo_kernel_copy off`");
+    if (is_on_accelerator(&record->receive->req_convertor))
+        fail("the BTL cannot have the kernel copy to an accelerator: add `--mca btl_shmfifo_kernel_copy off`");
     size_t room = record->receive->req_count * record->receive->req_datatype->super.size;
     return room < size ? room : size;
 }

@@ -1,28 +1,26 @@
-/* What the BTL and the PML share: whether to run at all, their settings, and the job's segment.
- * Each component links a private copy. */
+/* What the BTL and the PML share: their settings, the job's segments, and how to end a job. */
 #ifndef SHMFIFO_OMPI_COMMON_H
 #define SHMFIFO_OMPI_COMMON_H
 
-#include "ompi_config.h"
+#include "asking.h"
+#include "series.h"
 
-#include "opal/mca/mca.h"
+#include "ompi/mca/pml/pml.h"
 #include "opal/util/proc.h"
 
 #include <shmfifo.h>
 
-#if OMPI_MAJOR_VERSION != 4 || OMPI_MINOR_VERSION != 1
-#error "the shmfifo components need the headers of Open MPI 4.1"
-#endif
+/* Open MPI sees the loader's copies of these. */
+extern mca_pml_base_component_t pml_component;
+extern mca_btl_base_component_t btl_component;
 
-#define EXPORTED __attribute__((visibility("default")))
+/* Whether a convertor's buffer is in memory that the CPU cannot reach. */
+static inline bool is_on_accelerator(const opal_convertor_t *convertor) {
+    return (convertor->flags & (ON_ACCELERATOR | UNIFIED_MEMORY)) == ON_ACCELERATOR;
+}
 
-/* gate.c */
+/* failure.c */
 
-/* Whether the job named shmfifo in the component's framework, as in `--mca btl self,shmfifo`. */
-bool is_asked_for(const mca_base_component_t *component);
-/* Whether the running Open MPI has the layouts that we were compiled for. If not, a job that asked
- * for the component ends with the reason. Until this holds, nothing else of Open MPI may be used. */
-bool admit_series(const mca_base_component_t *component);
 /* Ends the job. The first rank on this machine to do so prints its reason. */
 __attribute__((noreturn, cold, format(printf, 1, 2))) void fail(const char *format, ...);
 /* The same for a call of the library that has failed. */
@@ -32,10 +30,16 @@ static inline void require(shmfifo_code code) {
     if (OPAL_UNLIKELY(code < 0)) fail_with(code);
 }
 
-/* layouts.c */
+/* A step of starting returns its *fault*: null, or why it failed. That ends a job that asked for the
+ * component, but not one that can go on without it. The text lasts until the next fault. */
+enum { FAULT_ROOM = 1024 };
+__attribute__((format(printf, 1, 2))) const char *describe_fault(const char *format, ...);
 
-/* Whether a structure of the running Open MPI 4.1 differs from the build's. If so, it says how. */
-bool find_other_layout(char *difference, size_t room);
+static inline const char *fault_of(shmfifo_code code) { return code < 0 ? shmfifo_last_error() : NULL; }
+
+static inline void insist(const char *fault) {
+    if (fault) fail("%s", fault);
+}
 
 /* settings.c */
 
@@ -47,16 +51,35 @@ typedef struct {
     int index;
 } setting;
 
-/* The parameter `report`. */
-extern bool wants_report;
-/* The settings, from `read_settings` until `forget_job`. */
-extern shmfifo_config *job_config;
+/* The settings that both components have. */
+#define COMMON_SETTINGS                                                                                      \
+    {"dir", "The directory of the job's shared file", NULL, 0},                                              \
+    {"free_list_limit", "The slots in each lane, and the most fragments in each rank's pool", NULL, 0},      \
+    {"fragment_size", "The bytes in the largest fragment, such as 64k", NULL, 0},                            \
+    {"pool_size", "The most bytes in each rank's pool of fragments, such as 4M", NULL, 0},                   \
+    {"attach_timeout", "How long MPI_Init waits for the file and its other ranks, such as 2min", NULL, 0},   \
+    {"keep", "Whether the file stays after the job, for a post-mortem: on or off", NULL, 0},                 \
+    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL, 0}
 
-/* Registers the segment's settings, `report`, and the component's `own` settings if it has any. */
-void register_settings(const mca_base_component_t *component, setting *own);
-void read_settings(const mca_base_component_t *component, const setting *own);
+/* A component's parameters. */
+typedef struct {
+    const mca_base_component_t *component;
+    setting *list;
+    /* The parameter `report`. */
+    bool wants_report;
+    /* The settings in force, from `read_settings` until `forget_settings`. */
+    shmfifo_config *config;
+} parameters;
+
+void register_settings(parameters *own);
+const char *read_settings(parameters *own);
+void forget_settings(parameters *own);
+/* Has the library's advice name this component's parameters. Only the first call counts. */
+void name_settings(const parameters *own);
 /* The value in force of a setting that is on or off. */
-bool is_on(const char *name);
+bool is_on(const shmfifo_config *config, const char *name);
+/* Whether another component's parameter exists, and is neither zero nor empty. */
+bool is_parameter_set(const char *name);
 
 /* spelling.c */
 
@@ -73,12 +96,17 @@ typedef struct {
 
 extern neighbours local;
 
-/* Fills `local`, and has its first rank publish a name for the segment. It must come before the
- * exchange in MPI_Init, and `open_segment` after it. */
-void meet_neighbours(const mca_base_component_t *component);
-shmfifo_segment *open_segment(const mca_base_component_t *component);
+typedef char segment_name[64];
+
+/* Fills `local`, unless that has been done. */
+const char *list_neighbours(void);
 /* A process's rank in the segment, or -1 if it is on another machine or of another job. */
 int local_rank_of(opal_process_name_t name);
-void forget_job(void);
+static inline bool spans_machines(void) { return local.ranks < ompi_process_info.num_procs; }
+const char *draw_name(const char *framework, segment_name name);
+/* Has the first local rank publish a name for the component's segment. It must come before the
+ * exchange in MPI_Init, and `open_segment` after it. */
+void announce_segment(const parameters *own, segment_name name);
+shmfifo_segment *open_segment(const parameters *own, const segment_name announced);
 
 #endif

@@ -1,7 +1,6 @@
 /* How a job's processes on one machine find each other, and come to share a segment. */
 #include "common.h"
 
-#include "opal/mca/pmix/pmix.h"
 #include "opal/util/argv.h"
 
 #include <errno.h>
@@ -14,9 +13,6 @@
 
 neighbours local;
 
-/* Known from the start only to the first rank. */
-static char segment_name[64];
-
 static int compare_vpids(const void *left, const void *right) {
     opal_vpid_t a = *(const opal_vpid_t *)left, b = *(const opal_vpid_t *)right;
     return (a > b) - (a < b);
@@ -28,11 +24,12 @@ int local_rank_of(opal_process_name_t name) {
     return found ? (int)(found - local.vpids) : -1;
 }
 
-static void list_neighbours(void) {
+const char *list_neighbours(void) {
+    if (local.vpids) return NULL;
     opal_process_name_t job = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = OPAL_VPID_WILDCARD};
     char *list = NULL;
     int code;
-    OPAL_MODEX_RECV_VALUE(code, OPAL_PMIX_LOCAL_PEERS, &job, &list, OPAL_STRING);
+    OPAL_MODEX_RECV_VALUE(code, LOCAL_PEERS_KEY, &job, &list, TEXT_VALUE);
     /* A process that was started without a launcher may have no list. */
     char **words = code == OPAL_SUCCESS && list ? opal_argv_split(list, ',') : NULL;
     local.ranks = words ? opal_argv_count(words) : 1;
@@ -45,47 +42,49 @@ static void list_neighbours(void) {
     free(list);
 
     int rank = local_rank_of(OPAL_PROC_MY_NAME);
-    if (rank < 0) fail("the launcher does not list this process among those on its machine");
+    if (rank < 0) {
+        free(local.vpids);
+        local = (neighbours){0};
+        return "the launcher does not list this process among those on its machine";
+    }
     local.rank = rank;
+    return NULL;
 }
 
-void meet_neighbours(const mca_base_component_t *component) {
-    list_neighbours();
-    if (local.rank != 0) return;
+const char *draw_name(const char *framework, segment_name name) {
     /* Process and job numbers repeat across containers that share a directory. */
     uint64_t nonce;
     if (getrandom(&nonce, sizeof nonce, 0) != sizeof nonce)
-        fail("cannot draw a name for the segment: %s", strerror(errno));
-    snprintf(segment_name, sizeof segment_name, "shmfifo-%s-%d-%016" PRIx64,
-             component->mca_type_name, (int)getpid(), nonce);
-    int code;
-    OPAL_MODEX_SEND(code, OPAL_PMIX_LOCAL, component, segment_name, sizeof segment_name);
-    if (code != OPAL_SUCCESS) fail("cannot publish the segment's name: %s", opal_strerror(code));
+        return describe_fault("cannot draw a name for the segment: %s", strerror(errno));
+    snprintf(name, sizeof(segment_name), "shmfifo-%s-%d-%016" PRIx64, framework, (int)getpid(), nonce);
+    return NULL;
 }
 
-shmfifo_segment *open_segment(const mca_base_component_t *component) {
+void announce_segment(const parameters *own, segment_name name) {
+    if (local.rank != 0) return;
+    insist(draw_name(own->component->mca_type_name, name));
+    int code;
+    OPAL_MODEX_SEND(code, TO_THIS_MACHINE, own->component, name, sizeof(segment_name));
+    if (code != OPAL_SUCCESS) fail("cannot publish the segment's name: error %d", code);
+}
+
+shmfifo_segment *open_segment(const parameters *own, const segment_name announced) {
     shmfifo_segment *segment;
     /* The file is made this late so that a job that fails to start leaves none behind. */
     if (local.rank == 0) {
-        require(shmfifo_segment_create(segment_name, local.ranks, job_config, &segment));
+        require(shmfifo_segment_create(announced, local.ranks, own->config, &segment));
         return segment;
     }
     opal_process_name_t first = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = local.vpids[0]};
+    const char *framework = own->component->mca_type_name;
     char *name = NULL;
     size_t size = 0;
     int code;
-    OPAL_MODEX_RECV(code, component, &first, (void **)&name, &size);
-    if (code != OPAL_SUCCESS || size != sizeof segment_name)
-        fail("rank %u does not use the shmfifo %s: give every rank the same `--mca %s`", first.vpid,
-             component->mca_type_name, component->mca_type_name);
-    require(shmfifo_segment_open(name, job_config, &segment));
+    OPAL_MODEX_RECV(code, own->component, &first, (void **)&name, &size);
+    if (code != OPAL_SUCCESS || size != sizeof(segment_name))
+        fail("rank %u does not use the shmfifo %s: give every rank the same `--mca %s`", first.vpid, framework,
+             framework);
+    require(shmfifo_segment_open(name, own->config, &segment));
     free(name);
     return segment;
-}
-
-void forget_job(void) {
-    shmfifo_config_free(job_config);
-    job_config = NULL;
-    free(local.vpids);
-    local = (neighbours){0};
 }

@@ -92,6 +92,6 @@ int pml_progress(void) {
     require(code);
     int events = (code == SHMFIFO_OK) + complete_ended();
     if (code == SHMFIFO_OK) pml.events++;
-    if (OPAL_UNLIKELY(requests.in_background) && !depth && !has_threads()) note_idle_round();
+    if (OPAL_UNLIKELY(requests.in_background) && !depth && !has_threads() && !pml.is_polling) note_idle_round();
     return events;
 }

@@ -19,10 +19,10 @@ static inline int handles_in(const opal_pointer_array_t *table) {
     return table->size - table->number_free - 1;
 }
 
-/* Other ranks may need this one to serve a window, or to go on with I/O that holds a file's lock.
- * No message of ours would tell it so. */
+/* Other ranks may need this one to serve a window or another transport, or to go on with I/O that
+ * holds a file's lock. No message of ours would tell it so. */
 static inline bool has_outside_work(void) {
-    return handles_in(&ompi_mpi_windows) || handles_in(&ompi_file_f_to_c_table);
+    return handles_in(&ompi_mpi_windows) || handles_in(&ompi_file_f_to_c_table) || pml.is_polling;
 }
 
 static inline bool has_background_work(void) { return requests.in_background || has_outside_work(); }

@@ -126,6 +126,7 @@ static void describe_call(void *unused, const shmfifo_awaited *awaited, size_t c
 }
 
 void offer_words(void) {
-    static const char *const libraries[] = {"libmpi.", "libmpi_", "libmca_", "mca_", "libopen-", "libompi", NULL};
+    static const char *const libraries[] = {"libmpi.", "libmpi_", "libmca_", "mca_", "libopen-", "libompi",
+                                            "libopen_mpi.", "libshmfifo-openmpi", NULL};
     require(shmfifo_set_labels(pml.endpoint, label_address, describe_call, libraries, NULL));
 }

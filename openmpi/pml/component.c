@@ -1,4 +1,5 @@
 /* The PML as Open MPI sees it: its parameters, its start, its peers, communicators and its end. */
+#include "../site/site.h"
 #include "background.h"
 #include "communicator.h"
 #include "words.h"
@@ -11,51 +12,71 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define USE_THE_BTL "use `--mca pml ob1 --mca btl self,shmfifo,tcp`"
-
-extern EXPORTED mca_pml_base_component_t mca_pml_shmfifo_component;
-static const mca_base_component_t *const self = &mca_pml_shmfifo_component.pmlm_version;
+#define USE_THE_SITE_MODE "use `--mca pml_shmfifo_enable on` in place of `--mca pml shmfifo`"
 
 pml_state pml;
 bool wants_leak_warning;
+static segment_name name;
 
 static setting settings[] = {
+    COMMON_SETTINGS,
     {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL, 0},
     {"budget_policy", "When a rank lends beyond its budget: grow, grow-on-stall or error", NULL, 0},
     {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G", NULL, 0},
     {"stall_timeout", "How long a rank's sends may be parked before it warns, such as 30s", NULL, 0},
     {"eager_limit", "The longest message that is sent without waiting for its receive", NULL, 0},
-    {"kernel_copy", "Whether the kernel may copy large messages: on or off", NULL, 0},
     {"wait", "What a blocked rank does: adaptive, spin or sleep", NULL, 0},
     {"leak_warning", "Whether MPI_Finalize warns of unreceived messages and unfinished requests: on or off", NULL, 0},
     {0},
 };
 
+parameters pml_parameters = {.component = &pml_component.pmlm_version, .list = settings};
+
 static int register_parameters(void) {
-    if (!admit_series(self)) return OMPI_ERR_NOT_AVAILABLE;
-    register_settings(self, settings);
+    register_settings(&pml_parameters);
+    is_enabled(true);
     return OMPI_SUCCESS;
 }
 
-static void attach(void) {
-    shmfifo_segment *segment = open_segment(self);
-    require(shmfifo_attach(segment, local.rank, job_config, has_threads(), &pml.endpoint));
-    shmfifo_segment_free(segment);
+const char *prepare_pml(void) {
+    name_settings(&pml_parameters);
+    const char *fault = read_settings(&pml_parameters);
+    if (fault) return fault;
+    /* The library's own warning would come from each rank, in its words and not MPI's. */
+    wants_leak_warning = is_on(pml_parameters.config, "leak_warning");
+    require(shmfifo_config_set(pml_parameters.config, "leak_warning", "off"));
+    offer_transfers(&direct);
+    offer_probes(&direct);
+    return NULL;
+}
+
+const char *start_pml(shmfifo_segment *segment) {
+    pml = (pml_state){0};
+    if (shmfifo_attach(segment, local.rank, pml_parameters.config, has_threads(), &pml.endpoint) < 0)
+        return shmfifo_last_error();
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
     offer_words();
     replace_waits();
+    poll_once_partitions_are_used();
+    /* These collectives travel by their own means, so no wait for one may sleep or count as blocked. */
+    if (is_parameter_set("coll_hcoll_enable") || is_parameter_set("coll_ucc_enable")) start_polling();
+    return NULL;
 }
 
 static int add_procs(ompi_proc_t **procs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (local_rank_of(procs[i]->super.proc_name) >= 0) continue;
-        fprintf(stderr, "shmfifo: the PML cannot reach a process of another job: " USE_THE_BTL "\n");
+        fprintf(stderr, "shmfifo: the PML cannot reach a process of another job: " USE_THE_SITE_MODE "\n");
         return OMPI_ERR_UNREACH;
     }
     if (pml.endpoint) return OMPI_SUCCESS;
-    int error = mca_pml_base_pml_check_selected(self->mca_component_name, procs, count);
-    if (error == OMPI_SUCCESS) attach();
-    return error;
+    int error = mca_pml_base_pml_check_selected("shmfifo", procs, count);
+    if (error != OMPI_SUCCESS) return error;
+    shmfifo_segment *segment = open_segment(&pml_parameters, name);
+    insist(start_pml(segment));
+    shmfifo_segment_free(segment);
+    if (has_accelerator()) start_routing();
+    return OMPI_SUCCESS;
 }
 
 static int del_procs(ompi_proc_t **procs, size_t count) {
@@ -63,8 +84,8 @@ static int del_procs(ompi_proc_t **procs, size_t count) {
     return OMPI_SUCCESS;
 }
 
-static int enable(bool is_enabled) {
-    (void)is_enabled;
+static int enable(bool is_wanted) {
+    (void)is_wanted;
     return OMPI_SUCCESS;
 }
 
@@ -73,7 +94,7 @@ static int add_comm(ompi_communicator_t *comm) {
     int error = protect_references(comm);
     if (error != OMPI_SUCCESS) return error;
     int peers = ompi_group_size(comm->c_remote_group);
-    struct mca_pml_comm_t *map = calloc(1, sizeof *map + (peers + local.ranks) * sizeof(uint16_t));
+    comm_state *map = calloc(1, sizeof *map + (peers + local.ranks) * sizeof(uint16_t));
     if (!map) return OMPI_ERR_OUT_OF_RESOURCE;
     map->peer_of_rank = map->rank_of_peer + peers;
     for (int peer = 0; peer < peers; peer++) {
@@ -85,15 +106,16 @@ static int add_comm(ompi_communicator_t *comm) {
         map->rank_of_peer[peer] = rank;
         map->peer_of_rank[rank] = peer;
     }
-    comm->c_pml_comm = map;
+    set_state(comm, map);
     return comm == MPI_COMM_SELF ? meet_in_finalize(comm) : OMPI_SUCCESS;
 }
 
 static int del_comm(ompi_communicator_t *comm) {
-    if (pml.endpoint) retire(comm);
+    /* A program that has only sessions never adds MPI_COMM_WORLD, but still deletes it. */
+    if (pml.endpoint && is_carried(comm)) retire(comm);
     outwait_naming();
-    free(comm->c_pml_comm);
-    comm->c_pml_comm = NULL;
+    free(state_of(comm));
+    set_state(comm, NULL);
     return OMPI_SUCCESS;
 }
 
@@ -103,11 +125,11 @@ static int dump(ompi_communicator_t *comm, int verbose) {
     require(shmfifo_get_budget(pml.endpoint, &use));
     fprintf(stderr, "shmfifo pml: rank %u sent %" PRIu64 " messages, kept at most %" PRIu64
             " unexpected bytes on a budget of %" PRIu64 ", and lent at most %" PRIu64 "\n",
-            local.rank, pml.sends, use.most_unexpected, use.budget, use.most_loaned);
+            OPAL_PROC_MY_NAME.vpid, pml.sends, use.most_unexpected, use.budget, use.most_loaned);
     return OMPI_SUCCESS;
 }
 
-static mca_pml_base_module_t module = {
+mca_pml_base_module_t direct = {
     .pml_add_procs = add_procs,
     .pml_del_procs = del_procs,
     .pml_enable = enable,
@@ -124,31 +146,26 @@ static mca_pml_base_module_t module = {
 
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
-    if (!is_asked_for(self)) return NULL;
-    meet_neighbours(self);
-    if (local.ranks < ompi_process_info.num_procs) {
+    if (!is_asked_for("pml")) return NULL;
+    insist(list_neighbours());
+    if (spans_machines()) {
         if (local.rank == 0)
             fprintf(stderr, "shmfifo: the PML declines, because only %u of the job's %u ranks are on "
-                    "%s: " USE_THE_BTL "\n",
+                    "%s: " USE_THE_SITE_MODE "\n",
                     local.ranks, ompi_process_info.num_procs, ompi_process_info.nodename);
-        forget_job();
         return NULL;
     }
-    read_settings(self, settings);
-    /* The library's own warning would come from each rank, in its words and not MPI's. */
-    wants_leak_warning = is_on("leak_warning");
-    require(shmfifo_config_set(job_config, "leak_warning", "off"));
-    offer_transfers(&module);
-    offer_probes(&module);
+    insist(prepare_pml());
+    announce_segment(&pml_parameters, name);
     *priority = 100;
-    return &module;
+    return &direct;
 }
 
-static int finalize(void) {
+void stop_pml(void) {
     if (pml.endpoint) {
         pml.is_closing = true;
-        if (wants_report) dump(NULL, 0);
-        restore_waits();
+        if (pml_parameters.wants_report) dump(NULL, 0);
+        start_polling();
         drop_all_requests();
         drop_all_retired();
         if (is_finalizing()) warn_of_leaks();
@@ -156,15 +173,21 @@ static int finalize(void) {
         shmfifo_close(pml.endpoint);
         pml.endpoint = NULL;
     }
-    forget_job();
+    forget_settings(&pml_parameters);
+}
+
+static int finalize(void) {
+    stop_pml();
     return OMPI_SUCCESS;
 }
 
-mca_pml_base_component_t mca_pml_shmfifo_component = {
-    .pmlm_version = {MCA_PML_BASE_VERSION_2_0_0, .mca_component_name = "shmfifo",
+mca_pml_base_component_t pml_component = {
+    .pmlm_version = {PML_VERSION, .mca_component_name = "shmfifo",
                      MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
                                            OMPI_RELEASE_VERSION),
-                     .mca_register_component_params = register_parameters},
+                     .mca_register_component_params = register_parameters,
+                     .mca_open_component = consider_the_job,
+                     .mca_close_component = stand_beside_the_winner},
     .pmlm_init = init,
     .pmlm_finalize = finalize,
 };

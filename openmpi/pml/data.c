@@ -2,7 +2,6 @@
  * unpacks them from there. */
 #include "pml.h"
 
-#include "opal/datatype/opal_convertor.h"
 #include "opal/datatype/opal_datatype_internal.h"
 
 #include <stdlib.h>
@@ -84,6 +83,14 @@ void pack(data user, void *to) {
     prepare_to_pack(&convertor, user);
     pack_some(&convertor, to, size_of(user));
     OBJ_DESTRUCT(&convertor);
+}
+
+bool is_out_of_reach(data user) {
+    opal_convertor_t convertor;
+    prepare_to_pack(&convertor, user);
+    bool is_out = size_of(user) > 0 && is_on_accelerator(&convertor);
+    OBJ_DESTRUCT(&convertor);
+    return is_out;
 }
 
 shmfifo_parts *new_parts(data user, bool is_receive) {

@@ -24,7 +24,7 @@ static void note(leaks *all, const char *what, const ompi_communicator_t *comm, 
     if (all->kinds > MOST_KINDS) return;
     text one = "";
     if (address.rank == SHMFIFO_ANY) append(one, "%s any rank ", what);
-    else append(one, "%s rank %u ", what, address.rank);
+    else append(one, "%s rank %u ", what, local.vpids[address.rank]);
     if (purpose_of(address)) append(one, "of %s on ", purpose_of(address));
     else if (address.tag == SHMFIFO_ANY) append(one, "with any tag on ");
     else append(one, "with tag %u on ", address.tag);
@@ -69,7 +69,7 @@ void warn_of_leaks(void) {
         if (said == &theirs)
             shmfifo_recv(pml.endpoint, (shmfifo_address){rank, 0, LEAKS_CONTEXT}, theirs, sizeof theirs - 1, NULL);
         if (**said && leaking++ < MOST_RANKS)
-            end += sprintf(end, "%srank %u has %s", leaking > 1 ? ", " : "", rank, *said);
+            end += sprintf(end, "%srank %u has %s", leaking > 1 ? ", " : "", local.vpids[rank], *said);
     }
     text more = "";
     if (leaking > MOST_RANKS) append(more, ", and %u more have some too", leaking - MOST_RANKS);

@@ -31,8 +31,9 @@ void append(text to, const char *format, ...) {
 
 void append_communicator(text to, const ompi_communicator_t *comm, bool prose) {
     if (!comm) return append(to, "a freed communicator");
-    int len = strnlen(comm->c_name, MPI_MAX_OBJECT_NAME), peers = ompi_group_size(comm->c_remote_group);
-    if ((comm->c_flags & OMPI_COMM_NAMEISSET) && len > 0) {
+    int len = comm->c_flags & OMPI_COMM_NAMEISSET ? strnlen(comm->c_name, MPI_MAX_OBJECT_NAME) : 0;
+    int peers = ompi_group_size(comm->c_remote_group);
+    if (len > 0) {
         if (strncmp(comm->c_name, "MPI_COMM_", 9) == 0) append(to, "%.*s", len, comm->c_name);
         else append(to, "%s\"%.*s\"", prose ? "the communicator " : "", len, comm->c_name);
         return;
@@ -40,7 +41,7 @@ void append_communicator(text to, const ompi_communicator_t *comm, bool prose) {
     append(to, "%s of size %d [world rank%s", OMPI_COMM_IS_INTER(comm) ? "an intercommunicator to a group" : "a communicator",
            peers, peers == 1 ? "" : "s");
     for (int peer = 0; peer < peers && peer < MOST_MEMBERS; peer++)
-        append(to, " %d", comm->c_pml_comm->rank_of_peer[peer]);
+        append(to, " %u", local.vpids[state_of(comm)->rank_of_peer[peer]]);
     append(to, peers > MOST_MEMBERS ? " ...]" : "]");
 }
 
@@ -73,7 +74,7 @@ const char *purpose_of(shmfifo_address address) {
 /* The caller holds `naming`. An id that is being agreed on stands for another communicator meanwhile. */
 static const ompi_communicator_t *communicator_of(uint32_t context) {
     const ompi_communicator_t *comm = opal_pointer_array_get_item(&ompi_mpi_communicators, context / 2);
-    return comm && comm->c_contextid == context / 2 && comm->c_pml_comm ? comm : NULL;
+    return comm && !is_reserved_entry(comm) && ID_OF(comm) == context / 2 && is_carried(comm) ? comm : NULL;
 }
 
 void label_address(void *unused, shmfifo_address address, shmfifo_label *label) {
@@ -82,7 +83,7 @@ void label_address(void *unused, shmfifo_address address, shmfifo_label *label) 
     const ompi_communicator_t *comm = communicator_of(address.context);
     if (address.context == LEAKS_CONTEXT) append(label->context, "MPI_COMM_WORLD");
     else append_communicator(label->context, comm, true);
-    if (comm && address.rank < local.ranks) label->rank = comm->c_pml_comm->peer_of_rank[address.rank];
+    if (comm && address.rank < local.ranks) label->rank = state_of(comm)->peer_of_rank[address.rank];
     pthread_mutex_unlock(&naming);
     if (purpose_of(address)) append(label->purpose, "%s", purpose_of(address));
 }
@@ -93,7 +94,7 @@ void append_arguments(text to, shmfifo_awaited awaited) {
     const ompi_communicator_t *comm = communicator_of(address.context);
     if (comm && !purpose_of(address)) {
         if (address.rank >= local.ranks) append(to, "MPI_ANY_SOURCE, ");
-        else append(to, "%s %d, ", awaited.is_send ? "dest" : "source", comm->c_pml_comm->peer_of_rank[address.rank]);
+        else append(to, "%s %d, ", awaited.is_send ? "dest" : "source", state_of(comm)->peer_of_rank[address.rank]);
         if (address.tag == SHMFIFO_ANY) append(to, "MPI_ANY_TAG, ");
         else append(to, "tag %u, ", address.tag);
     }

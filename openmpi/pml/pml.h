@@ -1,15 +1,14 @@
 /* The PML: MPI's point-to-point calls over shmfifo's message layer.
  *
  * Every call that waits does so in the library, which sleeps, lends and reports deadlocks, and which
- * runs Open MPI's progress engine meanwhile. background.h has the two ways in which it does. */
+ * runs Open MPI's progress engine meanwhile. background.h has the two ways in which it does. A rank
+ * that also has another transport to serve *polls* instead, in Open MPI's own waits. */
 #ifndef SHMFIFO_PML_H
 #define SHMFIFO_PML_H
 
 #include "../common/common.h"
 
-#include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
-#include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
 #include "ompi/runtime/mpiruntime.h"
 
@@ -32,6 +31,8 @@ typedef struct {
     volatile int32_t completions, failures;
     /* The requests of an MPI_Waitall that is blocking for them one by one. */
     const request_array *waiting_for_all;
+    /* Whether the rank has begun to poll, which it then does to the end. */
+    bool is_polling;
     /* Whether the program has made its last call, MPI_Finalize. */
     bool is_leaving;
     /* Whether Open MPI has begun to close the components that its progress engine runs. */
@@ -48,16 +49,26 @@ static inline bool is_finalizing(void) {
     return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
 }
 
-/* A communicator's peers, as ranks of the segment and back. */
-struct mca_pml_comm_t {
+/* What we keep for a communicator. */
+typedef struct {
+    /* Only one that the host PML carries has these: see ../site/pacing.c. */
+    struct pace *paces;
+    /* Only one that we carry has these: its peers, as ranks of the segment and back. */
     uint16_t *peer_of_rank;
     uint16_t rank_of_peer[];
-};
+} comm_state;
+
+/* The PML's own field is the host's if there is one. This one is unused unless Open MPI was configured
+ * with PERUSE, a tracing interface. */
+_Static_assert(!OMPI_WANT_PERUSE, "shmfifo needs an Open MPI that was configured without --enable-peruse");
+static inline comm_state *state_of(const ompi_communicator_t *comm) { return (comm_state *)comm->c_peruse_handles; }
+static inline void set_state(ompi_communicator_t *comm, comm_state *state) { comm->c_peruse_handles = (void *)state; }
+static inline bool is_carried(const ompi_communicator_t *comm) { return state_of(comm) && state_of(comm)->peer_of_rank; }
 
 /* Each communicator has two contexts. Open MPI's own messages, whose tags are negative, go in the
  * second, where MPI_ANY_TAG cannot match them. */
 static inline uint32_t context_of(const ompi_communicator_t *comm, bool internal) {
-    return 2 * comm->c_contextid + internal;
+    return 2 * ID_OF(comm) + internal;
 }
 
 static inline bool is_internal(uint32_t context) { return context % 2; }
@@ -67,7 +78,7 @@ static inline bool is_internal(uint32_t context) { return context % 2; }
 
 static inline shmfifo_address address_of(const ompi_communicator_t *comm, int peer, int tag) {
     _Static_assert((uint32_t)MPI_ANY_TAG == SHMFIFO_ANY, "tags need no translation");
-    uint32_t rank = peer == MPI_ANY_SOURCE ? SHMFIFO_ANY : comm->c_pml_comm->rank_of_peer[peer];
+    uint32_t rank = peer == MPI_ANY_SOURCE ? SHMFIFO_ANY : state_of(comm)->rank_of_peer[peer];
     /* Given fields, GCC stores two and loads them as one word. Such a load waits for every earlier
      * store, and so for the last send's cache miss. */
     union {
@@ -84,7 +95,7 @@ static inline shmfifo_address address_of(const ompi_communicator_t *comm, int pe
 static inline void describe(ompi_status_public_t *status, const ompi_communicator_t *comm,
                             const shmfifo_status *message, size_t len) {
     if (status == MPI_STATUS_IGNORE) return;
-    status->MPI_SOURCE = comm->c_pml_comm->peer_of_rank[message->rank];
+    status->MPI_SOURCE = state_of(comm)->peer_of_rank[message->rank];
     status->MPI_TAG = message->tag;
     status->_ucount = len;
     status->_cancelled = false;
@@ -122,6 +133,8 @@ static inline void *start_of(data user) {
 }
 
 void pack(data user, void *to);
+/* Whether it lies on an accelerator, where the CPU cannot reach it. */
+bool is_out_of_reach(data user);
 /* The source or the sink for one message with gaps, or null if there is no memory for it. */
 shmfifo_parts *new_parts(data user, bool is_receive);
 void free_parts(shmfifo_parts *parts);
@@ -262,9 +275,22 @@ void drop_all_requests(void);
 
 /* wait.c */
 void replace_waits(void);
-void restore_waits(void);
+/* Gives the waits back to Open MPI, for good. */
+void start_polling(void);
 /* Waits for a request that the user never sees, frees it, and returns its MPI error. */
 int wait_and_free(request *started, ompi_status_public_t *status);
+
+/* component.c */
+extern parameters pml_parameters;
+/* The calls for the communicators that we carry. */
+extern mca_pml_base_module_t direct;
+/* Each returns a fault. */
+const char *prepare_pml(void);
+const char *start_pml(shmfifo_segment *segment);
+void stop_pml(void);
+
+/* partitions.c */
+void poll_once_partitions_are_used(void);
 
 /* transfer.c and probe.c */
 void offer_transfers(mca_pml_base_module_t *module);

@@ -10,7 +10,7 @@ static ompi_message_t *wrap(shmfifo_message *claimed, ompi_communicator_t *comm,
     OBJ_RETAIN(comm);
     message->comm = comm;
     message->req_ptr = claimed;
-    message->peer = comm->c_pml_comm->peer_of_rank[found->rank];
+    message->peer = state_of(comm)->peer_of_rank[found->rank];
     message->count = found->len;
     return message;
 }
@@ -53,6 +53,7 @@ static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message
                       ompi_status_public_t *status) {
     search wanted = {peer, tag, comm, message, status};
     if (may_block()) look(&wanted, true);
+    else if (pml.is_polling) while (!look(&wanted, false)) opal_progress();
     else require(shmfifo_wait_with(pml.endpoint, look_again, &wanted));
     return OMPI_SUCCESS;
 }

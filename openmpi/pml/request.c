@@ -2,8 +2,6 @@
 #include "background.h"
 #include "plain.h"
 
-#include "ompi/mca/pml/base/pml_base_bsend.h"
-
 #include <stdlib.h>
 
 request_lists requests = {
@@ -111,7 +109,7 @@ static inline void deactivate(request *ended) {
 }
 
 static void free_extra(request *ended) {
-    if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) mca_pml_base_bsend_request_free(ended->extra);
+    if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) RETURN_ATTACHED(ended->ompi.req_mpi_object.comm, ended->extra);
     else free_parts(ended->extra);
     ended->extra = NULL;
 }
@@ -229,12 +227,12 @@ void adopt_send(request *send, const shmfifo_request *operation) {
     activate(send);
 }
 
-static void *take_attached_room(size_t len) {
-    void *room = mca_pml_base_bsend_request_alloc_buf(len);
+static void *take_attached_room(ompi_communicator_t *comm, size_t len) {
+    void *room = TAKE_ATTACHED(comm, len);
     if (room) return room;
     /* Sends that have ended may still hold some. */
     complete_ended();
-    return mca_pml_base_bsend_request_alloc_buf(len);
+    return TAKE_ATTACHED(comm, len);
 }
 
 /* The user's request completes at once, and one of our own sends a copy from the attached buffer. */
@@ -242,7 +240,7 @@ static int start_buffered(request *send) {
     size_t len = size_of(send->user);
     void *room = NULL;
     if (len > 0) {
-        if (!(room = take_attached_room(len))) return OMPI_ERR_BUFFER;
+        if (!(room = take_attached_room(send->ompi.req_mpi_object.comm, len))) return OMPI_ERR_BUFFER;
         pack(send->user, room);
     }
     request *copy = new_request(send->ompi.req_mpi_object.comm, send->user, send->address, false);

@@ -96,9 +96,9 @@ static retired *exchange_farewells(const ompi_communicator_t *comm, const uint32
     int peers = ompi_group_size(comm->c_remote_group);
     retired *old = malloc(sizeof *old + 2 * peers * sizeof *old->farewells);
     if (!old) fail("out of memory to free a communicator");
-    *old = (retired){.id = comm->c_contextid, .contexts = {contexts[0], contexts[1]}};
+    *old = (retired){.id = ID_OF(comm), .contexts = {contexts[0], contexts[1]}};
     for (int peer = 0; peer < peers; peer++) {
-        shmfifo_address other = {comm->c_pml_comm->rank_of_peer[peer], FAREWELL_TAG, context_of(comm, true)};
+        shmfifo_address other = {state_of(comm)->rank_of_peer[peer], FAREWELL_TAG, context_of(comm, true)};
         note_start(old, shmfifo_irecv(pml.endpoint, other, NULL, 0, &old->farewells[old->unfinished]));
         note_start(old, shmfifo_isend(pml.endpoint, other, NULL, 0, false, &old->farewells[old->unfinished]));
     }
@@ -110,9 +110,9 @@ static void keep_id(ompi_communicator_t *comm) {
     *(opal_object_t *)&placeholder = (opal_object_t)OPAL_OBJ_STATIC_INIT(ompi_communicator_t);
     ((opal_object_t *)&placeholder)->obj_reference_count = INT32_MAX;
     placeholder.c_flags = OMPI_COMM_ISFREED;
-    opal_pointer_array_set_item(&ompi_mpi_communicators, comm->c_contextid, &placeholder);
+    opal_pointer_array_set_item(&ompi_mpi_communicators, ID_OF(comm), &placeholder);
     /* Otherwise the destructor would go on to clear that entry. */
-    comm->c_contextid = MPI_UNDEFINED;
+    ID_OF(comm) = MPI_UNDEFINED;
 }
 
 void retire(ompi_communicator_t *comm) {

@@ -93,7 +93,8 @@ static inline void try_to_block(ompi_request_t *any) {
 int wait_and_free(request *started, ompi_status_public_t *status) {
     ompi_request_t *handle = &started->ompi;
     try_to_block(handle);
-    await(1, &handle, true);
+    if (OPAL_UNLIKELY(pml.is_polling)) ompi_request_wait_completion(handle);
+    else await(1, &handle, true);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, handle->req_status, false);
     int error = handle->req_status.MPI_ERROR;
     ompi_request_free(&handle);
@@ -227,6 +228,7 @@ static int test_some(size_t count, ompi_request_t **handles, int *completed, int
 }
 
 void replace_waits(void) {
+    pml.is_polling = false;
     stock = ompi_request_functions;
     ompi_request_functions.req_test = test_one;
     ompi_request_functions.req_test_all = test_all;
@@ -238,4 +240,7 @@ void replace_waits(void) {
     ompi_request_functions.req_wait_some = wait_some;
 }
 
-void restore_waits(void) { ompi_request_functions = stock; }
+void start_polling(void) {
+    pml.is_polling = true;
+    ompi_request_functions = stock;
+}

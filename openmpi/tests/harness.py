@@ -12,15 +12,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / "build"
-# Debian's names, since `mpirun` may be another MPI's.
-MPIRUN = shutil.which("mpirun.openmpi") or "mpirun"
+# The Makefile sets these.
+PACKAGE = os.environ.get("OMPI") or "ompi"
+IS_SITE = os.environ.get("SITE") == "on"
+
+
+def ask_pkg_config(option):
+    return subprocess.check_output(["pkg-config", option, PACKAGE], text=True).strip()
+
+
+def tool(name):
+    """Debian's name comes first, since the plain one may be another MPI's."""
+    path = f"{ask_pkg_config('--variable=prefix')}/bin/{name}"
+    return shutil.which(f"{path}.openmpi") or path
+
+
+VERSION = ask_pkg_config("--modversion")
+SERIES = VERSION.rpartition(".")[0]
+BUILD = ROOT / "build" / VERSION
+MPIRUN, OMPI_INFO = tool("mpirun"), tool("ompi_info")
+# Open MPI's own BTL for shared memory.
+VADER = "vader" if SERIES == "4.1" else "sm"
 
 COMPONENTS = ("btl", "pml")
 SELECTION = {
     "btl": {"pml": "ob1", "btl": "self,shmfifo"},
-    "pml": {"pml": "shmfifo", "btl": "self"},
-    "vader": {"pml": "ob1", "btl": "self,vader"},
+    "pml": {"pml_shmfifo_enable": "on"} if IS_SITE else {"pml": "shmfifo", "btl": "self"},
+    "site": {"pml_shmfifo_enable": "on"},
+    "vader": {"pml": "ob1", "btl": f"self,{VADER}"},
     "default": {},
 }
 
@@ -32,7 +51,7 @@ def scratch():
 
 
 def make(*arguments):
-    command = ["make", "-s", "-C", ROOT, *arguments]
+    command = ["make", "-s", "-C", ROOT, f"OMPI={PACKAGE}", *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -48,6 +67,7 @@ def environment():
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMP_NUM_THREADS": "1",
+        "PATH": f"{Path(OMPI_INFO).parent}:{kept['PATH']}",
     }
 
 
@@ -137,17 +157,17 @@ def run(transport, ranks, *program, **how):
     result = launch(transport, ranks, *program, **how)
     assert result.code == 0, result
     for component in COMPONENTS:
-        expected = set(range(ranks)) if component == transport else set()
+        expected = set(range(ranks)) if component == transport.replace("site", "pml") else set()
         assert result.senders(component) == expected, result
     return result
 
 
 def over_both(test):
-    """Runs a test once for each component."""
+    """Runs a test once for each component, or only for the site mode if that stands in for the PML."""
 
     @functools.wraps(test)
     def both(self):
-        for component in COMPONENTS:
+        for component in ("pml",) if IS_SITE else COMPONENTS:
             with self.subTest(component):
                 test(self, component)
 

@@ -1,8 +1,6 @@
 /* Usage: lifetimes LEVEL CASE, where LEVEL is single or multiple. Each case frees a communicator
  * that still has requests or messages. */
-#include "ompi_config.h"
-
-#include "ompi/communicator/communicator.h"
+#include "../common/series.h"
 
 #include <mpi.h>
 #include <stdbool.h>
@@ -150,7 +148,7 @@ static void unfreed(void) {
 static void reuse(void) {
     for (int round = 0; round < 1000; round++) {
         MPI_Comm copy = copy_of(WORLD);
-        CHECK(ompi_comm_get_cid(copy) < 100);
+        CHECK(ID_OF(copy) < 100);
         MPI_Comm_free(&copy);
     }
 }

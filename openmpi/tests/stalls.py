@@ -3,8 +3,9 @@
 import re
 
 WARNING = r"(?m)^shmfifo: warning:.*deadlock"
-# Without the second, mpirun lingers for seconds over a job that is ended early.
-IMPATIENT = {"pml_shmfifo_stall_timeout": "100ms", "odls_base_sigkill_timeout": 0}
+# Without this, mpirun lingers for seconds over a job that is ended early.
+QUICK = {"odls_base_sigkill_timeout": 0}
+IMPATIENT = QUICK | {"pml_shmfifo_stall_timeout": "100ms"}
 
 
 def loans(result):

@@ -6,10 +6,16 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, environment, execute, launch, make, over_both, run, scratch
+from harness import BUILD, OMPI_INFO, SERIES, environment, execute, launch, make, over_both, run, scratch
 
 JOB = (BUILD / "pressure", "funnel", 1000)
+FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_pml_shmfifo.so"]
+REFUSAL = "was not built for this Open MPI v3.1.6"
 OTHER_SERIES = ("-x", f"LD_PRELOAD={BUILD / 'other_series.so'}")
+
+
+def own_directory():
+    return execute([OMPI_INFO, "--parsable", "--path", "pkglibdir"]).out.strip().split(":")[2]
 
 
 class Installation(unittest.TestCase):
@@ -21,17 +27,32 @@ class Installation(unittest.TestCase):
         prefix = scratch()
         self.assertEqual(make("install", f"PREFIX={prefix}").returncode, 0)
         names = sorted(path.name for path in (prefix / "components").iterdir())
-        self.assertEqual(names, ["mca_btl_shmfifo.so", "mca_pml_shmfifo.so"])
+        self.assertEqual(names, FILES)
         self.assertEqual(make("uninstall", f"PREFIX={prefix}").returncode, 0)
         self.assertEqual(list((prefix / "components").iterdir()), [])
+
+    def test_uninstall_leaves_what_another_series_needs(self):
+        prefix = scratch()
+        make("install", f"PREFIX={prefix}")
+        (prefix / "components/libshmfifo-openmpi-3.1.so").touch()
+        self.assertEqual(make("uninstall", f"PREFIX={prefix}").returncode, 0)
+        names = sorted(path.name for path in (prefix / "components").iterdir())
+        self.assertEqual(names, ["libshmfifo-openmpi-3.1.so", *FILES[1:]])
+
+    def test_a_site_installs_into_open_mpis_own_directory_under_destdir(self):
+        root = scratch()
+        self.assertEqual(make("install-site", f"DESTDIR={root}").returncode, 0)
+        staged = Path(f"{root}{own_directory()}")
+        self.assertEqual(sorted(path for path in root.rglob("*") if path.is_file()), [staged / name for name in FILES])
+        self.assertEqual(make("uninstall-site", f"DESTDIR={root}").returncode, 0)
+        self.assertEqual(list(staged.iterdir()), [])
 
     @over_both
     def test_another_prefix_works_once_open_mpi_is_told(self, component):
         prefix, env = scratch(), {"HOME": str(scratch())}
         self.assertEqual(make("install", f"PREFIX={prefix}").returncode, 0)
         self.assertNotEqual(launch(component, 2, *JOB, env=env).code, 0)
-        own = execute(["ompi_info", "--parsable", "--path", "pkglibdir"]).out.strip().split(":")[2]
-        env["OMPI_MCA_mca_base_component_path"] = f"{prefix}/components:{own}"
+        env["OMPI_MCA_mca_base_component_path"] = f"{prefix}/components:{own_directory()}"
         run(component, 2, *JOB, env=env)
 
     def test_a_job_that_does_not_ask_is_not_changed(self):
@@ -49,7 +70,7 @@ class Installation(unittest.TestCase):
 
     @over_both
     def test_ompi_info_lists_the_parameters(self, component):
-        listing = execute(["ompi_info", "--param", component, "shmfifo"]).out
+        listing = execute([OMPI_INFO, "--param", component, "shmfifo"]).out
         names = ["dir", "pool_size", "eager_limit", "report"] + ["budget"] * (component == "pml")
         for name in names:
             self.assertIn(f'parameter "{component}_shmfifo_{name}"', listing)
@@ -74,14 +95,14 @@ class Installation(unittest.TestCase):
         def verdict(**env):
             return " ".join(execute([BUILD / "shmfifo", "doctor"], env=env).out.split())
 
-        self.assertRegex(verdict(), r"ok Open MPI Open MPI v4\.1\.\d+ loads")
+        self.assertRegex(verdict(), rf"ok Open MPI Open MPI v{SERIES}\.\w+ loads")
         home = scratch()
         self.assertRegex(verdict(HOME=str(home)), "pml_shmfifo.so is not installed .* Cure: run `make")
         (home / ".openmpi/components").mkdir(parents=True)
         (home / ".openmpi/components/mca_pml_shmfifo.so").write_text("cut short")
         self.assertRegex(verdict(HOME=str(home)), "cannot load .*pml_shmfifo.so: file too short")
         other = verdict(LD_PRELOAD=str(BUILD / "other_series.so"))
-        self.assertIn("works only with Open MPI 4.1, and this is Open MPI v5.0.7", other)
+        self.assertIn(REFUSAL, other)
 
     @over_both
     def test_a_bad_setting_ends_the_job_and_is_named(self, component):
@@ -123,20 +144,21 @@ class Installation(unittest.TestCase):
     def test_another_series_is_refused_when_it_asks(self, component):
         result = launch(component, 2, *OTHER_SERIES, *JOB)
         self.assertNotEqual(result.code, 0)
-        self.assertIn("works only with Open MPI 4.1, and this is Open MPI v5.0.7", result.err)
+        self.assertIn(REFUSAL, result.err)
 
     def test_another_series_is_refused_only_once_every_rank_has_started(self):
         # Longer than mpirun takes to end a job.
         late = ("sh", "-c", 'sleep $((OMPI_COMM_WORLD_RANK * 4)); exec "$@"', "sh")
         result = launch("pml", 2, *OTHER_SERIES, *late, *JOB)
-        self.assertEqual(result.err.count("works only with Open MPI 4.1"), 2, result)
+        self.assertEqual(result.err.count(REFUSAL), 2, result)
 
     def test_another_series_hears_nothing_unless_it_asks(self):
         self.assertNotIn("shmfifo", run("default", 2, *OTHER_SERIES, *JOB).err)
 
-    def test_another_series_is_refused_at_build_time(self):
-        package = scratch() / "ompi.pc"
-        package.write_text("Name: Open MPI\nDescription: another\nVersion: 5.0.7\n")
-        result = make("install", f"OMPI={package}", f"PREFIX={scratch()}")
-        self.assertNotEqual(result.returncode, 0)
-        self.assertRegex(result.stderr, "needs Open MPI 4.1 .* finds 5.0.7")
+    def test_another_series_and_missing_headers_are_refused_at_build_time(self):
+        for version, reason in (("3.1.6", "needs Open MPI 4.1 or 5.0 .* finds 3.1.6"), ("5.0.99", "--with-devel-headers")):
+            package = scratch() / "ompi.pc"
+            package.write_text(f"Name: Open MPI\nDescription: another\nVersion: {version}\n")
+            result = make("install", f"OMPI={package}", f"PREFIX={scratch()}")
+            self.assertNotEqual(result.returncode, 0)
+            self.assertRegex(result.stderr, reason)

@@ -5,11 +5,10 @@ import subprocess
 import unittest
 
 from harness import BUILD, ROOT, launch, run, scratch
-from stalls import IMPATIENT, WARNING, assert_warned
+from stalls import IMPATIENT, QUICK, WARNING, assert_warned
 
 MISTAKES = BUILD / "mistakes"
 WORLD = "MPI_COMM_WORLD"
-QUICK = {"odls_base_sigkill_timeout": 0}
 
 
 def place(name, function=None, file="mistakes.c"):

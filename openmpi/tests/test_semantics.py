@@ -59,7 +59,7 @@ class Semantics(unittest.TestCase):
         reasons = {"btl": "unable to reach each other", "pml": "cannot reach a process of another"}
         for component, reason in reasons.items():
             with self.subTest(component):
-                result = launch(component, 2, BUILD / "spawn")
+                result = launch(component, 2, BUILD / "spawn", mca={"pml": "shmfifo"} if component == "pml" else {})
                 self.assertNotEqual(result.code, 0)
                 self.assertIn(reason, result.err)
 

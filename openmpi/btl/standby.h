@@ -1,0 +1,14 @@
+/* The BTL under `pml_shmfifo_enable`. In a job that spans machines it is *on standby*: it reaches no
+ * peer, unless the PML starts it before the host adds any. */
+#ifndef SHMFIFO_BTL_STANDBY_H
+#define SHMFIFO_BTL_STANDBY_H
+
+#include "../common/common.h"
+
+bool is_btl_on_standby(void);
+/* Returns a fault. */
+const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config);
+/* Leaves the segment, if the BTL has one. */
+void stop_btl(void);
+
+#endif

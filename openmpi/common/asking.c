@@ -1,0 +1,57 @@
+#include "asking.h"
+
+#include "opal_config.h"
+
+#include "opal/constants.h"
+#include "opal/mca/base/mca_base_var.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+bool is_asked_for(const char *framework) {
+    const char **value = NULL;
+    int index = mca_base_var_find(NULL, framework, NULL, NULL);
+    if (index < 0 || mca_base_var_get_value(index, &value, NULL, NULL) != OPAL_SUCCESS) return false;
+    /* A list that starts with ^ names the components to leave out. */
+    const char *found = value && *value && **value != '^' ? strstr(*value, "shmfifo") : NULL;
+    /* Open MPI loads every PML in the list, but tries only the first. */
+    return found && (found == *value || strcmp(framework, "pml") != 0);
+}
+
+bool is_first_rank(void) {
+    const char *rank = getenv("PMIX_RANK");
+    return !rank || strcmp(rank, "0") == 0;
+}
+
+static bool is_among(const char *word, const char *const *list) {
+    while (*list && strcasecmp(word, *list) != 0) list++;
+    return *list;
+}
+
+bool is_enabled(bool complains) {
+    static const char *const on[] = {"on", "1", "true", "yes", "enabled", NULL};
+    static const char *const off[] = {"off", "0", "false", "no", "disabled", "", NULL};
+    /* It is text, because Open MPI's own flags do not take on and off as our other settings do. */
+    static char *value;
+    int index = mca_base_var_find("ompi", "pml", "shmfifo", "enable");
+    const char **current = NULL;
+    if (index < 0 || mca_base_var_get_value(index, &current, NULL, NULL) != OPAL_SUCCESS) {
+        value = "off";
+        index = mca_base_var_register("ompi", "pml", "shmfifo", "enable",
+                                      "Whether shmfifo stands beside the PML that Open MPI chooses, and "
+                                      "carries the communicators that lie on one machine: on or off",
+                                      MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_1,
+                                      MCA_BASE_VAR_SCOPE_READONLY, &value);
+        if (index < 0 || mca_base_var_get_value(index, &current, NULL, NULL) != OPAL_SUCCESS) return false;
+    }
+    /* Open MPI leaves quotes, and a comment at the end of the line, in a value from a file. */
+    char word[32] = "";
+    const char *text = *current ? *current : "";
+    sscanf(text + strspn(text, " \t\"'"), "%31[^\t\r\"'#]", word);
+    for (char *end = word + strlen(word); end > word && end[-1] == ' ';) *--end = '\0';
+    if (complains && !is_among(word, on) && !is_among(word, off) && is_first_rank())
+        fprintf(stderr, "shmfifo: warning: pml_shmfifo_enable cannot be `%s`, so it is off: use on or off\n", word);
+    return is_among(word, on);
+}

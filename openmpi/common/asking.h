@@ -1,0 +1,15 @@
+/* Whether a job wants shmfifo. The loader has a copy of this, so it uses only what every series has. */
+#ifndef SHMFIFO_OMPI_ASKING_H
+#define SHMFIFO_OMPI_ASKING_H
+
+#include <stdbool.h>
+
+/* Whether the job chose shmfifo in a framework, as with `--mca btl self,shmfifo`. */
+bool is_asked_for(const char *framework);
+/* Whether `pml_shmfifo_enable` is on. This registers it. If it is neither on nor off, it counts as
+ * off, and one process of the job warns if it `complains`. */
+bool is_enabled(bool complains);
+/* Whether this process is the one that speaks for its job. It works before MPI_Init has begun. */
+bool is_first_rank(void);
+
+#endif

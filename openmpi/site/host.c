@@ -1,0 +1,81 @@
+/* Wrapping the host, and dividing the communicators between it and us. */
+#include "site.h"
+
+#include "../pml/background.h"
+
+#include "ompi/mca/pml/base/base.h"
+
+#include <stdlib.h>
+
+mca_pml_base_module_t host;
+static mca_pml_base_component_finalize_fn_t finalize_host;
+static bool is_watched;
+
+bool is_host_ob1(void) {
+    return strcmp(mca_pml_base_selected_component.pmlm_version.mca_component_name, "ob1") == 0;
+}
+
+static bool is_all_local(ompi_group_t *group) {
+    for (int peer = 0; peer < ompi_group_size(group); peer++)
+        if (local_rank_of(ompi_group_get_proc_name(group, peer)) < 0) return false;
+    return true;
+}
+
+/* The host hears of every communicator, since tools may ask it about any. */
+static int add_comm(ompi_communicator_t *comm) {
+    int error = host.pml_add_comm(comm);
+    if (error != OMPI_SUCCESS) return error;
+    if (!is_of_a_session(comm) && is_all_local(comm->c_local_group) && is_all_local(comm->c_remote_group))
+        return direct.pml_add_comm(comm);
+    start_polling();
+    start_routing();
+    return add_paces(comm);
+}
+
+static int del_comm(ompi_communicator_t *comm) {
+    /* It is the first that Open MPI destroys at the end. */
+    if (comm == MPI_COMM_SELF) stop_pacing();
+    int error = host.pml_del_comm(comm);
+    direct.pml_del_comm(comm);
+    return error;
+}
+
+/* Open MPI calls this once the ranks have exchanged their offers. */
+static int add_first_procs(ompi_proc_t **procs, size_t count) {
+    mca_pml.pml_add_procs = host.pml_add_procs;
+    if (start_if_all_agree()) {
+        mca_pml.pml_add_comm = add_comm;
+        mca_pml.pml_del_comm = del_comm;
+        install_calls(&direct);
+        opal_progress_register(pml_progress);
+        start_pacing(pml_parameters.config);
+    }
+    return host.pml_add_procs(procs, count);
+}
+
+static int finalize(void) {
+    if (pml.endpoint) opal_progress_unregister(pml_progress);
+    stop_pml();
+    return finalize_host();
+}
+
+/* These wrap the host too, to see all its messages. Their parameters go when they are closed. */
+int consider_the_job(void) {
+    is_watched = is_parameter_set("pml_monitoring_enable") || is_parameter_set("pml_v_vprotocol");
+    return OMPI_SUCCESS;
+}
+
+int stand_beside_the_winner(void) {
+    mca_pml_base_component_t *winner = &mca_pml_base_selected_component;
+    /* There is none in ompi_info. */
+    if (!winner->pmlm_finalize || is_asked_for("pml") || !is_enabled(false)) return OMPI_SUCCESS;
+    bool began_with_session = ompi_mpi_state != OMPI_MPI_STATE_INIT_STARTED;
+    bool is_willing = !is_watched && !began_with_session && !tolerates_faults() && !has_accelerator();
+    make_offer(is_willing);
+    if (!is_willing) return OMPI_SUCCESS;
+    host = mca_pml;
+    mca_pml.pml_add_procs = add_first_procs;
+    finalize_host = winner->pmlm_finalize;
+    winner->pmlm_finalize = finalize;
+    return OMPI_SUCCESS;
+}

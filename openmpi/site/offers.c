@@ -1,0 +1,135 @@
+/* How the ranks of one machine agree to use shmfifo, or to go on without it.
+ *
+ * Whatever can fail is tried before the exchange in MPI_Init, the making of the files included. Each
+ * rank publishes the result as its *offer*, and all read all, so all come to the same decision. What
+ * is left is to attach, and the library lets no rank finish that unless all do. */
+#include "site.h"
+
+#include "../btl/standby.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#define KEY "shmfifo.offer"
+
+enum { FOR_PML, FOR_BTL, SEGMENTS };
+
+typedef struct {
+    /* The directory of the files, as this rank sees it. */
+    uint64_t device, inode;
+    bool is_willing, has_btl;
+    /* Only the first rank's offer has these. */
+    segment_name names[SEGMENTS];
+    /* Only as much as is used is published. */
+    char fault[FAULT_ROOM];
+} offer;
+
+static offer own;
+static shmfifo_segment *segments[SEGMENTS];
+
+static uint64_t free_bytes(const char *directory) {
+    struct statvfs space;
+    return statvfs(directory, &space) == 0 ? (uint64_t)space.f_bavail * space.f_frsize : 0;
+}
+
+static const char *create_segments(const char *directory) {
+    uint64_t before = free_bytes(directory);
+    for (int kind = FOR_PML; kind <= (own.has_btl ? FOR_BTL : FOR_PML); kind++) {
+        const char *fault = draw_name(kind == FOR_PML ? "pml" : "btl", own.names[kind]);
+        if (fault) return fault;
+        if (shmfifo_segment_create(own.names[kind], local.ranks, pml_parameters.config, &segments[kind]) < 0)
+            return shmfifo_last_error();
+    }
+    /* Open MPI's own files there are sparse, and a rank that finds no page for one is killed. */
+    if (free_bytes(directory) >= before / 2) return NULL;
+    return describe_fault("it would take more than half of the %llu KiB that are free in %s: enlarge that, or "
+                          "set pml_shmfifo_dir", (unsigned long long)before >> 10, directory);
+}
+
+static const char *prepare(void) {
+    const char *fault;
+    if ((fault = list_neighbours()) || (fault = prepare_pml())) return fault;
+    char directory[PATH_MAX];
+    struct stat found;
+    if (shmfifo_config_get(pml_parameters.config, "dir", directory, sizeof directory) < 0) return shmfifo_last_error();
+    if (stat(directory, &found) == 0) own.device = found.st_dev, own.inode = found.st_ino;
+    own.has_btl = is_btl_on_standby() && is_host_ob1();
+    return local.rank == 0 ? create_segments(directory) : NULL;
+}
+
+void make_offer(bool is_willing) {
+    own = (offer){.is_willing = is_willing};
+    const char *fault = is_willing ? prepare() : NULL;
+    if (fault) snprintf(own.fault, sizeof own.fault, "%s", fault);
+    /* If this fails, the others find no offer, and this rank gives up when they do not attach. */
+    int code;
+    OPAL_MODEX_SEND_STRING(code, OPAL_PROC_MY_NAME.vpid == 0 ? TO_THE_JOB : TO_THIS_MACHINE, KEY, &own,
+                           offsetof(offer, fault) + strlen(own.fault));
+    (void)code;
+}
+
+static offer offer_of(opal_vpid_t vpid) {
+    if (vpid == OPAL_PROC_MY_NAME.vpid) return own;
+    opal_process_name_t rank = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = vpid};
+    offer theirs = {.is_willing = true};
+    char *bytes = NULL;
+    size_t size = 0;
+    int code;
+    OPAL_MODEX_RECV_STRING(code, KEY, &rank, (void **)&bytes, &size);
+    if (code == OPAL_SUCCESS && size >= offsetof(offer, fault) && size < sizeof theirs) memcpy(&theirs, bytes, size);
+    else strcpy(theirs.fault, "it is not turned on there, or does not load");
+    free(bytes);
+    return theirs;
+}
+
+/* A machine's first rank speaks for it, unless the job's first rank has a fault of its own to tell. */
+static bool decline(opal_vpid_t vpid, const char *fault) {
+    bool speaks = OPAL_PROC_MY_NAME.vpid == 0 || (local.ranks && local.rank == 0 && !*offer_of(0).fault);
+    if (speaks)
+        fprintf(stderr, "shmfifo: warning: the job goes on without shmfifo on %s, because rank %u cannot use it: %s\n",
+                ompi_process_info.nodename, vpid, fault);
+    return false;
+}
+
+static const char *open_if_needed(const offer *first, int kind) {
+    return segments[kind] ? NULL : fault_of(shmfifo_segment_open(first->names[kind], pml_parameters.config, &segments[kind]));
+}
+
+/* The BTL comes first, so that a rank that fails there keeps the others from starting the PML. */
+static const char *attach(const offer *first, bool with_btl) {
+    const char *fault = NULL;
+    if (with_btl && !(fault = open_if_needed(first, FOR_BTL))) fault = start_btl(segments[FOR_BTL], pml_parameters.config);
+    if (!fault && !(fault = open_if_needed(first, FOR_PML))) fault = start_pml(segments[FOR_PML]);
+    return fault;
+}
+
+static bool agree(void) {
+    if (*own.fault) return decline(OPAL_PROC_MY_NAME.vpid, own.fault);
+    const offer first = offer_of(local.vpids[0]);
+    bool with_btl = true;
+    for (uint32_t rank = 0; rank < local.ranks; rank++) {
+        const offer theirs = offer_of(local.vpids[rank]);
+        if (!theirs.is_willing) return false;
+        if (*theirs.fault) return decline(local.vpids[rank], theirs.fault);
+        if (theirs.device != first.device || theirs.inode != first.inode)
+            return decline(local.vpids[rank], "its pml_shmfifo_dir is another directory: give all ranks one that they share");
+        with_btl &= theirs.has_btl;
+    }
+    const char *fault = attach(&first, with_btl);
+    if (!fault) return true;
+    decline(OPAL_PROC_MY_NAME.vpid, fault);
+    if (with_btl) stop_btl();
+    return false;
+}
+
+bool start_if_all_agree(void) {
+    bool has_started = agree();
+    for (int kind = FOR_PML; kind < SEGMENTS; kind++) {
+        shmfifo_segment_free(segments[kind]);
+        segments[kind] = NULL;
+    }
+    return has_started;
+}

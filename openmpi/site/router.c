@@ -1,0 +1,123 @@
+/* The PML's calls when each must be looked at: there is a host with communicators of its own, or an
+ * accelerator whose buffers we cannot reach. */
+#include "site.h"
+
+#include "ompi/message/message.h"
+
+typedef mca_pml_base_send_mode_t send_mode;
+
+static bool checks_buffers;
+
+static inline const mca_pml_base_module_t *carrier_of(const ompi_communicator_t *comm) {
+    return is_carried(comm) ? &direct : &host;
+}
+
+static inline const mca_pml_base_module_t *carrier_for(const void *base, size_t count, ompi_datatype_t *type,
+                                                       const ompi_communicator_t *comm) {
+    if (OPAL_UNLIKELY(checks_buffers) && is_out_of_reach((data){(void *)base, count, type}))
+        fail("the PML cannot reach a buffer on an accelerator: use `--mca pml_shmfifo_enable on` in place of "
+             "`--mca pml shmfifo`, which leaves such jobs to Open MPI's own transports");
+    return carrier_of(comm);
+}
+
+static int route_isend(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
+                       ompi_communicator_t *comm, ompi_request_t **handle) {
+    data user = {(void *)base, count, type};
+    if (OPAL_UNLIKELY(is_marker_due(user, peer, mode, comm))) return send_marker(user, peer, tag, comm, handle);
+    return carrier_for(base, count, type, comm)->pml_isend(base, count, type, peer, tag, mode, comm, handle);
+}
+
+static int route_send(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
+                      ompi_communicator_t *comm) {
+    data user = {(void *)base, count, type};
+    if (OPAL_LIKELY(!is_marker_due(user, peer, mode, comm)))
+        return carrier_for(base, count, type, comm)->pml_send(base, count, type, peer, tag, mode, comm);
+    ompi_request_t *handle;
+    int error = send_marker(user, peer, tag, comm, &handle);
+    return error == OMPI_SUCCESS ? ompi_request_wait(&handle, MPI_STATUS_IGNORE) : error;
+}
+
+static int route_isend_init(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
+                            ompi_communicator_t *comm, ompi_request_t **handle) {
+    return carrier_for(base, count, type, comm)->pml_isend_init(base, count, type, peer, tag, mode, comm, handle);
+}
+
+static int route_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
+                       ompi_request_t **handle) {
+    return carrier_for(base, count, type, comm)->pml_irecv(base, count, type, peer, tag, comm, handle);
+}
+
+static int route_recv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
+                      ompi_status_public_t *status) {
+    return carrier_for(base, count, type, comm)->pml_recv(base, count, type, peer, tag, comm, status);
+}
+
+static int route_irecv_init(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
+                            ompi_communicator_t *comm, ompi_request_t **handle) {
+    return carrier_for(base, count, type, comm)->pml_irecv_init(base, count, type, peer, tag, comm, handle);
+}
+
+static int route_start(size_t count, ompi_request_t **handles) {
+    int error = OMPI_SUCCESS;
+    for (size_t i = 0; i < count && error == OMPI_SUCCESS; i++)
+        if (handles[i] && handles[i]->req_type == OMPI_REQUEST_PML && handles[i]->req_start)
+            error = handles[i]->req_start(1, &handles[i]);
+    return error;
+}
+
+static int route_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_status_public_t *status) {
+    return carrier_of(comm)->pml_iprobe(peer, tag, comm, matched, status);
+}
+
+static int route_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
+    return carrier_of(comm)->pml_probe(peer, tag, comm, status);
+}
+
+static int route_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_message_t **message,
+                         ompi_status_public_t *status) {
+    return carrier_of(comm)->pml_improbe(peer, tag, comm, matched, message, status);
+}
+
+static int route_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+                        ompi_status_public_t *status) {
+    return carrier_of(comm)->pml_mprobe(peer, tag, comm, message, status);
+}
+
+static int route_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+                        ompi_request_t **handle) {
+    return carrier_for(base, count, type, (*message)->comm)->pml_imrecv(base, count, type, message, handle);
+}
+
+static int route_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+                       ompi_status_public_t *status) {
+    return carrier_for(base, count, type, (*message)->comm)->pml_mrecv(base, count, type, message, status);
+}
+
+void install_calls(const mca_pml_base_module_t *calls) {
+    mca_pml.pml_isend = calls->pml_isend;
+    mca_pml.pml_send = calls->pml_send;
+    mca_pml.pml_isend_init = calls->pml_isend_init;
+    mca_pml.pml_irecv = calls->pml_irecv;
+    mca_pml.pml_recv = calls->pml_recv;
+    mca_pml.pml_irecv_init = calls->pml_irecv_init;
+    mca_pml.pml_start = calls->pml_start;
+    mca_pml.pml_iprobe = calls->pml_iprobe;
+    mca_pml.pml_probe = calls->pml_probe;
+    mca_pml.pml_improbe = calls->pml_improbe;
+    mca_pml.pml_mprobe = calls->pml_mprobe;
+    mca_pml.pml_imrecv = calls->pml_imrecv;
+    mca_pml.pml_mrecv = calls->pml_mrecv;
+}
+
+/* Another thread may be calling meanwhile, but only on a communicator for which both ways are right. */
+void start_routing(void) {
+    static const mca_pml_base_module_t routed = {
+        .pml_isend = route_isend,     .pml_send = route_send,     .pml_isend_init = route_isend_init,
+        .pml_irecv = route_irecv,     .pml_recv = route_recv,     .pml_irecv_init = route_irecv_init,
+        .pml_start = route_start,     .pml_iprobe = route_iprobe, .pml_probe = route_probe,
+        .pml_improbe = route_improbe, .pml_mprobe = route_mprobe, .pml_imrecv = route_imrecv,
+        .pml_mrecv = route_mrecv,
+    };
+    checks_buffers = has_accelerator();
+    install_calls(&routed);
+}
