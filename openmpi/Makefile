@@ -4,7 +4,7 @@
 #   make install-site    the same in Open MPI's own directory, for all. DESTDIR goes before either
 #   make uninstall, make uninstall-site
 #   make check           run the suite against a scratch installation
-#   make check-apps      the same for real applications, mpi4py's tests and jobs across two hosts
+#   make check-apps      the same for real applications and mpi4py's tests
 include ../capi/library.mk
 
 PREFIX ?= $(HOME)/.openmpi
@@ -114,7 +114,7 @@ programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_
 # TESTS may name some, as in TESTS='-k deadlock'. With SITE=on, the site mode stands in for the PML.
 SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports large
 ifneq ($(SITE),on)
-SUITE += install layouts overlap site
+SUITE += install layouts overlap site hosts
 endif
 ifneq ($(SERIES),4.1)
 SUITE += five
@@ -126,7 +126,7 @@ check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE))
 
 check-apps: programs
-	$(UNITTEST) test_applications test_hosts test_mpi4py
+	$(UNITTEST) test_applications test_mpi4py
 
 clean:
 	rm -rf build

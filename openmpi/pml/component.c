@@ -63,12 +63,14 @@ const char *start_pml(shmfifo_segment *segment) {
     return NULL;
 }
 
+static int refuse_other_job(void) {
+    fprintf(stderr, "shmfifo: the PML cannot reach a process of another job: " USE_THE_SITE_MODE "\n");
+    return OMPI_ERR_UNREACH;
+}
+
 static int add_procs(ompi_proc_t **procs, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (local_rank_of(procs[i]->super.proc_name) >= 0) continue;
-        fprintf(stderr, "shmfifo: the PML cannot reach a process of another job: " USE_THE_SITE_MODE "\n");
-        return OMPI_ERR_UNREACH;
-    }
+    for (size_t i = 0; i < count; i++)
+        if (local_rank_of(procs[i]->super.proc_name) < 0) return refuse_other_job();
     if (pml.endpoint) return OMPI_SUCCESS;
     int error = mca_pml_base_pml_check_selected("shmfifo", procs, count);
     if (error != OMPI_SUCCESS) return error;
@@ -101,7 +103,7 @@ static int add_comm(ompi_communicator_t *comm) {
         int rank = local_rank_of(ompi_group_get_proc_name(comm->c_remote_group, peer));
         if (rank < 0) {
             free(map);
-            return OMPI_ERR_UNREACH;
+            return refuse_other_job();
         }
         map->rank_of_peer[peer] = rank;
         map->peer_of_rank[rank] = peer;

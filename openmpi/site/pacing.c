@@ -103,6 +103,7 @@ bool is_marker_due(data user, int peer, mca_pml_base_send_mode_t mode, ompi_comm
 static void let_go(marker *held) {
     /* The release pairs with the acquire of whoever lets go last. */
     if (__atomic_sub_fetch(&held->holders, 1, __ATOMIC_ACQ_REL) > 0) return;
+    OBJ_RELEASE(held->gate.req_mpi_object.comm);
     OMPI_REQUEST_FINI(&held->gate);
     OBJ_DESTRUCT(&held->gate);
     free(held);
@@ -161,8 +162,8 @@ static bool holds_message(int peer, int tag, ompi_communicator_t *comm) {
     return found;
 }
 
-/* Ranks that all send before they receive hold each other's messages. So does a sender whose receiver
- * has gone on to a collective that needs every rank. */
+/* Ranks that all send before they receive hold each other's messages. A sender may also hold one
+ * that shows its receiver to be in a collective that needs every rank. */
 static bool seems_awaited(const marker *held) {
     static const int collectives[] = {MCA_COLL_BASE_TAG_BARRIER, MCA_COLL_BASE_TAG_ALLREDUCE,
                                       MCA_COLL_BASE_TAG_ALLGATHER, MCA_COLL_BASE_TAG_ALLTOALL};
@@ -227,7 +228,6 @@ static void visit_first(void) {
     if (!held->next) end = &first;
     if (!visit(held)) return enqueue(held);
     ompi_request_free(&held->send);
-    OBJ_RELEASE(held->gate.req_mpi_object.comm);
     let_go(held);
 }
 

@@ -33,6 +33,8 @@ BUILD = ROOT / "build" / VERSION
 MPIRUN, OMPI_INFO = tool("mpirun"), tool("ompi_info")
 # Open MPI's own BTL for shared memory.
 VADER = "vader" if SERIES == "4.1" else "sm"
+# How the names of the launcher's own parameters start.
+LAUNCHER = "orte" if SERIES == "4.1" else "prte"
 
 COMPONENTS = ("btl", "pml")
 SELECTION = {
@@ -42,6 +44,13 @@ SELECTION = {
     "vader": {"pml": "ob1", "btl": f"self,{VADER}"},
     "default": {},
 }
+
+
+def windows_by_messages(component):
+    """The parameters with which one-sided calls travel as messages."""
+    if SERIES == "4.1":
+        return {"osc": "sm,pt2pt"}
+    return {"osc": "sm,rdma", "btl": "self,shmfifo" if component == "btl" else "self,tcp"}
 
 
 def scratch():
@@ -67,6 +76,8 @@ def environment():
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMP_NUM_THREADS": "1",
+        # Where UCX is linked in, its default way adds 0.4 s to each start.
+        "UCX_MEM_MMAP_HOOK_MODE": "reloc",
         "PATH": f"{Path(OMPI_INFO).parent}:{kept['PATH']}",
     }
 
@@ -134,13 +145,15 @@ def execute(command, *, timeout=60, until=None, env=None, cwd=None):
 
 def options(transport, mca=None):
     parameters = {
-        "oob_tcp_if_include": "lo",
         "btl_tcp_if_include": "lo",
         # Open MPI cannot know that threads, other jobs or other test hosts want the CPUs too.
         "mpi_yield_when_idle": 1,
         "btl_shmfifo_report": 1,
         "pml_shmfifo_report": 1,
     }
+    if SERIES == "4.1":
+        # Later launchers refuse to have only the loopback.
+        parameters["oob_tcp_if_include"] = "lo"
     parameters |= SELECTION[transport] | (mca or {})
     return [word for pair in parameters.items() for word in ("--mca", *pair)]
 

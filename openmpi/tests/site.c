@@ -168,20 +168,20 @@ static void files(void) {
     CHECK(in == left_in(WORLD));
 }
 
-/* The last rank sends 20 MB to the first, which receives it only after a barrier, or after a message
+/* Rank 1 sends 20 MB to rank 0, which receives it only after a barrier, or after a message
  * on another communicator. Nothing tells the sender of the second. */
 static void send_first(int is_hidden) {
     enum { COUNT = 10000, WORDS = 500 };
-    int words[WORDS], rank = rank_in(WORLD), last = size_of(WORLD) - 1;
+    int words[WORDS], rank = rank_in(WORLD);
     MPI_Comm other;
     MPI_Comm_dup(WORLD, &other);
-    for (int i = 0; rank == last && i < COUNT; i++) {
+    for (int i = 0; rank == 1 && i < COUNT; i++) {
         for (int j = 0; j < WORDS; j++) words[j] = i + j;
         MPI_Send(words, WORDS, MPI_INT, 0, 4, WORLD);
     }
     MPI_Barrier(is_hidden ? other : WORLD);
     for (int i = 0; rank == 0 && i < COUNT; i++) {
-        MPI_Recv(words, WORDS, MPI_INT, last, 4, WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(words, WORDS, MPI_INT, 1, 4, WORLD, MPI_STATUS_IGNORE);
         for (int j = 0; j < WORDS; j++) CHECK(words[j] == i + j);
     }
     MPI_Comm_free(&other);
@@ -239,7 +239,8 @@ static void later_session(void) {
     MPI_Session session;
     MPI_Comm comm = from_session(&session), copy;
     MPI_Comm_dup(comm, &copy);
-    use_both(WORLD, copy);
+    /* No array may hold the requests of two sessions. */
+    use_both(WORLD, WORLD), use_both(comm, copy);
     MPI_Comm_free(&copy), MPI_Comm_free(&comm);
     MPI_Session_finalize(&session);
 }

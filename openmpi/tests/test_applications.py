@@ -3,6 +3,7 @@
 import unittest
 
 from harness import over_both, run, scratch
+from hosts import launch as launch_on_two_hosts
 from hpcc import check_hpcc, prepare_hpcc
 from programs import abyss
 
@@ -30,6 +31,13 @@ class Applications(unittest.TestCase):
         directory = prepare_hpcc()
         run(component, 4, "hpcc", cwd=directory, timeout=300)
         check_hpcc(directory)
+
+    def test_hpcc_succeeds_across_two_hosts(self):
+        for transport, mca in (("btl", {"btl": "self,shmfifo,tcp"}), ("site", {})):
+            directory = prepare_hpcc()
+            result = launch_on_two_hosts(transport, "hpcc", mca=mca, cwd=directory, timeout=300)
+            self.assertEqual((result.code, result.senders("btl")), (0, {0, 1, 2, 3}), result)
+            check_hpcc(directory)
 
     def test_abyss_assembles_the_same_contigs_as_over_vader(self):
         expected = assemble("vader")

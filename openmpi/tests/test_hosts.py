@@ -1,75 +1,90 @@
-"""A job across two hosts, which are network namespaces joined by one cable. It needs root."""
+"""Jobs across two hosts, with two ranks on each."""
 
-import os
 import re
-import subprocess
 import unittest
 
-from harness import BUILD, MPIRUN, execute, options, scratch
-from hpcc import check_hpcc, prepare_hpcc
+from harness import BUILD, SERIES, scratch
+from hosts import launch
 
-HOSTS = {f"shmfifo-{os.getpid()}-{n}": f"192.0.2.{n}" for n in (1, 2)}
-NETWORK = "192.0.2.0/24"
-
-# Takes the place of ssh. Open MPI tells hosts apart by name, so each gets its own.
-AGENT = """\
-#!/bin/sh
-host=$1
-shift
-exec ip netns exec "$host" unshare --uts sh -c "hostname $host && $*"
-"""
+PROGRAM, PRESSURE = BUILD / "site", BUILD / "pressure"
+ALL = {0, 1, 2, 3}
 
 
-def ip(command):
-    subprocess.run(["ip", *command.split()], check=True)
+def warnings(result):
+    return re.findall(r"shmfifo: warning: (.*)", result.err)
 
 
 class TwoHosts(unittest.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        for host in HOSTS:
-            ip(f"netns add {host}")
-            cls.addClassCleanup(ip, f"netns delete {host}")
-        first, second = HOSTS
-        ip(f"link add cable netns {first} type veth peer name cable netns {second}")
-        for host, address in HOSTS.items():
-            ip(f"-n {host} address add {address}/24 dev cable")
-            ip(f"-n {host} link set cable up")
-            ip(f"-n {host} link set lo up")
-        cls.agent = scratch() / "agent"
-        cls.agent.write_text(AGENT)
-        cls.agent.chmod(0o755)
-
-    def launch(self, transport, *program, mca=None, **how):
-        mca = (mca or {}) | {
-            "plm_rsh_agent": self.agent,
-            "oob_tcp_if_include": NETWORK,
-            "btl_tcp_if_include": NETWORK,
-            # The hosts have no name service.
-            "if_base_do_not_resolve": 1,
-        }
-        hosts = ",".join(f"{host}:2" for host in HOSTS)
-        mpirun = [MPIRUN, "--bind-to", "none", "--host", hosts, "-n", 4, *options(transport, mca)]
-        return execute([self.agent, next(iter(HOSTS)), *mpirun, *program], **how)
-
-    def test_hpcc_uses_the_btl_within_a_host_and_tcp_between(self):
-        directory = prepare_hpcc()
-        mca = {"btl": "self,shmfifo,tcp", "btl_base_verbose": 1}
-        result = self.launch("btl", "hpcc", mca=mca, cwd=directory, timeout=300)
+    def finishes(self, *program, transport="site", **how):
+        result = launch(transport, *program, **how)
         self.assertEqual(result.code, 0, result)
-        check_hpcc(directory)
-        self.assertEqual(result.senders("btl"), {0, 1, 2, 3}, result)
-        self.assertEqual(result.err.count("among 2 local ranks"), 4, result)
-        choice = r"\[shmfifo-\d+-(\d):\d+\] mca: bml: Using (\w+) btl for send to \[\[\d+,1\],(\d)\]"
-        routes = {route for route in re.findall(choice, result.err) if route[1] != "self"}
-        expected = {
-            (str(host), "shmfifo" if rank // 2 + 1 == host else "tcp", str(rank))
-            for host in (1, 2)
-            for rank in range(4)
-        }
-        self.assertEqual(routes, expected)
+        return result
+
+    def passes(self, *program, **how):
+        result = self.finishes(*program, **how)
+        self.assertEqual((result.out, warnings(result)), ("passed\n", []), result)
+        return result
+
+    def test_the_btl_carries_what_stays_on_a_host_and_tcp_the_rest(self):
+        for transport, mca in (("btl", {"btl": "self,shmfifo,tcp"}), ("site", {})):
+            result = self.passes(PROGRAM, "single", "machines", transport=transport, mca=mca | {"btl_base_verbose": 1})
+            self.assertEqual(result.senders("btl"), ALL, result)
+            self.assertEqual(result.err.count("among 2 local ranks"), 4, result)
+            choice = r"\[shmfifo-\d+-(\d):\d+\] mca: bml: Using (shmfifo|tcp) btl for send to \[\[\d+,1\],(\d)\]"
+            expected = {(str(host), "shmfifo" if rank // 2 + 1 == host else "tcp", str(rank)) for host in (1, 2) for rank in ALL}
+            self.assertEqual(set(re.findall(choice, result.err)), expected)
 
     def test_the_pml_declines_and_says_why(self):
-        result = self.launch("pml", BUILD / "pressure", "funnel", 10)
+        result = launch("site", PRESSURE, "funnel", 10, mca={"pml": "shmfifo"})
         self.assertNotEqual(result.code, 0)
         self.assertIn("the PML declines, because only 2 of the job's 4 ranks are on", result.err)
+
+    def test_the_pml_carries_each_hosts_own_communicator_beside_the_others(self):
+        self.assertEqual(self.passes(PROGRAM, "multiple", "machines").senders("pml"), ALL)
+
+    def test_it_does_so_beside_ucx(self):
+        mca = {"pml": "ucx,shmfifo", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+        ucx = ("-x", "UCX_TLS=tcp,self,sm", "-x", "UCX_NET_DEVICES=cable")
+        result = self.passes(*ucx, PROGRAM, "single", "machines", mca=mca)
+        self.assertEqual((result.senders("pml"), result.senders("btl")), (ALL, set()), result)
+        self.assertLessEqual(float(self.finishes(*ucx, PRESSURE, "incast", 20000, mca=mca).out.split()[-2]), 32)
+
+    def test_windows_and_files_work(self):
+        # Debian leaves out the one way that Open MPI 4.1 has for windows over TCP.
+        self.passes(PROGRAM, "single", "windows", mca={"osc": "^ucx"} if SERIES == "4.1" else {})
+        self.passes(PROGRAM, "multiple", "local_windows")
+        self.passes(PROGRAM, "single", "files", cwd=scratch())
+
+    def test_a_flood_is_held_back(self):
+        for pattern in (("incast", 40000), ("collectives", 100000, 8)):
+            result = self.finishes(PRESSURE, *pattern, mca={"pml_shmfifo_stall_timeout": "1min"})
+            self.assertLessEqual(float(result.out.split()[-2]), 32, result)
+            self.assertEqual(warnings(result), [])
+
+    def test_a_safe_program_is_not_held_back(self):
+        self.passes(PROGRAM, "single", "one_at_a_time", mca={"pml_shmfifo_budget": 0})
+
+    def test_ranks_that_seem_to_wait_for_each_other_go_on_well_before_the_timeout(self):
+        for program in ((PRESSURE, "headon", 3000), (PROGRAM, "single", "before_barrier")):
+            result = self.finishes(*program, mca={"pml_shmfifo_stall_timeout": "20s"})
+            waits = [float(wait) for wait in re.findall(r"has waited ([\d.]+) s for rank", result.err)]
+            self.assertLess(max(waits), 20, result)
+
+    def test_others_go_on_at_the_timeout_and_the_advice_cures_them(self):
+        job = (PROGRAM, "single", "before_other")
+        (warning,) = warnings(self.finishes(*job, mca={"pml_shmfifo_stall_timeout": "200ms"}))
+        self.assertRegex(warning, "rank 1 has waited .* for rank 0 to receive .* raise pml_shmfifo_budget")
+        self.passes(*job, mca={"pml_shmfifo_budget": "200M"})
+
+    def test_a_host_that_cannot_start_leaves_the_other_in_peace(self):
+        script = '[ $OMPI_COMM_WORLD_RANK != 3 ] || export SHMFIFO_WAIT=never; exec "$@"'
+        result = self.finishes("sh", "-c", script, "sh", PROGRAM, "single", "machines")
+        self.assertEqual((result.senders("pml"), result.senders("btl"), len(warnings(result))), ({0, 1}, {0, 1}, 1), result)
+
+    def test_a_job_whose_hosts_all_lack_room_gets_one_warning(self):
+        small = scratch()
+        mount = f"mount -t tmpfs -o size=16k small {small}"
+        result = self.finishes(PROGRAM, "single", "machines", mca={"pml_shmfifo_dir": small}, first=mount)
+        (warning,) = warnings(result)
+        self.assertIn(str(small), warning)
+        self.assertEqual(result.senders("pml"), set())

@@ -6,7 +6,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, OMPI_INFO, SERIES, environment, execute, launch, make, over_both, run, scratch
+from harness import BUILD, LAUNCHER, OMPI_INFO, SERIES, environment, execute, launch, make, over_both, run, scratch
 
 JOB = (BUILD / "pressure", "funnel", 1000)
 FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_pml_shmfifo.so"]
@@ -133,7 +133,7 @@ class Installation(unittest.TestCase):
 
         def job(_):
             # Open MPI's own session directories can collide.
-            mca = {f"{component}_shmfifo_dir": directory, "orte_tmpdir_base": scratch()}
+            mca = {f"{component}_shmfifo_dir": directory, f"{LAUNCHER}_tmpdir_base": scratch()}
             return run(component, 3, BUILD / "pressure", "laggard", 5000, mca=mca)
 
         with ThreadPoolExecutor(3) as pool:

@@ -4,7 +4,7 @@ import re
 import subprocess
 import unittest
 
-from harness import BUILD, ROOT, launch, run, scratch
+from harness import BUILD, LAUNCHER, ROOT, launch, run, scratch
 from stalls import IMPATIENT, QUICK, WARNING, assert_warned
 
 MISTAKES = BUILD / "mistakes"
@@ -104,7 +104,7 @@ class Reports(unittest.TestCase):
 
     def test_an_early_exit_is_no_deadlock(self):
         # mpirun would otherwise end the job before the ranks could say anything.
-        mca = {"orte_allowed_exit_without_sync": 1}
+        mca = {f"{LAUNCHER}_allowed_exit_without_sync": 1}
         self.assertRegex(report(3, MISTAKES, "single", "one_exits", mca=mca), r"rank \d: rank 2 .* died")
 
 

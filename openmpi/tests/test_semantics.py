@@ -2,7 +2,8 @@
 
 import unittest
 
-from harness import BUILD, launch, over_both, run, scratch
+from harness import BUILD, SERIES, launch, over_both, run, scratch, windows_by_messages
+from stalls import QUICK
 
 
 class Semantics(unittest.TestCase):
@@ -31,7 +32,7 @@ class Semantics(unittest.TestCase):
 
     @over_both
     def test_windows_by_messages(self, component):
-        self.passes(component, 4, "single", "windows", mca={"osc": "sm,pt2pt"})
+        self.passes(component, 4, "single", "windows", mca=windows_by_messages(component))
 
     @over_both
     def test_windows_by_vader_with_and_without_threads(self, component):
@@ -59,8 +60,11 @@ class Semantics(unittest.TestCase):
         reasons = {"btl": "unable to reach each other", "pml": "cannot reach a process of another"}
         for component, reason in reasons.items():
             with self.subTest(component):
-                result = launch(component, 2, BUILD / "spawn", mca={"pml": "shmfifo"} if component == "pml" else {})
-                self.assertNotEqual(result.code, 0)
+                mca = {"pml": "shmfifo"} if component == "pml" else {}
+                # Open MPI 5 says that no BTL reaches them, and then hangs.
+                until = reason if component == "btl" and SERIES != "4.1" else None
+                result = launch(component, 2, BUILD / "spawn", mca=QUICK | mca, until=until)
+                self.assertTrue(result.code != 0 or result.stopped, result)
                 self.assertIn(reason, result.err)
 
     def test_the_pml_cancels_a_send_that_nobody_receives(self):

@@ -31,13 +31,13 @@ class Carrying(unittest.TestCase):
 
     def test_mpis_rules_hold(self):
         for level in ("single", "multiple"):
-            self.passes(3, BUILD / "semantics", level)
+            self.passes(4, BUILD / "semantics", level)
 
     def test_they_hold_in_a_rank_that_polls(self):
         # Stands in for hcoll or ucc, whose parameter makes a rank poll from the start.
         polling = ("-x", f"LD_PRELOAD={BUILD / 'other_collectives.so'}")
         for level in ("single", "multiple"):
-            self.passes(3, *polling, BUILD / "semantics", level)
+            self.passes(4, *polling, BUILD / "semantics", level)
         cpu_seconds = float(run("site", 2, *polling, BUILD / "misuse", "late").out)
         self.assertGreater(cpu_seconds, 0.1)
 

@@ -7,7 +7,7 @@ import os
 import re
 import unittest
 
-from harness import BUILD, launch, run, scratch
+from harness import BUILD, launch, run, scratch, windows_by_messages
 from stalls import IMPATIENT, WARNING, assert_warned, loans
 
 WAITING = BUILD / "waiting"
@@ -99,7 +99,7 @@ class Progress(unittest.TestCase):
 
     @at(*ONE_CALLER)
     def test_they_do_so_when_windows_travel_as_messages(self, level):
-        finishes(level, "passive_created", mca={"osc": "sm,pt2pt"})
+        finishes(level, "passive_created", mca=windows_by_messages("pml"))
 
     @at(*LEVELS)
     def test_two_polls_see_a_message_behind_a_thousand_others(self, level):
