@@ -150,13 +150,9 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
     (void)progress_threads, (void)mpi_threads;
     if (!is_asked_for("pml")) return NULL;
     insist(list_neighbours());
-    if (spans_machines()) {
-        if (local.rank == 0)
-            fprintf(stderr, "shmfifo: the PML declines, because only %u of the job's %u ranks are on "
-                    "%s: " USE_THE_SITE_MODE "\n",
-                    local.ranks, ompi_process_info.num_procs, ompi_process_info.nodename);
-        return NULL;
-    }
+    if (spans_machines())
+        fail("the PML declines, because only %u of the job's %u ranks are on %s: " USE_THE_SITE_MODE, local.ranks,
+             ompi_process_info.num_procs, ompi_process_info.nodename);
     insist(prepare_pml());
     announce_segment(&pml_parameters, name);
     *priority = 100;

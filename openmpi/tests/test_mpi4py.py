@@ -6,14 +6,15 @@ import sys
 import tarfile
 import unittest
 
-from harness import BUILD, ROOT, launch, over_both, run, scratch
+from harness import BUILD, IS_SITE, ROOT, SERIES, launch, over_both, run, scratch
 from stalls import IMPATIENT, WARNING, assert_warned, loans
 
 VERSION = "4.1.2"
-HOME = BUILD / "mpi4py"
+HOME = BUILD.parent / "mpi4py"
 PYTHON = HOME / "venv/bin/python"
 SOURCE = HOME / f"mpi4py-{VERSION}"
-LIBRARY = {"MPI4PY_LIBMPI": "libmpi.so.40"}
+LINKED = subprocess.check_output(["ldd", BUILD / "pressure"], text=True)
+LIBRARY = {"MPI4PY_LIBMPI": re.search(r"=> (\S*/libmpi\.so\S*)", LINKED)[1]}
 UNSAFE = [PYTHON, ROOT / "tests/unsafe.py"]
 
 MESSAGES = "test_p2p|test_cco"
@@ -49,7 +50,7 @@ class Mpi4py(unittest.TestCase):
 
     @over_both
     def test_messages_on_two_ranks(self, component):
-        self.assertEqual(self.passes(component, 2, "-i", MESSAGES), (703, 172))
+        self.assertEqual(self.passes(component, 2, "-i", MESSAGES), (703, 172 if SERIES == "4.1" else 0))
 
     @over_both
     def test_messages_on_three_ranks(self, component):
@@ -60,9 +61,14 @@ class Mpi4py(unittest.TestCase):
 
     @over_both
     def test_the_rest(self, component):
-        mca = {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
+        mca = {} if IS_SITE else {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
         ran, _ = self.passes(component, 2, "-e", f"{MESSAGES}|{OTHER_JOBS}", mca=mca)
         self.assertGreater(ran, 1000)
+
+    def test_futures_spawns_workers_in_the_site_mode(self):
+        result = launch("site", 1, PYTHON, ROOT / "tests/pool.py", env=LIBRARY)
+        self.assertEqual((result.code, result.out), (0, f"{sum(n * n for n in range(1000))}\n"), result)
+        self.assertEqual(result.err.count("shmfifo pml: rank"), 3, result)
 
     def test_sending_6_mb_before_a_barrier_finishes_on_a_loan(self):
         result = run("pml", 2, *UNSAFE, "send_first", env=LIBRARY)
