@@ -20,13 +20,17 @@ tool = $(firstword $(wildcard $(addprefix $(shell pkg-config --variable=prefix $
     $(shell pkg-config --variable=prefix $(OMPI))/bin/$1) $1)
 MPIFORT ?= $(call tool,mpifort)
 
-BUILD := build/$(VERSION)
+# Each Open MPI gets a directory of its own.
+BUILD := build/$(VERSION)-$(firstword $(shell pkg-config --cflags --libs $(OMPI) 2>/dev/null | cksum))
 LIBRARY := libshmfifo-openmpi-$(SERIES).so
 LOADERS := mca_btl_shmfifo.so mca_pml_shmfifo.so
-DESTINATION = $(DESTDIR)$(PREFIX)/components
-install-site uninstall-site: DESTINATION = $(DESTDIR)$(or \
-    $(shell $(call tool,ompi_info) --parsable --path pkglibdir | cut -d: -f3-), \
-    $(error ompi_info does not give Open MPI's directory: set DESTINATION to it))
+DIRECTORY = $(PREFIX)/components
+install-site uninstall-site: DIRECTORY = $(or $(shell $(call tool,ompi_info) --parsable --path pkglibdir | cut -d: -f3-), \
+    $(error ompi_info does not give Open MPI's directory: set DIRECTORY to it))
+DESTINATION = $(DESTDIR)$(DIRECTORY)
+# Debian 13's mpirun hands this line of PMIx's to the ranks, in place of Open MPI's own path.
+PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mca-params.conf
+HIDING = ^mca_base_component_path
 PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes accelerated)
 # Each of these is one file in tests/.
 SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site large)
@@ -55,9 +59,9 @@ all: $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS))
 series:
 	@$(if $(filter 4.1 5.0 6.0,$(SERIES)),:,echo "shmfifo needs Open MPI 4.1 or 5.0 (Debian's libopenmpi-dev)," \
 	    "but pkg-config finds $(or $(VERSION),none)" >&2; exit 1)
-	@$(COMPILE) -E -include ompi_config.h -x c /dev/null >/dev/null 2>&1 || { \
-	    echo "shmfifo needs the internal headers of Open MPI $(VERSION): install Debian's libopenmpi-dev," \
-	        "or configure Open MPI with --with-devel-headers" >&2; exit 1; }
+	@$(COMPILE) -E common/series.h >/dev/null || { \
+	    echo "shmfifo needs the internal headers of Open MPI $(VERSION): install Debian's libopenmpi-dev" \
+	        "and libpmix-dev, or configure Open MPI with --with-devel-headers" >&2; exit 1; }
 
 $(BUILD)/objects/%.o: %.c $(HEADERS) Makefile | series
 	@mkdir -p $(@D)
@@ -72,6 +76,12 @@ $(BUILD)/mca_%_shmfifo.so: loader/loader.c $(BUILD)/objects/common/asking.o
 install install-site: all
 	install -d "$(DESTINATION)"
 	install -m755 $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS)) "$(DESTINATION)"
+	@if [ $(SERIES) = 5.0 ] && [ $(call tool,mpirun) = /usr/bin/mpirun.openmpi ] && grep -qs $(HIDING) $(PMIX_FILE); then \
+	    echo "shmfifo: warning: a line that PMIx does not need makes this mpirun hide all components from its ranks." \
+	        "Remove it with:" >&2; \
+	    echo "  sudo sed -i '/$(HIDING)/d' $(PMIX_FILE)" >&2; \
+	    echo "or, without root:" >&2; \
+	    echo "  export OMPI_MCA_opal_mca_base_component_path=$(DIRECTORY)" >&2; fi
 
 # The loaders stay while another series needs them.
 uninstall uninstall-site:
@@ -104,9 +114,10 @@ $(BUILD)/mca_accelerator_mock.so: tests/accelerator/component.c | series
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -shared $< -o $@
 
+# The command is the one that `cargo test --workspace` builds.
 $(BUILD)/shmfifo: FORCE
 	@mkdir -p $(@D)
-	$(CARGO) build --quiet --manifest-path ../Cargo.toml --target-dir $(dir $(CAPI_BUILD)) --bin shmfifo
+	$(CARGO) test --quiet --manifest-path ../Cargo.toml --workspace --no-run --test cli
 	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
 
 programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_layout.so other_collectives.so shmfifo)
@@ -120,7 +131,7 @@ ifneq ($(SERIES),4.1)
 SUITE += five
 programs: $(BUILD)/mca_accelerator_mock.so
 endif
-UNITTEST = cd tests && OMPI=$(OMPI) SITE=$(SITE) $(PYTHON) -B -m unittest -v $(TESTS)
+UNITTEST = cd tests && OMPI=$(OMPI) BUILD=$(BUILD) SITE=$(SITE) $(PYTHON) -B -m unittest -v $(TESTS)
 
 check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE))

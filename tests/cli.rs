@@ -345,3 +345,14 @@ fn other_shells_get_their_own_completions_and_an_unknown_one_gets_the_choices() 
     }
     check(&mut shmfifo("completions csh"), 2, &["csh", "bash", "zsh"]);
 }
+
+#[test]
+fn manual_writes_a_page_for_each_command_or_names_the_directory() {
+    let scratch = tempfile::tempdir().unwrap();
+    let pages = scratch.path().join("man/man1");
+    check(shmfifo("manual").arg(&pages), 0, &[]);
+    let read = |name: &str| std::fs::read_to_string(pages.join(name)).unwrap();
+    assert!(read("shmfifo.1").contains(r"shmfifo\-doctor(1)"));
+    assert!(read("shmfifo-inspect.1").contains(r"\-\-json"));
+    check(shmfifo("manual").arg(pages.join("shmfifo.1")), 1, &["cannot write", "shmfifo.1"]);
+}

@@ -54,7 +54,7 @@ int serve_blocking_call(void *unused, bool before_nap) {
     if (pml.is_closing) return SHMFIFO_BLOCKED;
     /* The call waits for one thing, so it cannot prove a deadlock while others may end. */
     int found = run_engine(before_nap && !requests.in_background);
-    return requests.awaited && pml.waiting_for_all && pml.failures ? SHMFIFO_DONE : found;
+    return requests.awaited && pml.waiting_for_all.handles && pml.failures ? SHMFIFO_DONE : found;
 }
 
 /* Open MPI makes a communicator with the same requests for a blocking call as for MPI_Comm_idup, and

@@ -102,7 +102,7 @@ static void describe_call(void *unused, const shmfifo_awaited *awaited, size_t c
     call->text[0] = '\0';
     if (call->is_last) return append(call->text, "%s()", name);
 
-    const request_array *all = long_awaited ? long_awaited : pml.waiting_for_all;
+    const request_array *all = long_awaited ? long_awaited : pml.waiting_for_all.handles ? &pml.waiting_for_all : NULL;
     ompi_request_t *first = NULL;
     for (size_t i = 0; all && i < all->count && !first; i++)
         if (is_pending(all->handles[i])) first = all->handles[i];

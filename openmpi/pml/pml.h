@@ -29,8 +29,8 @@ typedef struct {
     uint64_t sends, events, polls;
     /* How many requests have been completed, and how many of them with an error. */
     volatile int32_t completions, failures;
-    /* The requests of an MPI_Waitall that is blocking for them one by one. */
-    const request_array *waiting_for_all;
+    /* The requests of an MPI_Waitall that is blocking for them one by one, or null handles. */
+    request_array waiting_for_all;
     /* Whether the rank has begun to poll, which it then does to the end. */
     bool is_polling;
     /* Whether the program has made its last call, MPI_Finalize. */

@@ -141,7 +141,7 @@ wait_for_each(size_t count, ompi_request_t **handles, ompi_status_public_t *stat
      * that has had no failure, and the first one ends it. */
     bool blocks = !pml.failures && may_block();
     const request_array whole = {count, handles};
-    if (blocks && !threads) pml.waiting_for_all = &whole;
+    if (blocks && !threads) pml.waiting_for_all = whole;
     for (; count && finish_quickly(handles, statuses, blocks, threads); count--, handles++)
         if (statuses != MPI_STATUSES_IGNORE) statuses++->MPI_ERROR = MPI_SUCCESS;
     for (size_t i = 0; blocks && i < count && !pml.failures; i++) {
@@ -149,7 +149,7 @@ wait_for_each(size_t count, ompi_request_t **handles, ompi_status_public_t *stat
         /* Polling briefly for each of many would add up. */
         if (threads && is_pending(handles[i])) break;
     }
-    if (blocks && !threads) pml.waiting_for_all = NULL;
+    if (blocks && !threads) pml.waiting_for_all.handles = NULL;
     if (!count) return OMPI_SUCCESS;
     await_rest(&whole, count, true);
     return report_all(count, handles, statuses);

@@ -13,8 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # The Makefile sets these.
-PACKAGE = os.environ.get("OMPI") or "ompi"
-IS_SITE = os.environ.get("SITE") == "on"
+PACKAGE, BUILD, IS_SITE = os.environ["OMPI"], ROOT / os.environ["BUILD"], os.environ["SITE"] == "on"
 
 
 def ask_pkg_config(option):
@@ -27,9 +26,7 @@ def tool(name):
     return shutil.which(f"{path}.openmpi") or path
 
 
-VERSION = ask_pkg_config("--modversion")
-SERIES = VERSION.rpartition(".")[0]
-BUILD = ROOT / "build" / VERSION
+SERIES = ask_pkg_config("--modversion").rpartition(".")[0]
 MPIRUN, OMPI_INFO = tool("mpirun"), tool("ompi_info")
 # Open MPI's own BTL for shared memory.
 VADER = "vader" if SERIES == "4.1" else "sm"

@@ -4,7 +4,7 @@ import shutil
 import unittest
 from pathlib import Path
 
-from harness import BUILD, environment, launch, over_both, run, scratch
+from harness import BUILD, environment, execute, launch, over_both, run, scratch
 
 PROGRAM = BUILD / "site"
 
@@ -30,6 +30,14 @@ class Five(unittest.TestCase):
     def test_partitions_move_while_their_sender_blocks(self, component):
         for level in ("single", "multiple"):
             self.assertEqual(run(component, 2, PROGRAM, level, "partitions").out, "passed\n")
+
+    def test_doctor_sees_that_mpirun_hides_the_components(self):
+        home = scratch()
+        shutil.copytree(Path(environment()["HOME"], ".openmpi"), home / ".openmpi")
+        (home / ".pmix").mkdir()
+        (home / ".pmix/mca-params.conf").write_text(f"opal_mca_base_component_path = {scratch()}\n")
+        verdict = " ".join(execute([BUILD / "shmfifo", "doctor"], env={"HOME": str(home)}).out.split())
+        self.assertRegex(verdict, "mpirun hides them from the ranks.* Cure: remove the line")
 
 
 class Accelerator(unittest.TestCase):

@@ -98,3 +98,8 @@ mod tests {
         }
     }
 }
+
+pub const MANUAL: &str = "\
+Examples:
+  shmfifo manual ~/.local/share/man/man1
+  shmfifo manual stage/usr/share/man/man1  # for a package";

@@ -17,9 +17,10 @@ mod top;
 #[path = "../../units.rs"]
 mod units;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use shmfifo::{Config, Segment};
@@ -71,6 +72,12 @@ enum Command {
         /// The shell
         shell: Shell,
     },
+    /// Write a manual page for each of these commands
+    #[command(after_help = help::MANUAL)]
+    Manual {
+        /// Where the pages go. It is made if need be
+        directory: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -85,6 +92,7 @@ fn main() -> ExitCode {
         Command::Doctor => doctor::run(),
         Command::Clean { kept } => clean(kept),
         Command::Completions { shell } => completions(shell),
+        Command::Manual { directory } => manual(&directory),
     };
     result.unwrap_or_else(|error| {
         text::complain(format_args!("{error:#}"));
@@ -106,4 +114,11 @@ fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "shmfifo", &mut script);
     text::print(&String::from_utf8(script)?)
+}
+
+fn manual(directory: &Path) -> anyhow::Result<ExitCode> {
+    std::fs::create_dir_all(directory)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), directory))
+        .with_context(|| format!("cannot write manual pages in {}", directory.display()))?;
+    Ok(ExitCode::SUCCESS)
 }

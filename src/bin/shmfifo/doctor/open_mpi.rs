@@ -11,6 +11,9 @@ use super::Verdict;
 const INSTALL: &str =
     "run `make -C openmpi install` in shmfifo's source, with this Open MPI's headers";
 
+const REVEAL: &str = "remove the line that sets mca_base_component_path from PMIx's parameter files \
+    (pmix-mca-params.conf and ~/.pmix/mca-params.conf)";
+
 fn ompi_info(arguments: &str) -> Command {
     let mut command = Command::new("ompi_info");
     command.arg("--parsable").args(arguments.split(' '));
@@ -35,8 +38,21 @@ pub fn check() -> Result<Verdict> {
     let faults = ["pml", "btl"].into_iter().map(fault).collect::<Result<Vec<_>>>()?;
     let faults = Vec::from_iter(faults.into_iter().flatten());
     Ok(match faults.is_empty() {
+        true if is_hidden_from_ranks() => Verdict::new(
+            format!("{version} loads the components, but its mpirun hides them from the ranks"),
+            Some(REVEAL),
+        ),
         true => Verdict::new(format!("{version} loads the PML and the BTL"), None),
         false => Verdict::new(format!("{version}: {}", faults.join("; ")), Some(INSTALL)),
+    })
+}
+
+/// Open MPI 5's launcher passes PMIx's own component path on to the ranks. One that cannot start a
+/// process here, as on a login node, tells us nothing.
+fn is_hidden_from_ranks() -> bool {
+    let launch = "--allow-run-as-root --timeout 10 -n 1 ompi_info --parsable --param pml shmfifo";
+    Command::new("mpirun").args(launch.split(' ')).output().is_ok_and(|listed| {
+        listed.status.success() && value(&listed, "mca:pml:shmfifo:param:").is_none()
     })
 }
 
