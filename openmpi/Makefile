@@ -4,7 +4,8 @@
 #   make install-site    the same in Open MPI's own directory, for all. DESTDIR goes before either
 #   make uninstall, make uninstall-site
 #   make check           run the suite against a scratch installation
-#   make check-apps      the same for real applications and mpi4py's tests
+#   make check-hosts     the same for jobs across two network namespaces, as root
+#   make check-apps      the same for real applications, mpi4py's tests and the largest messages
 include ../capi/library.mk
 
 PREFIX ?= $(HOME)/.openmpi
@@ -51,7 +52,7 @@ LINK = $(SHARED_CODE) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL,-z
     $(shell pkg-config --libs-only-L $(OMPI)) -Wl,--no-as-needed -lmpi -Wl,--as-needed -lpthread -ldl -lm
 
 .DEFAULT_GOAL := all
-.PHONY: all install install-site uninstall uninstall-site programs check check-apps clean series
+.PHONY: all install install-site uninstall uninstall-site programs check check-hosts check-apps clean series
 .SECONDARY:
 
 all: $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS))
@@ -123,11 +124,15 @@ $(BUILD)/shmfifo: FORCE
 programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_layout.so other_collectives.so shmfifo)
 
 # TESTS may name some, as in TESTS='-k deadlock'. With SITE=on, the site mode stands in for the PML.
-SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports large
+SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports
 ifneq ($(SITE),on)
-SUITE += install layouts overlap site hosts
+SUITE += install layouts overlap site
 endif
-ifneq ($(SERIES),4.1)
+APPS := mpi4py large
+ifeq ($(SERIES),4.1)
+# They are Debian 12's binaries.
+APPS += applications
+else
 SUITE += five
 programs: $(BUILD)/mca_accelerator_mock.so
 endif
@@ -136,8 +141,11 @@ UNITTEST = cd tests && OMPI=$(OMPI) BUILD=$(BUILD) SITE=$(SITE) $(PYTHON) -B -m 
 check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE))
 
+check-hosts: programs
+	$(UNITTEST) test_hosts
+
 check-apps: programs
-	$(UNITTEST) test_applications test_mpi4py
+	$(UNITTEST) $(addprefix test_,$(APPS))
 
 clean:
 	rm -rf build

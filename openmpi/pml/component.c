@@ -163,7 +163,7 @@ void stop_pml(void) {
     if (pml.endpoint) {
         pml.is_closing = true;
         if (pml_parameters.wants_report) dump(NULL, 0);
-        start_polling();
+        ompi_request_functions = stock;
         drop_all_requests();
         drop_all_retired();
         if (is_finalizing()) warn_of_leaks();

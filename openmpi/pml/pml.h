@@ -274,9 +274,9 @@ void conclude_briefly(request *any, shmfifo_code code, const shmfifo_status *mes
 void drop_all_requests(void);
 
 /* wait.c */
+/* Open MPI's own waits and tests. */
+extern ompi_request_fns_t stock;
 void replace_waits(void);
-/* Gives the waits back to Open MPI, for good. */
-void start_polling(void);
 /* Waits for a request that the user never sees, frees it, and returns its MPI error. */
 int wait_and_free(request *started, ompi_status_public_t *status);
 
@@ -289,7 +289,9 @@ const char *prepare_pml(void);
 const char *start_pml(shmfifo_segment *segment);
 void stop_pml(void);
 
-/* partitions.c */
+/* polling.c */
+/* Gives the waits back to Open MPI, for good. */
+void start_polling(void);
 void poll_once_partitions_are_used(void);
 
 /* transfer.c and probe.c */

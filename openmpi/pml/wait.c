@@ -6,7 +6,7 @@
 #include "plain.h"
 #include "words.h"
 
-static ompi_request_fns_t stock;
+ompi_request_fns_t stock;
 
 /* A wait for any of some requests, or for all. */
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
     bool wants_all;
     /* All that the wait was given, for a report. */
     const request_array *whole;
-    bool has_napped;
+    bool is_noted;
     /* In a wait for any, the first that has ended. It stays null if none is active. */
     ompi_request_t **ended;
     /* Whether the last look met a request that is not ours, and one that no message of ours ends. */
@@ -62,13 +62,13 @@ static int advance(void *user, bool before_nap) {
     goal *wait = user;
     size_t left = wait->count;
     int found = SHMFIFO_IDLE;
-    if (before_nap) long_awaited = wait->whole, wait->has_napped = true;
     complete_ended();
     if (is_reached(wait, before_nap)) return SHMFIFO_DONE;
     if (before_nap || wait->has_foreign || is_engine_due()) {
         found = run_engine(before_nap && !wait->has_outside);
         if (is_reached(wait, false)) return SHMFIFO_DONE;
     }
+    if (!wait->is_noted) long_awaited = wait->whole, wait->is_noted = true;
     return wait->count < left ? SHMFIFO_MOVED : found;
 }
 
@@ -76,7 +76,7 @@ static int advance(void *user, bool before_nap) {
 static ompi_request_t **await_rest(const request_array *whole, size_t count, bool wants_all) {
     goal wait = {.count = count, .handles = whole->handles + whole->count - count, .wants_all = wants_all, .whole = whole};
     if (!is_reached(&wait, true)) require(shmfifo_wait_with(pml.endpoint, advance, &wait));
-    if (wait.has_napped) long_awaited = NULL;
+    if (wait.is_noted) long_awaited = NULL;
     opal_atomic_rmb();
     return wait.ended;
 }
@@ -238,9 +238,4 @@ void replace_waits(void) {
     ompi_request_functions.req_wait_all = wait_all;
     ompi_request_functions.req_wait_any = wait_any;
     ompi_request_functions.req_wait_some = wait_some;
-}
-
-void start_polling(void) {
-    pml.is_polling = true;
-    ompi_request_functions = stock;
 }

@@ -22,7 +22,7 @@ void outwait_naming(void);
 
 /* calls.c */
 
-/* The requests that this thread waits for, once it has waited a while. */
+/* The requests that this thread waits for, once a poll has not ended them. */
 extern _Thread_local const request_array *long_awaited;
 /* Gives the library the PML's words. */
 void offer_words(void);

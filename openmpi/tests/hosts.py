@@ -52,6 +52,6 @@ def command(transport, *program, mca=None, each=2):
     return [agent(), next(iter(HOSTS)), shlex.join(map(str, mpirun))]
 
 
-def launch(transport, *program, mca=None, first="", **how):
-    """Runs a job of four ranks, which may fail. Each host runs the shell command `first` beforehand."""
-    return execute(command(transport, *program, mca=mca), env={"FIRST": first}, **how)
+def launch(transport, *program, mca=None, each=2, first="", **how):
+    """Runs a job, which may fail. Each host runs the shell command `first` beforehand."""
+    return execute(command(transport, *program, mca=mca, each=each), env={"FIRST": first}, **how)

@@ -65,8 +65,8 @@ class TwoHosts(unittest.TestCase):
         self.passes(PROGRAM, "single", "one_at_a_time", mca={"pml_shmfifo_budget": 0})
 
     def test_ranks_that_seem_to_wait_for_each_other_go_on_well_before_the_timeout(self):
-        for program in ((PRESSURE, "headon", 3000), (PROGRAM, "single", "before_barrier")):
-            result = self.finishes(*program, mca={"pml_shmfifo_stall_timeout": "20s"})
+        for each, *program in ((2, PRESSURE, "headon", 3000), (1, PROGRAM, "single", "before_barrier")):
+            result = self.finishes(*program, each=each, mca={"pml_shmfifo_stall_timeout": "20s"})
             waits = [float(wait) for wait in re.findall(r"has waited ([\d.]+) s for rank", result.err)]
             self.assertLess(max(waits), 20, result)
 

@@ -19,7 +19,10 @@ pub(crate) use self::words::{capitalized, have, list};
 /// The `others` wait too, but are not in the `cycle`.
 pub(crate) fn explain(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> String {
     let mut lines = rows::rows(cycle, others);
-    lines.extend(causes::sentences(cycle));
+    // A cycle starts at whichever rank found it, and the words must not depend on that.
+    let mut by_rank = cycle.to_vec();
+    by_rank.sort_by_key(|witness| witness.rank);
+    lines.extend(causes::sentences(&by_rank));
     lines.join("\n")
 }
 

@@ -84,3 +84,10 @@ fn collectives_are_blamed_only_if_no_rank_waits_outside_them() {
     assert!(says(&[meet.clone(), meet_elsewhere], "in a different order"));
     assert!(!says(&[sum, meet, receiving(2, 0, 7)], "different"));
 }
+
+#[test]
+fn the_words_do_not_depend_on_where_the_cycle_starts() {
+    let waits = ["sum()", "meet()"].map(|text| calling(text, "here", Some(1)));
+    let [first, second] = [0, 1].map(|rank| Witness { rank, wait: &waits[rank], groups: &[] });
+    assert_eq!(explain(&[second, first], &[]), explain(&[first, second], &[]));
+}
