@@ -79,6 +79,11 @@ def environment():
     }
 
 
+def copy_of_home():
+    """That user's home, for a test to add files to."""
+    return shutil.copytree(environment()["HOME"], scratch() / "home")
+
+
 @dataclass
 class Result:
     code: int
@@ -152,7 +157,7 @@ def options(transport, mca=None):
         # Later launchers refuse to have only the loopback.
         parameters["oob_tcp_if_include"] = "lo"
     parameters |= SELECTION[transport] | (mca or {})
-    return [word for pair in parameters.items() for word in ("--mca", *pair)]
+    return [word for pair in parameters.items() if pair[1] is not None for word in ("--mca", *pair)]
 
 
 def launch(transport, ranks, *program, mca=None, **how):
@@ -160,6 +165,12 @@ def launch(transport, ranks, *program, mca=None, **how):
     # Unbound, so that a rank's threads, and two jobs at once, can use every CPU.
     mpirun = [MPIRUN, "--oversubscribe", "--bind-to", "none", "-n", ranks]
     return execute([*mpirun, *options(transport, mca), *program], **how)
+
+
+def launch_on_two_hosts(transport, *program, mca=None, each=2, first="", **how):
+    """The same with `each` ranks on each host, which first runs the shell command `first`."""
+    given = options(transport, (mca or {}) | {"btl_tcp_if_include": None, "oob_tcp_if_include": None})
+    return execute([ROOT.parent / "benches/mpi/two-hosts", each, MPIRUN, *given, *program], env={"FIRST": first}, **how)
 
 
 def run(transport, ranks, *program, **how):

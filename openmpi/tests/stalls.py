@@ -8,6 +8,10 @@ QUICK = {"odls_base_sigkill_timeout": 0}
 IMPATIENT = QUICK | {"pml_shmfifo_stall_timeout": "100ms"}
 
 
+def warnings(result):
+    return re.findall(r"shmfifo: warning: (.*)", result.err)
+
+
 def loans(result):
     """The most that each rank lent."""
     return [int(n) for n in re.findall(r"lent at most (\d+)", result.err)]

@@ -2,8 +2,7 @@
 
 import unittest
 
-from harness import over_both, run, scratch
-from hosts import launch as launch_on_two_hosts
+from harness import launch_on_two_hosts, over_both, run, scratch
 from hpcc import check_hpcc, prepare_hpcc
 from programs import abyss
 

@@ -2,9 +2,8 @@
 
 import shutil
 import unittest
-from pathlib import Path
 
-from harness import BUILD, environment, execute, launch, over_both, run, scratch
+from harness import BUILD, copy_of_home, execute, launch, over_both, run, scratch
 
 PROGRAM = BUILD / "site"
 
@@ -32,8 +31,7 @@ class Five(unittest.TestCase):
             self.assertEqual(run(component, 2, PROGRAM, level, "partitions").out, "passed\n")
 
     def test_doctor_sees_that_mpirun_hides_the_components(self):
-        home = scratch()
-        shutil.copytree(Path(environment()["HOME"], ".openmpi"), home / ".openmpi")
+        home = copy_of_home()
         (home / ".pmix").mkdir()
         (home / ".pmix/mca-params.conf").write_text(f"opal_mca_base_component_path = {scratch()}\n")
         verdict = " ".join(execute([BUILD / "shmfifo", "doctor"], env={"HOME": str(home)}).out.split())
@@ -43,8 +41,7 @@ class Five(unittest.TestCase):
 class Accelerator(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        home = scratch()
-        shutil.copytree(Path(environment()["HOME"], ".openmpi"), home / ".openmpi")
+        home = copy_of_home()
         shutil.copy(BUILD / "mca_accelerator_mock.so", home / ".openmpi/components")
         cls.env = {"HOME": str(home)}
 

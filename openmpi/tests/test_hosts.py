@@ -1,17 +1,14 @@
-"""Jobs across two hosts, with two ranks on each."""
+"""Jobs across two hosts, most with two ranks on each. They need root."""
 
 import re
 import unittest
 
 from harness import BUILD, SERIES, scratch
-from hosts import launch
+from harness import launch_on_two_hosts as launch
+from stalls import warnings
 
 PROGRAM, PRESSURE = BUILD / "site", BUILD / "pressure"
 ALL = {0, 1, 2, 3}
-
-
-def warnings(result):
-    return re.findall(r"shmfifo: warning: (.*)", result.err)
 
 
 class TwoHosts(unittest.TestCase):

@@ -1,12 +1,11 @@
 """Installing, choosing and configuring the components."""
 
 import re
-import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, LAUNCHER, OMPI_INFO, SERIES, environment, execute, launch, make, over_both, run, scratch
+from harness import BUILD, LAUNCHER, OMPI_INFO, SERIES, copy_of_home, environment, execute, launch, make, over_both, run, scratch
 
 JOB = (BUILD / "pressure", "funnel", 1000)
 FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_pml_shmfifo.so"]
@@ -82,8 +81,7 @@ class Installation(unittest.TestCase):
 
     @over_both
     def test_a_misspelt_parameter_gets_one_warning_wherever_it_is_given(self, component):
-        prefix, home = f"{component}_shmfifo_", scratch()
-        shutil.copytree(Path(environment()["HOME"], ".openmpi"), home / ".openmpi")
+        prefix, home = f"{component}_shmfifo_", copy_of_home()
         (home / ".openmpi/mca-params.conf").write_text(f"{prefix}kep = on\n{prefix}dir = /dev/shm\n")
         env = {f"OMPI_MCA_{prefix}pool_szie": "1M", "HOME": str(home)}
         result = run(component, 2, *JOB, env=env, mca={f"{prefix}eager": "1k"})

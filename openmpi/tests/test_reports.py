@@ -5,7 +5,7 @@ import subprocess
 import unittest
 
 from harness import BUILD, LAUNCHER, ROOT, launch, run, scratch
-from stalls import IMPATIENT, QUICK, WARNING, assert_warned
+from stalls import IMPATIENT, QUICK, WARNING, assert_warned, warnings
 
 MISTAKES = BUILD / "mistakes"
 WORLD = "MPI_COMM_WORLD"
@@ -148,7 +148,7 @@ class Leaks(unittest.TestCase):
     def warnings(self, ranks, case, level="single", mca=None):
         result = launch("pml", ranks, MISTAKES, level, case, mca=mca)
         self.assertEqual(result.code, 0, result)
-        return re.findall(r"shmfifo: warning: (.*)", result.err)
+        return warnings(result)
 
     def test_messages_that_were_never_received_are_named(self):
         for level in ("single", "multiple"):

@@ -1,24 +1,17 @@
 """The site mode on one machine: what it carries, and how it goes on when it cannot start."""
 
 import re
-import shutil
 import unittest
-from pathlib import Path
 
-from harness import BUILD, SERIES, environment, launch, run, scratch
-from stalls import QUICK
+from harness import BUILD, SERIES, copy_of_home, launch, run, scratch
+from stalls import QUICK, warnings
 
 PROGRAM = BUILD / "site"
 JOB = (BUILD / "pressure", "funnel", 1000)
 
 
-def warnings(result):
-    return re.findall(r"shmfifo: warning: (.*)", result.err)
-
-
 def home_with(lines):
-    home = scratch()
-    shutil.copytree(Path(environment()["HOME"], ".openmpi"), home / ".openmpi")
+    home = copy_of_home()
     (home / ".openmpi/mca-params.conf").write_bytes(lines)
     return {"HOME": str(home)}
 
