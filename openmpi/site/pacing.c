@@ -36,6 +36,7 @@ enum {
 
 /* Seconds. A longer pause between two looks means that the sender was not waiting in MPI. */
 static const double LONGEST_STEP = 0.1;
+static const double BRIEF_WAIT = 0.001;
 
 /* The sends to one peer. Threads may lose counts from `charged`. */
 typedef struct pace {
@@ -178,6 +179,8 @@ static bool has_waited_enough(marker *held) {
     double time = now(), step = held->looked_at ? time - held->looked_at : 0;
     held->looked_at = time;
     held->waited += step < LONGEST_STEP ? step : LONGEST_STEP;
+    /* The receiver may need this CPU. */
+    if (held->waited > BRIEF_WAIT) sched_yield();
     if (held->waited >= patience) return true;
     if (held->waited - held->probed_at < patience / HASTE) return false;
     held->probed_at = held->waited;
