@@ -68,7 +68,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     return modules;
 }
 
-static const char *attach(shmfifo_segment *segment, const shmfifo_config *config) {
+const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config) {
     if (shmfifo_fragment_attach(segment, local.rank, config, &btl.endpoint) < 0) return shmfifo_last_error();
     /* The kernel cannot copy to an accelerator, and a sender does not know where a receive's buffer is. */
     start_kernel_copy(is_on(config, "kernel_copy") && !has_accelerator());
@@ -85,15 +85,13 @@ static const char *attach(shmfifo_segment *segment, const shmfifo_config *config
 static void attach_as_asked(void) {
     name_settings(&own);
     shmfifo_segment *segment = open_segment(&own, name);
-    insist(attach(segment, own.config));
+    insist(start_btl(segment, own.config));
     shmfifo_segment_free(segment);
 }
 
-bool is_btl_on_standby(void) { return is_on_standby; }
-
-const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config) {
-    const char *fault = read_eager_limit();
-    return fault ? fault : attach(segment, config);
+bool can_btl_stand_in(const shmfifo_config *config, size_t other_limit) {
+    return is_on_standby && !read_eager_limit() && eager_limit >= other_limit &&
+           size_in(config, "fragment_size") >= other_limit + HEADER_ROOM;
 }
 
 void stop_btl(void) {

@@ -5,7 +5,8 @@
 
 #include "../common/common.h"
 
-bool is_btl_on_standby(void);
+/* Whether it is, and would send at once whatever a BTL with this eager limit does. */
+bool can_btl_stand_in(const shmfifo_config *config, size_t other_limit);
 /* Returns a fault. */
 const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config);
 /* Leaves the segment, if the BTL has one. */

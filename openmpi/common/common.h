@@ -76,8 +76,11 @@ const char *read_settings(parameters *own);
 void forget_settings(parameters *own);
 /* Has the library's advice name this component's parameters. Only the first call counts. */
 void name_settings(const parameters *own);
-/* The value in force of a setting that is on or off. */
+/* The value in force of a setting that is on or off, and of one that is a size. */
 bool is_on(const shmfifo_config *config, const char *name);
+size_t size_in(const shmfifo_config *config, const char *name);
+/* Whether the job has set one of the library's settings, as a parameter or as a variable. */
+bool is_given(const parameters *own, const char *name);
 /* Whether another component's parameter exists, and is neither zero nor empty. */
 bool is_parameter_set(const char *name);
 

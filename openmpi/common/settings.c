@@ -5,6 +5,7 @@
 #include "opal/mca/base/mca_base_var.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef char prefix_text[2 * MCA_BASE_MAX_COMPONENT_NAME_LEN];
@@ -35,16 +36,29 @@ void name_settings(const parameters *own) {
     require(shmfifo_name_settings(prefix));
 }
 
+static bool is_set(const setting *one) {
+    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
+    mca_base_var_get_value(one->index, NULL, &source, NULL);
+    return source != MCA_BASE_VAR_SOURCE_DEFAULT && one->value && *one->value;
+}
+
+bool is_given(const parameters *own, const char *name) {
+    char variable[64];
+    snprintf(variable, sizeof variable, "SHMFIFO_%s", name);
+    for (char *letter = variable; *letter; letter++)
+        if (*letter >= 'a' && *letter <= 'z') *letter += 'A' - 'a';
+    const setting *each = own->list;
+    while (each->name && strcmp(each->name, name) != 0) each++;
+    return getenv(variable) || (each->name && is_set(each));
+}
+
 const char *read_settings(parameters *own) {
     prefix_text prefix;
     write_prefix(prefix, own);
     warn_of_misspellings(prefix);
     if (shmfifo_config_new(&own->config) < 0) return shmfifo_last_error();
     for (const setting *each = own->list; each->name; each++) {
-        mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
-        mca_base_var_get_value(each->index, NULL, &source, NULL);
-        if (source == MCA_BASE_VAR_SOURCE_DEFAULT || !each->value || !*each->value) continue;
-        if (shmfifo_config_set(own->config, each->name, each->value) < 0)
+        if (is_set(each) && shmfifo_config_set(own->config, each->name, each->value) < 0)
             return describe_fault("%s%s: %s", prefix, each->name, shmfifo_last_error());
     }
     return NULL;
@@ -59,6 +73,14 @@ bool is_on(const shmfifo_config *config, const char *name) {
     char value[8];
     require(shmfifo_config_get(config, name, value, sizeof value));
     return strcmp(value, "on") == 0;
+}
+
+size_t size_in(const shmfifo_config *config, const char *name) {
+    char value[64];
+    size_t bytes;
+    require(shmfifo_config_get(config, name, value, sizeof value));
+    require(shmfifo_parse_size(value, &bytes));
+    return bytes;
 }
 
 bool is_parameter_set(const char *name) {

@@ -1,6 +1,7 @@
 /* Running Open MPI's progress engine from the library's waits, and the library from Open MPI's. */
 #define _GNU_SOURCE
 #include "background.h"
+#include "communicator.h"
 
 #include "opal/mca/btl/base/base.h"
 
@@ -88,6 +89,7 @@ static void note_idle_round(void) {
 
 int pml_progress(void) {
     if (OPAL_UNLIKELY(!pml.endpoint)) return 0;
+    if (OPAL_UNLIKELY(is_finalizing())) meet_other_ranks();
     shmfifo_code code = shmfifo_progress(pml.endpoint);
     require(code);
     int events = (code == SHMFIFO_OK) + complete_ended();

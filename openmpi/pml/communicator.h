@@ -13,6 +13,8 @@ int protect_references(ompi_communicator_t *comm);
 
 /* Has MPI_Finalize begin by waiting until all ranks have called it. */
 int meet_in_finalize(ompi_communicator_t *self);
+/* Does that waiting, unless it has been done. */
+void meet_other_ranks(void);
 
 /* retirement.c */
 

@@ -51,15 +51,16 @@ const char *prepare_pml(void) {
 }
 
 const char *start_pml(shmfifo_segment *segment) {
-    pml = (pml_state){0};
+    pml = (pml_state){.has_threads = ompi_mpi_thread_multiple};
     if (shmfifo_attach(segment, local.rank, pml_parameters.config, has_threads(), &pml.endpoint) < 0)
         return shmfifo_last_error();
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
     offer_words();
     replace_waits();
     poll_once_partitions_are_used();
-    /* These collectives travel by their own means, so no wait for one may sleep or count as blocked. */
-    if (is_parameter_set("coll_hcoll_enable") || is_parameter_set("coll_ucc_enable")) start_polling();
+    /* These collectives, and OpenSHMEM, travel by their own means, so no wait may sleep or count as blocked. */
+    extern void shmem_init(void) __attribute__((weak));
+    if (is_parameter_set("coll_hcoll_enable") || is_parameter_set("coll_ucc_enable") || shmem_init) start_polling();
     return NULL;
 }
 
@@ -162,6 +163,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 void stop_pml(void) {
     if (pml.endpoint) {
         pml.is_closing = true;
+        if (is_finalizing()) meet_other_ranks();
         if (pml_parameters.wants_report) dump(NULL, 0);
         ompi_request_functions = stock;
         drop_all_requests();

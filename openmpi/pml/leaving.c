@@ -2,20 +2,27 @@
  *
  * Open MPI's own barrier there is not made of messages, and so could prove no deadlock. Ours must end
  * before that one begins, since mpirun can crash or hang if a job is aborted while ranks are in it.
- * MPI_Finalize first deletes the attributes of MPI_COMM_SELF, the oldest last, so ours is one of those. */
+ * MPI_Finalize first deletes the attributes of MPI_COMM_SELF, the oldest last, so ours is one of those.
+ * It stops at one whose deletion fails, and then the rank comes to the meeting from a later poll. */
 #include "communicator.h"
 #include "words.h"
 
 #include "ompi/attribute/attribute.h"
 #include "ompi/runtime/params.h"
 
+void meet_other_ranks(void) {
+    if (pml.is_leaving) return;
+    pml.is_leaving = true;
+    /* Once it is closing, the requests' communicators are gone. */
+    if (!pml.is_closing) note_unfinished_requests();
+    if (ompi_async_mpi_finalize) return;
+    shmfifo_code code = IN_TURN(shmfifo_barrier(pml.endpoint));
+    if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
+}
+
 static int meet(MPI_Comm comm, int key, void *value, void *extra) {
     (void)comm, (void)key, (void)value, (void)extra;
-    pml.is_leaving = true;
-    note_unfinished_requests();
-    if (ompi_async_mpi_finalize) return MPI_SUCCESS;
-    shmfifo_code code = shmfifo_barrier(pml.endpoint);
-    if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
+    meet_other_ranks();
     return MPI_SUCCESS;
 }
 

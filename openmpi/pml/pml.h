@@ -31,6 +31,10 @@ typedef struct {
     volatile int32_t completions, failures;
     /* The requests of an MPI_Waitall that is blocking for them one by one, or null handles. */
     request_array waiting_for_all;
+    /* Whether calls can overlap. opal_using_threads() is also true under MPI_THREAD_FUNNELED. */
+    bool has_threads;
+    /* Whether threads have come after the endpoint was made for one, and so take turns: see polling.c. */
+    bool takes_turns;
     /* Whether the rank has begun to poll, which it then does to the end. */
     bool is_polling;
     /* Whether the program has made its last call, MPI_Finalize. */
@@ -41,8 +45,7 @@ typedef struct {
 
 extern pml_state pml;
 
-/* Whether calls can overlap. opal_using_threads() is also true under MPI_THREAD_FUNNELED. */
-static inline bool has_threads(void) { return ompi_mpi_thread_multiple; }
+static inline bool has_threads(void) { return pml.has_threads; }
 
 /* Whether the program has made its last call. From here on no communicator is made. */
 static inline bool is_finalizing(void) {
@@ -293,6 +296,25 @@ void stop_pml(void);
 /* Gives the waits back to Open MPI, for good. */
 void start_polling(void);
 void poll_once_partitions_are_used(void);
+/* Lets other threads poll from now on, though the endpoint was made for one. The rank must be polling. */
+void admit_late_threads(void);
+/* Once they are admitted, each use of the endpoint lies between these. They nest. */
+void begin_turn(void);
+void end_turn(void);
+
+#define IN_TURN(call)                                  \
+    ({                                                 \
+        bool takes_turn = OPAL_UNLIKELY(pml.takes_turns); \
+        if (takes_turn) begin_turn();                  \
+        int result = (call);                           \
+        if (takes_turn) end_turn();                    \
+        result;                                        \
+    })
+
+/* The same around a wait inside a turn, so that other threads can poll meanwhile. */
+#define OUT_OF_TURN(call) ({ int depth = leave_turns(); (call); retake_turns(depth); })
+int leave_turns(void);
+void retake_turns(int depth);
 
 /* transfer.c and probe.c */
 void offer_transfers(mca_pml_base_module_t *module);

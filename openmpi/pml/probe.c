@@ -53,7 +53,7 @@ static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message
                       ompi_status_public_t *status) {
     search wanted = {peer, tag, comm, message, status};
     if (may_block()) look(&wanted, true);
-    else if (pml.is_polling) while (!look(&wanted, false)) opal_progress();
+    else if (pml.is_polling) while (!look(&wanted, false)) OUT_OF_TURN(opal_progress());
     else require(shmfifo_wait_with(pml.endpoint, look_again, &wanted));
     return OMPI_SUCCESS;
 }

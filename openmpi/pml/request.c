@@ -289,7 +289,7 @@ int pml_start(size_t count, ompi_request_t **handles) {
         request *next = handles[i] ? as_ours(handles[i]) : NULL;
         if (!next) continue;
         if (next->is_active) return OMPI_ERR_REQUEST;
-        int error = next->is_receive ? start_receive(next, NULL) : start_send(next);
+        int error = IN_TURN(next->is_receive ? start_receive(next, NULL) : start_send(next));
         if (error != OMPI_SUCCESS) return error;
     }
     return OMPI_SUCCESS;
@@ -308,9 +308,7 @@ HOT static int free_request(ompi_request_t **handle) {
     return OMPI_SUCCESS;
 }
 
-static int cancel_request(ompi_request_t *handle, int flag) {
-    (void)flag;
-    request *doomed = (request *)handle;
+static int cancel(request *doomed) {
     lock();
     if (doomed->is_active) {
         require(shmfifo_cancel(&doomed->operation));
@@ -320,6 +318,11 @@ static int cancel_request(ompi_request_t *handle, int flag) {
     }
     unlock();
     return OMPI_SUCCESS;
+}
+
+static int cancel_request(ompi_request_t *handle, int flag) {
+    (void)flag;
+    return IN_TURN(cancel((request *)handle));
 }
 
 void drop_all_requests(void) {

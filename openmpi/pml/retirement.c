@@ -76,7 +76,9 @@ static void visit_first(void) {
     free(old);
 }
 
-static int tend_retired(void) {
+static int tend_retired(void);
+
+static int visit_if_free(void) {
     if (OPAL_THREAD_TRYLOCK(&mutex)) return 0;
     if (first) {
         visit_first();
@@ -85,6 +87,8 @@ static int tend_retired(void) {
     OPAL_THREAD_UNLOCK(&mutex);
     return 0;
 }
+
+static int tend_retired(void) { return IN_TURN(visit_if_free()); }
 
 static void note_start(retired *old, shmfifo_code code) {
     if (code == SHMFIFO_ERROR_PEER_CLOSED) return;

@@ -93,7 +93,7 @@ static inline void try_to_block(ompi_request_t *any) {
 int wait_and_free(request *started, ompi_status_public_t *status) {
     ompi_request_t *handle = &started->ompi;
     try_to_block(handle);
-    if (OPAL_UNLIKELY(pml.is_polling)) ompi_request_wait_completion(handle);
+    if (OPAL_UNLIKELY(pml.is_polling)) OUT_OF_TURN(ompi_request_wait_completion(handle));
     else await(1, &handle, true);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, handle->req_status, false);
     int error = handle->req_status.MPI_ERROR;

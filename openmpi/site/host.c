@@ -26,8 +26,9 @@ static int add_comm(ompi_communicator_t *comm) {
     int error = host.pml_add_comm(comm);
     if (error != OMPI_SUCCESS) return error;
     if (!is_of_a_session(comm) && is_all_local(comm->c_local_group) && is_all_local(comm->c_remote_group))
-        return direct.pml_add_comm(comm);
+        return IN_TURN(direct.pml_add_comm(comm));
     start_polling();
+    if (is_of_a_session(comm) && opal_using_threads()) admit_late_threads();
     start_routing();
     return add_paces(comm);
 }
@@ -36,9 +37,11 @@ static int del_comm(ompi_communicator_t *comm) {
     /* It is the first that Open MPI destroys at the end. */
     if (comm == MPI_COMM_SELF) stop_pacing();
     int error = host.pml_del_comm(comm);
-    direct.pml_del_comm(comm);
+    IN_TURN(direct.pml_del_comm(comm));
     return error;
 }
+
+static int progress(void) { return IN_TURN(pml_progress()); }
 
 /* Open MPI calls this once the ranks have exchanged their offers. */
 static int add_first_procs(ompi_proc_t **procs, size_t count) {
@@ -47,14 +50,14 @@ static int add_first_procs(ompi_proc_t **procs, size_t count) {
         mca_pml.pml_add_comm = add_comm;
         mca_pml.pml_del_comm = del_comm;
         install_calls(&direct);
-        opal_progress_register(pml_progress);
+        opal_progress_register(progress);
         start_pacing(pml_parameters.config);
     }
     return host.pml_add_procs(procs, count);
 }
 
 static int finalize(void) {
-    if (pml.endpoint) opal_progress_unregister(pml_progress);
+    if (pml.endpoint) opal_progress_unregister(progress);
     stop_pml();
     return finalize_host();
 }

@@ -7,11 +7,14 @@
 
 #include "../btl/standby.h"
 
+#include "opal/mca/btl/base/base.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #define KEY "shmfifo.offer"
 
@@ -49,6 +52,27 @@ static const char *create_segments(const char *directory) {
                           "set pml_shmfifo_dir", (unsigned long long)before >> 10, directory);
 }
 
+/* The eager limit of the BTL that ob1 would use between local ranks, or zero under another host. */
+static size_t displaced_eager_limit(void) {
+    const mca_btl_base_module_t *best = NULL;
+    mca_btl_base_selected_module_t *each;
+    if (!is_host_ob1()) return 0;
+    OPAL_LIST_FOREACH(each, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
+        const char *name = each->btl_component->btl_version.mca_component_name;
+        if (strcmp(name, "self") == 0 || strcmp(name, "shmfifo") == 0) continue;
+        if (!best || each->btl_module->btl_exclusivity > best->btl_exclusivity) best = each->btl_module;
+    }
+    return best ? best->btl_eager_limit : 0;
+}
+
+/* Raises a size that the job has not set. */
+static void raise_default(const char *name, size_t least) {
+    char text[32];
+    snprintf(text, sizeof text, "%zu", least);
+    if (!is_given(&pml_parameters, name) && size_in(pml_parameters.config, name) < least)
+        shmfifo_config_set(pml_parameters.config, name, text);
+}
+
 static const char *prepare(void) {
     const char *fault;
     if ((fault = list_neighbours()) || (fault = prepare_pml())) return fault;
@@ -56,7 +80,11 @@ static const char *prepare(void) {
     struct stat found;
     if (shmfifo_config_get(pml_parameters.config, "dir", directory, sizeof directory) < 0) return shmfifo_last_error();
     if (stat(directory, &found) == 0) own.device = found.st_dev, own.inode = found.st_ino;
-    own.has_btl = is_btl_on_standby() && is_host_ob1();
+    /* A program may rely on whatever the host would have buffered. */
+    size_t eager_limit = displaced_eager_limit();
+    raise_default("eager_limit", eager_limit);
+    raise_default("loan_ceiling", (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    own.has_btl = is_host_ob1() && can_btl_stand_in(pml_parameters.config, eager_limit);
     return local.rank == 0 ? create_segments(directory) : NULL;
 }
 

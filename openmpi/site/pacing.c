@@ -96,7 +96,8 @@ bool is_marker_due(data user, int peer, mca_pml_base_send_mode_t mode, ompi_comm
     if (OPAL_UNLIKELY(!LOAD(to->eager_below))) STORE(to->eager_below, find_eager_limit(comm, peer) + 1);
     if (size_of(user) >= LOAD(to->eager_below)) return false;
     size_t charged = LOAD(to->charged) + size_of(user) + OVERHEAD;
-    bool is_due = charged >= LOAD(window) && !is_stopped;
+    /* A send from inside the tending could not wait for its gate. The next one will be due instead. */
+    bool is_due = charged >= LOAD(window) && !is_stopped && !LOAD(is_tending);
     STORE(to->charged, is_due ? 0 : charged);
     return is_due;
 }
@@ -245,9 +246,17 @@ static int tend(void) {
     return 0;
 }
 
+static bool has_other_job(ompi_group_t *group) {
+    for (int peer = 0; peer < ompi_group_size(group); peer++)
+        if (ompi_group_get_proc_name(group, peer).jobid != OPAL_PROC_MY_NAME.jobid) return true;
+    return false;
+}
+
 int add_paces(ompi_communicator_t *comm) {
-    /* MPI_Comm_free may destroy an intercommunicator that a marker still holds: see ../pml/communicator.c. */
-    if (OMPI_COMM_IS_INTER(comm) || OPAL_ENABLE_HETEROGENEOUS_SUPPORT) return OMPI_SUCCESS;
+    /* MPI_Comm_free may destroy an intercommunicator that a marker still holds: see ../pml/communicator.c.
+     * Another job may end before its marker is answered. A marker's bytes are not converted. */
+    if (OMPI_COMM_IS_INTER(comm) || has_other_job(comm->c_remote_group) || OPAL_ENABLE_HETEROGENEOUS_SUPPORT)
+        return OMPI_SUCCESS;
     comm_state *state = calloc(1, sizeof *state + ompi_comm_size(comm) * sizeof(pace));
     if (!state) return OMPI_ERR_OUT_OF_RESOURCE;
     state->paces = (pace *)(state + 1);
@@ -257,9 +266,7 @@ int add_paces(ompi_communicator_t *comm) {
 
 void start_pacing(const shmfifo_config *config) {
     char value[64];
-    size_t budget;
-    require(shmfifo_config_get(config, "budget", value, sizeof value));
-    require(shmfifo_parse_size(value, &budget));
+    size_t budget = size_in(config, "budget");
     window = budget / WINDOWS_PER_BUDGET > LEAST_WINDOW ? budget / WINDOWS_PER_BUDGET : LEAST_WINDOW;
     require(shmfifo_config_get(config, "stall_timeout", value, sizeof value));
     /* It is in seconds, with a point whatever the program's locale. */

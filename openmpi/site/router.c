@@ -8,30 +8,28 @@ typedef mca_pml_base_send_mode_t send_mode;
 
 static bool checks_buffers;
 
-static inline const mca_pml_base_module_t *carrier_of(const ompi_communicator_t *comm) {
-    return is_carried(comm) ? &direct : &host;
-}
+#define ROUTE(comm, call) (is_carried(comm) ? IN_TURN(direct.call) : host.call)
 
-static inline const mca_pml_base_module_t *carrier_for(const void *base, size_t count, ompi_datatype_t *type,
-                                                       const ompi_communicator_t *comm) {
+static inline void check(const void *base, size_t count, ompi_datatype_t *type) {
     if (OPAL_UNLIKELY(checks_buffers) && is_out_of_reach((data){(void *)base, count, type}))
         fail("the PML cannot reach a buffer on an accelerator: use `--mca pml_shmfifo_enable on` in place of "
              "`--mca pml shmfifo`, which leaves such jobs to Open MPI's own transports");
-    return carrier_of(comm);
 }
 
 static int route_isend(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                        ompi_communicator_t *comm, ompi_request_t **handle) {
     data user = {(void *)base, count, type};
     if (OPAL_UNLIKELY(is_marker_due(user, peer, mode, comm))) return send_marker(user, peer, tag, comm, handle);
-    return carrier_for(base, count, type, comm)->pml_isend(base, count, type, peer, tag, mode, comm, handle);
+    check(base, count, type);
+    return ROUTE(comm, pml_isend(base, count, type, peer, tag, mode, comm, handle));
 }
 
 static int route_send(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                       ompi_communicator_t *comm) {
     data user = {(void *)base, count, type};
+    check(base, count, type);
     if (OPAL_LIKELY(!is_marker_due(user, peer, mode, comm)))
-        return carrier_for(base, count, type, comm)->pml_send(base, count, type, peer, tag, mode, comm);
+        return ROUTE(comm, pml_send(base, count, type, peer, tag, mode, comm));
     ompi_request_t *handle;
     int error = send_marker(user, peer, tag, comm, &handle);
     return error == OMPI_SUCCESS ? ompi_request_wait(&handle, MPI_STATUS_IGNORE) : error;
@@ -39,22 +37,26 @@ static int route_send(const void *base, size_t count, ompi_datatype_t *type, int
 
 static int route_isend_init(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                             ompi_communicator_t *comm, ompi_request_t **handle) {
-    return carrier_for(base, count, type, comm)->pml_isend_init(base, count, type, peer, tag, mode, comm, handle);
+    check(base, count, type);
+    return ROUTE(comm, pml_isend_init(base, count, type, peer, tag, mode, comm, handle));
 }
 
 static int route_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
                        ompi_request_t **handle) {
-    return carrier_for(base, count, type, comm)->pml_irecv(base, count, type, peer, tag, comm, handle);
+    check(base, count, type);
+    return ROUTE(comm, pml_irecv(base, count, type, peer, tag, comm, handle));
 }
 
 static int route_recv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
                       ompi_status_public_t *status) {
-    return carrier_for(base, count, type, comm)->pml_recv(base, count, type, peer, tag, comm, status);
+    check(base, count, type);
+    return ROUTE(comm, pml_recv(base, count, type, peer, tag, comm, status));
 }
 
 static int route_irecv_init(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
                             ompi_communicator_t *comm, ompi_request_t **handle) {
-    return carrier_for(base, count, type, comm)->pml_irecv_init(base, count, type, peer, tag, comm, handle);
+    check(base, count, type);
+    return ROUTE(comm, pml_irecv_init(base, count, type, peer, tag, comm, handle));
 }
 
 static int route_start(size_t count, ompi_request_t **handles) {
@@ -66,31 +68,46 @@ static int route_start(size_t count, ompi_request_t **handles) {
 }
 
 static int route_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_status_public_t *status) {
-    return carrier_of(comm)->pml_iprobe(peer, tag, comm, matched, status);
+    return ROUTE(comm, pml_iprobe(peer, tag, comm, matched, status));
 }
 
 static int route_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
-    return carrier_of(comm)->pml_probe(peer, tag, comm, status);
+    return ROUTE(comm, pml_probe(peer, tag, comm, status));
 }
 
+/* Not every host keeps a claimed message's communicator alive, and its receive is routed by that. */
 static int route_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_message_t **message,
                          ompi_status_public_t *status) {
-    return carrier_of(comm)->pml_improbe(peer, tag, comm, matched, message, status);
+    int error = ROUTE(comm, pml_improbe(peer, tag, comm, matched, message, status));
+    if (error == OMPI_SUCCESS && *matched && !is_carried(comm)) OBJ_RETAIN(comm);
+    return error;
 }
 
 static int route_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message_t **message,
                         ompi_status_public_t *status) {
-    return carrier_of(comm)->pml_mprobe(peer, tag, comm, message, status);
+    int error = ROUTE(comm, pml_mprobe(peer, tag, comm, message, status));
+    if (error == OMPI_SUCCESS && !is_carried(comm)) OBJ_RETAIN(comm);
+    return error;
 }
 
 static int route_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                         ompi_request_t **handle) {
-    return carrier_for(base, count, type, (*message)->comm)->pml_imrecv(base, count, type, message, handle);
+    ompi_communicator_t *comm = (*message)->comm;
+    check(base, count, type);
+    if (is_carried(comm)) return IN_TURN(direct.pml_imrecv(base, count, type, message, handle));
+    int error = host.pml_imrecv(base, count, type, message, handle);
+    OBJ_RELEASE(comm);
+    return error;
 }
 
 static int route_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                        ompi_status_public_t *status) {
-    return carrier_for(base, count, type, (*message)->comm)->pml_mrecv(base, count, type, message, status);
+    ompi_communicator_t *comm = (*message)->comm;
+    check(base, count, type);
+    if (is_carried(comm)) return IN_TURN(direct.pml_mrecv(base, count, type, message, status));
+    int error = host.pml_mrecv(base, count, type, message, status);
+    OBJ_RELEASE(comm);
+    return error;
 }
 
 void install_calls(const mca_pml_base_module_t *calls) {

@@ -215,11 +215,36 @@ static void one_at_a_time(void) {
     MPI_Comm_free(&comm);
 }
 
+/* Relies on an eager limit of 100 KB. */
+static void head_on(void) {
+    static char out[100000], in[sizeof out];
+    memset(out, rank_in(WORLD), sizeof out);
+    MPI_Send(out, sizeof out, MPI_BYTE, rank_in(WORLD) ^ 1, 8, WORLD);
+    MPI_Recv(in, sizeof in, MPI_BYTE, rank_in(WORLD) ^ 1, 8, WORLD, MPI_STATUS_IGNORE);
+    CHECK(in[sizeof in - 1] == (rank_in(WORLD) ^ 1));
+}
+
+static int refuse(MPI_Comm comm, int key, void *value, void *extra) {
+    (void)comm, (void)key, (void)value, (void)extra;
+    return MPI_ERR_OTHER;
+}
+
+/* MPI_Finalize overlooks the error, but deletes no older attribute. */
+static void undeletable(void) {
+    int key;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, refuse, &key, NULL);
+    if (rank_in(WORLD) == 1) MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+}
+
 #ifdef MPI_SESSION_NULL
 static MPI_Comm from_session(MPI_Session *session) {
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
     MPI_Group group;
     MPI_Comm comm;
-    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, session);
+    MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, session);
+    MPI_Info_free(&info);
     MPI_Group_from_session_pset(*session, "mpi://WORLD", &group);
     MPI_Comm_create_from_group(group, "site", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Group_free(&group);
@@ -239,8 +264,11 @@ static void later_session(void) {
     MPI_Session session;
     MPI_Comm comm = from_session(&session), copy;
     MPI_Comm_dup(comm, &copy);
-    /* No array may hold the requests of two sessions. */
-    use_both(WORLD, WORLD), use_both(comm, copy);
+    /* No array may hold the requests of two sessions. Only this session may have threads. */
+    pthread_t other;
+    pthread_create(&other, NULL, mix_requests, (MPI_Comm[]){comm, copy});
+    use_both(WORLD, WORLD);
+    pthread_join(other, NULL);
     MPI_Comm_free(&copy), MPI_Comm_free(&comm);
     MPI_Session_finalize(&session);
 }
@@ -273,7 +301,7 @@ int main(int argc, char **argv) {
     } cases[] = {
         {"spawned", spawned}, {"machines", machines}, {"windows", windows}, {"local_windows", local_windows},
         {"files", files}, {"before_barrier", before_barrier}, {"before_other", before_other},
-        {"one_at_a_time", one_at_a_time},
+        {"one_at_a_time", one_at_a_time}, {"head_on", head_on}, {"undeletable", undeletable},
 #ifdef MPI_SESSION_NULL
         {"later_session", later_session}, {"partitions", partitions},
 #endif

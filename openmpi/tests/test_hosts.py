@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from harness import BUILD, SERIES, scratch
+from harness import BUILD, SERIES, VADER, scratch
 from harness import launch_on_two_hosts as launch
 from stalls import warnings
 
@@ -51,6 +51,10 @@ class TwoHosts(unittest.TestCase):
         self.passes(PROGRAM, "single", "windows", mca={"osc": "^ucx"} if SERIES == "4.1" else {})
         self.passes(PROGRAM, "multiple", "local_windows")
         self.passes(PROGRAM, "single", "files", cwd=scratch())
+
+    def test_the_btl_stays_out_if_the_hosts_eager_limit_is_higher(self):
+        mca = {f"btl_{VADER}_{name}": 131072 for name in ("eager_limit", "max_send_size")}
+        self.assertEqual(self.passes(PROGRAM, "single", "head_on", mca=mca).senders("btl"), set())
 
     def test_a_flood_is_held_back(self):
         for pattern in (("incast", 40000), ("collectives", 100000, 8)):

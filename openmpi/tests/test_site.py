@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from harness import BUILD, SERIES, copy_of_home, launch, run, scratch
+from harness import BUILD, SERIES, VADER, copy_of_home, launch, run, scratch
 from stalls import QUICK, warnings
 
 PROGRAM = BUILD / "site"
@@ -42,6 +42,15 @@ class Carrying(unittest.TestCase):
     def test_windows_and_files_work(self):
         for case in ("windows", "files"):
             self.passes(3, PROGRAM, "single", case, cwd=scratch())
+
+    def test_the_hosts_eager_limit_holds_unless_ours_is_set(self):
+        mca = {f"btl_{VADER}_{name}": 131072 for name in ("eager_limit", "max_send_size")}
+        self.passes(2, PROGRAM, "single", "head_on", mca=mca)
+        result = launch("site", 2, PROGRAM, "single", "head_on", mca=QUICK | mca, env={"SHMFIFO_EAGER_LIMIT": "64k"})
+        self.assertIn("shmfifo: deadlock", result.err)
+
+    def test_a_job_ends_though_one_rank_cannot_delete_an_attribute(self):
+        self.passes(3, PROGRAM, "single", "undeletable", timeout=20)
 
     def test_a_deadlock_gets_the_report_that_the_pml_gives(self):
         def report(mca):

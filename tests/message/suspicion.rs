@@ -71,6 +71,27 @@ fn a_program_that_relies_on_buffering_finishes_however_its_receiver_waits() {
     }
 }
 
+#[test]
+fn a_sender_that_pollers_await_by_other_means_is_lent_though_they_seem_to_wait_for_each_other() {
+    Job::new(3, &Config::new().budget(BUDGET).stall_timeout(STALL)).run_world(|world| {
+        let (me, sent) = (world.rank(), rank::directory().join("sent"));
+        if me == 2 {
+            (0..COUNT).for_each(|n| world.send((1, 0), &payload(n, LEN)).unwrap());
+            return std::fs::write(sent, "").unwrap();
+        }
+        let mut standing = world.owned().irecv((1 - me, 1), Vec::new()).unwrap();
+        let mut has_ended = false;
+        while !sent.exists() {
+            has_ended = has_ended || standing.test().unwrap().is_some();
+        }
+        world.send((1 - me, 1), &[]).unwrap();
+        if !has_ended {
+            standing.wait().unwrap();
+        }
+        (0..COUNT).filter(|_| me == 1).for_each(|n| expect(world, (2, 0), n, LEN));
+    });
+}
+
 fn sweep_two_tags<T: Threading>(world: &Endpoint<T>) {
     if world.rank() == 0 {
         return send_first(world, Way::Block);

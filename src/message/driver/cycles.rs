@@ -27,9 +27,7 @@ impl Engine {
         });
         let me = self.parts.rank;
         if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
-            self.wake_up();
-            let has_lent = self.parts.lend(borrower, "is in a wait cycle with it")?;
-            self.send_replies();
+            let has_lent = self.lend(borrower, "is in a wait cycle with it")?;
             return Ok(if has_lent { Relief::Lent } else { Relief::None });
         }
         let lender = loans.next().map(|(lender, _)| self.net.outbox.wake(lender));
@@ -81,14 +79,31 @@ impl Engine {
         self.suspicion.show(&record, (now, nap), timeout, effort);
         let Some((cycle, are_stuck)) = suspect_cycle(&self.net.member, now) else { return Ok(()) };
         let is_first = cycle.iter().all(|(rank, _)| *rank >= self.parts.rank);
-        if self.relieve_cycle(&cycle)? == Relief::None
-            && are_stuck
-            && is_first
-            && self.suspicion.should_warn()
+        if self.relieve_cycle(&cycle)? != Relief::None
+            || (are_stuck || self.parts.loans > 0) && self.lend_outside_cycle()?
         {
+            return Ok(());
+        }
+        if are_stuck && is_first && self.suspicion.should_warn() {
             self.report_suspected(&cycle);
         }
         Ok(())
+    }
+
+    /// The ranks of a suspected cycle may really wait for something that we cannot see, such as another
+    /// transport's barrier, and so for a sender that one of them holds back. True if this lent to one.
+    fn lend_outside_cycle(&mut self) -> Result<bool> {
+        let mut ranks = 0..self.parts.gone.len();
+        let parked = ranks.find(|&rank| self.parts.credit.is_parked(rank));
+        let Some(sender) = parked.filter(|_| self.parts.can_lend()) else { return Ok(false) };
+        self.lend(sender, "it may be waiting for by other means")
+    }
+
+    fn lend(&mut self, borrower: usize, because: &str) -> Result<bool> {
+        self.wake_up();
+        let has_lent = self.parts.lend(borrower, because)?;
+        self.send_replies();
+        Ok(has_lent)
     }
 
     /// The record of all the operations and vain probes.
