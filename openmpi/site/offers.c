@@ -84,6 +84,7 @@ static const char *prepare(void) {
     size_t eager_limit = displaced_eager_limit();
     raise_default("eager_limit", eager_limit);
     raise_default("loan_ceiling", (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on"));
     own.has_btl = is_host_ob1() && can_btl_stand_in(pml_parameters.config, eager_limit);
     return local.rank == 0 ? create_segments(directory) : NULL;
 }

@@ -96,6 +96,11 @@ const SETTINGS: &[Setting] = &[
         |c| show::switch(c.leak_warning),
         |c, name, text| Ok(c.leak_warning(parse::switch(name, text)?)),
     ),
+    (
+        "SHMFIFO_OTHER_TRANSPORTS",
+        |c| show::switch(c.other_transports),
+        |c, name, text| Ok(c.other_transports(parse::switch(name, text)?)),
+    ),
 ];
 
 fn optional(bounds: &Bounds, text: &str) -> Result<Option<usize>> {
@@ -188,6 +193,7 @@ mod tests {
             .budget(1025)
             .budget_policy(BudgetPolicy::Error)
             .stall_timeout(Duration::from_millis(1500))
+            .other_transports(true)
             .leak_warning(false);
         for (from, onto) in [(&odd, Config::new()), (&Config::new(), odd.clone())] {
             let mut names = SETTINGS.iter().map(|setting| &setting.0[PREFIX.len()..]);

@@ -72,6 +72,7 @@ pub struct Config {
     pub(crate) stall_timeout: Duration,
     pub(crate) kernel_copy: bool,
     pub(crate) leak_warning: bool,
+    pub(crate) other_transports: bool,
 }
 
 /// A numeric setting's name in errors, and the values that it takes.
@@ -119,6 +120,7 @@ impl Default for Config {
             stall_timeout: Duration::from_secs(10),
             kernel_copy: true,
             leak_warning: true,
+            other_transports: false,
         }
     }
 }
@@ -222,6 +224,13 @@ impl Config {
     /// requests that were never finished. The default is `true`.
     pub fn leak_warning(self, warns: bool) -> Self {
         Self { leak_warning: warns, ..self }
+    }
+
+    /// Whether this rank also waits for processes outside the segment, as over a network. If it then
+    /// polls with no request, it is most likely waiting for those, so it makes its first loan only
+    /// after the [stall timeout](Self::stall_timeout). The default is `false`.
+    pub fn other_transports(self, has_others: bool) -> Self {
+        Self { other_transports: has_others, ..self }
     }
 
     pub(crate) fn unusable_dir(&self, cause: impl Into<std::io::Error>) -> Error {

@@ -91,7 +91,12 @@ fn each_class_of_large_message_arrives_intact_with_the_kernel_copy_on_and_off() 
     for (len, kernel) in sizes.flat_map(|len| [(len, true), (len, false)]) {
         Job::new(2, &Config::new().eager_limit(0).kernel_copy(kernel)).run_world(|world| {
             try_every_way(world, len);
-            assert_eq!(has_used_the_kernel(world), kernel && world.rank() == 1 && len >= 32 << 10);
+            // A shorter message has no trials, and is read with the kernel only if its sender is away,
+            // as one that has lost its CPU is.
+            let may_use = kernel && world.rank() == 1;
+            if !may_use || len >= 32 << 10 {
+                assert_eq!(has_used_the_kernel(world), may_use);
+            }
         });
     }
 }

@@ -92,6 +92,24 @@ fn a_sender_that_pollers_await_by_other_means_is_lent_though_they_seem_to_wait_f
     });
 }
 
+#[test]
+fn a_rank_with_other_transports_lends_only_once_it_has_polled_for_the_stall_timeout() {
+    for (stall, is_lent) in [(Duration::from_secs(600), false), (STALL, true)] {
+        let config = Config::new().budget(BUDGET).stall_timeout(stall).other_transports(true);
+        Job::new(2, &config).run_world(|world| {
+            if world.rank() == 0 {
+                return (0..COUNT).for_each(|n| world.send((1, 0), &payload(n, LEN)).unwrap());
+            }
+            let (start, has_lent) = (Instant::now(), || world.accounts().unwrap().loans > 0);
+            while if is_lent { !has_lent() } else { start.elapsed() < 3 * STALL } {
+                world.progress().unwrap();
+            }
+            assert_eq!(has_lent(), is_lent);
+            (0..COUNT).for_each(|n| expect(world, (0, 0), n, LEN));
+        });
+    }
+}
+
 fn sweep_two_tags<T: Threading>(world: &Endpoint<T>) {
     if world.rank() == 0 {
         return send_first(world, Way::Block);

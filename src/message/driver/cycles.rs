@@ -68,7 +68,12 @@ impl Engine {
             return Ok(());
         }
         let mut record = only.unwrap_or_else(|| self.all_waits());
-        if self.parts.can_lend() {
+        // A rank that waits for nothing of ours has most likely been kept waiting by the network.
+        let is_patient = self.has_other_transports
+            && !record.is_described()
+            && self.parts.loans == 0
+            && Duration::from_millis(self.suspicion.idle(now)) < self.stall_timeout;
+        if self.parts.can_lend() && !is_patient {
             record.offer_loans();
         }
         let (timeout, polls) =

@@ -72,6 +72,7 @@ pub struct Engine {
     pub(super) parked_at: RankSet,
     pub(super) warned_about: RankSet,
     pub(super) stall_timeout: Duration,
+    pub(super) has_other_transports: bool,
     /// Whether the cancelling of some send waits for memory.
     pub(super) has_postponed_cancel: bool,
     /// Whether the board says that this rank is blocked.
@@ -145,6 +146,7 @@ impl Engine {
             parked_at: RankSet::new(ranks),
             warned_about: RankSet::new(ranks),
             stall_timeout: config.stall_timeout,
+            has_other_transports: config.other_transports,
             has_postponed_cancel: false,
             is_blocked: false,
             has_warned_of_commitment: false,
