@@ -70,6 +70,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
 
 const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config) {
     if (shmfifo_fragment_attach(segment, local.rank, config, &btl.endpoint) < 0) return shmfifo_last_error();
+    share_failures();
     /* The kernel cannot copy to an accelerator, and a sender does not know where a receive's buffer is. */
     start_kernel_copy(is_on(config, "kernel_copy") && !has_accelerator());
     set_limits(shmfifo_fragment_size(btl.endpoint));

@@ -21,6 +21,8 @@ static inline bool is_on_accelerator(const opal_convertor_t *convertor) {
 
 /* failure.c */
 
+/* Prepares, while the job is whole, to find out which rank fails first. */
+void share_failures(void);
 /* Ends the job. The first rank on this machine to do so prints its reason. */
 __attribute__((noreturn, cold, format(printf, 1, 2))) void fail(const char *format, ...);
 /* The same for a call of the library that has failed. */

@@ -1,20 +1,28 @@
 /* How a component ends a job that cannot go on. */
 #include "common.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
+
+/* A file to which each rank on this machine adds a byte as it fails. It is held open, because the
+ * launcher removes its directory at the first failure. */
+static int failures = -1;
+
+void share_failures(void) {
+    char path[PATH_MAX];
+    if (failures >= 0 || !opal_process_info.job_session_dir) return;
+    snprintf(path, sizeof path, "%s/shmfifo-failures", opal_process_info.job_session_dir);
+    failures = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+}
 
 /* One failure makes others, and a job of many ranks may have many deadlocks at once. */
 static bool is_first_to_fail(void) {
-    char path[PATH_MAX];
-    if (!opal_process_info.job_session_dir) return true;
-    snprintf(path, sizeof path, "%s/shmfifo-failure", opal_process_info.job_session_dir);
-    return mkdir(path, 0700) == 0 || errno != EEXIST;
+    share_failures();
+    return write(failures, "", 1) != 1 || lseek(failures, 0, SEEK_CUR) == 1;
 }
 
 __attribute__((noreturn)) static void end_job(const char *who, const char *reason) {

@@ -55,6 +55,7 @@ const char *start_pml(shmfifo_segment *segment) {
     if (shmfifo_attach(segment, local.rank, pml_parameters.config, has_threads(), &pml.endpoint) < 0)
         return shmfifo_last_error();
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
+    share_failures();
     offer_words();
     replace_waits();
     poll_once_partitions_are_used();

@@ -98,6 +98,9 @@ class Reports(unittest.TestCase):
         row = f"ranks 0 to 23 MPI_Recv(source 23, tag 3, {WORLD}), or the like {place('ring')}"
         self.assertEqual(text.splitlines()[:2], ["shmfifo: deadlock among 24 ranks", f" {row}"])
 
+    def test_ranks_that_outlive_the_first_to_fail_add_nothing(self):
+        report(24, MISTAKES, "single", "ring", mca={"odls_base_sigkill_timeout": 1})
+
     def test_many_cycles_make_one_report(self):
         report(12, MISTAKES, "single", "pairs")
         self.assertIn("These wait too:", report(12, MISTAKES, "multiple", "pairs", warned=True))

@@ -66,7 +66,8 @@ fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
 pub(super) fn rows(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> Vec<String> {
     let tables = [(None, fold(cycle)), (Some("These wait too:"), fold(others))];
     let all = || tables.iter().flat_map(|(_, (rows, _))| rows);
-    let ranks_width = all().map(|row| list(&row.ranks).len()).max().unwrap_or(0);
+    let lists = all().map(|row| list(&row.ranks).len());
+    let ranks_width = lists.filter(|&width| width <= MOST_ALIGNED / 3).max().unwrap_or(0);
     let widths = all().map(|row| row.start(ranks_width).chars().count());
     let width = widths.filter(|&width| width <= MOST_ALIGNED).max().unwrap_or(0);
     let mut lines = Vec::new();
