@@ -5,7 +5,20 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, LAUNCHER, OMPI_INFO, SERIES, copy_of_home, environment, execute, launch, make, over_both, run, scratch
+from harness import (
+    BUILD,
+    LAUNCHER,
+    OMPI_INFO,
+    SERIES,
+    copy_of_home,
+    environment,
+    execute,
+    launch,
+    make,
+    over_both,
+    run,
+    scratch,
+)
 
 JOB = (BUILD / "pressure", "funnel", 1000)
 FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_pml_shmfifo.so"]

@@ -67,6 +67,11 @@ Examples:
   shmfifo completions zsh > ~/.zfunc/_shmfifo  # a directory in your fpath
   shmfifo completions fish > ~/.config/fish/completions/shmfifo.fish";
 
+pub const MANUAL: &str = "\
+Examples:
+  shmfifo manual ~/.local/share/man/man1
+  shmfifo manual stage/usr/share/man/man1  # for a package";
+
 #[cfg(test)]
 mod tests {
     use clap::error::ErrorKind;
@@ -98,8 +103,3 @@ mod tests {
         }
     }
 }
-
-pub const MANUAL: &str = "\
-Examples:
-  shmfifo manual ~/.local/share/man/man1
-  shmfifo manual stage/usr/share/man/man1  # for a package";
