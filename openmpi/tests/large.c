@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#if OMPI_MAJOR_VERSION < 6
+#define MPI_Get_elements_c MPI_Get_elements_x
+#endif
+
 enum { BLOCK = 1 << 17 };
 
 static void require(int holds, const char *what) {
@@ -28,10 +32,10 @@ static void transfer(int rank, int blocks, size_t stride) {
         MPI_Status status;
         MPI_Count count;
         MPI_Probe(0, 0, MPI_COMM_WORLD, &status);
-        MPI_Get_elements_x(&status, MPI_BYTE, &count);
+        MPI_Get_elements_c(&status, MPI_BYTE, &count);
         require(count == (MPI_Count)blocks * BLOCK * 8, "the probe's size");
         MPI_Recv(words, blocks, spaced, 0, 0, MPI_COMM_WORLD, &status);
-        MPI_Get_elements_x(&status, MPI_UINT64_T, &count);
+        MPI_Get_elements_c(&status, MPI_UINT64_T, &count);
         require(count == (MPI_Count)blocks * BLOCK, "the receive's size");
         for (size_t i = 0; i < (size_t)blocks; i++)
             for (size_t j = 0; j < stride; j++) require(words[i * stride + j] == (j == i ? i + 1 : 0), "the payload");
