@@ -260,15 +260,34 @@ static int only_session(void) {
     return MPI_Session_finalize(&session);
 }
 
+/* Open MPI 6 gives a later session no more than the first had. */
+static bool allows_threads(MPI_Session session) {
+    MPI_Info info;
+    char level[32] = "";
+    int room = sizeof level, is_set;
+    MPI_Session_get_info(session, &info);
+    MPI_Info_get_string(info, "thread_level", &room, level, &is_set);
+    MPI_Info_free(&info);
+    bool allows = strcmp(level, "MPI_THREAD_MULTIPLE") == 0;
+    CHECK(allows || OMPI_MAJOR_VERSION >= 6);
+    return allows;
+}
+
 static void later_session(void) {
     MPI_Session session;
     MPI_Comm comm = from_session(&session), copy;
     MPI_Comm_dup(comm, &copy);
     /* No array may hold the requests of two sessions. Only this session may have threads. */
-    pthread_t other;
-    pthread_create(&other, NULL, mix_requests, (MPI_Comm[]){comm, copy});
-    use_both(WORLD, WORLD);
-    pthread_join(other, NULL);
+    MPI_Comm both[] = {comm, copy};
+    if (allows_threads(session)) {
+        pthread_t other;
+        pthread_create(&other, NULL, mix_requests, both);
+        use_both(WORLD, WORLD);
+        pthread_join(other, NULL);
+    } else {
+        mix_requests(both);
+        use_both(WORLD, WORLD);
+    }
     MPI_Comm_free(&copy), MPI_Comm_free(&comm);
     MPI_Session_finalize(&session);
 }

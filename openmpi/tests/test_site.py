@@ -76,7 +76,10 @@ class Carrying(unittest.TestCase):
         self.assertEqual((result.code, result.out, result.senders("pml")), (0, "passed\n", {0, 1}), result)
 
     def test_a_job_that_is_monitored_is_left_to_the_host(self):
-        self.assertNotIn("shmfifo", run("default", 2, *JOB, mca={"pml_shmfifo_enable": 1, "pml_monitoring_enable": 1}).err)
+        monitored = {"pml_monitoring_enable": 1}
+        if SERIES == "6.0" and launch("default", 2, *JOB, mca=monitored).code != 0:
+            self.skipTest("this Open MPI's monitoring crashes without shmfifo too")
+        self.assertNotIn("shmfifo", run("default", 2, *JOB, mca=monitored | {"pml_shmfifo_enable": 1}).err)
 
 
 class GoingOn(unittest.TestCase):
