@@ -2,6 +2,8 @@
 
 #[path = "common/command.rs"]
 mod command;
+#[path = "common/cpus.rs"]
+mod cpus;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -13,7 +15,6 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc;
 use nix::pty::openpty;
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
@@ -47,11 +48,6 @@ fn sorted_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
     lines.sort_unstable();
     lines
-}
-
-fn allowed_cpus() -> Vec<usize> {
-    let set = sched_getaffinity(Pid::from_raw(0)).unwrap();
-    (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu).unwrap()).collect()
 }
 
 #[test]
@@ -138,7 +134,7 @@ fn run_reports_a_program_that_it_cannot_start() {
 #[test]
 fn run_binds_ranks_to_the_allowed_cpus_in_turn() {
     let script = "echo $SHMFIFO_RANK $(grep Cpus_allowed_list /proc/$$/status | cut -f 2)";
-    let (stdout, cpus) = (check(&mut run_script("-n 3 --bind", script), 0, &[]), allowed_cpus());
+    let (stdout, cpus) = (check(&mut run_script("-n 3 --bind", script), 0, &[]), cpus::allowed());
     assert_eq!(sorted_lines(&stdout), [0, 1, 2].map(|n| format!("{n} {}", cpus[n % cpus.len()])));
 }
 
@@ -290,10 +286,7 @@ fn bench_prints_rows_of_six_fields() {
 
 #[test]
 fn bench_works_on_one_cpu_and_says_so() {
-    let mut one = CpuSet::new();
-    one.set(allowed_cpus()[0]).unwrap();
-    // This binds only the test's own thread, and what it starts.
-    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
+    cpus::bind(cpus::allowed()[0]);
     assert_bench_prints_rows(&["only one CPU"]);
 }
 

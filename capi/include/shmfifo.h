@@ -113,8 +113,9 @@ typedef void (*shmfifo_release)(void *user);
 
 // Takes one delivery, whose bytes are valid until it returns.
 //
-// It may make the sends that never wait, and call `shmfifo_fragment_report_pending` and
-// `shmfifo_fragment_size`. Any other call on its endpoint gives `SHMFIFO_ERROR_IN_CALLBACK`.
+// It may make the sends that never wait, and call `shmfifo_fragment_report_pending`,
+// `shmfifo_fragment_allow_kernel_copy` and `shmfifo_fragment_size`. Any other call on its endpoint
+// gives `SHMFIFO_ERROR_IN_CALLBACK`.
 typedef void (*shmfifo_handler)(void *user,
                                 uint32_t source,
                                 uint8_t tag,
@@ -321,6 +322,11 @@ enum shmfifo_code shmfifo_fragment_report_pending(const struct shmfifo_fragment_
                                                   uint32_t dest,
                                                   uint64_t sends,
                                                   uint64_t bytes);
+
+// For a caller whose ranks use `process_vm_readv` or `writev` on each other: lets those that have
+// attached do so on this process under Yama. That admits every descendant of their nearest common
+// ancestor. A message endpoint does this by itself.
+enum shmfifo_code shmfifo_fragment_allow_kernel_copy(const struct shmfifo_fragment_endpoint *endpoint);
 
 // Sends `bytes`, waiting for room and receiving meanwhile. A negative timeout waits for ever.
 //

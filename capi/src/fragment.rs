@@ -18,8 +18,9 @@ use crate::segment::{settings, shmfifo_config, shmfifo_segment};
 
 /// Takes one delivery, whose bytes are valid until it returns.
 ///
-/// It may make the sends that never wait, and call `shmfifo_fragment_report_pending` and
-/// `shmfifo_fragment_size`. Any other call on its endpoint gives `SHMFIFO_ERROR_IN_CALLBACK`.
+/// It may make the sends that never wait, and call `shmfifo_fragment_report_pending`,
+/// `shmfifo_fragment_allow_kernel_copy` and `shmfifo_fragment_size`. Any other call on its endpoint
+/// gives `SHMFIFO_ERROR_IN_CALLBACK`.
 pub type shmfifo_handler = Option<
     unsafe extern "C" fn(user: *mut c_void, source: u32, tag: u8, bytes: *const c_void, len: usize),
 >;
@@ -262,6 +263,19 @@ pub extern "C" fn shmfifo_fragment_report_pending(
 ) -> shmfifo_code {
     boundary(|| {
         sending!(endpoint, |sender| sender.report_pending(dest as usize, sends, bytes))?;
+        Ok(ShmfifoOk)
+    })
+}
+
+/// For a caller whose ranks use `process_vm_readv` or `writev` on each other: lets those that have
+/// attached do so on this process under Yama. That admits every descendant of their nearest common
+/// ancestor. A message endpoint does this by itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_fragment_allow_kernel_copy(
+    endpoint: Option<&shmfifo_fragment_endpoint>,
+) -> shmfifo_code {
+    boundary(|| {
+        sending!(endpoint, |sender| sender.allow_kernel_copy())?;
         Ok(ShmfifoOk)
     })
 }

@@ -5,7 +5,7 @@
  * cookie before it first trusts the ID, and again after every read, to be sure whose bytes those
  * were. Once the kernel refuses, or the cookie is wrong, it stops trying. */
 #define _GNU_SOURCE
-#include "transfer.h"
+#include "btl.h"
 
 #include <errno.h>
 #include <string.h>
@@ -33,6 +33,12 @@ void end_kernel_copy(void) {
 
 bool is_kernel_copy_on(void) {
     return own.cookie != 0;
+}
+
+void admit_readers(void) {
+    static bool has_admitted;
+    if (!has_admitted) require(shmfifo_fragment_allow_kernel_copy(btl.endpoint));
+    has_admitted = true;
 }
 
 identity *own_identity(void) {

@@ -28,6 +28,7 @@ identity *btl_register_mem(mca_btl_base_module_t *module, peer *other, void *bas
     if (size <= LONGEST_UNANNOUNCED) return NULL;
     lock();
     bool can_be_read = is_kernel_copy_on() && !other->pushes.receiver_cannot_read;
+    if (can_be_read) admit_readers();
     unlock();
     return can_be_read ? own_identity() : NULL;
 }

@@ -56,6 +56,8 @@ void start_kernel_copy(bool is_on);
 /* Makes every later read of this process fail. */
 void end_kernel_copy(void);
 bool is_kernel_copy_on(void);
+/* Lets the peers read this process under Yama. By the first long send, they have all attached. */
+void admit_readers(void);
 identity *own_identity(void);
 /* Fills `to` from `address` in `owner`. If it cannot, `to` may hold anything, and access is refused. */
 bool kernel_read(kernel_access *access, const identity *owner, void *to, uint64_t address, size_t size);

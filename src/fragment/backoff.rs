@@ -22,8 +22,8 @@ const BACK_OFF: Duration = Duration::from_micros(200);
 const TIMED_EVERY: u32 = 8;
 /// How long a rank that only spins does so before it looks for deaths and deadlocks.
 const SPIN_CHECK: Duration = Duration::from_millis(10);
-/// How often a waiting rank checks that its peers live.
-pub(crate) const PULSE: Duration = Duration::from_millis(400);
+/// How often a waiting rank shows that it lives, and checks that its peers do.
+pub(crate) const PULSE: Duration = Duration::from_millis(300);
 
 /// What a rank has learnt about waiting.
 #[derive(Clone, Copy)]

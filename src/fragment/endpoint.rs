@@ -82,6 +82,11 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         self.outbox.usage()
     }
 
+    /// See [`Outbox::allow_kernel_copy`].
+    pub fn allow_kernel_copy(&self) -> Result<()> {
+        self.outbox.allow_kernel_copy()
+    }
+
     /// See [`Outbox::try_send`].
     #[inline]
     pub fn try_send(&mut self, dest: usize, tag: u8, bytes: &[u8]) -> Result<()> {

@@ -64,8 +64,8 @@ pub(super) struct Writer {
     ring: Ring,
     /// The cursor, as last read.
     seen: Position,
-    /// Slots of this lap below this index are known to be free. Zero while slots are reserved, so that
-    /// the next send refreshes.
+    /// Slots of this lap below this index are known to be free. Zero until the lane is opened, and
+    /// while slots are reserved, so that the next send takes the long way.
     end: u32,
     /// Slots taken by a reservation that was not committed.
     reserved: u32,
@@ -84,13 +84,18 @@ impl Writer {
     pub(super) fn new(member: &Member, receiver: usize) -> Self {
         let ring = Ring::new(member, member.rank(), receiver);
         Self {
-            end: ring.limit,
+            end: 0,
             ring,
             seen: Position::START,
             reserved: 0,
             run: 0,
             tally: Tally::of(member, receiver),
         }
+    }
+
+    /// Lets sends in, once the lane's memory may be touched.
+    pub(super) fn open(&mut self) {
+        self.find_end();
     }
 
     /// Whether an entry with `len` inline bytes is known to fit.

@@ -42,6 +42,7 @@ pub(super) struct Link {
     pub(super) waker: Waker,
     button: Button,
     rank: usize,
+    is_open: bool,
     last_pulse: Instant,
     /// Whether each of the last eight timed reads of the cursor was slow.
     slow_reads: u8,
@@ -59,10 +60,20 @@ impl Link {
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
             rank,
+            is_open: false,
             slow_reads: 0,
             refreshes: 0,
             last_pulse: Instant::now(),
         }
+    }
+
+    /// Makes sure that the lane has its pages. True the first time.
+    pub(super) fn open(&mut self, member: &Member) -> Result<bool> {
+        if !self.is_open {
+            member.reserve_lane(self.rank)?;
+            self.lane.open();
+        }
+        Ok(!std::mem::replace(&mut self.is_open, true))
     }
 
     /// Learns what the destination has read, and takes back those slots and fragments.

@@ -122,6 +122,13 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         Ok(())
     }
 
+    /// For a caller whose ranks use `process_vm_readv` or `writev` on each other: lets those that have
+    /// attached do so on this process under Yama. That admits every descendant of their nearest
+    /// common ancestor. A message endpoint does this by itself.
+    pub fn allow_kernel_copy(&self) -> Result<()> {
+        self.member.require_unforked().map(|()| self.member.admit_peers())
+    }
+
     /// Fails if `dest` could never read what it has been sent. Only the sender can tell.
     pub(crate) fn require_intact(&self, dest: usize) -> Result<()> {
         let link = &self.links[dest];

@@ -15,6 +15,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         (is_clear && !self.lineage.has_forked()).then_some(link)
     }
 
+    /// Spares each first send the long way. Call it once all ranks have attached.
+    pub(crate) fn open_lanes(&mut self) -> Result<()> {
+        self.links.iter_mut().try_for_each(|link| link.open(&self.member).map(drop))
+    }
+
     /// Checks a new send, lets pending ones go first, and finds it a route if there is one now.
     #[inline(always)]
     pub(super) fn make_room(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
@@ -54,8 +59,13 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     /// Cursors are read only here, when what is known does not suffice.
     #[inline]
     fn reclaim_and_route(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
-        self.member.require(dest)?;
         let link = &mut self.links[dest];
+        if link.open(&self.member)?
+            && let Some(route) = link.route(&self.pool, len)
+        {
+            return Ok(Some(route));
+        }
+        self.member.require(dest)?;
         link.refresh_for(len, &mut self.pool)?;
         let route = link.route(&self.pool, len);
         if route.is_none() {

@@ -140,6 +140,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
                 (backoff, alarm) = (Backoff::default(), None);
             } else if let Some(alarm) = alarm.take() {
                 self.post_notice();
+                self.member.renew_pulse();
                 alarm.wait(left.min(PULSE), self.pace.sleeps());
             } else if !backoff.snooze(&mut self.pace) {
                 alarm = Some(self.arm(for_room));

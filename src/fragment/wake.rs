@@ -5,7 +5,8 @@
 //!
 //! A fence for every send would halve the message rate. So a busy rank sets its word to [`BUSY`],
 //! which lets its peers use a light fence, and pays with a heavy one when it next sleeps. A rank
-//! that sleeps often stays at [`AWAKE`], where both sides use ordinary fences.
+//! that sleeps often stays at [`AWAKE`], where both sides use ordinary fences. A heavy fence interrupts
+//! every running rank, so the more ranks there are, the busier one must be to earn it.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
@@ -79,14 +80,16 @@ pub(super) struct Sleeper {
     heavy_fences: bool,
     /// Whether a peer may have seen `BUSY` since the last heavy fence.
     was_busy: bool,
-    /// Entries to receive before going `BUSY`.
+    /// Entries to receive before going `BUSY`: after any sleep, and now.
+    threshold: usize,
     countdown: usize,
 }
 
 impl Sleeper {
     pub(super) fn new(member: &Member, heavy_fences: bool) -> Self {
         let word = wake_word(member, member.rank());
-        Self { word, heavy_fences, was_busy: false, countdown: sys::FENCES_PER_HEAVY_FENCE }
+        let threshold = sys::FENCES_PER_HEAVY_FENCE * (member.layout().ranks / 2).max(1);
+        Self { word, heavy_fences, was_busy: false, threshold, countdown: threshold }
     }
 
     /// Counts entries received, and goes `BUSY` once their fences have cost a heavy one.
@@ -126,7 +129,7 @@ impl Sleeper {
             // filter installed since the attach refuse it, this one sleep relies on its timeout.
             self.heavy_fences = sys::heavy_fence();
         }
-        self.countdown = sys::FENCES_PER_HEAVY_FENCE;
+        self.countdown = self.threshold;
         state
     }
 }

@@ -93,6 +93,7 @@ impl Shared {
             sys::park();
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
                 bulletin::note_watching(&self.member);
+                self.member.renew_pulse();
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
                 let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);
                 if has_lost_one || self.ends_at_timeout.swap(false, Relaxed) {

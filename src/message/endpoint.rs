@@ -275,7 +275,7 @@ impl<T: Threading> Endpoint<T> {
     /// Call it when tests and probes have found nothing. The descriptor is readable as soon as they
     /// may find something: after an arrival, room to send, or a rank's departure, or for no reason.
     /// It is always the same descriptor. The first call starts a thread, which sleeps in this
-    /// rank's place. While requests or probes are outstanding, it is also readable every 400 ms, so
+    /// rank's place. While requests or probes are outstanding, it is also readable every 300 ms, so
     /// that the rank counts as one that polls.
     #[track_caller]
     pub fn watch(&self) -> Result<BorrowedFd<'_>> {

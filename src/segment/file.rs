@@ -8,16 +8,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::posix_fallocate;
 use nix::libc;
-use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::statvfs::fstatvfs;
 use nix::unistd::geteuid;
 
 use super::header::{self, Start};
-use super::layout::{Layout, PAGE};
+use super::layout::Layout;
 use super::plan::plan;
-use super::{leftovers, lock};
+use super::{leftovers, lock, pages};
 use crate::config::Config;
 use crate::error::{Error, Named, Result};
 
@@ -76,58 +73,34 @@ pub(super) fn create_unnamed(ranks: usize, config: &Config) -> Result<(File, Lay
     fill(&file, &config.dir, ranks, config).map(|layout| (file, layout))
 }
 
-/// Reserves every page, since touching one that a full file system cannot supply raises SIGBUS.
+/// Makes sure of room for the file, and writes its header.
 fn fill(file: &File, dir: &Path, ranks: usize, config: &Config) -> Result<Layout> {
     let failed = |cause| Error::os(format!("prepare a segment in {}", dir.display()), cause);
     lock::take(file, lock::IN_USE).map_err(failed)?;
     file.set_permissions(Permissions::from_mode(0o600)).map_err(failed)?;
-    let space = fstatvfs(file).map_err(|errno| failed(errno.into()))?;
-    #[allow(clippy::unnecessary_cast, reason = "these are narrower on 32-bit targets")]
-    let free = space.blocks_available() as u64 * space.fragment_size() as u64;
-    // A file system with no size limit reports no blocks at all.
-    let room = if space.blocks() > 0 { free } else { u64::MAX };
-    let layout = plan(ranks, config, room)?;
+    let free = pages::free_space(file).map_err(|errno| failed(errno.into()))?;
+    let layout = plan(ranks, config, free.unwrap_or(u64::MAX))?;
     let needed = layout.file_len();
-    let len = addressable(needed)? as libc::off_t;
-    // Passing this limit raises a signal, which would end the application.
-    #[allow(clippy::useless_conversion, reason = "it is narrower on 32-bit targets")]
-    if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(soft, _)| needed > u64::from(soft)) {
+    addressable(needed)?;
+    if !pages::may_reach(needed) {
         let action = format!("create a segment of {needed} bytes (raise `ulimit -f`)");
         return Err(Error::os(action, Errno::EFBIG));
     }
     let reserved = file.write_all_at(&header::BEGUN, 0).and_then(|()| {
-        if needed > room {
+        if free.is_some_and(|free| needed > free) {
             return Err(ErrorKind::StorageFull.into());
         }
-        Ok(in_steps(len, |start, len| posix_fallocate(file, start, len))?)
+        Ok(pages::set_aside(file, &layout)?)
     });
     reserved.map_err(|cause| match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            Error::NoSpace { dir: dir.to_owned(), needed, free }
+            Error::NoSpace { dir: dir.to_owned(), needed, free: free.unwrap_or(0) }
         }
         _ => failed(cause),
     })?;
     file.write_all_at(&header::encode(&layout, config.keep), 8).map_err(failed)?;
     file.write_all_at(&header::MAGIC, 0).map_err(failed)?;
     Ok(layout)
-}
-
-/// Before Linux 6.11, a signal undoes a whole call on tmpfs. So each one halves the step, until
-/// steps fit between the ticks of a profiler's timer.
-fn in_steps(
-    len: libc::off_t,
-    mut reserve: impl FnMut(libc::off_t, libc::off_t) -> nix::Result<()>,
-) -> nix::Result<()> {
-    let (mut done, mut step) = (0, len);
-    while done < len {
-        step = step.min(len - done);
-        match reserve(done, step) {
-            Ok(()) => done += step,
-            Err(Errno::EINTR) => step = (step / 2).max(PAGE as libc::off_t),
-            Err(errno) => return Err(errno),
-        }
-    }
-    Ok(())
 }
 
 /// The file's length, if this process can map that much.
@@ -243,6 +216,17 @@ pub(super) fn reopen(file: &File) -> Result<File> {
 /// The name of an open file, if it still has one.
 pub(super) fn path_of(file: &File) -> Option<PathBuf> {
     file.metadata().ok().filter(|metadata| metadata.nlink() > 0)?;
+    link_of(file)
+}
+
+/// The directory that an open file is in, or was in.
+pub(super) fn dir_of(file: &File) -> PathBuf {
+    let mut path = link_of(file).unwrap_or_default();
+    path.pop();
+    path
+}
+
+fn link_of(file: &File) -> Option<PathBuf> {
     fs::read_link(format!("{DESCRIPTORS}/{}", file.as_raw_fd())).ok()
 }
 
@@ -258,25 +242,4 @@ pub(super) fn remove(path: &Path, file: &File) -> bool {
     let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
     let (named, ours) = (fs::symlink_metadata(path).map(identity), file.metadata().map(identity));
     named.is_ok_and(|named| ours.is_ok_and(|ours| named == ours)) && fs::remove_file(path).is_ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_byte_is_reserved_though_signals_undo_every_long_call() {
-        let (mut reserved, mut calls) = (0, 0);
-        let reserve = |start, len| {
-            calls += 1;
-            assert!(start == reserved && calls < 1000);
-            if len > 100_000 {
-                return Err(Errno::EINTR);
-            }
-            reserved += len;
-            Ok(())
-        };
-        assert_eq!((in_steps(9_999_999, reserve), reserved), (Ok(()), 9_999_999));
-        assert_eq!(in_steps(1, |_, _| Err(Errno::ENOSPC)), Err(Errno::ENOSPC));
-    }
 }

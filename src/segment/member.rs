@@ -2,9 +2,13 @@
 //!
 //! A rank that is marked attached and does not hold its [lock](super::lock) is dead.
 //!
+//! To test a lock, the kernel walks every lock on the file. So a rank's board has a *pulse*: the time
+//! when it was last known to live. The rank renews that while it waits, and so does whoever tests its
+//! lock. Nobody tests the lock of a rank whose pulse is recent.
+//!
 //! ```text
 //! ABSENT -+- announce --> ATTACHED -+- leave --------> CLOSED
-//!         |                         +- check_pulse --> DEAD
+//!         |                         +- check_lock ---> DEAD
 //!         +- write_off -> WRITTEN_OFF
 //! ```
 //!
@@ -26,6 +30,12 @@ pub(super) const CLOSED: u32 = 2;
 pub(super) const DEAD: u32 = 3;
 pub(super) const WRITTEN_OFF: u32 = 4;
 
+/// For how many milliseconds a pulse is recent. That is a little more than a nap, and with one more nap
+/// it is well under the second in which a death must be noticed.
+const RECENT_MS: u64 = 350;
+/// A pulse younger than this is not renewed, since that takes its line from all who read it.
+const RENEWED_MS: u64 = 20;
+
 /// The sole right to act as one rank. Dropping it marks the rank closed.
 pub(crate) struct Member {
     segment: Segment,
@@ -45,7 +55,11 @@ impl Member {
             .filter(|_| segment.presence(rank).load(Relaxed) == ABSENT)
             .ok_or_else(|| segment.rank_taken(rank))?;
         segment.pid(rank).store(std::process::id(), Relaxed);
-        segment.populate(segment.shared.layout.home(rank));
+        let home = segment.shared.layout.home(rank);
+        // The others would wait for this rank in vain.
+        segment.reserve(home.clone()).inspect_err(|_| _ = segment.write_off(rank))?;
+        segment.populate(home);
+        segment.show_ancestors(rank);
         Ok(Self { segment: segment.clone(), rank, lineage: Lineage::current(), _lock: lock })
     }
 
@@ -66,6 +80,19 @@ impl Member {
             sys::futex_wake(attached);
         }
         Ok(())
+    }
+
+    /// Call before first touching our lane to `receiver`, which has pages only once that has attached.
+    pub(crate) fn reserve_lane(&self, receiver: usize) -> Result<()> {
+        match self.segment.presence(receiver).load(Relaxed) {
+            ATTACHED | CLOSED | DEAD => Ok(()),
+            _ => self.segment.reserve(self.layout().lane(self.rank, receiver)),
+        }
+    }
+
+    /// Lets the ranks that have attached use the kernel copy on this process, where that takes leave.
+    pub(crate) fn admit_peers(&self) {
+        self.segment.admit_peers(self.rank);
     }
 
     #[inline(always)]
@@ -96,19 +123,43 @@ impl Member {
         }
     }
 
-    /// Asks the kernel whether `rank` lives, and if not, marks it dead for every rank.
+    /// Says that this rank lives. Call it before each nap.
+    pub(crate) fn renew_pulse(&self) {
+        if self.pulse_age(self.rank) >= RENEWED_MS {
+            self.segment.pulse(self.rank)[0].store(sys::coarse_millis(), Relaxed);
+        }
+    }
+
+    /// A time from the future, as from another time namespace, counts as very old.
+    fn pulse_age(&self, rank: usize) -> u64 {
+        let then = self.segment.pulse(rank)[0].load(Relaxed);
+        sys::coarse_millis().wrapping_sub(then)
+    }
+
+    /// [Checks the lock](Self::check_lock) of `rank`, unless its pulse is recent.
     pub(crate) fn check_pulse(&self, rank: usize) {
+        if self.pulse_age(rank) >= RECENT_MS {
+            self.check_lock(rank);
+        }
+    }
+
+    /// Asks the kernel whether `rank` lives, and if not, marks it dead for every rank.
+    pub(crate) fn check_lock(&self, rank: usize) {
         let presence = self.segment.presence(rank);
         let seen = presence.load(Relaxed);
         // Garbage counts as attached, so that it cannot hide a death.
-        let is_present = !matches!(seen, ABSENT | CLOSED | DEAD | WRITTEN_OFF);
-        if is_present && lock::is_free(&self.segment.shared.file, rank) {
-            // A rank that closed in the meantime stays closed. What a dead one wrote needs no
-            // Release from us: the kernel drained its CPU before it dropped the lock.
-            let before = self.count_gone();
-            if presence.compare_exchange(seen, DEAD, Relaxed, Relaxed).is_ok() {
-                self.segment.gone_before(rank)[0].store(before as u64, Relaxed);
-            }
+        if matches!(seen, ABSENT | CLOSED | DEAD | WRITTEN_OFF) {
+            return;
+        }
+        let now = sys::coarse_millis();
+        if !lock::is_free(&self.segment.shared.file, rank) {
+            return self.segment.pulse(rank)[0].store(now, Relaxed);
+        }
+        // A rank that closed in the meantime stays closed. What a dead one wrote needs no
+        // Release from us: the kernel drained its CPU before it dropped the lock.
+        let before = self.count_gone();
+        if presence.compare_exchange(seen, DEAD, Relaxed, Relaxed).is_ok() {
+            self.segment.gone_before(rank)[0].store(before as u64, Relaxed);
         }
     }
 
@@ -144,6 +195,10 @@ impl Segment {
 
     fn pid(&self, rank: usize) -> &AtomicU32 {
         self.shared.memory.u32_at(self.shared.layout.board(rank).start + board::PID)
+    }
+
+    fn pulse(&self, rank: usize) -> Word<[std::sync::atomic::AtomicU64; 1]> {
+        self.shared.memory.counters(self.shared.layout.board(rank).start + board::PULSE)
     }
 
     /// How many ranks were known to have gone when this one did. Only a launcher's words rest on it.

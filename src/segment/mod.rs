@@ -10,9 +10,11 @@ mod lock;
 mod member;
 pub(crate) mod memory;
 pub(crate) mod observer;
+mod pages;
 pub(crate) mod plan;
 pub(crate) mod sys;
 pub(crate) mod tally;
+mod tracer;
 
 use std::fmt;
 use std::fs::File;
@@ -24,6 +26,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant, SystemTime};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::errno::Errno;
 
 use self::header::Start;
 use self::layout::Layout;
@@ -67,7 +70,7 @@ struct Shared {
 }
 
 impl Segment {
-    /// Creates a segment for 1 to 1,024 ranks, with mode 0600 and all its pages reserved.
+    /// Creates a segment for 1 to 1,024 ranks, with mode 0600, and sets aside room for all of it.
     ///
     /// A relative `name` lies in the [configured directory](Config::dir). It must not exist.
     pub fn create(name: impl AsRef<Path>, ranks: usize, config: &Config) -> Result<Self> {
@@ -199,6 +202,18 @@ impl Segment {
             header::VERSION
         );
         Err(file::refuse(self.path().unwrap_or(Path::new("the descriptor")), why))
+    }
+
+    /// Gets some bytes of a FIFO or pool their pages, on this process's NUMA node unless they have them.
+    fn reserve(&self, bytes: Range<usize>) -> Result<()> {
+        let (Shared { file, layout, .. }, needed) = (&*self.shared, bytes.len() as u64);
+        pages::exchange(file, layout, bytes).map_err(|errno| match errno {
+            Errno::ENOSPC | Errno::EDQUOT => {
+                let free = pages::free_space(file).ok().flatten().unwrap_or(0);
+                Error::NoSpace { dir: file::dir_of(file), needed, free }
+            }
+            _ => Error::os("reserve a part of the segment", errno),
+        })
     }
 
     /// Takes now the page faults that the first messages would take.

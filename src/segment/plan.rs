@@ -4,7 +4,12 @@ use super::layout::Layout;
 use crate::config::{Config, RANKS};
 use crate::error::{Error, Result};
 
-const DEFAULT_POOL_SIZE: usize = 2560 << 10;
+/// The default pool of a job of up to `FEW_RANKS`.
+const FULL_POOL: u64 = 2560 << 10;
+const FEW_RANKS: usize = 32;
+/// In a larger job, the default pool is what a rank's board and FIFO leave of `SHARE`, or `LEAST_POOL`.
+const SHARE: u64 = 2 << 20;
+const LEAST_POOL: u64 = 768 << 10;
 /// Defaults shrink this far to leave half of the free space to others, and further only to fit.
 const MODEST_HALVINGS: u32 = 2;
 
@@ -25,12 +30,19 @@ pub(crate) fn sizes(ranks: usize, config: &Config, free: u64) -> Result<(usize, 
         let limit =
             config.free_list_limit.unwrap_or((Layout::default_limit(ranks) >> times).max(1));
         let pool =
-            config.pool_size.unwrap_or((DEFAULT_POOL_SIZE >> times).max(config.fragment_size));
+            config.pool_size.unwrap_or((default_pool(ranks) >> times).max(config.fragment_size));
         (limit, pool)
     };
     let len = |(limit, pool)| Layout::new(ranks, limit, config.fragment_size, pool).file_len();
     let fits = |times| len(halved(times)) <= if times < MODEST_HALVINGS { free / 2 } else { free };
     Ok(halved((0..10).find(|&times| fits(times)).unwrap_or(10)))
+}
+
+fn default_pool(ranks: usize) -> usize {
+    let [header, board, fifo, _] =
+        Layout::new(ranks, Layout::default_limit(ranks), 1024, 0).part_lens();
+    let left = SHARE.saturating_sub(header + board + fifo).max(LEAST_POOL);
+    (if ranks <= FEW_RANKS { FULL_POOL } else { left }) as usize
 }
 
 #[cfg(test)]
@@ -43,7 +55,11 @@ mod tests {
         let mut previous = usize::MAX;
         for ranks in 1..=1024 {
             let layout = plan(ranks, &Config::new(), u64::MAX).unwrap();
-            let per_rank = if ranks <= 256 { 4 << 20 } else { 8 << 20 };
+            let per_rank = match ranks {
+                ..=32 => 4 << 20,
+                33..=256 => 2 << 20,
+                _ => 6 << 20,
+            };
             assert!(layout.file_len() <= ranks as u64 * per_rank, "{layout:?}");
             assert!((64..=previous).contains(&layout.limit), "{layout:?}");
             assert_eq!(layout.limit == 1024, ranks <= 16);

@@ -85,7 +85,7 @@ pub(crate) fn heavy_fence() -> bool {
     membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
 }
 
-/// About how many ordinary fences cost as much as one heavy fence.
+/// About how many ordinary fences cost as much as one heavy fence, for each two ranks.
 pub(crate) const FENCES_PER_HEAVY_FENCE: usize = 128;
 
 /// How many forks lie between the program's start and this process.

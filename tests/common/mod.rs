@@ -6,6 +6,7 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of the harness")]
 
+pub mod cpus;
 pub mod rank;
 pub mod seccomp;
 pub mod traffic;

@@ -1,16 +1,19 @@
 //! Small file systems, namespaces and system-call filters.
 
 use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{getegid, geteuid};
 use shmfifo::message::Endpoint;
-use shmfifo::{Config, Error, Segment};
+use shmfifo::{Config, Error, Segment, fragment};
 
 use crate::common::traffic::{mixed, peers};
 use crate::common::{Job, limits, rank, seccomp};
@@ -64,12 +67,16 @@ fn in_64_mib(body: impl FnOnce(Config, &Path)) {
     });
 }
 
+fn fill(dir: &Path) {
+    let mut filler = File::create(dir.join("filler")).unwrap();
+    std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
+    assert_eq!(statvfs(dir).unwrap().blocks_available(), 0);
+}
+
 fn thirty_two_ranks_run_in_64_mib_that_fill_up_after_the_start<L: Layer>() {
     in_64_mib(|config, dir| {
         let segment = Segment::create("job", 32, &config).unwrap();
-        let mut filler = File::create(dir.join("filler")).unwrap();
-        std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
-        assert_eq!(statvfs(dir).unwrap().blocks_available(), 0);
+        fill(dir);
         spawn_ranks(32, |rank| L::all_to_all(&segment, rank, &config, L::LARGE));
     });
 }
@@ -99,6 +106,46 @@ on_both_layers!(
     thirty_two_ranks_run_in_64_mib_that_fill_up_after_the_start,
     ranks_that_are_each_pid_1_exchange_large_messages,
 );
+
+#[test]
+fn a_send_to_a_rank_that_has_yet_to_attach_needs_no_more_room() {
+    in_64_mib(|config, dir| {
+        let segment = Segment::create("job", 3, &config).unwrap();
+        let blocks = || fs::metadata(format!("/proc/self/fd/{}", segment.as_fd().as_raw_fd()));
+        assert_eq!(blocks().unwrap().blocks() * 512, segment.file_size());
+        fill(dir);
+        let attach = |rank| fragment::Endpoint::attach(&segment, rank, &config).unwrap();
+        for mut sender in [attach(0), attach(1)] {
+            (0..1000u32).for_each(|n| sender.try_send(2, 0, &n.to_ne_bytes()).unwrap());
+        }
+        let (mut receiver, mut counts) = (attach(2), [0u32; 2]);
+        while counts != [1000; 2] {
+            let polled = receiver.poll(|_, got| {
+                assert_eq!(got.bytes, counts[got.source].to_ne_bytes());
+                counts[got.source] += 1;
+            });
+            assert!(polled.unwrap() > 0);
+        }
+        assert_eq!(blocks().unwrap().blocks() * 512, segment.file_size());
+    });
+}
+
+#[test]
+fn room_that_is_taken_while_ranks_attach_is_an_error_for_each() {
+    in_64_mib(|config, dir| {
+        let segment = Segment::create("job", 3, &config).unwrap();
+        let mut first = fragment::Endpoint::attach(&segment, 0, &config).unwrap();
+        // This frees what the creator set aside, as each rank does for a moment.
+        let len = segment.file_size() as libc::off_t;
+        let free = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        fallocate(&segment, free, len, len).unwrap();
+        fill(dir);
+        let dir = dir.to_str().unwrap();
+        assert_fails!(first.try_send(1, 0, &[]), Error::NoSpace { free: 0, .. }, dir);
+        assert_fails!(Endpoint::attach(&segment, 1, &config), Error::NoSpace { .. }, dir);
+        assert_fails!(segment.wait_for_ranks(Duration::MAX), Error::NeverAttached { rank: 1, .. });
+    });
+}
 
 #[test]
 fn explicit_sizes_that_do_not_fit_fail_on_every_rank_with_the_cure() {

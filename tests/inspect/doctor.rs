@@ -3,11 +3,10 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::unistd::Pid;
 use shmfifo::{Config, Segment};
 
+use crate::common::cpus;
 use crate::common::seccomp::forbid;
 use crate::support::*;
 
@@ -27,13 +26,10 @@ fn doctor_names_leftovers_and_removes_none() {
 
 #[test]
 fn doctor_reports_each_limit_with_its_cure() {
-    let (mut command, mut one) = (shmfifo("doctor"), CpuSet::new());
-    one.set(sched_getcpu().unwrap()).unwrap();
-    let confine = move || {
-        setrlimit(Resource::RLIMIT_FSIZE, 1 << 20, 1 << 20)?;
-        Ok(sched_setaffinity(Pid::from_raw(0), &one)?)
-    };
-    // SAFETY: between fork and exec it makes only two system calls.
+    cpus::bind(cpus::allowed()[0]);
+    let mut command = shmfifo("doctor");
+    let confine = || Ok(setrlimit(Resource::RLIMIT_FSIZE, 1 << 20, 1 << 20)?);
+    // SAFETY: between fork and exec it makes only one system call.
     unsafe { command.pre_exec(confine) };
     let report = command.env("SHMFIFO_POOL_SIZE", "64k").output().unwrap().stdout;
     let cures = ["at most 1.0 MiB", "ulimit -f", "note CPUs 1 allowed", "taskset"];

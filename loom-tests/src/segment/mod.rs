@@ -54,7 +54,15 @@ impl Segment {
         self.shared.memory.u32_at(header::ATTACHED).load(Acquire) as usize
     }
 
+    fn reserve(&self, _: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
     fn populate(&self, _: Range<usize>) {}
+
+    fn show_ancestors(&self, _rank: usize) {}
+
+    fn admit_peers(&self, _rank: usize) {}
 }
 
 impl Shared {
@@ -100,6 +108,13 @@ impl Member {
     }
 
     pub(crate) fn check_pulse(&self, _rank: usize) {}
+
+    pub(crate) fn check_lock(&self, _rank: usize) {}
+
+    /// Every lane has its memory from the start.
+    pub(crate) fn reserve_lane(&self, _receiver: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Deref for Member {

@@ -7,7 +7,6 @@ use std::sync::Once;
 
 use anyhow::{Context, Result};
 use nix::libc;
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::SignalFd;
@@ -24,19 +23,6 @@ const FORWARDED: [Signal; 6] = {
 
 /// After a rank fails, the others have this long to report and leave; then as long after SIGTERM.
 const GRACE_SECONDS: u32 = 1;
-
-/// The CPUs that this process may use.
-pub fn allowed_cpus() -> Result<Vec<usize>> {
-    let set = sched_getaffinity(Pid::from_raw(0)).context("cannot list the CPUs")?;
-    Ok((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect())
-}
-
-/// Binds this process to the allowed CPU whose turn it is for `rank`.
-pub fn bind(rank: usize) -> Result<()> {
-    let (cpus, mut set) = (allowed_cpus()?, CpuSet::new());
-    set.set(cpus[rank % cpus.len()])?;
-    sched_setaffinity(Pid::from_raw(0), &set).context("cannot bind to a CPU")
-}
 
 /// A segment with no name, so that nothing can be left behind, unless it is to be kept.
 pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod blame;
+mod cpus;
 mod diff;
 mod doctor;
 mod floor;

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Result;
 use shmfifo::Config;
 
-use crate::job;
+use crate::{cpus, job};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let segment = job::create_segment(args.ranks, &Config::from_env()?)?;
     job::run(&segment, |rank| {
         if args.bind {
-            job::bind(rank)?;
+            cpus::bind(rank)?;
         }
         let mut command = Command::new(&args.command[0]);
         command.args(&args.command[1..]);

@@ -1,18 +1,15 @@
 //! Noticing that a rank has closed or died, and failing what depends on it.
 
-use std::time::Instant;
-
 use super::engine::Engine;
 use super::parts::Parts;
 use crate::error::{Error, Result};
-use crate::fragment::PULSE;
 use crate::message::flow::charge;
 use crate::message::requests::{End, OpId};
 use crate::segment::tally::pair;
 
 impl Engine {
     /// Checks on every rank that an operation, a probe, a reply or some credit depends on.
-    pub(super) fn check_on_peers(&mut self, now: Instant) {
+    pub(super) fn check_on_peers(&mut self) {
         let mut involved = std::mem::take(&mut self.probed);
         let ops = self.parts.requests.unfinished(OpId::new(0));
         ops.filter_map(|(_, op)| op.key().source()).for_each(|rank| involved.add(rank));
@@ -24,18 +21,14 @@ impl Engine {
                 || parts.unexpected.filling(rank).is_some()
                 || parts.credit.depends_on(rank)
             {
-                self.is_gone(rank, now);
+                self.is_gone(rank);
             }
         }
     }
 
     /// Whether `rank` has gone and left nothing unread. If so, what depends on it has failed.
-    pub(super) fn is_gone(&mut self, rank: usize, now: Instant) -> bool {
-        let last = &mut self.timers.pulses[rank];
-        if last.is_none_or(|then| now - then >= PULSE / 2) {
-            *last = Some(now);
-            self.net.member.check_pulse(rank);
-        }
+    pub(super) fn is_gone(&mut self, rank: usize) -> bool {
+        self.net.member.check_pulse(rank);
         self.is_known_gone(rank)
     }
 

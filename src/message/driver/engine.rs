@@ -37,8 +37,6 @@ pub(super) struct Timers {
     pub(super) look: u64,
     pub(super) round: u64,
     pub(super) trim: Option<Instant>,
-    /// When each peer's process was last checked.
-    pub(super) pulses: Box<[Option<Instant>]>,
 }
 
 pub struct Engine {
@@ -87,7 +85,8 @@ impl Engine {
     pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         let reserve = Reserve::new(config.budget)?;
         // The fragment layer's pending queues stay empty, because backlogs take their place.
-        let net = fragment::Endpoint::unannounced(segment, rank, &config.clone().pending_limit(1))?;
+        let mut net =
+            fragment::Endpoint::unannounced(segment, rank, &config.clone().pending_limit(1))?;
         let (member, ranks) = (&net.member, net.ranks());
         let word = |sender, receiver, offset| {
             member.memory().word64(member.layout().lane(sender, receiver).start + offset)
@@ -103,6 +102,10 @@ impl Engine {
         tallies.set_total(totals::BUDGET, config.budget as u64);
         member.announce()?;
         segment.wait_for_ranks(config.attach_timeout)?;
+        if config.kernel_copy {
+            member.admit_peers();
+        }
+        net.outbox.open_lanes()?;
         let meet = |peer| {
             let (possible_credit, identity) = Board::of(member, peer).introduction();
             let allowance =
@@ -137,7 +140,7 @@ impl Engine {
             parts,
             board,
             cookie,
-            timers: Timers { pulses: vec![None; ranks].into(), ..Timers::default() },
+            timers: Timers::default(),
             moved: 0,
             is_watched: false,
             news_at_watch: 0,

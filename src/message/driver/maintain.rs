@@ -7,13 +7,13 @@ use super::goal::Goal;
 use super::parts::Parts;
 use super::voice::{Caller, has_room_for_words};
 use crate::error::{Named, Result, warn};
-use crate::fragment::{BATCH, PULSE};
+use crate::fragment::BATCH;
 use crate::message::requests::{OpId, Outcome};
 use crate::message::wire::Control;
 use crate::segment::sys::coarse_millis;
 
 /// Milliseconds between *rounds*, which do the work that grows with the ranks and the operations.
-const ROUND_MS: u64 = PULSE.as_millis() as u64 / 2;
+const ROUND_MS: u64 = 200;
 /// Giving memory back, and faulting it in again, is slow. Bursts closer than this are one.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 /// The steps of a wait between two looks at the clock. A wait that is idle naps much sooner.
@@ -143,6 +143,7 @@ impl Engine {
     pub(super) fn maintain(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
         let millis = coarse_millis();
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
+        self.net.member.renew_pulse();
         self.parts.reserving(Parts::reserve_step)?;
         if is_round || activity != Activity::Busy {
             self.parts.credit.relieve(&mut self.parts.outgoing);
@@ -163,7 +164,7 @@ impl Engine {
                 self.reserve.restore();
             }
             self.net.recall_shuttles();
-            self.check_on_peers(Instant::now());
+            self.check_on_peers();
             let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
             present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;
             self.survey(goal)?;

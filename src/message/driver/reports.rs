@@ -91,7 +91,7 @@ impl Engine {
         let (member, ranks) = (&self.net.member, self.parts.gone.len());
         let mut operations = cycle.iter().filter_map(|(rank, record)| record.blocked(*rank));
         let needs_any = operations.any(|op| op.peer.is_none() || op.reason == Reason::Barrier);
-        (0..ranks).for_each(|rank| member.check_pulse(rank));
+        (0..ranks).for_each(|rank| member.check_lock(rank));
         if needs_any {
             self.require_no_death()?;
         }

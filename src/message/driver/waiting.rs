@@ -1,7 +1,7 @@
 //! What a rank does before it sleeps: it announces the sleep, and looks for a deadlock.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::cycles::Relief;
 use super::engine::Engine;
@@ -198,7 +198,7 @@ impl Engine {
     ///
     /// If no other rank is left that could, it also returns one that has gone.
     pub(super) fn survey(&mut self, goal: &dyn Goal) -> Result<(Record, Option<usize>)> {
-        let (mut record, now) = (Record::default(), Instant::now());
+        let mut record = Record::default();
         let (mut any_source, mut is_probe, mut is_barrier) = (false, false, false);
         goal.explain(&self.parts.requests, &mut |reason, key, len| {
             any_source |= record.await_one(reason, key, len);
@@ -206,7 +206,7 @@ impl Engine {
             is_probe |= reason == Reason::Probe;
         });
         let (me, ranks) = (self.parts.rank, self.parts.gone.len());
-        let gone = record.awaited(ranks).filter(|&rank| self.is_gone(rank, now)).last();
+        let gone = record.awaited(ranks).filter(|&rank| self.is_gone(rank)).last();
         // An operation with a rank that has gone has just ended, and the goal may have others.
         let mut gone = gone.filter(|_| is_probe);
         if any_source {
@@ -214,10 +214,9 @@ impl Engine {
             // A dead rank that seems to run would keep a deadlock from being proved. So check on
             // those that seem to, until one does.
             others.clone().any(|rank| {
-                Board::of(&self.net.member, rank).read().is_none() && !self.is_gone(rank, now)
+                Board::of(&self.net.member, rank).read().is_none() && !self.is_gone(rank)
             });
-            gone =
-                others.clone().next_back().filter(|_| others.all(|rank| self.is_gone(rank, now)));
+            gone = others.clone().next_back().filter(|_| others.all(|rank| self.is_gone(rank)));
             // A rank that has gone counts while it has left something in its lane.
             (0..ranks).filter(|&rank| !self.is_known_gone(rank)).for_each(|rank| record.add(rank));
         }

@@ -76,7 +76,9 @@ impl Record {
     }
 
     pub fn awaited(self, ranks: usize) -> impl Iterator<Item = usize> {
-        (0..ranks).filter(move |&rank| self.awaits(rank))
+        let words = (3..self.0.len()).filter(move |&at| self.0[at] != 0);
+        let candidates = words.flat_map(|at| (at - 3) * 64..(at - 2) * 64);
+        candidates.filter(move |&rank| rank < ranks && self.awaits(rank))
     }
 
     pub fn blocked(&self, rank: usize) -> Option<Blocked> {
@@ -112,13 +114,12 @@ pub(super) fn gather_cycle(
     let mut awaited = Record::default();
     awaited.add(me);
     loop {
+        awaited.0.iter_mut().zip(seen.0).for_each(|(word, seen)| *word &= !seen);
         for rank in awaited.awaited(ranks) {
-            if !seen.awaits(rank) {
-                let record = read(rank)?;
-                cycle.try_reserve(1).ok()?;
-                seen.add(rank);
-                cycle.push((rank, record));
-            }
+            let record = read(rank)?;
+            cycle.try_reserve(1).ok()?;
+            seen.add(rank);
+            cycle.push((rank, record));
         }
         let Some(&(_, record)) = cycle.get(next) else { break };
         (awaited, next) = (record, next + 1);
@@ -149,7 +150,7 @@ pub fn find_cycle(member: &Member) -> Option<Vec<(usize, Record)>> {
     let proved = cycle.iter().all(is_quiet) && cycle.iter().zip(&epochs).all(unmoved);
     // A rank that was killed while it waited still says that it is blocked.
     let lives = |&(rank, _): &(usize, Record)| {
-        member.check_pulse(rank);
+        member.check_lock(rank);
         member.require(rank).is_ok()
     };
     (proved && cycle.iter().all(lives)).then_some(cycle)

@@ -18,7 +18,7 @@ use self::pattern::{Player, Test};
 use self::report::{Row, Sample};
 use self::transport::{Pair, Transport};
 use crate::floor::{Floor, Page};
-use crate::job;
+use crate::{cpus, job};
 
 /// The samples of each row that `--rows` prints, as in `speed.c`.
 const SAMPLES: usize = 5;
@@ -64,7 +64,7 @@ impl Layer {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let config = Config::from_env()?;
-    let shares_cpu = job::allowed_cpus()?.len() < 2;
+    let shares_cpu = cpus::allowed()?.len() < 2;
     if shares_cpu {
         crate::text::complain("only one CPU is allowed, so every figure includes a context switch");
     }
@@ -148,7 +148,7 @@ struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     fn new(args: &'a Args, layer: Layer, rank: usize, floor: Floor<'a>) -> Result<Self> {
-        job::bind(rank)?;
+        cpus::bind(rank)?;
         Ok(Self { args, layer, rank, floor, player: Player::new(rank, args.touch)? })
     }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use shmfifo::inspect::Plan;
 use shmfifo::{Config, Segment};
 
-use crate::job;
+use crate::cpus;
 use crate::text::{self, counted, paragraph, plain, size};
 
 /// Between CPUs that share a cache, the floor is well below this many nanoseconds.
@@ -33,7 +33,7 @@ impl Verdict {
 
 /// It fails only if no job could start.
 pub fn run() -> Result<ExitCode> {
-    let (config, cpus) = (Config::from_env()?, job::allowed_cpus()?);
+    let (config, cpus) = (Config::from_env()?, cpus::allowed()?);
     let segment = segment(&config);
     let status = if segment.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     let checks = [
@@ -82,8 +82,8 @@ fn kernel_copy(config: &Config) -> Result<Verdict> {
         return Ok(Verdict::new("works between sibling processes", cure));
     };
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-    let cure = if yama.is_ok_and(|scope| scope.trim() != "0") {
-        "have the administrator run `sysctl kernel.yama.ptrace_scope=0`"
+    let cure = if yama.is_ok_and(|scope| scope.trim() > "1") {
+        "have the administrator run `sysctl kernel.yama.ptrace_scope=1`"
     } else {
         "allow process_vm_readv and process_vm_writev, as `docker run --cap-add SYS_PTRACE` does"
     };

@@ -1,0 +1,101 @@
+//! What a waiting rank costs as a job grows: `cargo bench --bench idle`, as root, with `perf`.
+//!
+//! Two ranks exchange messages, and all the others wait. `perf` counts the system calls of those that
+//! wait, and samples their time. It fails if either grows more than twofold from the smallest job.
+
+use std::os::fd::AsFd;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use shmfifo::message::{Endpoint, Pattern, Request};
+use shmfifo::{Config, Result, Segment};
+
+const JOBS: [usize; 3] = [16, 128, 512];
+/// Whom a rank waits for: one rank, any, each of them, and one through the descriptor.
+const WAITS: [&str; 4] = ["one", "any", "each", "watch"];
+const SAMPLE_NANOS: u64 = 50_000;
+
+fn be_rank(wait: &str) -> Result<()> {
+    let world = Endpoint::join()?;
+    let (rank, ranks) = (world.rank(), world.ranks());
+    world.barrier()?;
+    if rank < 2 {
+        loop {
+            world.send((1 - rank, 1), &[0; 8])?;
+            world.recv((1 - rank, 1), &mut [0; 8])?;
+        }
+    }
+    nix::sys::prctl::set_name(c"idle-rank").unwrap();
+    match wait {
+        "one" => world.recv((0, 0), &mut []).map(drop),
+        "any" => world.recv(Pattern::ANY.tag(0), &mut []).map(drop),
+        "each" => {
+            let receives = (0..ranks).map(|source| world.owned().irecv((source, 0), Vec::new()));
+            Request::wait_all(&mut receives.collect::<Result<Vec<_>>>()?).map(drop)
+        }
+        _ => {
+            let mut receive = world.owned().irecv((0, 0), Vec::new())?;
+            while receive.test()?.is_none() {
+                let ready = world.watch()?;
+                poll(&mut [PollFd::new(ready.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
+                    .unwrap();
+            }
+            Ok(())
+        }
+    }
+}
+
+/// For each idle rank and second: system calls, and microseconds in the kernel and outside it.
+fn measure(ranks: usize, wait: &str) -> [f64; 3] {
+    let segment = Segment::create_unnamed(ranks, &Config::new()).unwrap();
+    let start = |rank| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        segment.launch(rank, command.env("WAIT", wait), Command::spawn).unwrap().unwrap()
+    };
+    let mut children: Vec<_> = (0..ranks).map(start).collect();
+    segment.wait_for_ranks(Duration::from_secs(60)).unwrap();
+    // A rank that has waited for three seconds works out its statement, once.
+    std::thread::sleep(Duration::from_secs(5));
+    let seconds = if ranks < 100 { 15 } else { 6 };
+    let dir = tempfile::tempdir().unwrap();
+    let script = format!(
+        "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
+         perf record -q -a -m 4096 -e cpu-clock/period={SAMPLE_NANOS}/ -e raw_syscalls:sys_enter/period=1/ \
+           --filter 'comm ~ \"*-*\"' sleep {seconds}
+         perf script -F comm,event,ip --comms idle-rank,shmfifo-watch"
+    );
+    let mut perf = Command::new("unshare");
+    let perf = perf.args(["--mount", "sh", "-ec", &script]).current_dir(&dir).output().unwrap();
+    let have_lasted = children.iter_mut().all(|child| child.try_wait().unwrap().is_none());
+    children.iter_mut().for_each(|child| child.kill().unwrap());
+    children.iter_mut().for_each(|child| _ = child.wait());
+    assert!(perf.status.success() && have_lasted, "{}", String::from_utf8_lossy(&perf.stderr));
+
+    let (mut totals, micros) = ([0.0; 3], SAMPLE_NANOS as f64 / 1000.0);
+    for line in String::from_utf8_lossy(&perf.stdout).lines() {
+        let address = u64::from_str_radix(line.split_whitespace().last().unwrap(), 16).unwrap();
+        match line.contains("sys_enter") {
+            true => totals[0] += 1.0,
+            false => totals[if address >> 63 == 1 { 1 } else { 2 }] += micros,
+        }
+    }
+    totals.map(|total| total / f64::from(seconds) / (ranks - 2) as f64)
+}
+
+fn main() -> ExitCode {
+    if let Ok(wait) = std::env::var("WAIT") {
+        // Those that outlive a peer at the end have nothing to report.
+        return ExitCode::from(u8::from(be_rank(&wait).is_err()));
+    }
+    let mut is_flat = true;
+    println!("| Waits for | Ranks | System calls | Kernel, µs | User, µs |\n|---|--:|--:|--:|--:|");
+    for wait in WAITS {
+        let costs = JOBS.map(|ranks| measure(ranks, wait));
+        for (ranks, [calls, kernel, user]) in JOBS.into_iter().zip(costs) {
+            println!("| {wait} | {ranks} | {calls:.1} | {kernel:.0} | {user:.0} |");
+            is_flat &= calls > 0.0 && calls <= 2.0 * costs[0][0] && kernel <= 2.0 * costs[0][1];
+        }
+    }
+    ExitCode::from(u8::from(!is_flat))
+}
