@@ -61,7 +61,7 @@ fn measure(ranks: usize, wait: &str) -> [f64; 3] {
     let dir = tempfile::tempdir().unwrap();
     let script = format!(
         "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
-         perf record -q -a -m 4096 -e cpu-clock/period={SAMPLE_NANOS}/ -e raw_syscalls:sys_enter/period=1/ \
+         perf record -q -a -m 4096 -e cpu-clock/period={SAMPLE_NANOS}/ -e raw_syscalls:sys_enter \
            --filter 'comm ~ \"*-*\"' sleep {seconds}
          perf script -F comm,event,ip --comms idle-rank,shmfifo-watch"
     );

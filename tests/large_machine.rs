@@ -127,10 +127,8 @@ fn ranks_that_do_not_use_the_kernel_copy_admit_nobody() {
 fn leave_that_another_library_has_given_stays() {
     assert_reach(true, true, |segment, rank| {
         // SAFETY: the call takes no pointers.
-        assert_eq!(
-            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) },
-            0
-        );
+        let code = unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
+        assert_eq!(code, 0);
         Endpoint::attach(segment, rank, &Config::new()).unwrap()
     });
 }
@@ -143,7 +141,7 @@ fn the_kernel_finishes_a_receive_whose_sender_is_away() {
         world.barrier().unwrap();
         if rank == 0 {
             let away = world.scope(|scope| {
-                let send = scope.isend((1, 0), &sent[..])?;
+                let mut send = scope.isend((1, 0), &sent[..])?;
                 rank::fetch("received");
                 send.wait()
             });

@@ -33,7 +33,8 @@ struct Round {
 pub fn run(first_seed: u64, rounds: u32, ranks: usize, config: &Config) -> Result<()> {
     let (start, mut killed) = (Instant::now(), 0);
     for seed in (0..rounds).progress().map(|round| first_seed.wrapping_add(round.into())) {
-        let round = Round::new(seed, ranks, config.clone());
+        // A rank that is killed leaves messages that nobody will receive.
+        let round = Round::new(seed, ranks, config.clone().leak_warning(false));
         killed += round.play().with_context(|| format!("in the round with --seed {seed}"))?;
     }
     let seconds = start.elapsed().as_secs_f64();
