@@ -2,8 +2,19 @@
 #include "background.h"
 #include "plain.h"
 
+#include "ompi/mca/coll/base/coll_tags.h"
+
 static inline bool is_plain(mca_pml_base_send_mode_t mode) {
     return mode != MCA_PML_BASE_SEND_BUFFERED && mode != MCA_PML_BASE_SEND_SYNCHRONOUS;
+}
+
+/* An alltoall starts all its sends at once. If they would far overflow the pool, it is quicker for each
+ * receiver to read its part with the kernel. No collective relies on buffering, so they may wait for that. */
+static mca_pml_base_send_mode_t mode_for(data user, int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm) {
+    bool is_alltoall = tag <= MCA_COLL_BASE_TAG_ALLTOALL && tag >= MCA_COLL_BASE_TAG_ALLTOALLW;
+    bool overflows = is_alltoall && is_contiguous(user) && size_of(user) > 16 << 10 &&
+                     size_of(user) > (size_t)(1 << 20) / ompi_comm_size(comm);
+    return overflows ? MCA_PML_BASE_SEND_SYNCHRONOUS : mode;
 }
 
 __attribute__((noinline)) static int
@@ -11,6 +22,7 @@ start_any_send(const void *base, size_t count, ompi_datatype_t *type, int peer, 
                mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle) {
     data user = {(void *)base, count, type};
     shmfifo_address to = address_of(comm, peer, tag);
+    mode = mode_for(user, tag, mode, comm);
     if (OPAL_UNLIKELY(!is_plain(mode) || !is_contiguous(user) || is_background_tag(tag))) {
         request *send = new_request(comm, user, to, false);
         send->mode = mode;
@@ -63,8 +75,9 @@ static int pml_send(const void *base, size_t count, ompi_datatype_t *type, int p
 static int pml_isend_init(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
                           mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
                           ompi_request_t **handle) {
-    request *send = new_request(comm, (data){(void *)base, count, type}, address_of(comm, peer, tag), true);
-    send->mode = mode;
+    data user = {(void *)base, count, type};
+    request *send = new_request(comm, user, address_of(comm, peer, tag), true);
+    send->mode = mode_for(user, tag, mode, comm);
     return hand_over(send, OMPI_SUCCESS, handle);
 }
 

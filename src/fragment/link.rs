@@ -13,6 +13,7 @@ use super::wake::Waker;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::sys::coarse_millis;
 use crate::segment::tally::pair;
 
 /// A line that takes longer than this to come from another CPU would come as soon from memory.
@@ -43,7 +44,8 @@ pub(super) struct Link {
     button: Button,
     rank: usize,
     is_open: bool,
-    last_pulse: Instant,
+    /// When the destination was last checked on, in coarse milliseconds.
+    checked: u64,
     /// Whether each of the last eight timed reads of the cursor was slow.
     slow_reads: u8,
     refreshes: u8,
@@ -63,7 +65,7 @@ impl Link {
             is_open: false,
             slow_reads: 0,
             refreshes: 0,
-            last_pulse: Instant::now(),
+            checked: coarse_millis(),
         }
     }
 
@@ -119,11 +121,11 @@ impl Link {
 
     /// Now and then, checks that a destination that keeps us waiting lives, and can still read.
     pub(super) fn check_on(&mut self, member: &Member) -> Result<()> {
-        let now = Instant::now();
-        if now - self.last_pulse < PULSE / 2 {
+        let now = coarse_millis();
+        if now.abs_diff(self.checked) < PULSE.as_millis() as u64 / 2 {
             return Ok(());
         }
-        self.last_pulse = now;
+        self.checked = now;
         member.check_pulse(self.rank);
         self.require_intact()
     }

@@ -34,6 +34,8 @@ pub struct Outbox<B = Vec<u8>> {
     pub(super) backlogged: RankSet,
     /// Destinations that may hold fragments.
     pub(super) holders: RankSet,
+    /// Set while other destinations hold the fragments that sends need. It counts the looks for one.
+    pub(super) drought: Option<usize>,
     /// The buffer for the next staged copy.
     pub(super) stage: Vec<u8>,
     /// Why pending sends were discarded, until the user has been told.
@@ -53,6 +55,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             pending: Pending::new(config.pending_limit, ranks)?,
             backlogged: RankSet::new(ranks),
             holders: RankSet::new(ranks),
+            drought: None,
             stage: Vec::new(),
             loss: None,
             lineage: member.lineage,
@@ -151,6 +154,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     #[inline]
     pub(crate) fn should_bypass(&self, dest: usize, len: usize) -> bool {
         self.links.get(dest).is_some_and(|link| link.should_bypass(len))
+    }
+
+    /// Whether several destinations hold fragments, so that each should be filled.
+    pub(crate) fn is_pool_shared(&self) -> bool {
+        self.drought.is_some()
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

@@ -66,7 +66,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             return Ok(Some(route));
         }
         self.member.require(dest)?;
-        link.refresh_for(len, &mut self.pool)?;
+        link.refresh_for(if self.drought.is_some() { 0 } else { len }, &mut self.pool)?;
         let route = link.route(&self.pool, len);
         if route.is_none() {
             link.check_on(&self.member)?;
@@ -77,12 +77,20 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         }
         self.reclaim_from_others(dest)?;
         let link = &self.links[dest];
+        let others_hold = self.holders.len() > usize::from(self.holders.has(dest));
+        if !others_hold {
+            self.drought = None;
+        } else if link.route(&self.pool, len).is_none() {
+            self.drought = Some(self.drought.map_or(0, |looks| looks.wrapping_add(1)));
+        }
         // A destination that holds a fragment will return it; one that holds none cannot help.
         Ok(link.route(&self.pool, len).or(link.holding.is_empty().then_some(Route::Pieces)))
     }
 
+    /// In a drought every waiting send comes here on every poll, so each looks at only one holder.
     fn reclaim_from_others(&mut self, dest: usize) -> Result<()> {
-        for at in (0..self.holders.len()).rev() {
+        let turn = self.drought.and_then(|looks| looks.checked_rem(self.holders.len()));
+        for at in turn.map_or(0..self.holders.len(), |at| at..at + 1).rev() {
             let rank = self.holders[at];
             let link = &mut self.links[rank];
             if rank != dest {

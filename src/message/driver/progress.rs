@@ -29,6 +29,10 @@ impl Lanes for Outbox {
         Outbox::expects_shuttle(self, rank)
     }
 
+    fn is_pool_shared(&self) -> bool {
+        Outbox::is_pool_shared(self)
+    }
+
     fn should_bypass(&self, rank: usize, len: usize) -> bool {
         Outbox::should_bypass(self, rank, len)
     }
@@ -71,7 +75,8 @@ impl Engine {
                 self.review_suspicion();
             }
         } else if self.parts.transfers.awaits_senders() && failure.is_none() {
-            return self.read_from_absent(false);
+            // A rank that has stopped spinning shares its CPU, so its senders most likely lack one.
+            return self.read_from_absent(self.net.pace.spins() == 0);
         }
         if let Some(error) = failure.take() {
             std::hint::cold_path();

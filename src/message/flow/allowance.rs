@@ -14,14 +14,23 @@ pub struct Allowance {
     /// Shorter messages are eager.
     eager_below: usize,
     granted: Word<AtomicU64>,
+    /// Looks for credit that find less than this are *lean*. How many there have been, and whether it
+    /// is time to ask for a wider share.
+    ample: u64,
+    lean_looks: u32,
+    wants_more: bool,
 }
+
+/// A sender first asks for a wider share after this many lean looks, and again each time they double.
+const LEAST_LEAN_LOOKS: u32 = 4;
 
 impl Allowance {
     /// The receiver can never grant more than `possible_credit` at once.
     pub(crate) fn new(granted: Word<AtomicU64>, possible_credit: u64, eager_limit: usize) -> Self {
         let affordable = possible_credit.saturating_add(1).saturating_sub(charge(0));
         let eager_below = affordable.min(eager_limit as u64 + 1) as usize;
-        Self { spent: 0, limit: 0, eager_below, granted }
+        let ample = possible_credit / 8;
+        Self { spent: 0, limit: 0, eager_below, granted, ample, lean_looks: 0, wants_more: false }
     }
 
     #[inline(always)]
@@ -39,8 +48,18 @@ impl Allowance {
     pub(super) fn can_spend(&mut self, charge: u64) -> bool {
         if !self.covers(charge) {
             self.limit = self.granted();
+            if self.covers(charge) && !self.covers(self.ample) {
+                self.lean_looks = self.lean_looks.saturating_add(1);
+                self.wants_more |= self.lean_looks >= LEAST_LEAN_LOOKS && self.lean_looks.is_power_of_two();
+            }
         }
         self.covers(charge)
+    }
+
+    /// Whether to ask for a wider share. Each look for credit is a cache miss, and in a large job a busy
+    /// sender makes one every few messages.
+    pub(super) fn wants_more(&mut self) -> &mut bool {
+        &mut self.wants_more
     }
 
     #[inline(always)]

@@ -91,7 +91,8 @@ impl Backlog {
 
     /// Looks for news of credit, and says whether a send with this charge could go next.
     pub fn refresh(&mut self, charge: u64) -> bool {
-        !self.has_output() && !self.is_parked() && self.allowance.can_spend(charge)
+        let is_clear = !self.has_output() && !self.is_parked();
+        is_clear && self.allowance.can_spend(charge) && !*self.allowance.wants_more()
     }
 
     pub fn has_output(&self) -> bool {
@@ -134,6 +135,9 @@ impl Backlog {
                 self.sent = 0;
                 requests.complete(id, End::Moved);
             }
+        }
+        if std::mem::take(self.allowance.wants_more()) {
+            out.reply(self.rank, Control::Need { need: 0 });
         }
         Ok(written)
     }

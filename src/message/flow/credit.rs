@@ -137,10 +137,19 @@ impl Credit {
         }
     }
 
+    /// A parked sender says what its next send needs. Any other asks for a wider share.
     pub fn on_need(&mut self, rank: usize, need: u64, out: &mut Outgoing) {
-        if let Standing::Parked { need: known } = &mut self.senders[rank].standing {
-            *known = need;
-            self.resume_with(rank, 0, out);
+        let sender = &mut self.senders[rank];
+        match &mut sender.standing {
+            Standing::Parked { need: known } => {
+                *known = need;
+                self.resume_with(rank, 0, out);
+            }
+            Standing::Sending => {
+                let credit = self.ledger.favour(&mut sender.account);
+                sender.grant(credit);
+            }
+            Standing::Gone => {}
         }
     }
 

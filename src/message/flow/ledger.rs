@@ -136,6 +136,14 @@ impl Ledger {
         self.spend(account, credit)
     }
 
+    /// Grows a busy sender's share fourfold, up to an eighth of the budget, and returns the new credit.
+    /// It leaves half of the first spare to senders that run out.
+    pub fn favour(&mut self, account: &mut Account) -> u64 {
+        let wanted = (3 * account.share).min((self.budget / 8).saturating_sub(account.share));
+        let to_spare = if self.is_short() { 0 } else { self.spare.saturating_sub(self.budget / 4) };
+        self.spend(account, wanted.min(to_spare))
+    }
+
     /// Grows a share just enough for `need`, if the spare allows, and returns the new credit.
     pub fn cover(&mut self, account: &mut Account, need: u64) -> u64 {
         let short = need.saturating_sub(account.available());
@@ -232,7 +240,8 @@ mod tests {
                     1 => drop(ledger.cover(account, charge)),
                     2 => drop(ledger.lend(account, charge)),
                     3 => drop(ledger.advance(account, charge)),
-                    4..12 if charge <= account.available() => ledger.hold(account, charge),
+                    4 => drop(ledger.favour(account)),
+                    5..12 if charge <= account.available() => ledger.hold(account, charge),
                     _ => {
                         let charge = charge.min(account.held.now);
                         ledger.unhold(account, charge);

@@ -124,7 +124,8 @@ pub enum Control {
     Parked {
         need: u64,
     },
-    /// The oldest parked send now needs this much credit.
+    /// The oldest parked send now needs this much credit. From a sender that is not parked, it asks for
+    /// a wider share.
     Need {
         need: u64,
     },

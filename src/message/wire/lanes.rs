@@ -26,9 +26,15 @@ pub trait Lanes {
 
     fn expects_shuttle(&self, rank: usize) -> bool;
 
+    /// Whether fragments are too scarce to be sent part empty.
+    fn is_pool_shared(&self) -> bool;
+
     /// The size of chunk for a message of `len` bytes. Small chunks let the receiver start sooner, and
     /// large ones cost less each: much less if they bypass the caches, since each then ends in a fence.
     fn chunk_for(&self, rank: usize, len: u64, bypass: bool) -> usize {
+        if self.is_pool_shared() {
+            return 32 << 10;
+        }
         let least = if bypass && !self.expects_shuttle(rank) { 16 << 10 } else { EAGER_CHUNK };
         ((len / 4).min(32 << 10) as usize).next_multiple_of(4096).max(least)
     }
@@ -99,6 +105,10 @@ impl Lanes for Tape {
     }
 
     fn expects_shuttle(&self, _: usize) -> bool {
+        false
+    }
+
+    fn is_pool_shared(&self) -> bool {
         false
     }
 
