@@ -50,7 +50,8 @@ impl Allowance {
             self.limit = self.granted();
             if self.covers(charge) && !self.covers(self.ample) {
                 self.lean_looks = self.lean_looks.saturating_add(1);
-                self.wants_more |= self.lean_looks >= LEAST_LEAN_LOOKS && self.lean_looks.is_power_of_two();
+                self.wants_more |=
+                    self.lean_looks >= LEAST_LEAN_LOOKS && self.lean_looks.is_power_of_two();
             }
         }
         self.covers(charge)
