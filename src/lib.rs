@@ -27,10 +27,10 @@ pub mod fragment;
 pub mod inspect;
 mod memcheck;
 pub mod message;
+#[cfg(test)]
+mod pool_tests;
 mod report;
 mod segment;
-#[cfg(test)]
-mod shuttle_tests;
 mod units;
 
 pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};

@@ -154,7 +154,8 @@ impl Config {
 
     /// The most bytes in each rank's pool: one largest fragment to 1 GiB.
     ///
-    /// The default is 2.5 MiB, or less if the file would not fit. The segment's creator decides.
+    /// The default is 2.5 MiB for up to 32 ranks and 768 KiB to 1 MiB for more, or less if the file
+    /// would not fit. The segment's creator decides.
     pub fn pool_size(self, bytes: usize) -> Self {
         Self { pool_size: Some(bytes), ..self }
     }

@@ -161,6 +161,11 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         self.drought.is_some()
     }
 
+    /// For a caller whose sends may all go in shuttles, and so never find that a drought has ended.
+    pub(crate) fn forget_drought(&mut self) {
+        self.drought = None;
+    }
+
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {
         self.links[rank].holding.count()
     }

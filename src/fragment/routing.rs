@@ -66,13 +66,16 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             return Ok(Some(route));
         }
         self.member.require(dest)?;
+        // Timing the read would take most of a poll that has many sends waiting.
         link.refresh_for(if self.drought.is_some() { 0 } else { len }, &mut self.pool)?;
         let route = link.route(&self.pool, len);
         if route.is_none() {
             link.check_on(&self.member)?;
             self.member.require(dest)?;
         }
-        if route.is_some() || len <= INLINE_MAX || !link.lane.has_room(0) {
+        // In a drought, even a send that has found room goes on to see whether it is over.
+        if route.is_some() && self.drought.is_none() || len <= INLINE_MAX || !link.lane.has_room(0)
+        {
             return Ok(route);
         }
         self.reclaim_from_others(dest)?;

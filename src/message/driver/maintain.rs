@@ -164,6 +164,7 @@ impl Engine {
                 self.reserve.restore();
             }
             self.net.recall_shuttles();
+            self.net.outbox.forget_drought();
             self.check_on_peers();
             let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
             present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;

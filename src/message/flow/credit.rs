@@ -258,4 +258,16 @@ mod tests {
         assert_eq!(out.take(1), [Control::Resume]);
         assert!(credit.senders[1].granted.load(Relaxed) >= 400_000);
     }
+
+    #[test]
+    fn busy_senders_get_wider_shares_and_leave_a_quarter_of_the_budget_spare() {
+        let words = (0..128).map(|_| Region::anonymous(8).word64(0));
+        let mut credit = Credit::new((8 << 20, 0), words, Tallies::private(128));
+        let out = &mut Outgoing::new(128);
+        let mut ask = |rank: usize| {
+            (0..5).for_each(|_| credit.on_need(rank, 0, out));
+            credit.senders[rank].granted.load(Relaxed) >> 10
+        };
+        assert_eq!([0, 1, 2, 3].map(&mut ask), [1024, 1024, 96, 32]);
+    }
 }

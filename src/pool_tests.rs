@@ -1,5 +1,5 @@
-//! Tests of shuttles, which no public call can reach alone. They are not in `fragment`, since the loom
-//! models compile that with no real segment.
+//! Tests of shuttles and droughts, which no public call can reach alone. They are not in `fragment`, since
+//! the loom models compile that with no real segment.
 
 use crate::fragment::Endpoint;
 use crate::{Config, Segment};
@@ -75,4 +75,25 @@ fn shuttles_spoil_no_bytes_and_are_all_free_once_recalled() {
         }
         assert!(ranks.iter().all(|rank| rank.outbox.has_no_shuttle()));
     }
+}
+
+#[test]
+fn a_drought_ends_once_only_one_destination_holds_fragments() {
+    let config = Config::new();
+    let segment = Segment::create_unnamed(3, &config).unwrap();
+    let [mut sender, mut busy, mut slow]: [Endpoint; 3] =
+        std::array::from_fn(|rank| Endpoint::attach(&segment, rank, &config).unwrap());
+    let fill = |from: &mut Endpoint, dest| while from.try_send(dest, 0, &[7; 20_000]).is_ok() {};
+    let drain = |rank: &mut Endpoint| while rank.poll(|_, _| {}).unwrap() > 0 {};
+    fill(&mut sender, 2);
+    assert!(!sender.outbox.is_pool_shared());
+    fill(&mut sender, 1);
+    assert!(sender.outbox.is_pool_shared());
+    drain(&mut slow);
+    // The busy destination keeps up from now on, so no send has to wait.
+    for _ in 0..1000 {
+        drain(&mut busy);
+        sender.try_send(1, 0, &[7; 20_000]).unwrap();
+    }
+    assert!(!sender.outbox.is_pool_shared());
 }
