@@ -1,6 +1,7 @@
 /* Programs that need the host PML beside ours, or what only Open MPI 5 has. Run: site LEVEL CASE */
 #include <mpi.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
