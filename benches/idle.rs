@@ -1,7 +1,8 @@
 //! What a waiting rank costs as a job grows: `cargo bench --bench idle`, as root, with `perf`.
 //!
 //! Two ranks exchange messages, and all the others wait. `perf` counts the system calls of those that
-//! wait, and samples their time. It fails if either grows more than twofold from the smallest job.
+//! wait, and samples their time. It fails if either grows more than twofold from the smallest job, or
+//! if a waiting rank takes a hundredth of a CPU.
 
 use std::os::fd::AsFd;
 use std::process::{Command, ExitCode};
@@ -10,10 +11,12 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use shmfifo::message::{Endpoint, Pattern, Request};
 use shmfifo::{Config, Result, Segment};
+use tokio::runtime::Builder;
+use tokio::task::LocalSet;
 
 const JOBS: [usize; 3] = [16, 128, 512];
-/// Whom a rank waits for: one rank, any, each of them, and one through the descriptor.
-const WAITS: [&str; 4] = ["one", "any", "each", "watch"];
+/// Whom a rank waits for: one rank, any, each of them, one through the descriptor, and one in 1,000 futures.
+const WAITS: [&str; 5] = ["one", "any", "each", "watch", "await"];
 const SAMPLE_NANOS: u64 = 50_000;
 
 fn be_rank(wait: &str) -> Result<()> {
@@ -33,6 +36,14 @@ fn be_rank(wait: &str) -> Result<()> {
         "each" => {
             let receives = (0..ranks).map(|source| world.owned().irecv((source, 0), Vec::new()));
             Request::wait_all(&mut receives.collect::<Result<Vec<_>>>()?).map(drop)
+        }
+        "await" => {
+            let (world, tasks) = (&*Box::leak(Box::new(world)), LocalSet::new());
+            for tag in 0..1000 {
+                tasks.spawn_local(world.owned().irecv((0, tag), Vec::new())?);
+            }
+            Builder::new_current_thread().build().unwrap().block_on(tasks);
+            Ok(())
         }
         _ => {
             let mut receive = world.owned().irecv((0, 0), Vec::new())?;
@@ -95,6 +106,7 @@ fn main() -> ExitCode {
         for (ranks, [calls, kernel, user]) in JOBS.into_iter().zip(costs) {
             println!("| {wait} | {ranks} | {calls:.1} | {kernel:.0} | {user:.0} |");
             is_flat &= calls > 0.0 && calls <= 2.0 * costs[0][0] && kernel <= 2.0 * costs[0][1];
+            is_flat &= kernel + user < 10_000.0;
         }
     }
     ExitCode::from(u8::from(!is_flat))

@@ -1,13 +1,7 @@
 //! Workers send the root messages from one byte up to a given size, and it checks every byte.
-//!
-//! ```sh
-//! cargo build --release --bins --examples
-//! target/release/shmfifo run -n 8 target/release/examples/gather 30MB
-//! ```
+//! Run it with `cargo run --release --example gather 30MB`.
 //!
 //! The root need not have the workers' word size.
-
-use std::process::ExitCode;
 
 use shmfifo::message::{Endpoint, Pattern};
 
@@ -15,11 +9,11 @@ use shmfifo::message::{Endpoint, Pattern};
 const ROOM: usize = 32 << 20;
 const SIZES: u32 = 8;
 
-fn main() -> ExitCode {
-    run().inspect_err(|error| eprintln!("gather: {error}")).map_or(1.into(), |()| 0.into())
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    shmfifo::launch(8, be_rank)
 }
 
-fn run() -> Result<(), Box<dyn std::error::Error>> {
+fn be_rank() -> Result<(), Box<dyn std::error::Error>> {
     let world = Endpoint::join()?;
     let byte = |rank: usize, at: usize| (rank + at % 251) as u8;
     if world.rank() > 0 {

@@ -1,4 +1,4 @@
-//! A job that hangs, to try `shmfifo inspect` on. Start it with `shmfifo run -n 4 PROGRAM`.
+//! A job that hangs, to try `shmfifo inspect` on. Run it with `cargo run --example stuck`.
 //!
 //! Each rank passes a large block to the next, and only then receives its own. Blocking sends would
 //! get a deadlock error. These ranks poll, so for all that they can prove, they might yet move on.
@@ -11,6 +11,10 @@ const NOTE: u32 = 1;
 const BLOCK: u32 = 2;
 
 fn main() -> shmfifo::Result<()> {
+    shmfifo::launch(4, be_rank)
+}
+
+fn be_rank() -> shmfifo::Result<()> {
     let world = Endpoint::join()?;
     let (rank, ranks) = (world.rank(), world.ranks());
     let (next, previous) = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);

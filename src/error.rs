@@ -2,9 +2,13 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::sync::OnceLock;
 use std::time::Duration;
+
+use nix::sys::signal::Signal;
 
 use crate::deadlock::Deadlock;
 
@@ -12,7 +16,9 @@ use crate::deadlock::Deadlock;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed. Each message names the cause and, where there is one, the cure.
-#[derive(Debug, thiserror::Error)]
+///
+/// `Debug` shows that message too, so it is what a `main` that returns the error prints.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
@@ -137,6 +143,25 @@ pub enum Error {
         "the progress callback ended the wait: wait again, or have it give `Done` only when due"
     )]
     Interrupted,
+
+    /// A message was not a whole number of [typed](crate::message::Typed) items.
+    #[error(
+        "the message from rank {rank} with tag {tag} has {len} bytes, which is not a whole number of \
+         `{item}` at {size} bytes each: send and receive the same type"
+    )]
+    #[non_exhaustive]
+    PartialItem { rank: usize, tag: u32, len: usize, item: &'static str, size: usize },
+
+    /// The process of a [launched](crate::launch) rank failed, and no other rank had left before it.
+    #[error("rank {rank} {}{}", how_ended(*status), if *has_attached { "" } else { " before it attached" })]
+    #[non_exhaustive]
+    RankFailed { rank: usize, status: ExitStatus, has_attached: bool },
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {
@@ -160,6 +185,14 @@ fn why_taken(pid: u32, is_written_off: bool) -> String {
             .into()
     } else {
         format!("was already attached by process {pid}: give each process its own rank")
+    }
+}
+
+fn how_ended(status: ExitStatus) -> String {
+    match status.signal().map(|number| (number, Signal::try_from(number))) {
+        Some((_, Ok(signal))) => format!("was killed by {signal}"),
+        Some((number, _)) => format!("was killed by signal {number}"),
+        None => format!("exited with status {}", status.code().unwrap_or_default()),
     }
 }
 
@@ -187,11 +220,16 @@ impl fmt::Display for Named {
     }
 }
 
-/// Prints to standard error, in one write so that ranks do not interleave.
 #[cold]
 pub(crate) fn warn(text: fmt::Arguments<'_>) {
+    complain(format_args!("warning: {text}"));
+}
+
+/// Prints to standard error, in one write so that ranks do not interleave.
+#[cold]
+pub(crate) fn complain(text: fmt::Arguments<'_>) {
     // A fixed buffer, because warnings matter most when memory is short.
     let mut line = io::Cursor::new([0; 16 << 10]);
-    let _ = writeln!(line, "shmfifo: warning: {text}");
+    let _ = writeln!(line, "shmfifo: {text}");
     let _ = io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
 }

@@ -8,7 +8,8 @@
 //! - [`message`]: tagged messages of any size with MPI's semantics, within a memory budget.
 //! - [`inspect`]: snapshots of a job's queues and memory, with a diagnosis.
 //!
-//! [`Config`] holds the settings of every layer, and [`Error`] their failures.
+//! [`Config`] holds the settings of every layer, and [`Error`] their failures. [`launch`] starts the
+//! ranks of a job. Most programs need only that and [`message`], whose page has an example.
 //!
 //! # Features
 //!
@@ -25,6 +26,8 @@ mod deadlock;
 mod error;
 pub mod fragment;
 pub mod inspect;
+#[doc(hidden)]
+pub mod launcher;
 mod memcheck;
 pub mod message;
 #[cfg(test)]
@@ -35,6 +38,8 @@ mod units;
 
 pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};
 pub use error::{Error, Result, name_settings};
+#[doc(inline)]
+pub use launcher::launch;
 pub use segment::Segment;
 
 // Callers rely on these, which a private field could take away unnoticed.
@@ -44,6 +49,7 @@ const _: () = {
     moves::<fragment::Endpoint>();
     moves::<message::Endpoint>();
     moves::<message::Request<'_, message::ManyThreads>>();
+    moves::<message::Request<'_, message::ManyThreads, f64>>();
     moves::<message::Message<'_, message::ManyThreads>>();
     is_shared::<message::SharedEndpoint>();
     is_shared::<(Config, Error, Segment, inspect::Job, inspect::Snapshot)>();

@@ -302,13 +302,33 @@ fn example(name: &str) -> String {
 }
 
 #[test]
-fn the_halo_example_keeps_its_heat_and_needs_a_launcher() {
+fn the_halo_example_keeps_its_heat_with_a_launcher_or_without() {
     let halo = example("halo");
-    for ranks in [1, 4] {
-        let stdout = check(shmfifo(&format!("run -n {ranks}")).arg(&halo), 0, &[]);
-        assert!(stdout.contains("the ring holds 1000.000"), "{stdout}");
+    let alone = check(shmfifo("run -n 1").arg(&halo), 0, &[]);
+    assert!(alone.ends_with("holds 1000.000, of which rank 0 has 1000.000\n"), "{alone}");
+    let launched = check(&mut command(&halo), 0, &[]);
+    assert!(launched.contains("the ring holds 1000.000"), "{launched}");
+    assert_eq!(check(shmfifo("run -n 4").arg(&halo), 0, &[]), launched);
+}
+
+#[test]
+fn the_other_examples_that_launch_themselves_get_their_answers() {
+    for (name, answer) in [
+        ("farm", "there are 78498 primes below a million\n"),
+        ("service", "the 1000 answers add up to 500500\n"),
+        ("gather", "root got 15117809 bytes from 7 workers\n"),
+    ] {
+        let (code, stdout, stderr) = outcome(&mut command(&example(name)));
+        assert_eq!((code, &*stderr), (Some(0), ""), "{name}");
+        assert!(stdout.ends_with(answer), "{stdout}");
     }
-    check(&mut command(&halo), 1, &["shmfifo run"]);
+}
+
+#[test]
+fn an_error_that_main_returns_reads_as_a_sentence() {
+    let (code, _, stderr) = outcome(command(&example("halo")).env("SHMFIFO_WAIT", "nap"));
+    assert_eq!(code, Some(1));
+    assert!(stderr.starts_with("Error: SHMFIFO_WAIT cannot be `nap`: it takes "), "{stderr}");
 }
 
 #[test]

@@ -37,9 +37,45 @@ pub fn watch_around(
     endpoint: &mut fragment::Endpoint,
     look: impl FnOnce(&mut fragment::Endpoint) -> bool,
 ) -> Result<Descriptor> {
-    endpoint.begin_watch(true)?;
+    endpoint.begin_watch(fragment::Audience::Descriptor)?;
     let found_work = look(endpoint);
     Ok(Descriptor::of(endpoint.end_watch(found_work)))
+}
+
+/// The same, for async tasks.
+pub fn watch_for_tasks_around(
+    endpoint: &mut fragment::Endpoint,
+    look: impl FnOnce(&mut fragment::Endpoint) -> bool,
+) -> Result<()> {
+    endpoint.begin_watch(fragment::Audience::Tasks)?;
+    let found_work = look(endpoint);
+    endpoint.end_watch_for_tasks(found_work);
+    Ok(())
+}
+
+/// The wakers of an endpoint's async tasks.
+pub struct Tasks(std::sync::Arc<fragment::Tasks>);
+
+impl Tasks {
+    /// Those of this endpoint.
+    pub fn of(endpoint: &fragment::Endpoint) -> Self {
+        Self(endpoint.tasks.clone())
+    }
+
+    /// Keeps a waker. A watch must follow.
+    pub fn add(&self, id: u32, waker: std::task::Waker) {
+        self.0.add(id, waker);
+    }
+
+    /// Removes a waker.
+    pub fn take(&self, id: u32) -> Option<std::task::Waker> {
+        self.0.take(id)
+    }
+
+    /// Whether a task that is done must still watch.
+    pub fn needs_answer(&self) -> bool {
+        self.0.needs_answer()
+    }
 }
 
 /// Sends as the message layer does, and says whether that was in a shuttle. There must be room.

@@ -9,6 +9,7 @@ const PREFIX: &str = "SHMFIFO_";
 /// Not settings: a launcher sets these for each rank.
 pub(crate) const RANK_VARIABLE: &str = "SHMFIFO_RANK";
 pub(crate) const DESCRIPTOR_VARIABLE: &str = "SHMFIFO_FD";
+pub(crate) const CALL_VARIABLE: &str = "SHMFIFO_LAUNCH";
 
 /// The value of a size that is left to the library.
 const AUTOMATIC: &str = "auto";
@@ -172,7 +173,9 @@ fn warn_of_unknown_variables() {
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();
         let upper = name.to_ascii_uppercase();
-        if upper.starts_with(PREFIX) && ![RANK_VARIABLE, DESCRIPTOR_VARIABLE].contains(&&*name) {
+        if upper.starts_with(PREFIX)
+            && ![RANK_VARIABLE, DESCRIPTOR_VARIABLE, CALL_VARIABLE].contains(&&*name)
+        {
             let known = nearest(&upper).0;
             if known != name {
                 warn(format_args!("{name} is not a setting and is ignored: did you mean {known}?"));

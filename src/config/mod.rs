@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use env::{DESCRIPTOR_VARIABLE, RANK_VARIABLE};
+pub(crate) use env::{CALL_VARIABLE, DESCRIPTOR_VARIABLE, RANK_VARIABLE};
 pub use parse::parse_size;
 
 use crate::error::{Error, Named, Result};

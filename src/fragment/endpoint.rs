@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::backoff::Pace;
 use super::inbox::Inbox;
+use super::tasks::Tasks;
 use super::wake::Sleeper;
-use super::watcher::Watcher;
+use super::watcher::{Audience, Watcher};
 use super::{Outbox, Rejected, Reservation, Sent, Usage};
 use crate::config::Config;
 use crate::error::{Result, warn};
@@ -25,7 +26,8 @@ pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
     pub(crate) outbox: Outbox<B>,
     pub(super) inbox: Inbox,
     pub(super) sleeper: Sleeper,
-    watcher: Option<Watcher>,
+    pub(super) watcher: Option<Watcher>,
+    pub(crate) tasks: Arc<Tasks>,
     pub(crate) pace: Pace,
     pub(crate) bulletin: Bulletin,
     pub(crate) member: Arc<Member>,
@@ -56,6 +58,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             inbox: Inbox::new(&member, light_fences),
             sleeper: Sleeper::new(&member, light_fences),
             watcher: None,
+            tasks: Arc::new(Tasks::new()),
             pace: Pace::new(config.wait),
             bulletin: Bulletin::default(),
             member,
@@ -127,7 +130,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// It is always the same descriptor. The first call starts a thread, which sleeps in this
     /// rank's place.
     pub fn watch(&mut self) -> Result<BorrowedFd<'_>> {
-        self.begin_watch(true)?;
+        self.begin_watch(Audience::Descriptor)?;
         self.post_notice();
         let arrived = (0..self.ranks()).any(|rank| self.has_arrival_from(rank));
         let now = self.outbox.look_for_room()? || self.outbox.retry()? > 0 || arrived;
@@ -139,16 +142,19 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         self.inbox.look_everywhere();
     }
 
-    /// Clears the descriptor and announces a sleep. Look for work, then call `end_watch`.
-    pub(crate) fn begin_watch(&mut self, for_room: bool) -> Result<()> {
+    /// Announces a sleep for the watcher's thread. Look for work, then end the watch.
+    pub(crate) fn begin_watch(&mut self, audience: Audience) -> Result<()> {
         self.member.require_unforked()?;
         let watcher = match &mut self.watcher {
             Some(watcher) => watcher,
-            none => none.insert(Watcher::start(&self.member)?),
+            none => none.insert(Watcher::start(&self.member, &self.tasks)?),
         };
-        watcher.clear(self.sleeper.was_busy());
+        watcher.end_at_timeout(self.sleeper.was_busy());
+        if audience == Audience::Descriptor {
+            watcher.clear();
+        }
         self.inbox.look_everywhere();
-        self.sleeper.announce(for_room);
+        self.sleeper.announce(true);
         Ok(())
     }
 
@@ -159,6 +165,10 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
 
     pub(crate) fn end_watch(&self, found_work: bool) -> BorrowedFd<'_> {
         self.watcher.as_ref().expect("the watch has begun").signal(found_work)
+    }
+
+    pub(crate) fn end_watch_for_tasks(&self, found_work: bool) {
+        self.watcher.as_ref().expect("the watch has begun").signal_tasks(found_work);
     }
 }
 

@@ -48,6 +48,7 @@ mod routing;
 mod shuttle;
 mod slot;
 mod survey;
+mod tasks;
 mod waiting;
 mod wake;
 mod watcher;
@@ -64,7 +65,9 @@ pub(crate) use self::ranks::RankSet;
 pub use self::reservation::Reservation;
 pub(crate) use self::room::Room;
 pub(crate) use self::survey::Survey;
+pub(crate) use self::tasks::Tasks;
 pub(crate) use self::wake::Alarm;
+pub(crate) use self::watcher::Audience;
 use crate::error::Error;
 
 /// One send, as its receiver sees it.

@@ -6,6 +6,7 @@ use super::backoff::{Backoff, PULSE};
 use super::wake::Alarm;
 use super::{Delivery, Endpoint, Outbox};
 use crate::error::{Error, Result};
+use crate::segment::sys::coarse_millis;
 
 impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Sends `bytes` to rank `dest`, waiting for room and receiving meanwhile.
@@ -140,7 +141,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
                 (backoff, alarm) = (Backoff::default(), None);
             } else if let Some(alarm) = alarm.take() {
                 self.post_notice();
-                self.member.renew_pulse();
+                self.member.renew_pulse(coarse_millis());
                 alarm.wait(left.min(PULSE), self.pace.sleeps());
             } else if !backoff.snooze(&mut self.pace) {
                 alarm = Some(self.arm(for_room));
@@ -151,7 +152,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Announces a sleep. If the next poll does nothing, it is safe to take it.
     pub(crate) fn arm(&mut self, for_room: bool) -> Alarm {
         self.inbox.look_everywhere();
-        self.sleeper.arm(for_room || self.outbox.pending.len > 0)
+        self.sleeper.arm(for_room || self.outbox.pending.len > 0, self.watcher.is_some())
     }
 }
 

@@ -114,8 +114,8 @@ impl Sleeper {
     }
 
     /// Announces a sleep. Work published before this returns is visible; later work wakes us.
-    pub(super) fn arm(&mut self, for_room: bool) -> Alarm {
-        Alarm { state: self.announce(for_room), word: self.word.clone() }
+    pub(super) fn arm(&mut self, for_room: bool, has_bystander: bool) -> Alarm {
+        Alarm { state: self.announce(for_room), word: self.word.clone(), has_bystander }
     }
 
     /// The same, for a sleep that a [`Bystander`] takes. Only a waker ends it.
@@ -138,6 +138,8 @@ impl Sleeper {
 pub(crate) struct Alarm {
     word: Word<AtomicU32>,
     state: u32,
+    /// Whether a [`Bystander`] may sleep on the word too. No peer wakes it once this is called off.
+    has_bystander: bool,
 }
 
 impl Alarm {
@@ -161,7 +163,9 @@ impl Alarm {
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        rouse(&self.word);
+        if rouse(&self.word) && self.has_bystander {
+            sys::futex_wake(&self.word);
+        }
     }
 }
 

@@ -13,20 +13,32 @@
 //!
 //! The thread may still be busy with an earlier watch. Then it signals once for no reason, and the
 //! unpark, which is remembered, sends it round again.
+//!
+//! A watch for async tasks leaves out step 1, and in step 4 resets the wake word if there is work. The
+//! thread always tells both audiences: see `tasks`.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::backoff::PULSE;
+use super::tasks::Tasks;
 use super::wake::Bystander;
 use crate::error::{Error, Result};
 use crate::segment::memory::AtomicU32;
 use crate::segment::sys::{self, AtomicBool, Event, JoinHandle};
 use crate::segment::{Member, bulletin};
 
+/// Whom a watch is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Audience {
+    Descriptor,
+    Tasks,
+}
+
 struct Shared {
     ready: Event,
+    tasks: Arc<Tasks>,
     is_over: AtomicBool,
     /// Whether the next timeout must end the sleep, as when that rests on a heavy fence.
     ends_at_timeout: AtomicBool,
@@ -42,10 +54,11 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub(super) fn start(member: &Arc<Member>) -> Result<Self> {
+    pub(super) fn start(member: &Arc<Member>, tasks: &Arc<Tasks>) -> Result<Self> {
         let ready = Event::new().map_err(|cause| Error::os("create an eventfd", cause))?;
         let shared = Arc::new(Shared {
             ready,
+            tasks: Arc::clone(tasks),
             is_over: AtomicBool::default(),
             ends_at_timeout: AtomicBool::default(),
             known_gone: AtomicU32::default(),
@@ -61,8 +74,7 @@ impl Watcher {
     }
 
     /// Makes the descriptor unreadable. Call it before announcing the sleep.
-    pub(super) fn clear(&self, needs_heavy_fence: bool) {
-        self.end_at_timeout(needs_heavy_fence);
+    pub(super) fn clear(&self) {
         self.shared.ready.clear();
     }
 
@@ -72,14 +84,32 @@ impl Watcher {
 
     /// Makes the descriptor readable: now, or when the announced sleep ends.
     pub(super) fn signal(&self, now: bool) -> BorrowedFd<'_> {
-        // A departure that was signalled after the caller's last look has just been cleared.
-        let gone = self.shared.count_gone();
-        let is_news = self.shared.known_gone.swap(gone, Relaxed) != gone;
-        match &self.thread {
-            Some(thread) if !now && !is_news => thread.thread().unpark(),
-            _ => self.shared.ready.set(),
+        let is_news = self.has_lost_one();
+        if now || is_news {
+            self.shared.ready.set()
+        } else {
+            self.unpark()
         }
         self.shared.ready.as_fd()
+    }
+
+    /// Has a task woken: now, or when the announced sleep ends.
+    pub(super) fn signal_tasks(&self, now: bool) {
+        self.shared.tasks.answer();
+        if self.has_lost_one() || now {
+            self.shared.bystander.interrupt();
+        }
+        self.unpark();
+    }
+
+    /// Whether a rank has gone since the last watch. The signal of that may just have been erased.
+    fn has_lost_one(&self) -> bool {
+        let gone = self.shared.count_gone();
+        self.shared.known_gone.swap(gone, Relaxed) != gone
+    }
+
+    fn unpark(&self) {
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
     }
 }
 
@@ -93,7 +123,7 @@ impl Shared {
             sys::park();
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
                 bulletin::note_watching(&self.member);
-                self.member.renew_pulse();
+                self.member.renew_pulse(sys::coarse_millis());
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
                 let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);
                 if has_lost_one || self.ends_at_timeout.swap(false, Relaxed) {
@@ -104,6 +134,7 @@ impl Shared {
                 return;
             }
             self.ready.set();
+            self.tasks.ask();
         }
     }
 }
@@ -118,6 +149,9 @@ impl Drop for Watcher {
         self.shared.is_over.store(true, Relaxed);
         thread.thread().unpark();
         self.shared.bystander.interrupt();
-        let _ = thread.join();
+        // The thread may itself be dropping the last waker of a task that owned the endpoint.
+        if !sys::is_current(&thread) {
+            let _ = thread.join();
+        }
     }
 }

@@ -111,7 +111,7 @@ pub struct Status {
     pub rank: usize,
     /// The message's tag.
     pub tag: u32,
-    /// The message's length in bytes.
+    /// The message's length in bytes, or in items for a [typed](super::Typed) call.
     pub len: usize,
 }
 

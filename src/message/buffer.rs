@@ -1,8 +1,11 @@
 //! The user's memory, while a transfer has it.
 
+use std::alloc::Layout;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+
+use bytemuck::Pod;
 
 use super::packing::{Call, Sink, Source};
 use crate::copy::{copy, copy_bypassing};
@@ -22,7 +25,7 @@ pub struct BufferMut<'a>(pub(super) Lease, PhantomData<&'a mut [u8]>);
 impl<'a> From<&'a [u8]> for Buffer<'a> {
     #[inline]
     fn from(bytes: &'a [u8]) -> Self {
-        Self(Lease { span: Span::reading(bytes), capacity: 0 }, PhantomData)
+        Self(Lease::borrowed(Span::reading(bytes)), PhantomData)
     }
 }
 
@@ -35,7 +38,7 @@ impl From<Vec<u8>> for Buffer<'_> {
 impl<'a> From<&'a mut [u8]> for BufferMut<'a> {
     #[inline]
     fn from(bytes: &'a mut [u8]) -> Self {
-        Self(Lease { span: Span::writing(bytes), capacity: 0 }, PhantomData)
+        Self(Lease::borrowed(Span::writing(bytes)), PhantomData)
     }
 }
 
@@ -47,13 +50,13 @@ impl From<Vec<u8>> for BufferMut<'_> {
 
 impl<'a, F: Send> From<&'a mut Source<F>> for Buffer<'a> {
     fn from(source: &'a mut Source<F>) -> Self {
-        Self(Lease { span: Span::packing(source.len, source), capacity: 0 }, PhantomData)
+        Self(Lease::borrowed(Span::packing(source.len, source)), PhantomData)
     }
 }
 
 impl<'a, F: Send> From<&'a mut Sink<F>> for BufferMut<'a> {
     fn from(sink: &'a mut Sink<F>) -> Self {
-        Self(Lease { span: Span::packing(sink.room, sink), capacity: 0 }, PhantomData)
+        Self(Lease::borrowed(Span::packing(sink.room, sink)), PhantomData)
     }
 }
 
@@ -68,7 +71,7 @@ pub(super) struct Span {
 
 const PACKS: usize = 1 << (usize::BITS - 1);
 
-// SAFETY: a span stands for a slice, a `Vec<u8>`, or a source or sink, which are all `Send`.
+// SAFETY: a span stands for the bytes of a slice or a vector, or a source or sink, which are all `Send`.
 unsafe impl Send for Span {}
 // SAFETY: the first two are `Sync`, and the others are called only through a `&mut Held`.
 unsafe impl Sync for Span {}
@@ -107,41 +110,70 @@ impl Span {
     }
 }
 
-/// A span that may be a vector's, which it then frees when dropped.
+/// A span of items that may be a vector's, which it then frees when dropped.
 #[derive(Debug)]
-pub struct Lease {
+pub struct Lease<I = u8> {
     pub(super) span: Span,
-    /// Zero if there is nothing to free.
+    /// In items. Zero if there is nothing to free.
     capacity: usize,
+    item: PhantomData<fn(I) -> I>,
 }
 
-impl From<Vec<u8>> for Lease {
-    fn from(bytes: Vec<u8>) -> Self {
-        let mut bytes = ManuallyDrop::new(bytes);
-        let start = NonNull::new(bytes.as_mut_ptr()).expect("a vector's pointer is never null");
-        let span = Span { start, extent: bytes.len() };
-        Self { span, capacity: bytes.capacity() }
+impl<I: Pod> From<Vec<I>> for Lease<I> {
+    fn from(items: Vec<I>) -> Self {
+        let mut items = ManuallyDrop::new(items);
+        let start = NonNull::new(items.as_mut_ptr()).expect("a vector's pointer is never null");
+        let span = Span { start: start.cast(), extent: items.len() * size_of::<I>() };
+        Self { span, capacity: items.capacity(), item: PhantomData }
     }
 }
 
-impl Lease {
-    /// Moves the vector out, if there is one, and leaves an empty lease.
+impl<I> Lease<I> {
     #[inline(always)]
-    pub(super) fn take_vec(&mut self) -> Option<Vec<u8>> {
+    pub(super) fn borrowed(span: Span) -> Self {
+        Self { span, capacity: 0, item: PhantomData }
+    }
+
+    /// Moves the vector out, if there is one. The lease keeps its length, and has no bytes to show.
+    #[inline(always)]
+    pub(super) fn take_vec(&mut self) -> Option<Vec<I>> {
         if self.capacity == 0 {
             return None;
         }
-        let span = std::mem::replace(&mut self.span, Span::reading(&[]));
-        let capacity = std::mem::take(&mut self.capacity);
-        // SAFETY: these are the parts of a vector that was not dropped, and they are taken once.
-        Some(unsafe { Vec::from_raw_parts(span.start.as_ptr(), span.extent, capacity) })
+        let (Span { start, extent }, capacity) = (self.span, std::mem::take(&mut self.capacity));
+        self.span.extent |= PACKS;
+        // SAFETY: these are the parts of a vector that was not dropped, and they are taken once. Any
+        // bytes that were written to it are items, as those are `Pod`.
+        Some(unsafe {
+            Vec::from_raw_parts(start.as_ptr().cast(), extent / size_of::<I>(), capacity)
+        })
+    }
+
+    /// Moves the vector's memory out, if there is any, without touching it.
+    pub(super) fn take_allocation(&mut self) -> Option<Allocation> {
+        let layout = Layout::array::<I>(self.capacity).ok().filter(|layout| layout.size() > 0)?;
+        (self.capacity, self.span.extent) = (0, self.span.extent | PACKS);
+        Some(Allocation { span: self.span, layout })
     }
 }
 
-impl Drop for Lease {
+impl<I> Drop for Lease<I> {
     #[inline(always)]
     fn drop(&mut self) {
         self.take_vec();
+    }
+}
+
+/// The memory of a vector of any items, which is freed when this is dropped.
+pub struct Allocation {
+    span: Span,
+    layout: Layout,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: a vector got this from the global allocator, as an array of its capacity, and gave it up.
+        unsafe { std::alloc::dealloc(self.span.start.as_ptr(), self.layout) };
     }
 }
 

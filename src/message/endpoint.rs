@@ -3,12 +3,13 @@
 use std::fmt;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::Location;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
 use super::address::{Address, Key, Pattern, Status};
-use super::buffer::{AbortOnUnwind, Held, Span};
+use super::buffer::{AbortOnUnwind, Allocation, Held, Span};
 use super::driver::{Caller, Engine, Goal, Settled};
 use super::progress::Callback;
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
@@ -16,6 +17,7 @@ use super::threading::{ManyThreads, OneThread, Threading};
 use super::transfer::Attention;
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
+use crate::fragment::Tasks;
 use crate::report::Labels;
 use crate::segment::Segment;
 use crate::segment::sys::Lineage;
@@ -27,6 +29,7 @@ use crate::segment::sys::Lineage;
 pub struct Endpoint<T: Threading = OneThread> {
     pub(super) access: T,
     pub(super) attention: Attention,
+    pub(super) tasks: Arc<Tasks>,
     rank: usize,
     ranks: usize,
     lineage: Lineage,
@@ -40,7 +43,7 @@ pub struct Endpoint<T: Threading = OneThread> {
 pub type SharedEndpoint = Endpoint<ManyThreads>;
 
 impl Endpoint {
-    /// Joins the job that `shmfifo run` started, with settings from the environment.
+    /// Joins the job that [`launch`](crate::launch) or `shmfifo run` started, with settings from the environment.
     pub fn join() -> Result<Self> {
         Self::join_with(&Config::from_env()?)
     }
@@ -79,6 +82,7 @@ impl<T: Threading> Endpoint<T> {
         let engine = Engine::attach(segment, rank, config)?;
         Ok(Self {
             attention: engine.attention(),
+            tasks: engine.tasks(),
             access: T::new(engine),
             rank,
             ranks: segment.ranks(),
@@ -255,9 +259,17 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline(never)]
-    pub(super) fn detach(&self, id: OpId, vector: Option<Vec<u8>>) {
+    pub(super) fn detach(&self, id: OpId, vector: Option<Allocation>) {
         if !self.is_inherited() {
+            self.tasks.take(id.number());
             self.access.with(|engine| engine.detach(id, vector));
+        }
+    }
+
+    /// Wakes the async tasks whose operations have ended.
+    pub(super) fn wake_tasks(&self) {
+        while let Some(id) = self.access.with(|engine| engine.requests().next_for_task()) {
+            self.tasks.take(id).into_iter().for_each(Waker::wake);
         }
     }
 
@@ -270,7 +282,7 @@ impl<T: Threading> Endpoint<T> {
         Ok(self.access.with(|engine| engine.poll(&OpId::NONE, true, caller))? > 0)
     }
 
-    /// Arms a descriptor for `poll`, `epoll` or an async runtime, and returns it.
+    /// Arms a descriptor for `poll` or `epoll`, and returns it. Async code can await its requests instead.
     ///
     /// Call it when tests and probes have found nothing. The descriptor is readable as soon as they
     /// may find something: after an arrival, room to send, or a rank's departure, or for no reason.
@@ -282,6 +294,7 @@ impl<T: Threading> Endpoint<T> {
         self.usable_ranks()?;
         let caller = Location::caller();
         let fd = self.access.with(|engine| engine.watch(caller).map(|fd| fd.as_raw_fd()))?;
+        self.wake_tasks();
         // SAFETY: the engine keeps the descriptor open until it is dropped, along with `self`.
         Ok(unsafe { BorrowedFd::borrow_raw(fd) })
     }

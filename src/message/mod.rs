@@ -5,32 +5,38 @@
 //! sender's buffer for a *rendezvous*. Past the budget, sends are *parked* at their sender, where
 //! receives and probes still find them. Ranks that wait for each other get a [`Deadlock`].
 //!
-//! ```no_run
-//! // Start with `shmfifo run -n 4 PROGRAM`.
+//! [`Endpoint`] has the calls for bytes, and [`Typed`] those for other plain types. [`within`] gives any
+//! of them a deadline, and a [`Request`] can be awaited.
+//!
+//! ```
 //! use shmfifo::message::{Endpoint, Pattern};
 //!
-//! let world = Endpoint::join()?;
-//! if world.rank() > 0 {
-//!     world.send((0, 7), b"hello")?;
-//! } else {
-//!     let mut buffer = [0; 64];
-//!     for _ in 1..world.ranks() {
-//!         let got = world.recv(Pattern::ANY.tag(7), &mut buffer)?;
-//!         println!("{} bytes from rank {}", got.len, got.rank);
+//! shmfifo::launch(4, || {
+//!     let world = Endpoint::join()?;
+//!     if world.rank() > 0 {
+//!         world.send((0, 7), b"hello")?;
+//!     } else {
+//!         for _ in 1..world.ranks() {
+//!             let (got, bytes) = world.recv_vec(Pattern::ANY.tag(7))?;
+//!             println!("rank {} says {}", got.rank, bytes.escape_ascii());
+//!         }
 //!     }
-//! }
-//! world.close()?;
+//!     world.close()
+//! })?;
 //! # Ok::<(), shmfifo::Error>(())
 //! ```
 
 mod accounts;
 mod address;
+mod awaiting;
 mod barrier;
 mod buffer;
 mod completion;
+mod deadline;
 mod driver;
 mod endpoint;
 mod flow;
+mod items;
 mod matching;
 mod observe;
 mod packing;
@@ -42,6 +48,7 @@ mod scope;
 mod table;
 mod threading;
 mod transfer;
+mod typed;
 mod waiting;
 mod waits;
 mod wire;
@@ -49,6 +56,7 @@ mod wire;
 pub use self::accounts::{Accounts, Level, PeerAccounts};
 pub use self::address::{Address, Pattern, Status};
 pub use self::buffer::{Buffer, BufferMut};
+pub use self::deadline::within;
 pub use self::endpoint::{Endpoint, SharedEndpoint};
 pub(crate) use self::observe::notice;
 pub use self::packing::{Sink, Source};
@@ -57,5 +65,6 @@ pub use self::progress::Progress;
 pub use self::request::Request;
 pub use self::scope::Scope;
 pub use self::threading::{ManyThreads, OneThread, Threading};
+pub use self::typed::Typed;
 pub use crate::deadlock::{Blocked, Deadlock, Reason};
 pub use crate::report::{Call, Label, Labels};

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::Location;
 
+use bytemuck::Pod;
+
 use super::address::{Pattern, Status};
 use super::buffer::{Held, Span};
 use super::driver::{Engine, Search};
@@ -105,6 +107,22 @@ impl<T: Threading> Endpoint<T> {
             false => engine.try_search(Search::claim(pattern), caller),
         })?;
         Ok(claim.map(|claim| self.message(claim)))
+    }
+
+    /// Receives the oldest message that `from` matches, whatever its length, into a new vector.
+    ///
+    /// If there is no memory for the vector, the message stays where it is.
+    #[track_caller]
+    pub fn recv_vec(&self, from: impl Into<Pattern>) -> Result<(Status, Vec<u8>)> {
+        self.recv_items(from.into())
+    }
+
+    #[track_caller]
+    pub(super) fn recv_items<I: Pod>(&self, from: Pattern) -> Result<(Status, Vec<I>)> {
+        let search = Search::claim_with_room(from.key(self.usable_ranks()?)?);
+        let (claim, mut items) = self.search(search)?;
+        let status = self.message(claim).recv(bytemuck::cast_slice_mut(&mut items))?;
+        Ok((Status { len: items.len(), ..status }, items))
     }
 
     fn message(&self, (status, claim): (Status, ClaimId)) -> Message<'_, T> {

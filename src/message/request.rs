@@ -2,34 +2,61 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytemuck::Pod;
 
 use super::address::{Address, Status};
 use super::buffer::{AbortOnUnwind, Held, Lease};
 use super::driver::{Engine, Goal, Report};
 use super::endpoint::Endpoint;
+use super::items::counted;
 use super::requests::{End, Outcome, Requests, ScopeId, Started};
 use super::threading::{OneThread, Threading};
 use crate::error::{Error, Result};
 
-/// A send or receive under way.
+/// A send or receive of items of type `I`, under way.
 ///
 /// Dropping it never blocks: a send goes on, and a receive is cancelled if it has not matched.
 /// Forgetting it leaks its vector, if it has one, and is otherwise harmless.
+///
+/// # In async code
+///
+/// A request is a future, on any executor, which gives what [`into_vec`](Self::into_vec) does. Any
+/// number can be pending. The first to be so starts a thread, which sleeps in this rank's place.
+///
+/// ```
+/// # use shmfifo::{Config, Segment, message::Endpoint};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> shmfifo::Result<()> {
+/// # let config = Config::new();
+/// # let world = Endpoint::attach(&Segment::create_unnamed(1, &config)?, 0, &config)?;
+/// let numbers = world.typed::<u32>();
+/// let receive = numbers.irecv((0, 7), vec![0; 100])?;
+/// let ((_, got), _) = tokio::try_join!(receive, numbers.isend((0, 7), vec![1, 2, 3])?)?;
+/// assert_eq!(got, [1, 2, 3]);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// A receive that is dropped after it has matched discards its message. So give a timeout or a `select!`
+/// a `&mut` request, which can be awaited again.
 #[must_use = "dropping a receive cancels it"]
-pub struct Request<'a, T: Threading = OneThread> {
+pub struct Request<'a, T: Threading = OneThread, I = u8> {
     endpoint: &'a Endpoint<T>,
-    lease: Lease,
+    lease: Lease<I>,
     state: Started,
 }
 
-impl<'a, T: Threading> Request<'a, T> {
+impl<'a, T: Threading, I: Pod> Request<'a, T, I> {
     /// # Safety
     /// A borrowed lease must last for `'a`, and until `scope` has ended.
     #[inline(always)]
     pub(super) unsafe fn send(
         endpoint: &'a Endpoint<T>,
         to: Address,
-        lease: Lease,
+        lease: Lease<I>,
         synchronous: bool,
         scope: ScopeId,
     ) -> Result<Self> {
@@ -59,7 +86,7 @@ impl<'a, T: Threading> Request<'a, T> {
     #[inline(always)]
     pub(super) unsafe fn recv(
         endpoint: &'a Endpoint<T>,
-        lease: Lease,
+        lease: Lease<I>,
         start: impl FnOnce(&mut Engine, Held) -> Result<Started>,
     ) -> Result<Self> {
         // SAFETY: as in `send`, and the bytes are shown only once the receive is done.
@@ -83,7 +110,18 @@ impl<'a, T: Threading> Request<'a, T> {
     #[inline(always)]
     #[track_caller]
     pub fn wait(&mut self) -> Result<Status> {
-        self.finish()?.result(self.lease.span.len())
+        let outcome = self.finish()?;
+        self.result(outcome)
+    }
+
+    #[inline(always)]
+    fn result(&self, outcome: Outcome) -> Result<Status> {
+        let room = self.lease.span.len();
+        // A message that fills the buffer is whole, so one comparison checks it for both faults.
+        match outcome.filling(room).filter(|_| size_of::<I>() > 1) {
+            Some(status) => Ok(Status { len: room / size_of::<I>(), ..status }),
+            None => counted::<I>(outcome.result(room)?),
+        }
     }
 
     #[inline(always)]
@@ -119,7 +157,7 @@ impl<'a, T: Threading> Request<'a, T> {
     /// Like [`test`](Self::test), with no progress, for a caller who makes that separately.
     #[inline(always)]
     pub fn check(&mut self) -> Result<Option<Status>> {
-        self.report()?.map(|outcome| outcome.result(self.lease.span.len())).transpose()
+        self.report()?.map(|outcome| self.result(outcome)).transpose()
     }
 
     /// The outcome, if the operation has ended. It is then kept here, and marked as reported.
@@ -146,7 +184,7 @@ impl<'a, T: Threading> Request<'a, T> {
     /// [`Endpoint::wait_completion`] takes words from there.
     ///
     /// A word leaves the queue unseen if this request reports its result or is dropped first, and
-    /// none is queued after that. A second call replaces the word.
+    /// none is queued after that. A second call replaces the word, and awaiting the request withdraws it.
     pub fn notify(&mut self, word: u64) -> Result<()> {
         self.endpoint.usable_ranks()?;
         if !self.is_reported() {
@@ -168,20 +206,25 @@ impl<'a, T: Threading> Request<'a, T> {
 
     /// The whole buffer, once a wait or test has seen the operation end. A source or a sink has no bytes
     /// to show.
-    pub fn buffer(&self) -> Option<&[u8]> {
+    pub fn buffer(&self) -> Option<&[I]> {
         // SAFETY: the lease lasts as long as the request, and the engine is done with it.
         matches!(self.state, Started::Done(_))
-            .then(|| unsafe { self.lease.span.bytes() }.unwrap_or_default())
+            .then(|| unsafe { self.lease.span.bytes() }.map_or(&[][..], bytemuck::cast_slice))
     }
 
     /// Waits, and gives back the vector, cut to the message's length. It is empty if the buffer
     /// was borrowed.
     #[track_caller]
-    pub fn into_vec(mut self) -> Result<(Status, Vec<u8>)> {
+    pub fn into_vec(mut self) -> Result<(Status, Vec<I>)> {
+        self.wait_for_vec()
+    }
+
+    #[track_caller]
+    fn wait_for_vec(&mut self) -> Result<(Status, Vec<I>)> {
         let status = self.wait()?;
-        let mut bytes = self.lease.take_vec().unwrap_or_default();
-        bytes.truncate(status.len);
-        Ok((status, bytes))
+        let mut items = self.lease.take_vec().unwrap_or_default();
+        items.truncate(status.len);
+        Ok((status, items))
     }
 
     /// Waits for all the requests, and returns the first error. Each keeps its own result.
@@ -190,7 +233,8 @@ impl<'a, T: Threading> Request<'a, T> {
     pub fn wait_all(requests: &mut [Self]) -> Result<()> {
         let mut first_error = Ok(());
         for request in requests {
-            if let Err(error) = request.finish()?.result(request.lease.span.len()) {
+            let outcome = request.finish()?;
+            if let Err(error) = request.result(outcome) {
                 first_error = first_error.and(Err(error));
             }
         }
@@ -220,14 +264,28 @@ impl<'a, T: Threading> Request<'a, T> {
     }
 }
 
-struct AnyOf<'r, 'a, T: Threading> {
-    requests: &'r [Request<'a, T>],
+impl<T: Threading, I: Pod> Future for Request<'_, T, I> {
+    type Output = Result<(Status, Vec<I>)>;
+
+    #[track_caller]
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Started::Pending(id) = self.state
+            && !self.endpoint.poll_for_task(id, task.waker(), Location::caller())?
+        {
+            return Poll::Pending;
+        }
+        Poll::Ready(self.wait_for_vec())
+    }
+}
+
+struct AnyOf<'r, 'a, T: Threading, I> {
+    requests: &'r [Request<'a, T, I>],
     found: usize,
     /// How many operations had ended at the last look.
     looked_at: Option<u64>,
 }
 
-impl<T: Threading> Goal for AnyOf<'_, '_, T> {
+impl<T: Threading, I: Pod> Goal for AnyOf<'_, '_, T, I> {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         let completed = engine.requests().completed();
         if self.looked_at.replace(completed) == Some(completed) {
@@ -251,16 +309,16 @@ impl<T: Threading> Goal for AnyOf<'_, '_, T> {
     }
 }
 
-impl<T: Threading> Drop for Request<'_, T> {
+impl<T: Threading, I> Drop for Request<'_, T, I> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Started::Pending(id) = self.state {
-            self.endpoint.detach(id, self.lease.take_vec());
+            self.endpoint.detach(id, self.lease.take_allocation());
         }
     }
 }
 
-impl<T: Threading> fmt::Debug for Request<'_, T> {
+impl<T: Threading, I> fmt::Debug for Request<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ended = matches!(self.state, Started::Done(_));
         f.debug_struct("Request")

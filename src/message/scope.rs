@@ -4,8 +4,10 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
+use bytemuck::Pod;
+
 use super::address::{Address, Pattern};
-use super::buffer::{AbortOnUnwind, Buffer, BufferMut};
+use super::buffer::{AbortOnUnwind, Buffer, BufferMut, Lease};
 use super::driver::{Caller, Settled};
 use super::endpoint::Endpoint;
 use super::probe::Message;
@@ -16,10 +18,10 @@ use crate::error::{Error, Result};
 
 /// Starts operations on buffers that live for `'env`. See [`Endpoint::scope`].
 pub struct Scope<'scope, 'env: 'scope, T: Threading = OneThread> {
-    endpoint: &'scope Endpoint<T>,
-    id: ScopeId,
+    pub(super) endpoint: &'scope Endpoint<T>,
+    pub(super) id: ScopeId,
     /// Invariant, so that neither lifetime can be shortened to admit a shorter borrow.
-    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+    pub(super) lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
 impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
@@ -30,8 +32,8 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
         to: impl Into<Address>,
         bytes: impl Into<Buffer<'env>>,
     ) -> Result<Request<'scope, T>> {
-        // SAFETY: `'env` outlives the scope, or is `'static` where there is no scope to end.
-        unsafe { Request::send(self.endpoint, to.into(), bytes.into().0, false, self.id) }
+        // SAFETY: a buffer's lease lasts for `'env`.
+        unsafe { self.start_send(to.into(), bytes.into().0, false) }
     }
 
     /// Starts a synchronous send. It completes only once a receive has matched it.
@@ -41,7 +43,7 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
         bytes: impl Into<Buffer<'env>>,
     ) -> Result<Request<'scope, T>> {
         // SAFETY: as in `isend`.
-        unsafe { Request::send(self.endpoint, to.into(), bytes.into().0, true, self.id) }
+        unsafe { self.start_send(to.into(), bytes.into().0, true) }
     }
 
     /// Starts a receive. Receives match in the order in which they are started.
@@ -51,16 +53,8 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
         from: impl Into<Pattern>,
         buffer: impl Into<BufferMut<'env>>,
     ) -> Result<Request<'scope, T>> {
-        let pattern = from.into().key(self.endpoint.usable_ranks()?)?;
         // SAFETY: as in `isend`, and a `BufferMut` is writable.
-        unsafe {
-            Request::recv(
-                self.endpoint,
-                buffer.into().0,
-                #[inline(always)]
-                |engine, held| engine.start_recv(pattern, held, self.id),
-            )
-        }
+        unsafe { self.start_recv(from.into(), buffer.into().0) }
     }
 
     /// Starts to receive a message that was [claimed](Endpoint::claim).
@@ -69,14 +63,58 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
     /// If another endpoint claimed it.
     pub fn irecv_claimed(
         &self,
-        mut message: Message<'_, T>,
+        message: Message<'_, T>,
         buffer: impl Into<BufferMut<'env>>,
     ) -> Result<Request<'scope, T>> {
+        // SAFETY: as in `irecv`.
+        unsafe { self.start_claimed(message, buffer.into().0) }
+    }
+
+    /// # Safety
+    /// A borrowed lease must last for `'env`.
+    #[inline(always)]
+    pub(super) unsafe fn start_send<I: Pod>(
+        &self,
+        to: Address,
+        lease: Lease<I>,
+        synchronous: bool,
+    ) -> Result<Request<'scope, T, I>> {
+        // SAFETY: `'env` outlives the scope, or is `'static` where there is no scope to end.
+        unsafe { Request::send(self.endpoint, to, lease, synchronous, self.id) }
+    }
+
+    /// # Safety
+    /// As for `start_send`, and the lease must be writable.
+    #[inline(always)]
+    pub(super) unsafe fn start_recv<I: Pod>(
+        &self,
+        from: Pattern,
+        lease: Lease<I>,
+    ) -> Result<Request<'scope, T, I>> {
+        let pattern = from.key(self.endpoint.usable_ranks()?)?;
+        // SAFETY: as in `start_send`.
+        unsafe {
+            Request::recv(
+                self.endpoint,
+                lease,
+                #[inline(always)]
+                |engine, held| engine.start_recv(pattern, held, self.id),
+            )
+        }
+    }
+
+    /// # Safety
+    /// As for `start_recv`.
+    pub(super) unsafe fn start_claimed<I: Pod>(
+        &self,
+        mut message: Message<'_, T>,
+        lease: Lease<I>,
+    ) -> Result<Request<'scope, T, I>> {
         assert!(std::ptr::eq(message.endpoint, self.endpoint), "another endpoint claimed this");
         self.endpoint.usable_ranks()?;
-        // SAFETY: as in `irecv`.
+        // SAFETY: as in `start_send`.
         unsafe {
-            Request::recv(self.endpoint, buffer.into().0, |engine, held| {
+            Request::recv(self.endpoint, lease, |engine, held| {
                 Ok(message.start(engine, held, self.id))
             })
         }

@@ -191,7 +191,8 @@ impl Access for ManyThreads {
             let was_busy = std::mem::replace(&mut patience.news, engine.news()) != engine.news();
             Ok(if had_company && was_busy {
                 let (doze, news) = (rest.brief().min(LONGEST_DOZE), engine.news());
-                engine.prepare_to_follow(goal, Rest { news, ..rest })?.map(|_| Sleep::Follow(doze))
+                let longest = engine.prepare_to_follow(goal, Rest { news, ..rest })?;
+                longest.map(|longest| Sleep::Follow(doze.min(longest)))
             } else if another_naps {
                 engine.prepare_to_follow(goal, rest)?.map(Sleep::Follow)
             } else {

@@ -1,8 +1,10 @@
 //! The loop of every call that waits, and the embedder's progress engine within it.
 
 use std::panic::{AssertUnwindSafe, Location};
+use std::time::Duration;
 
 use super::buffer::AbortOnUnwind;
+use super::deadline::Deadline;
 use super::driver::{Anything, Caller, Engine, Goal, Rest};
 use super::endpoint::Endpoint;
 use super::progress::Progress;
@@ -37,9 +39,9 @@ impl<T: Threading> Endpoint<T> {
         if progress(false) == Progress::Done {
             return Ok(());
         }
-        let caller = Location::caller();
-        match self.attention.during(|| self.wait(&mut Anything, Some(&mut progress), true, caller))
-        {
+        let (deadline, caller) = (Deadline::current(), Location::caller());
+        let wait = || self.wait(&mut Anything, Some(&mut progress), true, deadline, caller);
+        match self.attention.during(wait) {
             Err(Error::Interrupted) => Ok(()),
             waited => waited,
         }
@@ -79,7 +81,7 @@ impl<T: Threading> Endpoint<T> {
         self.block_until(goal, true, Location::caller())
     }
 
-    /// The same, where the callback can interrupt the wait only if `may_stop`.
+    /// The same, where the callback or a deadline can end the wait only if `may_stop`.
     #[inline(never)]
     pub(super) fn block_until(
         &self,
@@ -93,8 +95,15 @@ impl<T: Threading> Endpoint<T> {
                 found => found,
             }
         });
+        let deadline = Deadline::current().filter(|_| may_stop);
         self.attention.during(|| {
-            self.wait(goal, progress.as_mut().map(|progress| progress as _), false, caller)
+            self.wait(
+                goal,
+                progress.as_mut().map(|progress| progress as _),
+                false,
+                deadline,
+                caller,
+            )
         })
     }
 
@@ -105,19 +114,25 @@ impl<T: Threading> Endpoint<T> {
         goal: &mut impl Goal,
         mut progress: Option<&mut dyn FnMut(bool) -> Progress>,
         mut is_engaged: bool,
+        deadline: Option<Deadline>,
         caller: Caller,
     ) -> Result<()> {
         let mut patience = Patience::default();
         loop {
-            let news = match self.access.look(goal, &mut patience, is_engaged)? {
-                Look::Reached => return Ok(()),
-                Look::Again => None,
-                Look::Tired => Some(self.access.with(|engine: &mut Engine| engine.news())),
-            };
+            let news =
+                match self.access.look(goal, &mut patience, is_engaged || deadline.is_some())? {
+                    Look::Reached => return Ok(()),
+                    Look::Again => None,
+                    Look::Tired => Some(self.access.with(|engine: &mut Engine| engine.news())),
+                };
             let found = progress.as_mut().map_or(Progress::Blocked, |call| call(news.is_some()));
             is_engaged |= found != Progress::Blocked;
+            let left = deadline.map(Deadline::left);
             match (found, news) {
                 (Progress::Done, _) => return Err(Error::Interrupted),
+                _ if let (Some(deadline), Some(Duration::ZERO)) = (deadline, left) => {
+                    return self.access.with(|engine| engine.time_out(goal, deadline.allowed));
+                }
                 (Progress::Moved, _) => patience = Patience::default(),
                 (_, None) => {}
                 (_, Some(news)) => {
@@ -125,7 +140,7 @@ impl<T: Threading> Endpoint<T> {
                     self.access.rest(
                         goal,
                         &mut patience,
-                        Rest { news, is_brief, waited, caller },
+                        Rest { news, is_brief, waited, left, caller },
                     )?;
                 }
             }

@@ -29,7 +29,8 @@ impl Segment {
     pub fn from_launcher() -> Result<(Self, usize)> {
         let number = |name| {
             let text = std::env::var(name).unwrap_or_default();
-            let allowed = "the number that `shmfifo run` gives it, so start the program with that";
+            let allowed = "the number that a launcher gives it, so join inside `shmfifo::launch`, \
+                           or start the program with `shmfifo run`";
             text.trim().parse::<usize>().map_err(|_| Error::setting(name, text, allowed))
         };
         let (rank, descriptor) = (number(RANK_VARIABLE)?, number(DESCRIPTOR_VARIABLE)?);

@@ -113,6 +113,7 @@ impl Member {
     }
 
     /// Fails if `rank` is known to be gone, in which case all that it ever wrote is visible.
+    #[inline(always)]
     pub(crate) fn require(&self, rank: usize) -> Result<()> {
         // Pairs with the Release in `leave`.
         match self.segment.presence(rank).load(Acquire) {
@@ -123,22 +124,21 @@ impl Member {
         }
     }
 
-    /// Says that this rank lives. Call it before each nap.
-    pub(crate) fn renew_pulse(&self) {
-        if self.pulse_age(self.rank) >= RENEWED_MS {
-            self.segment.pulse(self.rank)[0].store(sys::coarse_millis(), Relaxed);
+    /// Says that this rank lives. Call it before each nap, with the coarse time.
+    pub(crate) fn renew_pulse(&self, now: u64) {
+        if self.pulse_age(self.rank, now) >= RENEWED_MS {
+            self.segment.pulse(self.rank)[0].store(now, Relaxed);
         }
     }
 
     /// A time from the future, as from another time namespace, counts as very old.
-    fn pulse_age(&self, rank: usize) -> u64 {
-        let then = self.segment.pulse(rank)[0].load(Relaxed);
-        sys::coarse_millis().wrapping_sub(then)
+    fn pulse_age(&self, rank: usize, now: u64) -> u64 {
+        now.wrapping_sub(self.segment.pulse(rank)[0].load(Relaxed))
     }
 
     /// [Checks the lock](Self::check_lock) of `rank`, unless its pulse is recent.
     pub(crate) fn check_pulse(&self, rank: usize) {
-        if self.pulse_age(rank) >= RECENT_MS {
+        if self.pulse_age(rank, sys::coarse_millis()) >= RECENT_MS {
             self.check_lock(rank);
         }
     }

@@ -120,6 +120,10 @@ pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Resu
     thread
 }
 
+pub(crate) fn is_current(thread: &JoinHandle<()>) -> bool {
+    thread.thread().id() == std::thread::current().id()
+}
+
 /// A descriptor that is readable from a `set` until the next `clear`.
 pub(crate) struct Event(EventFd);
 

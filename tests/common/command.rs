@@ -18,7 +18,7 @@ pub fn command(program: &str) -> Command {
             unsafe { signal(number, SigHandler::SigDfl) }?;
         }
         SigSet::empty().thread_set_mask()?;
-        // A launcher that gets this signal ends its ranks.
+        // This signal kills a launcher, whose ranks die with it.
         alarm::set(120);
         Ok(())
     };

@@ -1,8 +1,5 @@
 //! What the `shmfifo` command does about faults.
 
-#[path = "../../examples/event_loop.rs"]
-mod event_loop;
-
 use std::process::{Command, Output};
 
 use shmfifo::message::{Endpoint, SharedEndpoint};
@@ -126,17 +123,6 @@ fn the_launcher_blames_the_rank_that_left_first_though_it_ends_last() {
         assert!(text(&stderr).contains("rank 1 exited with status 101"), "{}", text(&stderr));
         assert_eq!(status.code(), Some(101));
     });
-}
-
-#[test]
-fn the_tokio_example_passes_its_counter_round_the_ring() {
-    launch(
-        |_, _| event_loop::main().unwrap(),
-        |Output { status, stdout, stderr }| {
-            assert!(status.success(), "{}", text(&stderr));
-            assert!(text(&stdout).contains("the counter made 30 hops"));
-        },
-    );
 }
 
 #[test]

@@ -391,7 +391,6 @@ fn a_future_is_woken_when_a_call_in_another_future_ends_its_request() {
         // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.
         let ready = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
         let ready = ready.unwrap();
-        // This waits as `examples/event_loop.rs` does.
         let receive = async |tag| {
             let mut request = world.owned().irecv((1, tag), vec![0; 8]).unwrap();
             while request.test().unwrap().is_none() {

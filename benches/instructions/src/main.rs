@@ -4,6 +4,7 @@
 
 use std::hint::black_box;
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use shmfifo::message::{Pattern, Request};
 use shmfifo::{Config, Result, Segment, fragment, message};
 
@@ -175,6 +176,48 @@ fn messages(size: usize, beside: Beside, config: &Config) -> Result<()> {
     )
 }
 
+/// The same paths for messages that are one item of type `I`.
+fn typed<I: Pod>(config: &Config) -> Result<()> {
+    let (sender, receiver) = pair(config)?;
+    let (out, into) = (sender.typed::<I>(), receiver.typed::<I>());
+    for (path, messages) in [("typed-blocking", 1), ("typed-blocking-stream", WINDOW)] {
+        exchange(
+            path,
+            (messages, size_of::<I>()),
+            Beside::Nothing,
+            |window| cast_slice(window).iter().try_for_each(|item: &I| out.send((1, 1), item)),
+            |window| {
+                let mut items = cast_slice_mut(window).iter_mut();
+                items.try_for_each(|item: &mut I| into.recv((0, 1), item).map(drop))
+            },
+        )?;
+    }
+    drop(black_box([(); 8].map(|()| Vec::<Request<'_>>::with_capacity(WINDOW))));
+    exchange(
+        "typed-nonblocking",
+        (WINDOW, size_of::<I>()),
+        Beside::Nothing,
+        |window| {
+            sender.scope(|scope| {
+                let (mut requests, items) = (Vec::with_capacity(WINDOW), scope.typed::<I>());
+                for item in cast_slice::<_, I>(window) {
+                    requests.push(items.isend((1, 1), item)?);
+                }
+                Request::wait_all(&mut requests)
+            })
+        },
+        |window| {
+            receiver.scope(|scope| {
+                let (mut requests, items) = (Vec::with_capacity(WINDOW), scope.typed::<I>());
+                for item in cast_slice_mut::<_, I>(window) {
+                    requests.push(items.irecv((0, 1), item)?);
+                }
+                Request::wait_all(&mut requests)
+            })
+        },
+    )
+}
+
 /// Repeats a call that must find nothing, and prints what each call of `counted` was for.
 fn in_vain(path: &str, mut finds: impl FnMut() -> Result<bool>) -> Result<()> {
     let mut window = || (0..VAIN_CALLS).try_for_each(|_| finds().map(|found| assert!(!found)));
@@ -206,6 +249,8 @@ fn main() -> Result<()> {
         fragments(size, &Config::new())?;
         messages(size, Beside::Nothing, &Config::new())?;
     }
+    typed::<f64>(&Config::new())?;
+    typed::<[f64; 8]>(&Config::new())?;
     for beside in [Beside::Wildcard, Beside::Crowd, Beside::Uncollected] {
         messages(black_box(8), beside, &Config::new())?;
     }

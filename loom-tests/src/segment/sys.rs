@@ -18,7 +18,7 @@ use loom::thread::{self, Thread};
 pub(crate) use super::atomic::AtomicBool;
 use super::atomic::AtomicU32;
 pub(crate) use super::event::Event;
-pub(crate) use super::thread::{JoinHandle, park, spawn};
+pub(crate) use super::thread::{JoinHandle, is_current, park, spawn};
 
 /// The entries that a rank receives before it goes `BUSY`: few, so that models get there.
 pub const FENCES_PER_HEAVY_FENCE: usize = 2;

@@ -53,6 +53,11 @@ impl<T> JoinHandle<T> {
     }
 }
 
+/// No model's task owns an endpoint, so none is dropped on its watcher's thread.
+pub(crate) fn is_current(_: &JoinHandle<()>) -> bool {
+    false
+}
+
 pub(crate) fn spawn(_name: &str, run: impl FnOnce() + 'static) -> io::Result<JoinHandle<()>> {
     let thread = Thread::default();
     let own = thread.clone();

@@ -9,6 +9,7 @@ mod presence;
 mod proofs;
 mod rank;
 mod shuttles;
+mod tasks;
 mod turns;
 mod waking;
 

@@ -131,6 +131,12 @@ impl Rank {
         loom_tests::watch_around(&mut self.endpoint, look).unwrap()
     }
 
+    pub fn watch_for_tasks(&mut self) {
+        let look =
+            |endpoint: &mut Endpoint| endpoint.poll(checker(&mut self.received)).unwrap() > 0;
+        loom_tests::watch_for_tasks_around(&mut self.endpoint, look).unwrap();
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         self.endpoint.flush(None, checker(&mut self.received))
     }

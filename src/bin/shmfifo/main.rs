@@ -1,7 +1,6 @@
 //! The `shmfifo` command.
 
 mod bench;
-mod blame;
 mod cpus;
 mod diff;
 mod doctor;

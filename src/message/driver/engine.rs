@@ -55,9 +55,10 @@ pub struct Engine {
     pub(super) timers: Timers,
     /// How many fragments have been read by steps of progress.
     pub(super) moved: u64,
-    /// Whether the descriptor has ever been armed, and the news when it last was.
+    /// Whether there has ever been a watch.
     pub(super) is_watched: bool,
-    pub(super) news_at_watch: u64,
+    /// The news when the descriptor was last armed.
+    pub(super) news_at_watch: Option<u64>,
     /// The ranks that have been probed in vain since the last round of maintenance.
     pub(super) probed: Record,
     pub(super) suspicion: Suspicion,
@@ -143,7 +144,7 @@ impl Engine {
             timers: Timers::default(),
             moved: 0,
             is_watched: false,
-            news_at_watch: 0,
+            news_at_watch: None,
             probed: Record::default(),
             has_own_mail: false,
             parked_at: RankSet::new(ranks),

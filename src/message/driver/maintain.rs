@@ -143,7 +143,7 @@ impl Engine {
     pub(super) fn maintain(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
         let millis = coarse_millis();
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
-        self.net.member.renew_pulse();
+        self.net.member.renew_pulse(millis);
         self.parts.reserving(Parts::reserve_step)?;
         if is_round || activity != Activity::Busy {
             self.parts.credit.relieve(&mut self.parts.outgoing);

@@ -24,6 +24,7 @@ mod sending;
 mod speaking;
 mod voice;
 mod waiting;
+mod watching;
 
 pub use self::engine::{Crossing, Engine};
 pub use self::goal::{Anything, Goal, Report, Settled};

@@ -1,5 +1,7 @@
 //! Probes and claims.
 
+use bytemuck::Pod;
+
 use super::engine::Engine;
 use super::goal::{Goal, Report};
 use super::maintain::MOST_POLLS;
@@ -11,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::message::address::{Key, Status};
 use crate::message::buffer::Held;
 use crate::message::flow::{Offer, Question, charge};
+use crate::message::items::room_for;
 use crate::message::matching::{Claim, ClaimId, Sighting};
 use crate::message::requests::{End, Kind, Requests, ScopeId, Stage, Started};
 
@@ -29,7 +32,18 @@ impl Search<Status> {
 
 impl Search<(Status, ClaimId)> {
     pub fn claim(pattern: Key) -> Self {
-        Self { question: Question::new(pattern, false), look: Parts::claim, found: None }
+        let look = |parts: &mut Parts, pattern| {
+            Ok(parts.claim(pattern, |_| Ok(()))?.map(|(claim, ())| claim))
+        };
+        Self { question: Question::new(pattern, false), look, found: None }
+    }
+}
+
+impl<I: Pod> Search<((Status, ClaimId), Vec<I>)> {
+    /// A claim that is made only once there is a vector for the message.
+    pub fn claim_with_room(pattern: Key) -> Self {
+        let look = |parts: &mut Parts, pattern| parts.claim(pattern, room_for);
+        Self { question: Question::new(pattern, false), look, found: None }
     }
 }
 
@@ -165,8 +179,12 @@ impl Parts {
         }
     }
 
-    /// Takes a message out of matching, unless it has not all come. It keeps its charge.
-    fn claim(&mut self, pattern: Key) -> Result<Option<(Status, ClaimId)>> {
+    /// Takes a message out of matching, unless it has not all come or `prepare` fails. It keeps its charge.
+    fn claim<R>(
+        &mut self,
+        pattern: Key,
+        prepare: fn(Status) -> Result<R>,
+    ) -> Result<Option<((Status, ClaimId), R)>> {
         let Some(found) = self.find(pattern) else { return Ok(None) };
         let status = self.status(found);
         let (is_charged, may_fetch) = match found {
@@ -177,7 +195,8 @@ impl Parts {
             Found::Offer(offer) => (false, offer.traits.is_eager),
         };
         self.reserving(|parts| parts.reserve_op().and_then(|()| parts.claims.reserve()))?;
+        let prepared = prepare(status)?;
         let (key, arrival, _) = self.take(found);
-        Ok(Some((status, self.claims.add(key, arrival, is_charged, may_fetch))))
+        Ok(Some(((status, self.claims.add(key, arrival, is_charged, may_fetch)), prepared)))
     }
 }

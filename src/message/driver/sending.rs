@@ -5,7 +5,7 @@ use crate::copy::gather_long;
 use crate::error::{Error, Result};
 use crate::fragment::{Outbox, Room};
 use crate::message::address::Key;
-use crate::message::buffer::Held;
+use crate::message::buffer::{Allocation, Held};
 use crate::message::flow::charge;
 use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
 use crate::message::wire::{self, Control, EAGER_CHUNK, Lanes};
@@ -160,7 +160,7 @@ impl Engine {
 
     /// Lets an operation end with nobody to tell, keeping its vector until then. A receive is
     /// cancelled.
-    pub fn detach(&mut self, id: OpId, vector: Option<Vec<u8>>) {
+    pub fn detach(&mut self, id: OpId, vector: Option<Allocation>) {
         if self.parts.requests[id].is_unmatched() {
             self.cancel(id);
         }

@@ -1,18 +1,16 @@
 //! What a rank does before it sleeps: it announces the sleep, and looks for a deadlock.
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use super::cycles::Relief;
 use super::engine::Engine;
 use super::goal::Goal;
 use super::maintain::Activity;
-use super::voice::Caller;
+use super::voice::{Caller, envelope, has_room_for_words};
 use crate::deadlock::Reason;
 use crate::error::{Error, Result, warn};
 use crate::fragment::{Alarm, PULSE};
 use crate::message::address::ANY;
-use crate::message::requests::OpId;
 use crate::message::waits::{Board, Record, find_cycle};
 
 /// The bounds of a brief nap.
@@ -30,6 +28,8 @@ pub struct Rest {
     /// Whether the embedder may have work that nothing would wake it for.
     pub is_brief: bool,
     pub waited: Duration,
+    /// The time to its deadline, if it has one.
+    pub left: Option<Duration>,
     pub caller: Caller,
 }
 
@@ -54,34 +54,10 @@ impl Nap {
 }
 
 impl Engine {
-    /// Arms the descriptor for an event loop.
-    pub fn watch(&mut self, caller: Caller) -> Result<BorrowedFd<'_>> {
-        self.called_from(caller);
-        self.net.begin_watch(true)?;
-        self.is_watched = true;
-        let mut moved = self.progress()? + self.read_from_absent(true)?;
-        // The descriptor's thread has checked that they live, and may have woken us for a death.
-        (0..self.parts.gone.len()).for_each(|rank| _ = self.is_known_gone(rank));
-        let round = self.timers.round;
-        self.maintain(&OpId::NONE, Activity::Idle)?;
-        // A rank that expects something must come back now and then, to be seen waiting and to lend.
-        if self.parts.requests.table().len() > 0 || self.vain_probes.0.is_described() {
-            self.net.end_watch_soon();
-            if self.timers.round != round {
-                self.suspect_poller()?;
-            }
-        }
-        moved += self.progress()?;
-        // Any call since the last watch may have ended a request that had been tested before it.
-        let news = self.news();
-        let has_news = std::mem::replace(&mut self.news_at_watch, news) != news;
-        Ok(self.net.end_watch(moved > 0 || has_news))
-    }
-
     /// Gets ready to sleep, unless there turns out to be something to do.
     ///
-    /// A rank that is `alone` has no other thread that could act. Unless its rest is brief, it then
-    /// looks for the proof of a deadlock. Call [`wake_up`](Self::wake_up) after the nap.
+    /// A rank that is `alone` has no other thread that could act. Unless its rest is brief or has
+    /// a deadline, it then looks for the proof of a deadlock. Call [`wake_up`](Self::wake_up) after the nap.
     #[cold]
     pub fn prepare_nap(
         &mut self,
@@ -89,7 +65,8 @@ impl Engine {
         rest: Rest,
         alone: bool,
     ) -> Result<Option<Nap>> {
-        let is_sure = alone && !rest.is_brief;
+        let is_passive = alone && !rest.is_brief;
+        let is_sure = is_passive && rest.left.is_none();
         self.called_from(rest.caller);
         self.maintain(goal, if is_sure { Activity::Blocked } else { Activity::Idle })?;
         if self.read_from_absent(true)? > 0 {
@@ -106,7 +83,7 @@ impl Engine {
             return Ok(None);
         }
         // Another thread could still send to a receive from any source.
-        if let Some(rank) = hopeless.filter(|&rank| is_sure || record.awaits(rank)) {
+        if let Some(rank) = hopeless.filter(|&rank| is_passive || record.awaits(rank)) {
             self.net.member.require(rank)?;
         }
         let nap = Nap { alarm, timeout, sleep: self.net.pace.sleeps() };
@@ -144,7 +121,7 @@ impl Engine {
     /// A rank that is not sure to be blocked wakes early at first, to look for a suspected cycle.
     fn longest_sleep(&self, rest: Rest, is_sure: bool) -> Duration {
         let longest = PULSE.min(self.stall_timeout.max(Duration::from_millis(1)));
-        longest.min(match rest {
+        longest.min(rest.left.unwrap_or(longest)).min(match rest {
             _ if is_sure => longest,
             Rest { is_brief: true, .. } => rest.brief(),
             Rest { waited, .. } => waited.max(LONGEST_BRIEF),
@@ -174,6 +151,28 @@ impl Engine {
         }
         goal.operation().into_iter().for_each(|id| self.parts.requests.summon_at_end(id));
         Ok(Some(timeout))
+    }
+
+    /// Ends a wait whose deadline has passed, unless its last step has reached the goal.
+    #[cold]
+    pub fn time_out(&mut self, goal: &mut dyn Goal, after: Duration) -> Result<()> {
+        if goal.is_reached(self)? {
+            return Ok(());
+        }
+        let mut first = None;
+        goal.explain(&self.parts.requests, &mut |reason, key, _| {
+            _ = first.get_or_insert((reason, key))
+        });
+        let what = match first.filter(|_| has_room_for_words()) {
+            None => "progress".into(),
+            Some((_, key)) if key.context() == ANY => "the barrier".into(),
+            Some((reason, key)) => {
+                let is_incoming = matches!(reason, Reason::Receive | Reason::Probe);
+                let what = if is_incoming { "a message from" } else { "a send to" };
+                format!("{what} {} {}", envelope(key).peer_words(), self.voice.words_for(key))
+            }
+        };
+        Err(Error::Timeout { what, after })
     }
 
     pub fn wake_up(&mut self) {

@@ -7,24 +7,25 @@ use super::op::{Op, OpId, Owner, Stage};
 use crate::message::table::{List, Slab};
 
 pub(super) struct Completions {
+    /// What marks an operation as this queue's.
+    owner: Owner,
     ended: List<Op>,
     /// The operations whose words are queued, or will be.
     expected: usize,
 }
 
 impl Completions {
-    pub(super) fn new() -> Self {
-        Self { ended: List::EMPTY, expected: 0 }
+    pub(super) fn new(owner: Owner) -> Self {
+        Self { owner, ended: List::EMPTY, expected: 0 }
     }
 
     pub(super) fn expected(&self) -> usize {
         self.expected
     }
 
-    /// Has `word` queued when the operation ends, or now if it has.
+    /// Has `word` queued when the operation ends, or now if it has. It must be in no queue.
     pub(super) fn expect(&mut self, ops: &mut Slab<Op>, id: OpId, word: u64) {
-        self.withdraw(ops, id);
-        (ops[id].owner, ops[id].word) = (Owner::Queue, word);
+        (ops[id].owner, ops[id].word) = (self.owner, word);
         self.expected += 1;
         if ops[id].stage == Stage::Done {
             self.push(ops, id);
@@ -42,9 +43,8 @@ impl Completions {
     }
 
     /// Gives an operation back to its request alone.
-    #[inline(never)]
     pub(super) fn withdraw(&mut self, ops: &mut Slab<Op>, id: OpId) {
-        if ops[id].owner == Owner::Queue {
+        if ops[id].owner == self.owner {
             ops[id].owner = Owner::Request;
             self.expected -= 1;
             if ops[id].stage == Stage::Done {

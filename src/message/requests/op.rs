@@ -88,12 +88,14 @@ pub(super) enum Owner {
     Request,
     /// Its request, for which a thread sleeps.
     Sleeper,
-    /// Its request, which is also told through the completion queue.
-    Queue,
     /// Its request was dropped.
     Nobody,
     /// The engine started it for itself.
     Engine,
+    /// Its request, which is also told through the completion queue.
+    Queue,
+    /// Its request, for which an async task waits.
+    Task,
 }
 
 #[derive(Default)]

@@ -78,6 +78,12 @@ impl Outcome {
         }
     }
 
+    /// The status, if a message of just `room` bytes has moved.
+    #[inline(always)]
+    pub fn filling(self, room: usize) -> Option<Status> {
+        (self.code() == 0 && self.detail == room as u64).then(|| self.key().status(self.detail))
+    }
+
     pub fn is_cancelled(self) -> bool {
         self.code() == 1
     }

@@ -9,7 +9,7 @@ use super::op::{Kind, NO_SCOPE, Op, OpId, OpenScope, Owner, ScopeId, Stage, Star
 use super::outcome::{End, Outcome};
 use crate::error::Result;
 use crate::message::address::{ANY, Key};
-use crate::message::buffer::Held;
+use crate::message::buffer::{Allocation, Held};
 use crate::message::observe::Tallies;
 use crate::message::table::{Id, List, Slab};
 use crate::message::wire::{garbled, pair};
@@ -18,12 +18,14 @@ pub struct Requests {
     ops: Slab<Op>,
     scopes: Slab<OpenScope>,
     /// The vectors of operations whose requests were dropped.
-    orphans: HashMap<u32, Vec<u8>>,
+    orphans: HashMap<u32, Allocation>,
     /// The first send in no scope that failed after its request was dropped.
     lost_send: Option<Outcome>,
     /// The engine's own operations that have ended.
     for_engine: List<Op>,
     completions: Completions,
+    /// A queue like it, of the ids of the operations that async tasks wait for.
+    for_tasks: Completions,
     completed: u64,
     summons: u64,
     tallies: Tallies,
@@ -42,7 +44,8 @@ impl Requests {
             orphans,
             lost_send: None,
             for_engine: List::EMPTY,
-            completions: Completions::new(),
+            completions: Completions::new(Owner::Queue),
+            for_tasks: Completions::new(Owner::Task),
             completed: 0,
             summons: 0,
             tallies,
@@ -141,6 +144,7 @@ impl Requests {
             Owner::Request => return,
             Owner::Sleeper => return self.summons += 1,
             Owner::Queue => return self.completions.push(&mut self.ops, id),
+            Owner::Task => return self.for_tasks.push(&mut self.ops, id),
             Owner::Engine => return self.ops.push(&mut self.for_engine, id),
             Owner::Nobody => {}
         }
@@ -169,9 +173,9 @@ impl Requests {
         let op = &self.ops[id];
         let outcome = (op.stage == Stage::Done)
             .then(|| Outcome::from_words(op.key.label, op.place, op.len))?;
-        if op.owner == Owner::Queue {
+        if matches!(op.owner, Owner::Queue | Owner::Task) {
             std::hint::cold_path();
-            self.completions.withdraw(&mut self.ops, id);
+            self.withdraw(id);
             self.ops.remove(id);
         } else {
             self.ops.remove(id);
@@ -179,13 +183,20 @@ impl Requests {
         Some(outcome)
     }
 
+    /// Gives an operation back to its request alone.
+    #[inline(never)]
+    fn withdraw(&mut self, id: OpId) {
+        self.completions.withdraw(&mut self.ops, id);
+        self.for_tasks.withdraw(&mut self.ops, id);
+    }
+
     pub fn started(&mut self, id: OpId) -> Started {
         self.collect(id).map_or(Started::Pending(id), Started::Done)
     }
 
     /// Lets an operation end with nobody to tell, and keeps its vector until then.
-    pub fn detach(&mut self, id: OpId, vector: Option<Vec<u8>>) {
-        self.completions.withdraw(&mut self.ops, id);
+    pub fn detach(&mut self, id: OpId, vector: Option<Allocation>) {
+        self.withdraw(id);
         self.ops[id].owner = Owner::Nobody;
         match vector {
             _ if self.is_done(id) => self.tell_of_end(id, false),
@@ -206,6 +217,7 @@ impl Requests {
                 self.add(outcome.key(), Held::empty(), Kind::Receive, NO_SCOPE)
             }
         };
+        self.withdraw(id);
         self.completions.expect(&mut self.ops, id, word);
         match *started {
             Started::Done(outcome) => _ = self.complete_if(id, |_| Some(outcome.encoded())),
@@ -222,6 +234,16 @@ impl Requests {
 
     pub fn expected_completions(&self) -> usize {
         self.completions.expected()
+    }
+
+    /// Has `next_for_task` give an operation's id once it has ended.
+    pub fn await_end(&mut self, id: OpId) {
+        self.withdraw(id);
+        self.for_tasks.expect(&mut self.ops, id, id.number().into());
+    }
+
+    pub fn next_for_task(&mut self) -> Option<u32> {
+        self.for_tasks.pop(&mut self.ops).map(|word| word as u32)
     }
 
     /// The unfinished operations whose words will be queued.
@@ -354,6 +376,7 @@ impl Requests {
 mod tests {
     use super::*;
     use crate::Error;
+    use crate::message::buffer::Lease;
 
     #[test]
     fn a_scope_closes_after_its_last_operation_and_reports_a_dropped_send_that_failed() {
@@ -361,7 +384,7 @@ mod tests {
         let scope = requests.open_scope().unwrap();
         let [kept, dropped] =
             [1, 2].map(|tag| requests.add(Key::new(0, tag, 1), Held::empty(), Kind::Eager, scope));
-        requests.detach(dropped, Some(vec![0; 8]));
+        requests.detach(dropped, Lease::<u8>::from(vec![0; 8]).take_allocation());
         requests.complete(kept, End::Moved);
         assert!(requests.close_scope(scope).is_none());
         requests.complete(dropped, End::PeerDied { pid: 7 });

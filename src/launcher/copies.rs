@@ -1,0 +1,117 @@
+//! A job whose ranks are copies of the calling program.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Command, Stdio};
+
+use super::children::Parent;
+use super::supervise::supervise;
+use crate::config::{CALL_VARIABLE, Config, RANK_VARIABLE};
+use crate::error::{Error, Result, complain};
+use crate::segment::Segment;
+
+thread_local! {
+    /// How many calls of `launch` this thread has made, which tells a copy the one that it is for.
+    static CALLS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Runs `body` in `ranks` new processes, where it can [join](crate::message::Endpoint::join) their job.
+///
+/// It does what `shmfifo run` does, so `cargo run` and `cargo test` need no installed launcher. It
+/// returns when all ranks have ended, with [`Error::RankFailed`] if one failed. A rank whose `body`
+/// gives an error prints it and fails, and so does one that never joins.
+///
+/// Each rank is a fresh run of this program, with the same arguments, or of the calling test alone. So
+/// call it from the main thread or from a test's own. What comes before it is done again in each rank,
+/// where earlier calls of `launch` do nothing. A rank ends with its `body`. A test's ranks print to
+/// standard error.
+///
+/// If `shmfifo run` started this program, it is a rank already, of as many as that was told. Then
+/// `body` runs here.
+///
+/// ```
+/// use shmfifo::message::Endpoint;
+///
+/// shmfifo::launch(3, || {
+///     let world = Endpoint::join()?;
+///     println!("this is rank {} of {}", world.rank(), world.ranks());
+///     world.close()
+/// })?;
+/// # Ok::<(), shmfifo::Error>(())
+/// ```
+pub fn launch<E: From<Error> + Display>(
+    ranks: usize,
+    body: impl FnOnce() -> Result<(), E>,
+) -> Result<(), E> {
+    let call = CALLS.replace(CALLS.get() + 1);
+    let Ok(rank) = std::env::var(RANK_VARIABLE) else { return Ok(start_copies(ranks, call)?) };
+    match std::env::var(CALL_VARIABLE).ok().and_then(|number| number.parse::<u64>().ok()) {
+        None => body(),
+        Some(own) if call < own => Ok(()),
+        Some(own) if call == own => be_rank(&rank, body),
+        Some(_) => Err(refusal("a rank cannot launch a job: launch each from the parent").into()),
+    }
+}
+
+fn refusal(why: &str) -> Error {
+    Error::Argument { why: why.into() }
+}
+
+/// The name of the test that this thread runs, which the test harness gives to the thread.
+fn test_name() -> Result<Option<String>> {
+    match std::thread::current().name() {
+        None => {
+            Err(refusal("this thread cannot launch a job: do so from the main one or a test's"))
+        }
+        Some("main") => Ok(None),
+        Some(test) => Ok(Some(test.into())),
+    }
+}
+
+fn start_copies(ranks: usize, call: u64) -> Result<()> {
+    let program = std::env::current_exe().map_err(|cause| Error::os("find this program", cause))?;
+    let (test, parent) = (test_name()?, Parent::current());
+    let segment = Segment::create_unnamed(ranks, &Config::from_env()?)?;
+    if let Some(path) = segment.path() {
+        complain(format_args!("keeping the segment as {}", path.display()));
+    }
+    let start = |rank| {
+        let mut command = Command::new(&program);
+        match &test {
+            None => command.args(std::env::args_os().skip(1)),
+            // What the harness prints is dropped.
+            Some(test) => command
+                .args([test, "--exact", "--include-ignored", "--nocapture"])
+                .stdout(Stdio::null()),
+        };
+        if rank > 0 {
+            command.stdin(Stdio::null());
+        }
+        // SAFETY: between fork and exec it makes only system calls.
+        unsafe { command.pre_exec(move || parent.adopt_caller()) };
+        let command = command.env(CALL_VARIABLE, call.to_string());
+        let child = segment.launch(rank, command, Command::spawn)?;
+        child
+            .map(|child| child.id())
+            .map_err(|cause| Error::os(format!("start rank {rank}"), cause))
+    };
+    supervise(&segment, true, start, |_| {})?.map_or(Ok(()), Err)
+}
+
+fn be_rank<E: Display>(rank: &str, body: impl FnOnce() -> Result<(), E>) -> ! {
+    if let Ok(Some(_)) = test_name() {
+        // If this fails, the rank still runs, with its output dropped.
+        let _ = io::stdout().flush().and_then(|()| Ok(nix::unistd::dup2_stdout(io::stderr())?));
+    }
+    std::process::exit(match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) => {
+            complain(format_args!("rank {rank}: {error:#}"));
+            1
+        }
+        Err(_) => 101,
+    })
+}
