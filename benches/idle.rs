@@ -1,4 +1,4 @@
-//! What a waiting rank costs as a job grows: `cargo bench --bench idle`, as root, with `perf`.
+//! What a waiting rank costs as a job grows: `cargo bench --bench idle [WAIT]`, as root, with `perf`.
 //!
 //! Two ranks exchange messages, and all the others wait. `perf` counts the system calls of those that
 //! wait, and samples their time. It fails if either grows more than twofold from the smallest job, or
@@ -20,6 +20,7 @@ const WAITS: [&str; 5] = ["one", "any", "each", "watch", "await"];
 const SAMPLE_NANOS: u64 = 50_000;
 
 fn be_rank(wait: &str) -> Result<()> {
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL).unwrap();
     let world = Endpoint::join()?;
     let (rank, ranks) = (world.rank(), world.ranks());
     world.barrier()?;
@@ -72,9 +73,9 @@ fn measure(ranks: usize, wait: &str) -> [f64; 3] {
     let dir = tempfile::tempdir().unwrap();
     let script = format!(
         "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
-         perf record -q -a -m 4096 -e cpu-clock/period={SAMPLE_NANOS}/ -e raw_syscalls:sys_enter \
+         perf record -o samples -q -a -m 4096 -e cpu-clock/period={SAMPLE_NANOS}/ -e raw_syscalls:sys_enter \
            --filter 'comm ~ \"*-*\"' sleep {seconds}
-         perf script -F comm,event,ip --comms idle-rank,shmfifo-watch"
+         perf script -i samples -F comm,event,ip --comms idle-rank,shmfifo-watch"
     );
     let mut perf = Command::new("unshare");
     let perf = perf.args(["--mount", "sh", "-ec", &script]).current_dir(&dir).output().unwrap();
@@ -101,7 +102,10 @@ fn main() -> ExitCode {
     }
     let mut is_flat = true;
     println!("| Waits for | Ranks | System calls | Kernel, µs | User, µs |\n|---|--:|--:|--:|--:|");
-    for wait in WAITS {
+    let chosen = Vec::from_iter(std::env::args().filter(|word| WAITS.contains(&&**word)));
+    for wait in
+        WAITS.into_iter().filter(|&wait| chosen.is_empty() || chosen.iter().any(|c| c == wait))
+    {
         let costs = JOBS.map(|ranks| measure(ranks, wait));
         for (ranks, [calls, kernel, user]) in JOBS.into_iter().zip(costs) {
             println!("| {wait} | {ranks} | {calls:.1} | {kernel:.0} | {user:.0} |");

@@ -62,7 +62,7 @@ impl Tasks {
         Self(endpoint.tasks.clone())
     }
 
-    /// Keeps a waker. A watch must follow.
+    /// Keeps a waker.
     pub fn add(&self, id: u32, waker: std::task::Waker) {
         self.0.add(id, waker);
     }
@@ -72,7 +72,7 @@ impl Tasks {
         self.0.take(id)
     }
 
-    /// Whether a task that is done must still watch.
+    /// Whether a task that polls must watch.
     pub fn needs_answer(&self) -> bool {
         self.0.needs_answer()
     }

@@ -19,9 +19,9 @@ use crate::segment::sys::{Condvar, Mutex, MutexGuard};
 /// How long the thread waits for an answer before it wakes more tasks.
 const PATIENCE: Duration = Duration::from_millis(1);
 
-#[derive(Default)]
 struct Table {
     wakers: BTreeMap<u32, Waker>,
+    /// Whether there has been no watch for tasks since the thread last woke, or none at all.
     is_asking: bool,
 }
 
@@ -38,7 +38,8 @@ pub(crate) struct Tasks {
 
 impl Tasks {
     pub(super) fn new() -> Self {
-        Self { table: Mutex::new(Table::default()), answered: Condvar::new() }
+        let table = Table { wakers: BTreeMap::new(), is_asking: true };
+        Self { table: Mutex::new(table), answered: Condvar::new() }
     }
 
     fn lock(&self) -> MutexGuard<'_, Table> {
@@ -55,7 +56,7 @@ impl Tasks {
         result
     }
 
-    /// Keeps the waker of the task that waits for `id`. A watch must follow.
+    /// Keeps the waker of the task that waits for `id`. It must then watch if that `needs_answer`.
     pub(crate) fn add(&self, id: u32, waker: Waker) {
         drop(self.change(|table| table.wakers.insert(id, waker)));
     }
@@ -64,7 +65,7 @@ impl Tasks {
         self.change(|table| table.wakers.remove(&id))
     }
 
-    /// Whether a task that is done must still watch, for the others.
+    /// Whether tasks wait with no watch in force. If so, any task that polls must watch, even one that is done.
     pub(crate) fn needs_answer(&self) -> bool {
         self.lock().needs_answer()
     }

@@ -21,10 +21,8 @@ impl<T: Threading> Endpoint<T> {
         let has_ended = self.access.with(|engine| engine.poll_for(id, caller))?;
         if !has_ended {
             self.tasks.add(id.number(), waker.clone());
-            self.access.with(|engine| {
-                engine.requests().await_end(id);
-                engine.watch_for_tasks(caller)
-            })?;
+            let needs_answer = self.tasks.needs_answer();
+            self.access.with(|engine| engine.leave_to_task(id, needs_answer, caller))?;
             return Ok(false);
         }
         // This comes before the operation is collected, after which its id may be another's.

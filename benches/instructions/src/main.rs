@@ -199,18 +199,18 @@ fn typed<I: Pod>(config: &Config) -> Result<()> {
         Beside::Nothing,
         |window| {
             sender.scope(|scope| {
-                let (mut requests, items) = (Vec::with_capacity(WINDOW), scope.typed::<I>());
+                let mut requests = Vec::with_capacity(WINDOW);
                 for item in cast_slice::<_, I>(window) {
-                    requests.push(items.isend((1, 1), item)?);
+                    requests.push(scope.typed::<I>().isend((1, 1), item)?);
                 }
                 Request::wait_all(&mut requests)
             })
         },
         |window| {
             receiver.scope(|scope| {
-                let (mut requests, items) = (Vec::with_capacity(WINDOW), scope.typed::<I>());
+                let mut requests = Vec::with_capacity(WINDOW);
                 for item in cast_slice_mut::<_, I>(window) {
-                    requests.push(items.irecv((0, 1), item)?);
+                    requests.push(scope.typed::<I>().irecv((0, 1), item)?);
                 }
                 Request::wait_all(&mut requests)
             })

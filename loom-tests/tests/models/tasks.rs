@@ -44,11 +44,10 @@ fn run(rank: &mut Rank, count: u32) {
         if has_come(rank, id) {
             unfinished.retain(|&other| other != id);
             tasks.take(id);
-            if tasks.needs_answer() {
-                rank.watch_for_tasks();
-            }
         } else {
             tasks.add(id, Arc::new(Task(id, Arc::clone(&executor))).into());
+        }
+        if tasks.needs_answer() {
             rank.watch_for_tasks();
         }
         let ended = unfinished.iter().filter(|&&id| has_come(rank, id));

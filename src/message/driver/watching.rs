@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::maintain::Activity;
+use super::parts::Parts;
 use super::voice::Caller;
 use crate::error::Result;
 use crate::fragment::{Audience, Tasks};
@@ -30,6 +31,22 @@ impl Engine {
             self.poll(&{ id }, true, caller)?;
         }
         Ok(self.parts.requests.is_done(id))
+    }
+
+    /// Has an operation's end reported to its task.
+    ///
+    /// A watch reads a line for each rank, and any number of tasks may come here in a row. So the one
+    /// that is in force stands, unless the thread `needs_answer` or a long message may have to be read.
+    pub fn leave_to_task(&mut self, id: OpId, needs_answer: bool, caller: Caller) -> Result<()> {
+        self.parts.requests.await_end(id);
+        if needs_answer || self.parts.transfers.awaits_senders() {
+            return self.watch_for_tasks(caller);
+        }
+        // Receives since that watch may have made room in the budget.
+        self.parts.reserving(Parts::reserve_step)?;
+        self.parts.credit.relieve(&mut self.parts.outgoing);
+        self.send_replies();
+        Ok(())
     }
 
     /// Has a task woken when there may be something to do.
