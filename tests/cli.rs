@@ -67,6 +67,13 @@ fn run_ends_the_job_with_the_status_of_the_rank_that_failed() {
 }
 
 #[test]
+fn run_reaps_children_that_are_not_ranks() {
+    let rank = "while [ -e /proc/$0 ]; do sleep 0.01; done";
+    let script = format!("sleep 0.2 & exec $0 run -n 1 sh -c '{rank}' $!");
+    check(command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_shmfifo")]), 0, &[]);
+}
+
+#[test]
 fn run_hears_of_its_ranks_though_its_parent_ignored_sigchld() {
     let mut command = run_script("-n 2", "exit 3");
     // SAFETY: it installs no handler.
@@ -308,7 +315,9 @@ fn the_halo_example_keeps_its_heat_with_a_launcher_or_without() {
     assert!(alone.ends_with("holds 1000.000, of which rank 0 has 1000.000\n"), "{alone}");
     let launched = check(&mut command(&halo), 0, &[]);
     assert!(launched.contains("the ring holds 1000.000"), "{launched}");
-    assert_eq!(check(shmfifo("run -n 4").arg(&halo), 0, &[]), launched);
+    // A rank of another program's second job would start the launcher with this variable.
+    let mut nested = shmfifo("run -n 4");
+    assert_eq!(check(nested.arg(&halo).env("SHMFIFO_LAUNCH", "1"), 0, &[]), launched);
 }
 
 #[test]

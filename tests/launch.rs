@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::thread::Builder;
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::unistd::alarm;
@@ -92,8 +93,10 @@ fn a_rank_cannot_launch() {
 
 #[test]
 fn a_thread_that_no_copy_could_find_and_a_job_of_no_ranks_are_refused() {
-    let refusal = std::thread::spawn(|| launch(1, || Ok(()))).join().unwrap().unwrap_err();
-    assert!(refusal.to_string().contains("the main one or a test's"), "{refusal}");
+    for thread in [Builder::new(), Builder::new().name("tokio-runtime-worker".into())] {
+        let refusal = thread.spawn(|| launch(1, || Ok(()))).unwrap().join().unwrap().unwrap_err();
+        assert!(refusal.to_string().contains("the main one or a test's"), "{refusal}");
+    }
     assert!(matches!(launch(0, || Ok(())), Err(Error::Argument { .. })));
 }
 

@@ -10,6 +10,7 @@
 //! A waker runs the executor's code, which may call the endpoint. None is woken or dropped under a lock.
 
 use std::collections::BTreeMap;
+use std::panic::catch_unwind;
 use std::sync::PoisonError;
 use std::task::Waker;
 use std::time::Duration;
@@ -74,20 +75,22 @@ impl Tasks {
         self.change(|table| table.is_asking = false);
     }
 
-    /// Wakes tasks until one answers, or none is left.
-    pub(super) fn ask(&self) {
+    /// Wakes tasks until one answers, or none is left, and says whether one did.
+    pub(super) fn ask(&self) -> bool {
         let (mut table, mut woken) = (self.lock(), 0_usize);
         table.is_asking = true;
         while table.is_asking
             && let Some((_, waker)) = table.wakers.pop_first()
         {
             drop(table);
-            waker.wake();
+            // One task's panic must not leave the others with no thread.
+            let _ = catch_unwind(|| waker.wake());
             (table, woken) = (self.lock(), woken + 1);
             if woken.is_power_of_two() && table.needs_answer() {
                 let waited = self.answered.wait_timeout(table, PATIENCE);
                 table = waited.unwrap_or_else(PoisonError::into_inner).0;
             }
         }
+        !table.is_asking
     }
 }

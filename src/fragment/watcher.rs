@@ -119,8 +119,12 @@ impl Shared {
     }
 
     fn run(&self) {
+        let mut is_answered = false;
         loop {
-            sys::park();
+            // A waker that parks may have used up the unpark of an answer, or of the end.
+            if !is_answered && !self.is_over.load(Relaxed) {
+                sys::park();
+            }
             while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
                 bulletin::note_watching(&self.member);
                 self.member.renew_pulse(sys::coarse_millis());
@@ -134,7 +138,7 @@ impl Shared {
                 return;
             }
             self.ready.set();
-            self.tasks.ask();
+            is_answered = self.tasks.ask();
         }
     }
 }

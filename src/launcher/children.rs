@@ -49,48 +49,75 @@ impl Parent {
     }
 }
 
+/// What kind of process launches a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Host {
+    /// The command. Its ranks may be any program, and as a container's first process it inherits orphans.
+    Command,
+    /// A user's program. Its ranks must attach, and its other children are its own to reap.
+    Program,
+}
+
 /// Each rank's process, until it has been reaped. Dropping this kills those that are left.
-#[derive(Default)]
-pub(super) struct Children(Vec<Option<Pid>>);
+pub(super) struct Children {
+    host: Host,
+    pids: Vec<Option<Pid>>,
+}
 
 impl Children {
+    pub(super) fn new(host: Host) -> Self {
+        Self { host, pids: Vec::new() }
+    }
+
     pub(super) fn add(&mut self, pid: u32) {
-        self.0.push(Some(Pid::from_raw(pid.cast_signed())));
+        self.pids.push(Some(Pid::from_raw(pid.cast_signed())));
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = (usize, Pid)> {
-        self.0.iter().enumerate().filter_map(|(rank, pid)| Some((rank, (*pid)?)))
+        self.pids.iter().enumerate().filter_map(|(rank, pid)| Some((rank, (*pid)?)))
     }
 
-    /// Tells `note` of each rank that has ended. The program's other children are left alone.
+    /// Tells `note` of each rank that has ended.
     pub(super) fn reap(&mut self, mut note: impl FnMut(usize, ExitStatus)) -> Result<()> {
-        let only_looking = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        if waitid(Id::All, only_looking) == Ok(WaitStatus::StillAlive) {
-            return Ok(());
-        }
-        for (rank, child) in self.0.iter_mut().enumerate() {
-            let Some(end) = child.and_then(|pid| wait(pid, libc::WNOHANG).transpose()) else {
-                continue;
-            };
-            *child = None;
-            note(rank, end.map_err(|errno| Error::os(format!("wait for rank {rank}"), errno))?);
+        let cannot = |errno| Error::os("wait for the ranks", errno);
+        while self.running().next().is_some()
+            && let Some((pid, status)) = self.next_ended().map_err(cannot)?
+        {
+            if let Some(rank) = self.pids.iter().position(|&known| known == Some(pid)) {
+                self.pids[rank] = None;
+                note(rank, status);
+            }
         }
         Ok(())
+    }
+
+    fn next_ended(&self) -> nix::Result<Option<(Pid, ExitStatus)>> {
+        let only_looking = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        match self.host {
+            Host::Command => wait(Pid::from_raw(-1), libc::WNOHANG),
+            Host::Program if waitid(Id::All, only_looking) == Ok(WaitStatus::StillAlive) => {
+                Ok(None)
+            }
+            Host::Program => {
+                self.running().find_map(|(_, pid)| wait(pid, libc::WNOHANG).transpose()).transpose()
+            }
+        }
     }
 }
 
 impl Drop for Children {
     fn drop(&mut self) {
-        for (_, pid) in self.running() {
+        // The process ID of one that the program has reaped may be another's by now.
+        for (_, pid) in self.running().filter(|&(_, pid)| wait(pid, libc::WNOHANG) == Ok(None)) {
             let _ = kill(pid, Signal::SIGKILL).and_then(|()| wait(pid, 0));
         }
     }
 }
 
 /// nix's `waitpid` loses a child that a real-time signal killed.
-fn wait(pid: Pid, flags: libc::c_int) -> nix::Result<Option<ExitStatus>> {
+fn wait(pid: Pid, flags: libc::c_int) -> nix::Result<Option<(Pid, ExitStatus)>> {
     let mut status = 0;
     // SAFETY: the call writes only `status`.
     let ended = Errno::result(unsafe { libc::waitpid(pid.as_raw(), &raw mut status, flags) })?;
-    Ok((ended > 0).then(|| ExitStatus::from_raw(status)))
+    Ok((ended > 0).then(|| (Pid::from_raw(ended), ExitStatus::from_raw(status))))
 }

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, Stdio};
 
-use super::children::Parent;
+use super::children::{Host, Parent};
 use super::supervise::supervise;
 use crate::config::{CALL_VARIABLE, Config, RANK_VARIABLE};
 use crate::error::{Error, Result, complain};
@@ -62,12 +62,11 @@ fn refusal(why: &str) -> Error {
 
 /// The name of the test that this thread runs, which the test harness gives to the thread.
 fn test_name() -> Result<Option<String>> {
+    let is_path = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "_:#".contains(c));
     match std::thread::current().name() {
-        None => {
-            Err(refusal("this thread cannot launch a job: do so from the main one or a test's"))
-        }
         Some("main") => Ok(None),
-        Some(test) => Ok(Some(test.into())),
+        Some(test) if is_path(test) => Ok(Some(test.into())),
+        _ => Err(refusal("this thread cannot launch a job: do so from the main one or a test's")),
     }
 }
 
@@ -92,13 +91,13 @@ fn start_copies(ranks: usize, call: u64) -> Result<()> {
         }
         // SAFETY: between fork and exec it makes only system calls.
         unsafe { command.pre_exec(move || parent.adopt_caller()) };
-        let command = command.env(CALL_VARIABLE, call.to_string());
-        let child = segment.launch(rank, command, Command::spawn)?;
+        let spawn = |command: &mut Command| command.env(CALL_VARIABLE, call.to_string()).spawn();
+        let child = segment.launch(rank, &mut command, spawn)?;
         child
             .map(|child| child.id())
             .map_err(|cause| Error::os(format!("start rank {rank}"), cause))
     };
-    supervise(&segment, true, start, |_| {})?.map_or(Ok(()), Err)
+    supervise(&segment, Host::Program, start, |_| {})?.map_or(Ok(()), Err)
 }
 
 fn be_rank<E: Display>(rank: &str, body: impl FnOnce() -> Result<(), E>) -> ! {

@@ -8,6 +8,6 @@ mod children;
 mod copies;
 mod supervise;
 
-pub use self::children::Parent;
+pub use self::children::{Host, Parent};
 pub use self::copies::launch;
 pub use self::supervise::supervise;

@@ -10,7 +10,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{getpgid, getpgrp};
 
 use super::blame::Blame;
-use super::children::{Children, signals};
+use super::children::{Children, Host, signals};
 use crate::error::{Error, Result};
 use crate::segment::Segment;
 
@@ -22,10 +22,10 @@ const LOOK_MS: u8 = 50;
 /// Calls `start` for each rank, which gives its process ID, and waits for all those processes.
 ///
 /// It returns the [`Error::RankFailed`] that is to blame, if any, and shows it to `announce` as soon as
-/// it is known. A rank that never attaches is a failure by itself only if it `must_attach`.
+/// it is known.
 pub fn supervise<E: From<Error>>(
     segment: &Segment,
-    must_attach: bool,
+    host: Host,
     mut start: impl FnMut(usize) -> Result<u32, E>,
     announce: impl FnMut(&Error),
 ) -> Result<Option<Error>, E> {
@@ -33,7 +33,7 @@ pub fn supervise<E: From<Error>>(
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let arrivals = SignalFd::with_flags(&signals(), flags).map_err(cannot)?;
     let mask = signals().thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(cannot)?;
-    let (mut children, blame) = (Children::default(), Blame::new(segment, must_attach));
+    let (mut children, blame) = (Children::new(host), Blame::new(segment, host == Host::Program));
     let failure = (0..segment.ranks())
         .try_for_each(|rank| start(rank).map(|pid| children.add(pid)))
         .and_then(|()| Ok(see_to_end(children, blame, &arrivals, announce)?));

@@ -41,8 +41,8 @@ impl Drop for Outer {
 ///
 /// A timeout loses nothing. A request is still under way, a blocking receive has taken no message,
 /// and a blocking send has sent none. So a blocking call can be late: a receive whose message has
-/// begun to arrive takes all of it, and a long or synchronous send waits until its receiver has
-/// agreed to the cancelling. The wait of a request is never late. Ending a scope and closing
+/// begun to arrive takes all of it, and a send that its receiver has heard of waits until that has
+/// taken it or agreed to the cancelling. The wait of a request is never late. Ending a scope and closing
 /// an endpoint have no deadline.
 ///
 /// A wait with a deadline will end, so it never counts towards the proof of a deadlock.

@@ -261,7 +261,8 @@ impl<T: Threading> Endpoint<T> {
     #[inline(never)]
     pub(super) fn detach(&self, id: OpId, vector: Option<Allocation>) {
         if !self.is_inherited() {
-            self.tasks.take(id.number());
+            // Dropping a waker may panic, which must not free the vector while it is in use.
+            let _waker = self.tasks.take(id.number());
             self.access.with(|engine| engine.detach(id, vector));
         }
     }

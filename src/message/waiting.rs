@@ -125,7 +125,8 @@ impl<T: Threading> Endpoint<T> {
                     Look::Again => None,
                     Look::Tired => Some(self.access.with(|engine: &mut Engine| engine.news())),
                 };
-            let found = progress.as_mut().map_or(Progress::Blocked, |call| call(news.is_some()));
+            let due = progress.as_mut().filter(|_| is_engaged || news.is_some());
+            let found = due.map_or(Progress::Blocked, |call| call(news.is_some()));
             is_engaged |= found != Progress::Blocked;
             let left = deadline.map(Deadline::left);
             match (found, news) {
@@ -136,6 +137,8 @@ impl<T: Threading> Endpoint<T> {
                 (Progress::Moved, _) => patience = Patience::default(),
                 (_, None) => {}
                 (_, Some(news)) => {
+                    // This wait may have ended their operations before the watcher's thread noticed.
+                    self.wake_tasks();
                     let (is_brief, waited) = (found == Progress::Idle, patience.waited());
                     self.access.rest(
                         goal,

@@ -7,7 +7,7 @@ use std::process::Command;
 use nix::unistd::dup;
 
 use super::{Segment, file};
-use crate::config::{DESCRIPTOR_VARIABLE, RANK_VARIABLE};
+use crate::config::{CALL_VARIABLE, DESCRIPTOR_VARIABLE, RANK_VARIABLE};
 use crate::error::{Error, Result};
 
 impl Segment {
@@ -22,6 +22,8 @@ impl Segment {
         // A duplicate stays open across `exec`.
         let inherited = dup(self).map_err(|errno| Error::os("duplicate the segment", errno))?;
         command.env(DESCRIPTOR_VARIABLE, inherited.as_raw_fd().to_string());
+        // This process may itself be a rank, of another job.
+        command.env_remove(CALL_VARIABLE);
         Ok(start(command.env(RANK_VARIABLE, rank.to_string())))
     }
 

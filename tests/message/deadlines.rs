@@ -154,3 +154,29 @@ fn a_death_is_reported_long_before_the_deadline() {
         }
     });
 }
+
+#[test]
+fn a_caller_whose_deadlines_have_always_passed_still_hears_of_a_death() {
+    Job::new(2, &Config::new()).killed(1).run_world(|world| {
+        if world.rank() == 1 {
+            rank::die();
+        }
+        let mut request = world.owned().irecv((1, 7), Vec::new()).unwrap();
+        rank::wait_until_ended(1);
+        let mut waits = (0..200).map(|_| {
+            std::thread::sleep(BRIEF);
+            within(Duration::ZERO, || request.wait())
+        });
+        let end = waits.find(|waited| !matches!(waited, Err(Error::Timeout { .. })));
+        assert_fails!(end.unwrap(), Error::PeerDied { rank: 1, .. });
+    });
+}
+
+#[test]
+fn a_deadline_does_not_have_the_progress_callback_run_before_a_nap_is_due() {
+    Job::new(1, &Config::new()).run_world(|world| {
+        let blocked = |before_nap| if before_nap { Progress::Blocked } else { Progress::Done };
+        world.set_progress(blocked).unwrap();
+        times_out("tag 7", || world.recv((0, 7), &mut []));
+    });
+}

@@ -1,5 +1,7 @@
 //! Requests are futures: on any executor, many at once, and safe to drop.
 
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -200,5 +202,47 @@ fn the_last_waker_may_own_the_endpoint() {
         std::mem::forget(request);
         drop((waker, world));
         has_dropped.recv_timeout(Duration::from_secs(10)).unwrap();
+    });
+}
+
+/// A task that panics when it is woken or dropped, after it has parked for a moment.
+struct Rogue;
+
+impl Wake for Rogue {
+    fn wake(self: Arc<Self>) {
+        std::thread::park_timeout(Duration::from_millis(50));
+    }
+}
+
+impl Drop for Rogue {
+    fn drop(&mut self) {
+        std::panic::resume_unwind(Box::new(()));
+    }
+}
+
+#[test]
+fn a_waker_that_parks_or_panics_harms_no_other_request() {
+    with_both(|world, other| {
+        let rogue = |tag| {
+            let mut request = world.owned().irecv((1, tag), vec![0; 8]).unwrap();
+            let waker = ManuallyDrop::new(Waker::from(Arc::new(Rogue)));
+            assert!(Pin::new(&mut request).poll(&mut Context::from_waker(&waker)).is_pending());
+            // The endpoint may have let go of its copy already.
+            let _ = catch_unwind(|| drop(ManuallyDrop::into_inner(waker)));
+            request
+        };
+        let dropped = rogue(1);
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(dropped)));
+        other.send((0, 1), b"kept").unwrap();
+        assert_eq!(world.recv_vec((1, 1)).unwrap().1, b"kept");
+
+        let _woken = ManuallyDrop::new(rogue(2));
+        for tag in 3..6 {
+            let (request, wakes) = pending(world, tag);
+            std::thread::sleep(Duration::from_millis(30));
+            other.send((0, tag), b"next").unwrap();
+            assert!(eventually(|| wakes.0.load(Relaxed) > 0));
+            assert_eq!(block_on(request).unwrap().1, b"next");
+        }
     });
 }

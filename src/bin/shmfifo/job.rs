@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use nix::unistd::{ForkResult, Pid, fork};
-use shmfifo::launcher::{Parent, supervise};
+use shmfifo::launcher::{Host, Parent, supervise};
 use shmfifo::{Config, Error, Segment};
 
 use crate::text::complain;
@@ -26,7 +26,7 @@ pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {
 pub fn run(segment: &Segment, body: impl Fn(usize) -> Result<()>) -> Result<ExitCode> {
     let start = |rank| start(rank, || body(rank)).map(|pid| pid.as_raw().cast_unsigned());
     let Some(Error::RankFailed { status, .. }) =
-        supervise(segment, false, start, |failure| complain(failure))?
+        supervise(segment, Host::Command, start, |failure| complain(failure))?
     else {
         return Ok(ExitCode::SUCCESS);
     };

@@ -156,6 +156,8 @@ impl Engine {
     /// Ends a wait whose deadline has passed, unless its last step has reached the goal.
     #[cold]
     pub fn time_out(&mut self, goal: &mut dyn Goal, after: Duration) -> Result<()> {
+        // A caller whose waits are too short to nap is polling, and must get its timed work done.
+        self.tick(goal, Activity::Idle)?;
         if goal.is_reached(self)? {
             return Ok(());
         }
