@@ -100,18 +100,25 @@ class Result:
         return {int(n) for n in re.findall(rf"shmfifo {component}: rank (\d+) sent [1-9]", self.err)}
 
 
+# When one rank fails in MPI_Init, mpirun kills the others. If one of those was still connecting, PMIx 5.0.8
+# prints this and deadlocks in PMIx_server_finalize. It does so with no shmfifo too, as for `--mca pml nosuch`.
+LAUNCHER_IS_STUCK = r"PMIX_ERR_UNREACH in file \S*ptl_base_connection_hdlr"
+
+
 def watch(process, timeout, until):
     """The output of a process, or None if it outlives by a moment an error line that matches `until`."""
-    if until is None:
-        return process.communicate(timeout=timeout)
-    deadline, matched = time.monotonic() + timeout, False
+    deadline, matched, is_stuck = time.monotonic() + timeout, False, False
     while True:
         try:
-            return process.communicate(timeout=0.3 if matched else 0.05)
+            return process.communicate(timeout=2 if is_stuck or not until else 0.3 if matched else 0.05)
         except subprocess.TimeoutExpired as running:
+            if is_stuck:
+                process.kill()
+                return process.communicate(timeout=10)
             if matched:
                 return None
-            matched = re.search(until, (running.stderr or b"").decode(errors="replace"))
+            errors = (running.stderr or b"").decode(errors="replace")
+            matched, is_stuck = until and re.search(until, errors), re.search(LAUNCHER_IS_STUCK, errors)
             if not matched and time.monotonic() > deadline:
                 raise
 
