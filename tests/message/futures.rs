@@ -134,18 +134,19 @@ fn a_dropped_future_leaves_its_message_and_lets_go_of_its_task() {
 #[test]
 fn a_watch_of_the_descriptor_and_a_task_do_not_take_each_others_news() {
     with_both(|world, other| {
-        let (request, wakes) = pending(world, 1);
-        other.send((0, 1), b"task").unwrap();
-        world.watch().unwrap();
-        assert!(eventually(|| wakes.0.load(Relaxed) > 0));
-        assert_eq!(block_on(request).unwrap().1, b"task");
-
+        // The first task makes a watch of its own, which must pass the news on before it returns.
         let descriptor = world.watch().unwrap();
         other.send((0, 2), b"loop").unwrap();
         let _task = pending(world, 3);
         let mut descriptors = [PollFd::new(descriptor, PollFlags::POLLIN)];
         assert_eq!(poll(&mut descriptors, PollTimeout::ZERO), Ok(1));
         assert_eq!(world.recv_vec((1, 2)).unwrap().1, b"loop");
+
+        let (request, wakes) = pending(world, 1);
+        other.send((0, 1), b"task").unwrap();
+        world.watch().unwrap();
+        assert!(eventually(|| wakes.0.load(Relaxed) > 0));
+        assert_eq!(block_on(request).unwrap().1, b"task");
     });
 }
 
