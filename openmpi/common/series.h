@@ -55,6 +55,9 @@ static inline void hand_up(mca_btl_base_module_t *module, struct mca_btl_base_en
 #include "opal/mca/pmix/pmix-internal.h"
 
 #define HAS_PARTITIONED_SENDS
+#if OPAL_ENABLE_FT_MPI
+#define HAS_REVOKING
+#endif
 #define PML_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define TO_THIS_MACHINE PMIX_LOCAL
 #define TO_THE_JOB PMIX_GLOBAL

@@ -123,6 +123,16 @@ static int del_comm(ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
+#ifdef HAS_REVOKING
+/* Open MPI leaves these marks to the PML, and then refuses the communicator's calls by itself. */
+static int revoke_comm(ompi_communicator_t *comm, bool only_collectives) {
+    if (OMPI_COMM_IS_INTER(comm)) revoke_comm(comm->c_local_comm, only_collectives);
+    comm->coll_revoked = true;
+    if (!only_collectives) comm->comm_revoked = true;
+    return OMPI_SUCCESS;
+}
+#endif
+
 static int dump(ompi_communicator_t *comm, int verbose) {
     (void)comm, (void)verbose;
     shmfifo_budget use;
@@ -140,6 +150,9 @@ mca_pml_base_module_t direct = {
     .pml_progress = pml_progress,
     .pml_add_comm = add_comm,
     .pml_del_comm = del_comm,
+#ifdef HAS_REVOKING
+    .pml_revoke_comm = revoke_comm,
+#endif
     .pml_start = pml_start,
     .pml_dump = dump,
     /* Two contexts for each, all below SHMFIFO_ANY. */
@@ -151,6 +164,7 @@ mca_pml_base_module_t direct = {
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
     if (!is_asked_for("pml")) return NULL;
+    if (tolerates_faults()) fail("the PML does not support fault tolerance: " USE_THE_SITE_MODE);
     insist(list_neighbours());
     if (spans_machines())
         fail("the PML declines, because only %u of the job's %u ranks are on %s: " USE_THE_SITE_MODE, local.ranks,

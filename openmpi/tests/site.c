@@ -1,5 +1,7 @@
 /* Programs that need the host PML beside ours, or what only Open MPI 5 has. Run: site LEVEL CASE */
 #include <mpi.h>
+/* Open MPI's extensions need mpi.h first. */
+#include <mpi-ext.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -312,6 +314,32 @@ static void partitions(void) {
     }
     MPI_Request_free(&request);
 }
+
+/* Without fault tolerance, only the rank that revokes a communicator knows of it, so all of them do. */
+static void revoke_and_free(MPI_Comm comm) {
+    int is_revoked;
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPIX_Comm_is_revoked(comm, &is_revoked);
+    CHECK(!is_revoked && MPIX_Comm_revoke(comm) == MPI_SUCCESS);
+    MPIX_Comm_is_revoked(comm, &is_revoked);
+    CHECK(is_revoked && MPI_Barrier(comm) == MPIX_ERR_REVOKED);
+    CHECK(MPI_Send(NULL, 0, MPI_INT, 0, 8, comm) == MPIX_ERR_REVOKED);
+    CHECK(MPI_Recv(NULL, 0, MPI_INT, 0, 8, comm, MPI_STATUS_IGNORE) == MPIX_ERR_REVOKED);
+    MPI_Comm_free(&comm);
+}
+
+static void revoked(void) {
+    int side = rank_in(WORLD) % 2;
+    MPI_Comm half, between;
+    MPI_Comm_split(WORLD, side, 0, &half);
+    MPI_Intercomm_create(half, 0, WORLD, !side, 8, &between);
+    MPI_Barrier(WORLD);
+    revoke_and_free(between);
+    add_up(half);
+    MPI_Barrier(WORLD);
+    revoke_and_free(half);
+    add_up(WORLD);
+}
 #endif
 
 int main(int argc, char **argv) {
@@ -323,7 +351,7 @@ int main(int argc, char **argv) {
         {"files", files}, {"before_barrier", before_barrier}, {"before_other", before_other},
         {"one_at_a_time", one_at_a_time}, {"head_on", head_on}, {"undeletable", undeletable},
 #ifdef MPI_SESSION_NULL
-        {"later_session", later_session}, {"partitions", partitions},
+        {"later_session", later_session}, {"partitions", partitions}, {"revoked", revoked},
 #endif
     };
     CHECK(argc == 3);

@@ -1,4 +1,4 @@
-"""What only Open MPI 5 and later have: sessions, partitioned sends and accelerators."""
+"""What only Open MPI 5 and later have: sessions, partitioned sends, fault tolerance and accelerators."""
 
 import shutil
 import unittest
@@ -29,6 +29,20 @@ class Five(unittest.TestCase):
     def test_partitions_move_while_their_sender_blocks(self, component):
         for level in ("single", "multiple"):
             self.assertEqual(run(component, 2, PROGRAM, level, "partitions").out, "passed\n")
+
+    def test_calls_on_a_revoked_communicator_fail_as_over_stock(self):
+        for transport in ("vader", "btl", "pml", "site"):
+            with self.subTest(transport):
+                self.assertEqual(run(transport, 4, PROGRAM, "single", "revoked").out, "passed\n")
+
+    def test_the_pml_alone_refuses_fault_tolerance_and_the_site_mode_stays_out(self):
+        tolerant = {"mpi_ft_enable": "true"}
+        result = launch("site", 2, PROGRAM, "single", "before_barrier", mca=tolerant | {"pml": "shmfifo"})
+        self.assertNotEqual(result.code, 0, result)
+        self.assertRegex(result.err, "does not support fault tolerance: use .*pml_shmfifo_enable on")
+        result = launch("site", 2, PROGRAM, "single", "before_barrier", mca=tolerant)
+        self.assertEqual((result.code, result.out), (0, "passed\n"), result)
+        self.assertNotIn("shmfifo", result.err)
 
     def test_doctor_sees_that_mpirun_hides_the_components(self):
         home = copy_of_home()

@@ -20,6 +20,8 @@ UNSAFE = [PYTHON, ROOT / "tests/unsafe.py"]
 MESSAGES = "test_p2p|test_cco"
 # Open MPI's launcher often hangs in these, over any transport.
 OTHER_JOBS = "test_spawn"
+# These make communicators as sessions do, which the PML alone refuses.
+FROM_GROUPS = "test_comm_inter.TestIntercommCreateFromGroups"
 
 
 def fetch():
@@ -62,8 +64,18 @@ class Mpi4py(unittest.TestCase):
     @over_both
     def test_the_rest(self, component):
         mca = {} if IS_SITE else {"btl": "self,shmfifo,vader" if component == "btl" else "self,vader"}
-        ran, _ = self.passes(component, 2, "-e", f"{MESSAGES}|{OTHER_JOBS}", mca=mca)
+        arguments = ["-e", f"{MESSAGES}|{OTHER_JOBS}"]
+        if component == "pml" and not IS_SITE and SERIES != "4.1":
+            self.assert_groups_are_refused()
+            arguments += ["-x", FROM_GROUPS]
+        ran, _ = self.passes(component, 2, *arguments, mca=mca)
         self.assertGreater(ran, 1000)
+
+    def assert_groups_are_refused(self):
+        result = launch("pml", 2, PYTHON, SOURCE / "test/main.py", "-k", FROM_GROUPS, env=LIBRARY, cwd=scratch())
+        self.assertIn("FAILED (errors=2)", result.err, result)
+        self.assertIn("MPI_ERR_UNSUPPORTED_OPERATION", result.err, result)
+        self.assertIn("shmfifo - does not support MPI sessions", result.err, result)
 
     def test_futures_spawns_workers_in_the_site_mode(self):
         result = launch("site", 1, PYTHON, ROOT / "tests/pool.py", env=LIBRARY)
