@@ -5,6 +5,7 @@
 #   make uninstall, make uninstall-site
 #   make check           run the suite against a scratch installation
 #   make check-hosts     the same for jobs across two network namespaces, as root
+#   make check-generated compare the site mode with stock on the programs of SEEDS, as root. `make plans` describes them
 #   make check-apps      the same for real applications, mpi4py's tests and the largest messages
 include ../capi/library.mk
 
@@ -32,7 +33,7 @@ DESTINATION = $(DESTDIR)$(DIRECTORY)
 # Debian 13's mpirun hands this line of PMIx's to the ranks, in place of Open MPI's own path.
 PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mca-params.conf
 HIDING = ^mca_base_component_path
-PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes accelerated)
+PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes accelerated generated)
 # Each of these is one file in tests/.
 SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site large)
 PROGRAMS += $(SINGLES)
@@ -52,7 +53,7 @@ LINK = $(SHARED_CODE) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL,-z
     $(shell pkg-config --libs-only-L $(OMPI)) -Wl,--no-as-needed -lmpi -Wl,--as-needed -lpthread -ldl -lm
 
 .DEFAULT_GOAL := all
-.PHONY: all install install-site uninstall uninstall-site programs check check-hosts check-apps clean series
+.PHONY: all install install-site uninstall uninstall-site programs check check-hosts check-generated plans check-apps clean series
 .SECONDARY:
 
 all: $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS))
@@ -91,6 +92,7 @@ uninstall uninstall-site:
 
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
 $(BUILD)/waiting: $(wildcard tests/waiting/*.[ch])
+$(BUILD)/generated: $(wildcard tests/generated/*.[ch])
 $(SINGLES): $(BUILD)/%: tests/%.c
 $(BUILD)/accelerated: tests/accelerator/main.c
 $(BUILD)/mistakes: tests/reports/mistakes.c
@@ -136,13 +138,19 @@ else
 SUITE += five
 programs: $(BUILD)/mca_accelerator_mock.so
 endif
-UNITTEST = cd tests && OMPI=$(OMPI) BUILD=$(BUILD) SITE=$(SITE) $(PYTHON) -B -m unittest -v $(TESTS)
+IN_TESTS = cd tests && OMPI=$(OMPI) BUILD=$(BUILD) SITE=$(SITE) $(PYTHON) -B
+UNITTEST = $(IN_TESTS) -m unittest -v $(TESTS)
 
 check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE))
 
 check-hosts: programs
-	$(UNITTEST) test_hosts
+	$(UNITTEST) test_hosts test_generated
+
+# PREBUILT may give the absolute path of a directory of components, to test in place of this tree's.
+SEEDS ?= 1-200
+check-generated plans: $(BUILD)/generated
+	$(IN_TESTS) sweep.py $(if $(filter plans,$@),plan,judge) $(SEEDS)
 
 check-apps: programs
 	$(UNITTEST) $(addprefix test_,$(APPS))

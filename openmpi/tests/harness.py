@@ -65,8 +65,11 @@ def make(*arguments):
 def environment():
     """That of a user whose home holds nothing but the components."""
     home = scratch()
-    installed = make("install", f"PREFIX={home}/.openmpi")
-    assert installed.returncode == 0, installed.stderr
+    if prebuilt := os.environ.get("PREBUILT"):
+        shutil.copytree(prebuilt, home / ".openmpi/components")
+    else:
+        installed = make("install", f"PREFIX={home}/.openmpi")
+        assert installed.returncode == 0, installed.stderr
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("OMPI_", "SHMFIFO_"))}
     return kept | {
         "HOME": str(home),
