@@ -36,7 +36,7 @@ class Plan:
         self.words = subprocess.check_output([PROGRAM, "plan", str(seed)], text=True, timeout=WATCHDOG)
         facts = dict(re.findall(r"(\w+)=(\w+)", self.words))
         self.host, self.machines, self.ranks = facts["host"], int(facts["machines"]), int(facts["ranks"])
-        self.is_safe, self.level = facts["safe"] == "yes", facts["level"]
+        self.is_safe = facts["safe"] == "yes"
         self.threads_in_job = self.ranks * (int(facts["threads"]) + int(facts["listeners"]))
 
 
@@ -54,15 +54,15 @@ class Run:
 def host_settings(plan):
     """The parameters and the variables that choose the plan's host, and keep it to the loopback or the cable."""
     device = "lo" if plan.machines == 1 else "cable"
-    # Debian leaves out the ways that Open MPI 4.1 has for windows over a network.
-    windows = {"osc": "^ucx"} if SERIES == "4.1" else {}
+    # These BTLs take a second to start. Naming `osc` brings back the windows over TCP that Debian leaves out.
+    common = {"btl": "^ofi,openib,uct,usnic", "osc": "^ucx"}
     if plan.host == "ucx":
-        mca = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "sm,ucx"}
+        mca = common | {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "sm,ucx"}
         return mca, ["UCX_TLS=sm,self"] if plan.machines == 1 else ["UCX_TLS=sm,self,tcp", f"UCX_NET_DEVICES={device}"]
     if plan.host == "ofi":
         provider = "mtl_ofi_provider_include" if SERIES == "4.1" else "opal_common_ofi_provider_include"
-        return windows | {"pml": "cm", "mtl": "ofi", provider: "tcp;ofi_rxm"}, [f"FI_TCP_IFACE={device}"]
-    return windows | {"pml": "ob1"}, []
+        return common | {"pml": "cm", "mtl": "ofi", provider: "tcp;ofi_rxm"}, [f"FI_TCP_IFACE={device}"]
+    return common | {"pml": "ob1"}, []
 
 
 def play(plan, name, transport, mca):

@@ -61,16 +61,27 @@ static void *listen_for_the_end(void *unused) {
     return unused;
 }
 
+static void announce_the_end(void) {
+    int place, ranks;
+    MPI_Comm_rank(listened_to, &place);
+    MPI_Comm_size(listened_to, &ranks);
+    MPI_Send(NULL, 0, MPI_BYTE, (place + 1) % ranks, 0, listened_to);
+}
+
+static MPI_Comm new_communicator(enum scope scope) {
+    MPI_Comm comm;
+    if (scope == WORLD) MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    else if (scope == MACHINE) MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm);
+    else MPI_Comm_split(MPI_COMM_WORLD, scope == PARITY ? rank % 2 : 0, scope == REVERSED ? -rank : rank, &comm);
+    return comm;
+}
+
 /* Only the communicators that the plan uses are made, since having one may change how a rank waits. */
 static void make_communicators(int thread) {
     for (int i = 0; i < plan.steps; i++) {
         enum scope scope = plan.step[thread][i].scope;
         MPI_Comm *comm = &threads[thread].comms[scope];
-        if (*comm) continue;
-        if (scope == WORLD && thread == 0) *comm = MPI_COMM_WORLD;
-        else if (scope == WORLD) MPI_Comm_dup(MPI_COMM_WORLD, comm);
-        else if (scope == MACHINE) MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, comm);
-        else MPI_Comm_split(MPI_COMM_WORLD, scope == PARITY ? rank % 2 : 0, scope == REVERSED ? -rank : rank, comm);
+        if (!*comm) *comm = scope == WORLD && thread == 0 ? MPI_COMM_WORLD : new_communicator(scope);
     }
 }
 
@@ -88,13 +99,16 @@ static void attach_room(void) {
 
 static void play_all(void) {
     pthread_t listener;
+    MPI_Request standing;
     bool main_thread_plays = plan.level != MPI_THREAD_SERIALIZED;
+    if (plan.has_standing_receive) MPI_Irecv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 0, listened_to, &standing);
     if (plan.has_listener) require(pthread_create(&listener, NULL, listen_for_the_end, NULL) == 0, "no thread");
     for (int i = main_thread_plays; i < plan.threads; i++)
         require(pthread_create(&threads[i].id, NULL, play, &threads[i]) == 0, "no thread");
     if (main_thread_plays) play(&threads[0]);
     for (int i = main_thread_plays; i < plan.threads; i++) pthread_join(threads[i].id, NULL);
-    if (plan.has_listener) MPI_Send(NULL, 0, MPI_BYTE, (rank + 1) % plan.ranks, 0, listened_to), pthread_join(listener, NULL);
+    if (plan.has_standing_receive) announce_the_end(), MPI_Wait(&standing, MPI_STATUS_IGNORE);
+    if (plan.has_listener) announce_the_end(), pthread_join(listener, NULL);
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
@@ -120,7 +134,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     require(level >= plan.level && ranks == plan.ranks, "the job lacks the ranks or the thread level of its plan");
     for (int thread = 0; thread < plan.threads; thread++) make_communicators(thread);
-    if (plan.has_listener) MPI_Comm_dup(MPI_COMM_WORLD, &listened_to);
+    if (plan.has_listener || plan.has_standing_receive) listened_to = new_communicator(plan.listening_scope);
     attach_room();
     /* The hosts connect two ranks when they first talk, which takes a varying time. */
     for (int shift = 1; shift < ranks; shift++)

@@ -55,10 +55,12 @@ static bool has_windows(const struct plan *plan, const struct step *step) {
 static void draw_details(const struct plan *plan, struct step *step) {
     /* TCP is slower than shared memory. */
     int scale = plan->machines > 1 || plan->host == OFI ? 4 : 1;
+    /* Where threads compete for the CPUs, a round of stock Open MPI can take milliseconds. */
+    int rounds = (plan->threads + plan->has_listener > 1 ? 400 : 4000) / scale;
     int volume = ONE_OF(1, 12, 24, 64) * MIB / scale, ranks = plan->ranks;
     switch (step->kind) {
     case RING:
-        step->count = least(count_for(volume / ranks, step->size), 4000 / scale / ranks);
+        step->count = least(count_for(volume / ranks, step->size), rounds / ranks);
         keep_short(step, ranks);
         break;
     case EXCHANGE:
@@ -92,17 +94,17 @@ static void draw_details(const struct plan *plan, struct step *step) {
         break;
     case COLLECTIVE:
         step->variant = below(COLLECTIVES);
-        step->count = least(count_for(volume / ranks / 2, step->size), 2000 / scale / ranks);
+        step->count = least(count_for(volume / ranks / 2, step->size), rounds / 2 / ranks);
         keep_short(step, ranks);
         break;
     case WINDOW:
         step->variant = below(WINDOWS);
         step->size = least(step->size, 256 * KIB);
-        step->count = least(count_for(volume / ranks, step->size), ONE_OF(20, 400) / scale);
+        step->count = least(count_for(volume / ranks, step->size), rounds / ONE_OF(10, 100));
         keep_short(step, 4 * ranks);
         break;
     case CHURN:
-        step->count = ONE_OF(20, 200) / scale;
+        step->count = rounds / ONE_OF(20, 100);
         step->size = least(step->size, 60000);
         break;
     default:
@@ -152,5 +154,7 @@ struct plan draw_plan(uint64_t seed) {
     plan.steps = ONE_OF(1, 1, 2, 2, 3, MOST_STEPS);
     for (int thread = 0; thread < plan.threads; thread++)
         for (int i = 0; i < plan.steps; i++) plan.step[thread][i] = draw_step(&plan);
+    plan.has_standing_receive = !plan.has_listener && below(3) == 0;
+    plan.listening_scope = plan.machines > 1 ? ONE_OF(REVERSED, MACHINE, MACHINE) : REVERSED;
     return plan;
 }

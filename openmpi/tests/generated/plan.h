@@ -51,6 +51,9 @@ struct plan {
     /* Each thread plays steps of its own. A listener is one more thread, which waits in MPI_Recv until they end. */
     int threads, steps;
     bool has_listener;
+    /* With no listener, the main thread may keep such a receive posted. Either is on a communicator of this scope. */
+    bool has_standing_receive;
+    enum scope listening_scope;
     /* Work is a busy loop if two CPUs are enough for that. Otherwise a sleep stands for it. */
     bool work_is_busy;
     struct step step[MOST_THREADS][MOST_STEPS];

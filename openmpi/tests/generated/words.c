@@ -53,6 +53,9 @@ void describe(const struct plan *plan) {
     printf("host=%s machines=%d ranks=%d level=%s threads=%d listeners=%d work=%s safe=%s\n", HOST_WORDS[plan->host],
            plan->machines, plan->ranks, LEVEL_WORDS[plan->level], plan->threads, plan->has_listener,
            plan->work_is_busy ? "busy" : "sleep", is_safe ? "yes" : "no");
+    if (plan->has_listener || plan->has_standing_receive)
+        printf("  throughout: among %s, %s for a message that comes at the end\n", SCOPE_WORDS[plan->listening_scope],
+               plan->has_listener ? "a thread waits" : "a receive is posted");
     for (int thread = 0; thread < plan->threads; thread++) {
         for (int i = 0; i < plan->steps; i++) {
             printf("  step %d.%d: ", thread, i);
