@@ -3,14 +3,13 @@
 `make -C openmpi check-generated SEEDS='7 20-30'` starts it. It prints the plan of each seed that fails.
 """
 
-import os
 import re
 import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
 
-from harness import BUILD, SERIES, launch, launch_on_two_hosts
+from harness import BUILD, SERIES, environment, launch, launch_on_two_hosts
 from stalls import QUICK
 
 PROGRAM = BUILD / "generated"
@@ -37,7 +36,6 @@ class Plan:
         facts = dict(re.findall(r"(\w+)=(\w+)", self.words))
         self.host, self.machines, self.ranks = facts["host"], int(facts["machines"]), int(facts["ranks"])
         self.is_safe = facts["safe"] == "yes"
-        self.threads_in_job = self.ranks * (int(facts["threads"]) + int(facts["listeners"]))
 
 
 @dataclass
@@ -65,7 +63,7 @@ def host_settings(plan):
     return common | {"pml": "ob1"}, []
 
 
-def play(plan, name, transport, mca):
+def play(plan, name, transport, **mca):
     host, variables = host_settings(plan)
     if transport == "site":
         host["pml"] += ",shmfifo"
@@ -77,7 +75,7 @@ def play(plan, name, transport, mca):
         else:
             result = launch_on_two_hosts(transport, *job, each=plan.ranks // 2, **how)
     except AssertionError as hang:
-        raise Fault(f"{name} hangs: {str(hang).partition(' hung ')[2] or hang}") from None
+        raise Fault(f"{name} hangs{str(hang).partition(' hung')[2]}") from None
     totals = re.findall(r"total seconds (\S+) peak_kib (\d+)", result.out)
     if result.code != 0 or len(totals) != plan.ranks:
         raise Fault(f"{name} fails: {result}")
@@ -93,12 +91,12 @@ def play(plan, name, transport, mca):
     )
 
 
-def play_stock(plan, mca=None):
-    return play(plan, "stock", "default", mca or {})
+def play_stock(plan):
+    return play(plan, "stock", "default")
 
 
 def play_impatiently(plan):
-    return play(plan, "the impatient site mode", "site", {"pml_shmfifo_stall_timeout": SHORT_STALL_TIMEOUT})
+    return play(plan, "the impatient site mode", "site", pml_shmfifo_stall_timeout=SHORT_STALL_TIMEOUT)
 
 
 def differences(plan, stock, site):
@@ -135,13 +133,11 @@ def excesses(stocks, sites):
 
 def judge(plan):
     """The figures of a plan, and its faults."""
-    # Ranks that poll yield only if they must, as in a real job.
-    mca = {"mpi_yield_when_idle": int(plan.threads_in_job > len(os.sched_getaffinity(0)))}
     stocks, sites, faults = [], [], []
     # A short timeout would also shorten a stall, so the timed runs have the default.
     while not sites or (excesses(stocks, sites) and len(sites) < ROUNDS):
-        stocks.append(play_stock(plan, mca))
-        sites.append(play(plan, "the site mode", "site", mca))
+        stocks.append(play_stock(plan))
+        sites.append(play(plan, "the site mode", "site"))
         faults = faults or differences(plan, stocks[-1], sites[-1])
     if not faults and plan.is_safe and median(sites, "seconds") > SHORT_STALL_TIMEOUT:
         faults = differences(plan, stocks[0], play_impatiently(plan))
@@ -157,6 +153,9 @@ def seeds_in(words):
 
 
 def main(command, *words):
+    # It builds the components, and a failure there is no fault of a seed.
+    if command == "judge":
+        environment()
     plans, failed = [Plan(seed) for seed in seeds_in(words)], []
     if not plans:
         sys.exit("there are no seeds: give some, as in SEEDS='7 20-30'")

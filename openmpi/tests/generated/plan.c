@@ -40,16 +40,20 @@ static void keep_short(struct step *step, int waits_in_round) {
     step->count = least(step->count, 1 + gaps / (1 + step->size / (32 * KIB)));
 }
 
+static bool is_local(const struct plan *plan, const struct step *step) { return plan->machines == 1 || step->scope == MACHINE; }
+
 /* A size that the host buffers for every pair in the step, and often the greatest. */
 static int buffered_size(const struct plan *plan, const struct step *step) {
     int most = HOST_BUFFERS[plan->host];
-    if (plan->machines > 1 && step->scope != MACHINE) most = plan->host == OB1 && plan->ranks == 2 ? OB1_TCP_BUFFERS : 4000;
+    if (!is_local(plan, step)) most = plan->host == OB1 && plan->ranks == 2 ? OB1_TCP_BUFFERS : 4000;
     return below(2) ? most : draw_size(most);
 }
 
 static bool has_windows(const struct plan *plan, const struct step *step) {
-    /* Open MPI 4.1 has no windows over TCP for threads. */
-    return plan->level != MPI_THREAD_MULTIPLE || (plan->host == OB1 && (plan->machines == 1 || step->scope == MACHINE));
+    /* Stock Open MPI 4.1 gives one file name to the windows that two groups on a machine make side by side. */
+    if (step->scope == PARITY && plan->machines == 1) return false;
+    /* It also has no windows over TCP for threads. */
+    return plan->level != MPI_THREAD_MULTIPLE || (plan->host == OB1 && is_local(plan, step));
 }
 
 static void draw_details(const struct plan *plan, struct step *step) {
@@ -99,6 +103,8 @@ static void draw_details(const struct plan *plan, struct step *step) {
         break;
     case WINDOW:
         step->variant = below(WINDOWS);
+        /* Stock Open MPI 5 hangs in these locks when UCX carries them over TCP. */
+        if (plan->host == UCX && !is_local(plan, step)) step->variant = ONE_OF(ALLOCATED_FENCE, CREATED_FENCE);
         step->size = least(step->size, 256 * KIB);
         step->count = least(count_for(volume / ranks, step->size), rounds / ONE_OF(10, 100));
         keep_short(step, 4 * ranks);
