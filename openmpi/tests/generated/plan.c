@@ -3,7 +3,7 @@
 
 #define ONE_OF(...) ((const int[]){__VA_ARGS__}[below(COUNT(((const int[]){__VA_ARGS__})))])
 
-enum { KIB = 1 << 10, MIB = 1 << 20, MS = 1000 };
+enum { KIB = 1 << 10, MIB = 1 << 20, MS = 1000, MOST_THREADS_IN_JOB = 8 };
 
 /* The longest standard send that each host buffers any number of, for a receiver that is in MPI. */
 static const int HOST_BUFFERS[] = {[OB1] = 4000, [UCX] = 250000, [OFI] = 16000};
@@ -60,7 +60,8 @@ static void draw_details(const struct plan *plan, struct step *step) {
     /* TCP is slower than shared memory. */
     int scale = plan->machines > 1 || plan->host == OFI ? 4 : 1;
     /* Where threads compete for the CPUs, a round of stock Open MPI can take milliseconds. */
-    int rounds = (plan->threads + plan->has_listener > 1 ? 400 : 4000) / scale;
+    bool is_threaded = plan->threads + plan->has_listener > 1;
+    int rounds = (is_threaded ? 400 : 4000) / scale;
     int volume = ONE_OF(1, 12, 24, 64) * MIB / scale, ranks = plan->ranks;
     switch (step->kind) {
     case RING:
@@ -77,6 +78,7 @@ static void draw_details(const struct plan *plan, struct step *step) {
         step->send = ONE_OF(STANDARD, STANDARD, STANDARD, BUFFERED);
         if (below(2)) step->size = ONE_OF(1000, 2000, 4000);
         step->count = count_for(volume * (step->send == STANDARD ? 2 : 1) / ranks, step->size);
+        if (is_threaded) step->count = least(step->count, 1000 / (ranks - 1));
         /* The root tests by its habit only before it receives. */
         if (step->variant == AFTER_POLLING) step->work = ONE_OF(100, 200) * MS;
         break;
@@ -92,7 +94,7 @@ static void draw_details(const struct plan *plan, struct step *step) {
         if (step->send == STANDARD) step->size = buffered_size(plan, step);
         if (step->send == BUFFERED && plan->host == OB1 && plan->machines == 1 && plan->threads == 1 && !below(3))
             step->send = SHORT_OF_ROOM, step->size = 8;
-        step->count = least(count_for(least(volume, 24 * MIB), step->size), 10000);
+        step->count = least(count_for(least(volume, 24 * MIB), step->size), is_threaded ? 2500 : 10000);
         /* The marker may have to wait behind all the other messages. */
         if (step->kind == MARKER) step->gap = least(step->gap, 300);
         break;
@@ -155,6 +157,9 @@ struct plan draw_plan(uint64_t seed) {
                         MPI_THREAD_MULTIPLE, MPI_THREAD_MULTIPLE);
     plan.threads = plan.level == MPI_THREAD_MULTIPLE ? 1 + below(MOST_THREADS) : 1;
     plan.has_listener = plan.level == MPI_THREAD_MULTIPLE && below(2);
+    /* With more threads than this on two CPUs, stock Open MPI 4.1 can take half a minute. */
+    if (plan.ranks * (plan.threads + plan.has_listener) > MOST_THREADS_IN_JOB) plan.threads = 1;
+    if (plan.ranks * (plan.threads + plan.has_listener) > MOST_THREADS_IN_JOB) plan.has_listener = false;
     plan.work_is_busy = plan.ranks * (plan.threads + plan.has_listener) <= 2;
     /* Plans are short, so that the other steps do not hide a slow one. */
     plan.steps = ONE_OF(1, 1, 2, 2, 3, MOST_STEPS);
