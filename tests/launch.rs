@@ -93,7 +93,10 @@ fn a_rank_cannot_launch() {
 
 #[test]
 fn a_thread_that_no_copy_could_find_and_a_job_of_no_ranks_are_refused() {
-    for thread in [Builder::new(), Builder::new().name("tokio-runtime-worker".into())] {
+    let named = ["tokio-runtime-worker", "worker", "a_rank_cannot_launch"];
+    for thread in
+        named.map(|name| Builder::new().name(name.into())).into_iter().chain([Builder::new()])
+    {
         let refusal = thread.spawn(|| launch(1, || Ok(()))).unwrap().join().unwrap().unwrap_err();
         assert!(refusal.to_string().contains("the main one or a test's"), "{refusal}");
     }

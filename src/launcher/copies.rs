@@ -1,5 +1,6 @@
 //! A job whose ranks are copies of the calling program.
 
+use std::backtrace::Backtrace;
 use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -13,6 +14,9 @@ use crate::config::{CALL_VARIABLE, Config, RANK_VARIABLE};
 use crate::error::{Error, Result, complain};
 use crate::segment::Segment;
 
+/// The function through which Rust's test harness calls every test, as a backtrace prints it.
+const HARNESS_FRAME: &str = ": test::__rust_begin_short_backtrace";
+
 thread_local! {
     /// How many calls of `launch` this thread has made, which tells a copy the one that it is for.
     static CALLS: Cell<u64> = const { Cell::new(0) };
@@ -25,7 +29,8 @@ thread_local! {
 /// gives an error prints it and fails, and so does one that never joins.
 ///
 /// Each rank is a fresh run of this program, with the same arguments, or of the calling test alone. So
-/// call it from the main thread or from a test's own. What comes before it is done again in each rank,
+/// call it from the main thread or from a test's own: any other gets [`Error::Argument`], and so does a
+/// test whose program is stripped of its symbols. What comes before the call is done again in each rank,
 /// where earlier calls of `launch` do nothing. A rank ends with its `body`. A test's ranks print to
 /// standard error.
 ///
@@ -60,13 +65,25 @@ fn refusal(why: &str) -> Error {
     Error::Argument { why: why.into() }
 }
 
-/// The name of the test that this thread runs, which the test harness gives to the thread.
+fn is_main_thread() -> bool {
+    std::thread::current().name() == Some("main")
+}
+
+/// The name of the test that this thread runs, or `None` for the main thread.
+///
+/// The test harness names a thread after its test, but any thread can have such a name. Only the
+/// harness's own function on the stack shows that the program would take the name as an argument.
 fn test_name() -> Result<Option<String>> {
-    let is_path = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "_:#".contains(c));
+    if is_main_thread() {
+        return Ok(None);
+    }
+    let is_test = || Backtrace::force_capture().to_string().contains(HARNESS_FRAME);
     match std::thread::current().name() {
-        Some("main") => Ok(None),
-        Some(test) if is_path(test) => Ok(Some(test.into())),
-        _ => Err(refusal("this thread cannot launch a job: do so from the main one or a test's")),
+        Some(test) if is_test() => Ok(Some(test.into())),
+        _ => Err(refusal(
+            "this thread cannot launch a job: do so from the main one or a test's. \
+             A test's program must not be stripped of its symbols",
+        )),
     }
 }
 
@@ -101,7 +118,8 @@ fn start_copies(ranks: usize, call: u64) -> Result<()> {
 }
 
 fn be_rank<E: Display>(rank: &str, body: impl FnOnce() -> Result<(), E>) -> ! {
-    if let Ok(Some(_)) = test_name() {
+    // The parent has refused all other threads but a test's.
+    if !is_main_thread() {
         // If this fails, the rank still runs, with its output dropped.
         let _ = io::stdout().flush().and_then(|()| Ok(nix::unistd::dup2_stdout(io::stderr())?));
     }
