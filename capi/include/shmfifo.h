@@ -444,7 +444,8 @@ enum shmfifo_code shmfifo_watch(const struct shmfifo_endpoint *endpoint, int *fd
 
 // Finishes the sends whose requests were freed, and leaves the job. It frees the endpoint even if
 // it fails. Its claimed messages must have been received. Requests that are not empty count as
-// leaked, and may not be used again.
+// leaked, and may not be used again. The progress callback may call the endpoint meanwhile, but no
+// callback may close it.
 enum shmfifo_code shmfifo_close(struct shmfifo_endpoint *endpoint);
 
 // Like `shmfifo_isend`, with the bytes from `source`.

@@ -223,11 +223,18 @@ pub extern "C" fn shmfifo_watch(
 
 /// Finishes the sends whose requests were freed, and leaves the job. It frees the endpoint even if
 /// it fails. Its claimed messages must have been received. Requests that are not empty count as
-/// leaked, and may not be used again.
+/// leaked, and may not be used again. The progress callback may call the endpoint meanwhile, but no
+/// callback may close it.
 #[unsafe(no_mangle)]
-pub extern "C" fn shmfifo_close(endpoint: Option<Box<shmfifo_endpoint>>) -> shmfifo_code {
+pub unsafe extern "C" fn shmfifo_close(endpoint: *mut shmfifo_endpoint) -> shmfifo_code {
     boundary(|| {
-        either!(required(endpoint, "endpoint")?.0, |world| world.close())?;
+        // SAFETY: the header's contract for pointers. The callback has the pointer too, so the
+        // endpoint is only borrowed, and stays where it is, for as long as the callback can run.
+        let handle = required(unsafe { endpoint.as_ref() }, "endpoint")?;
+        let closed = either!(&handle.0, |world| world.close_in_place());
+        // SAFETY: `give` made the box, and the caller gives it up. A closed endpoint runs no callback.
+        drop(unsafe { Box::from_raw(endpoint) });
+        closed?;
         Ok(ShmfifoOk)
     })
 }

@@ -52,3 +52,8 @@ fn a_snapshot_shows_what_is_in_a_lane() {
 fn reports_use_the_embedders_words() {
     passes("labels");
 }
+
+#[test]
+fn the_progress_callback_may_call_an_endpoint_that_is_closing() {
+    passes("closing");
+}

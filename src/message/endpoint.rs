@@ -1,8 +1,11 @@
 //! One rank's handle: attaching, the blocking calls, and leaving.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::Location;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
@@ -36,7 +39,7 @@ pub struct Endpoint<T: Threading = OneThread> {
     /// A rank whose death has broken a barrier, and so all later ones, with its process ID.
     pub(super) missed: OnceLock<(usize, u32)>,
     pub(super) callback: OnceLock<Callback>,
-    is_closed: bool,
+    is_closed: AtomicBool,
 }
 
 /// An [`Endpoint`] that threads can share.
@@ -89,7 +92,7 @@ impl<T: Threading> Endpoint<T> {
             lineage: Lineage::current(),
             missed: OnceLock::new(),
             callback: OnceLock::new(),
-            is_closed: false,
+            is_closed: AtomicBool::new(false),
         })
     }
 
@@ -261,9 +264,11 @@ impl<T: Threading> Endpoint<T> {
     #[inline(never)]
     pub(super) fn detach(&self, id: OpId, vector: Option<Allocation>) {
         if !self.is_inherited() {
-            // Dropping a waker may panic, which must not free the vector while it is in use.
+            // No panic may free the vector while the engine uses it. Dropping a waker may panic, and
+            // so does `with` if a callback drops a request from inside the engine.
+            let vector = ManuallyDrop::new(vector);
             let _waker = self.tasks.take(id.number());
-            self.access.with(|engine| engine.detach(id, vector));
+            self.access.with(|engine| engine.detach(id, ManuallyDrop::into_inner(vector)));
         }
     }
 
@@ -325,7 +330,8 @@ impl<T: Threading> Endpoint<T> {
     /// ```
     pub fn set_labels(&self, labels: impl Labels) -> Result<()> {
         self.usable_ranks()?;
-        self.access.with(|engine| engine.set_labels(Box::new(labels)));
+        // The earlier labels are dropped outside the engine, since dropping them may call the endpoint.
+        drop(self.access.with(|engine| engine.set_labels(Box::new(labels))));
         Ok(())
     }
 
@@ -354,7 +360,15 @@ impl<T: Threading> Endpoint<T> {
     /// that this rank never received, and of requests that it forgot. Dropping the endpoint does the
     /// rest, but can only warn of an error, and does not wait while a panic unwinds.
     #[track_caller]
-    pub fn close(mut self) -> Result<()> {
+    pub fn close(self) -> Result<()> {
+        self.close_in_place()
+    }
+
+    /// Closes the endpoint without moving it, after which it must be dropped. It is for the C library,
+    /// whose progress callback calls the endpoint by its address, and may change in any release.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn close_in_place(&self) -> Result<()> {
         let caller = Location::caller();
         if !self.is_inherited() {
             self.access.with(Engine::warn_of_leaks);
@@ -362,8 +376,8 @@ impl<T: Threading> Endpoint<T> {
         self.finish(caller)
     }
 
-    fn finish(&mut self, caller: Caller) -> Result<()> {
-        self.is_closed = true;
+    fn finish(&self, caller: Caller) -> Result<()> {
+        self.is_closed.store(true, Relaxed);
         self.usable_ranks()?;
         self.access.with(|engine| {
             engine.count_leaks();
@@ -376,7 +390,7 @@ impl<T: Threading> Endpoint<T> {
 
 impl<T: Threading> Drop for Endpoint<T> {
     fn drop(&mut self) {
-        if !self.is_closed
+        if !*self.is_closed.get_mut()
             && !self.is_inherited()
             && !std::thread::panicking()
             && let Err(error) = self.finish(Location::caller())

@@ -19,6 +19,7 @@ mod packing;
 mod parked;
 mod polling;
 mod programs;
+mod reentry;
 mod reference;
 mod reports;
 mod requests;

@@ -10,8 +10,9 @@ use crate::report::Labels;
 const MOST_OPERATIONS: usize = 32;
 
 impl Engine {
-    pub fn set_labels(&mut self, labels: Box<dyn Labels>) {
-        self.voice.set_labels(labels);
+    /// Returns the labels that these replace.
+    pub fn set_labels(&mut self, labels: Box<dyn Labels>) -> Option<Box<dyn Labels>> {
+        self.voice.set_labels(labels)
     }
 
     #[inline(always)]

@@ -18,8 +18,7 @@ use crate::segment::sys::thread_number;
 /// Where the program called the library.
 pub type Caller = &'static Location<'static>;
 
-/// A rank names its call once it has been idle for this many milliseconds. An embedder may then read
-/// debug information, which must take a small part of the wait even in a large program.
+/// A rank names its call once it has been idle for this many milliseconds.
 const LONG_MS: u64 = 3000;
 /// A thread that is not blocked names its call again after this many, since it may be in another.
 const RENEWAL_MS: u64 = 200;
@@ -95,8 +94,8 @@ impl Voice {
         self.config.leak_warning
     }
 
-    pub(super) fn set_labels(&mut self, labels: Box<dyn Labels>) {
-        self.labels = Some(AssertUnwindSafe(labels));
+    pub(super) fn set_labels(&mut self, labels: Box<dyn Labels>) -> Option<Box<dyn Labels>> {
+        self.labels.replace(AssertUnwindSafe(labels)).map(|earlier| earlier.0)
     }
 
     /// Whether this thread should name its call now. One that is blocked always does, since it may

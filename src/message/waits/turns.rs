@@ -47,7 +47,7 @@ impl<S: Shared> Turns<S> {
     }
 
     fn lock(&self) -> MutexGuard<'_, Guarded<S>> {
-        // No user code runs under the lock.
+        // A panic of the user's code under the lock aborts the process, so no state is half changed.
         self.guarded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
