@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -228,8 +228,10 @@ pub(crate) fn warn(text: fmt::Arguments<'_>) {
 /// Prints to standard error, in one write so that ranks do not interleave.
 #[cold]
 pub(crate) fn complain(text: fmt::Arguments<'_>) {
-    // A fixed buffer, because warnings matter most when memory is short.
-    let mut line = io::Cursor::new([0; 16 << 10]);
+    // It is static, because warnings matter most when memory is short, and a stack may be small.
+    static LINE: Mutex<[u8; 16 << 10]> = Mutex::new([0; _]);
+    let mut room = LINE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut line = io::Cursor::new(&mut room[..]);
     let _ = writeln!(line, "shmfifo: {text}");
     let _ = io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
 }

@@ -2,10 +2,11 @@
 #include "common.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* A file to which each rank on this machine adds a byte as it fails. It is held open, because the
@@ -13,10 +14,11 @@
 static int failures = -1;
 
 void share_failures(void) {
-    char path[PATH_MAX];
     if (failures >= 0 || !opal_process_info.job_session_dir) return;
-    snprintf(path, sizeof path, "%s/shmfifo-failures", opal_process_info.job_session_dir);
-    failures = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    int directory = open(opal_process_info.job_session_dir, O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0) return;
+    failures = openat(directory, "shmfifo-failures", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    close(directory);
 }
 
 /* One failure makes others, and a job of many ranks may have many deadlocks at once. */
@@ -25,8 +27,14 @@ static bool is_first_to_fail(void) {
     return write(failures, "", 1) != 1 || lseek(failures, 0, SEEK_CUR) == 1;
 }
 
+/* fprintf would put a buffer of 8 KiB on the stack, which may be small. */
+static void print_failure(const char *who, const char *reason) {
+    struct iovec line[] = {{"shmfifo: ", 9}, {(char *)who, strlen(who)}, {(char *)reason, strlen(reason)}, {"\n", 1}};
+    (void)!writev(STDERR_FILENO, line, 4);
+}
+
 __attribute__((noreturn)) static void end_job(const char *who, const char *reason) {
-    if (is_first_to_fail()) fprintf(stderr, "shmfifo: %s%s\n", who, reason);
+    if (is_first_to_fail()) print_failure(who, reason);
     /* Ending the job now could cut the first rank's words short. */
     else sleep(1);
     ompi_rte_abort(EXIT_FAILURE, NULL);

@@ -10,6 +10,12 @@
 /* No basic element is longer. */
 enum { MOST_ELEMENT = 64, MOST_MEASURED = 4096 };
 
+/* What unpack_whole_elements measures with. The bytes are here because a thread's stack may be small. */
+typedef struct {
+    opal_convertor_t convertor;
+    char bytes[MOST_MEASURED], ignored[MOST_MEASURED];
+} ruler;
+
 typedef struct {
     /* It is first, so that the rest can be found from it. */
     shmfifo_parts parts;
@@ -19,7 +25,7 @@ typedef struct {
     size_t carried_from, carried_to;
     char carried[MOST_ELEMENT];
     /* Only unpack_whole_elements has one. */
-    opal_convertor_t ruler[];
+    ruler ruler[];
 } packer;
 
 static size_t pack_some(opal_convertor_t *convertor, void *to, size_t room) {
@@ -58,13 +64,13 @@ static void unpack_chunk(void *user, size_t offset, void *from, size_t len) {
  * only whole elements, so a second one, which packs the receive's buffer, finds where they end. */
 static void unpack_whole_elements(void *user, size_t offset, void *from, size_t len) {
     packer *state = user;
-    char bytes[MOST_MEASURED], ignored[MOST_MEASURED];
+    char *bytes = state->ruler->bytes;
     for (size_t done = 0, part; done < len; done += part) {
         size_t held = state->carried_to;
-        part = len - done < sizeof bytes - held ? len - done : sizeof bytes - held;
+        part = len - done < MOST_MEASURED - held ? len - done : MOST_MEASURED - held;
         memcpy(bytes, state->carried, held);
         memcpy(bytes + held, (char *)from + done, part);
-        size_t whole = pack_some(state->ruler, ignored, held + part);
+        size_t whole = pack_some(&state->ruler->convertor, state->ruler->ignored, held + part);
         if (whole) unpack_chunk(state, offset, bytes, whole);
         state->carried_to = held + part - whole;
         if (state->carried_to > MOST_ELEMENT) fail("a datatype packed to less than its size");
@@ -108,7 +114,7 @@ shmfifo_parts *new_parts(data user, bool is_receive) {
     }
     if (needs_ruler) {
         state->parts.callback = unpack_whole_elements;
-        prepare_to_pack(state->ruler, user);
+        prepare_to_pack(&state->ruler->convertor, user);
     }
     OBJ_CONSTRUCT(&state->convertor, opal_convertor_t);
     opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &user.type->super, user.count,
@@ -117,7 +123,7 @@ shmfifo_parts *new_parts(data user, bool is_receive) {
 }
 
 void free_parts(shmfifo_parts *parts) {
-    if (parts->callback == unpack_whole_elements) OBJ_DESTRUCT(((packer *)parts)->ruler);
+    if (parts->callback == unpack_whole_elements) OBJ_DESTRUCT(&((packer *)parts)->ruler->convertor);
     OBJ_DESTRUCT(&((packer *)parts)->convertor);
     free(parts);
 }

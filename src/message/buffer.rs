@@ -241,7 +241,10 @@ impl Held {
 
     #[inline(never)]
     fn pack_bypassing(&mut self, at: usize, to: &mut [u8]) {
-        let mut stage = [0; MOST_STAGED];
+        // It is on the heap, because the calling thread's stack may be small.
+        let Ok(mut stage) = bytemuck::try_zeroed_vec(to.len().min(MOST_STAGED)) else {
+            return self.call(at, to.into());
+        };
         for (to, at) in to.chunks_mut(MOST_STAGED).zip((at..).step_by(MOST_STAGED)) {
             self.call(at, (&mut stage[..to.len()]).into());
             copy_bypassing(to, &stage[..to.len()]);

@@ -57,7 +57,12 @@ impl Bulletin {
     }
 
     /// `progress` is any number that changes whenever the rank gets something done.
-    pub(crate) fn post(&mut self, member: &Member, progress: u64, body: &[u64]) {
+    pub(crate) fn post(
+        &mut self,
+        member: &Member,
+        progress: u64,
+        body: impl Iterator<Item = u64> + Clone,
+    ) {
         // Readers tell the newer of two notices by its time.
         let now = sys::coarse_millis().max(self.posted + 1);
         if progress != self.progress || now.abs_diff(self.posted) > SILENCE_MS {
@@ -65,9 +70,9 @@ impl Bulletin {
         }
         (self.turn, self.posted, self.progress) = (1 - self.turn, now, progress);
         let place = place(member, member.rank(), self.turn);
-        let head = [now, self.idle_since, body.len() as u64];
+        let head = [now, self.idle_since, body.clone().count() as u64];
         let mut sum = 0;
-        for (to, &word) in place[1..].iter().zip(head.iter().chain(body)) {
+        for (to, word) in place[1..].iter().zip(head.into_iter().chain(body)) {
             to.store(word, Relaxed);
             sum = mix(sum, word);
         }

@@ -10,7 +10,6 @@ use crate::message::observe::notice::{Census, MOST_SAMPLED, STATEMENT_ROOM};
 use crate::message::requests::{Kind, OpId};
 use crate::message::waits::Record;
 use crate::report::{Envelope, Queue};
-use crate::segment::bulletin::MOST_BODY;
 use crate::segment::sys::coarse_millis;
 
 impl Engine {
@@ -91,10 +90,9 @@ impl Engine {
             return;
         }
         let words = has_words.then(|| self.statement(&record, &census).write(STATEMENT_ROOM));
-        let mut body = [0; MOST_BODY];
-        let len = census.write((is_blocked, &record), &words.unwrap_or_default(), &mut body);
+        let body = census.body((is_blocked, &record), words.as_deref().unwrap_or_default());
         parts.show_memory();
-        self.net.bulletin.post(&self.net.member, parts.activity(), &body[..len]);
+        self.net.bulletin.post(&self.net.member, parts.activity(), body);
     }
 
     fn statement(&self, record: &Record, census: &Census) -> Statement {

@@ -42,7 +42,7 @@ impl Census {
         }
     }
 
-    fn entries(&self) -> impl Iterator<Item = &[u64; 4]> {
+    fn entries(&self) -> impl Iterator<Item = &[u64; 4]> + Clone {
         self.0.as_flattened().iter().filter(|group| group[2] > 0)
     }
 
@@ -51,20 +51,18 @@ impl Census {
         self.entries().map(group)
     }
 
-    /// Writes a notice's body, and returns its length.
-    pub fn write(
-        &self,
-        (is_blocked, record): (bool, &Record),
-        statement: &str,
-        body: &mut [u64; MOST_BODY],
-    ) -> usize {
-        body[0] = wire::pair(is_blocked.into(), statement.len() as u32);
-        body[1..HEAD].copy_from_slice(&record.0);
+    /// The words of a notice's body. The statement must fit in [`STATEMENT_ROOM`].
+    pub fn body<'a>(
+        &'a self,
+        (is_blocked, record): (bool, &'a Record),
+        statement: &'a str,
+    ) -> impl Iterator<Item = u64> + Clone {
+        let first = wire::pair(is_blocked.into(), statement.len() as u32);
         let text = statement.as_bytes().chunks(8).map(|bytes| {
             u64::from_le_bytes(std::array::from_fn(|n| bytes.get(n).copied().unwrap_or(0)))
         });
-        let words = self.entries().flatten().copied().chain(text);
-        HEAD + body[HEAD..].iter_mut().zip(words).map(|(place, word)| *place = word).count()
+        let words = record.0.iter().chain(self.entries().flatten()).copied();
+        std::iter::once(first).chain(words).chain(text)
     }
 }
 
