@@ -33,7 +33,7 @@ DESTINATION = $(DESTDIR)$(DIRECTORY)
 # Debian 13's mpirun hands this line of PMIx's to the ranks, in place of Open MPI's own path.
 PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mca-params.conf
 HIDING = ^mca_base_component_path
-PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes accelerated generated)
+PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless accelerated generated)
 # Each of these is one file in tests/.
 SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site large)
 PROGRAMS += $(SINGLES)
@@ -96,10 +96,11 @@ $(BUILD)/generated: $(wildcard tests/generated/*.[ch])
 $(SINGLES): $(BUILD)/%: tests/%.c
 $(BUILD)/accelerated: tests/accelerator/main.c
 $(BUILD)/mistakes: tests/reports/mistakes.c
+$(BUILD)/harmless: tests/reports/harmless.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)
-	$(COMPILE) -pthread $(filter %.c,$^) $(OMPI_LIBS) -o $@
+	$(COMPILE) -pthread $(filter %.c,$^) $(OMPI_LIBS) -ldl -o $@
 
 $(BUILD)/grid: tests/reports/grid.cc | series
 	@mkdir -p $(@D)
@@ -108,6 +109,10 @@ $(BUILD)/grid: tests/reports/grid.cc | series
 $(BUILD)/halo: tests/reports/halo.f90 | series
 	@mkdir -p $(@D)
 	OMPI_FC=gfortran $(MPIFORT) -Wall -Wextra -Werror -O2 -g $< -o $@
+
+$(BUILD)/plugin.so: tests/reports/plugin.c | series
+	@mkdir -p $(@D)
+	$(COMPILE) -fPIC -shared $< -o $@
 
 $(BUILD)/other_%.so: tests/other_%.c | series
 	@mkdir -p $(@D)
@@ -123,12 +128,12 @@ $(BUILD)/shmfifo: FORCE
 	$(CARGO) test --quiet --manifest-path ../Cargo.toml --workspace --no-run --test cli
 	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
 
-programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo other_series.so other_layout.so other_collectives.so shmfifo)
+programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo plugin.so other_series.so other_layout.so other_collectives.so shmfifo)
 
 # TESTS may name some, as in TESTS='-k deadlock'. With SITE=on, the site mode stands in for the PML.
 SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports
 ifneq ($(SITE),on)
-SUITE += install layouts overlap site
+SUITE += harmless install layouts overlap site
 endif
 APPS := mpi4py large
 ifeq ($(SERIES),4.1)

@@ -16,6 +16,8 @@
 //! - `cli`, the default, builds the `shmfifo` command. A library user turns it off.
 //! - `json`, which `cli` implies, saves and loads snapshots, and gives their types serde's traits.
 //!   Only `Snapshot::from_json` checks what it loads.
+//! - `symbols`, which `cli` implies, gives reports and snapshots the function, file and line of calls
+//!   that ranks make through the C library. Without it they show addresses. Rust's calls need no help.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("shmfifo needs Linux");

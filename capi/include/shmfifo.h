@@ -164,7 +164,8 @@ typedef struct shmfifo_call {
     char function[SHMFIFO_TEXT_ROOM];
     // The call, with any arguments in brackets. It starts out in the library's words.
     char text[SHMFIFO_TEXT_ROOM];
-    // Where the program made it. It starts as the function, file and line that the stack shows.
+    // Where the program made it. It starts as the address that the stack shows. If it is left so,
+    // reports show the function, file and line of that address.
     char place[SHMFIFO_TEXT_ROOM];
     // More about it, as it would follow "Rank 3".
     char detail[SHMFIFO_TEXT_ROOM];
@@ -371,7 +372,8 @@ enum shmfifo_code shmfifo_fragment_free(struct shmfifo_fragment_endpoint *endpoi
 // Gives a snapshot of a segment's queues and memory, with a diagnosis, as the JSON that
 // `shmfifo inspect --json` prints. Free it with `shmfifo_snapshot_free`. It is null on failure.
 //
-// Any thread may call this at any time: it only reads, and needs no endpoint.
+// Any thread may call this at any time: it only reads, and needs no endpoint. If a rank has waited
+// long enough to name its call, this reads the program's debug information, once for each place.
 enum shmfifo_code shmfifo_snapshot(const struct shmfifo_segment *segment, char **json);
 
 // Frees a snapshot's text, whose length must not have changed, or does nothing with null.

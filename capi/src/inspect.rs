@@ -13,7 +13,8 @@ use crate::segment::shmfifo_segment;
 /// Gives a snapshot of a segment's queues and memory, with a diagnosis, as the JSON that
 /// `shmfifo inspect --json` prints. Free it with `shmfifo_snapshot_free`. It is null on failure.
 ///
-/// Any thread may call this at any time: it only reads, and needs no endpoint.
+/// Any thread may call this at any time: it only reads, and needs no endpoint. If a rank has waited
+/// long enough to name its call, this reads the program's debug information, once for each place.
 #[unsafe(no_mangle)]
 pub extern "C" fn shmfifo_snapshot(
     segment: Option<&shmfifo_segment>,

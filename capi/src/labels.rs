@@ -1,11 +1,12 @@
 //! The embedder's words for its contexts and waits.
 
+use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
 
 use shmfifo::message::{Blocked, Call, Label, Labels, Reason};
 
 use crate::arguments::{required, text};
-use crate::caller;
+use crate::caller::Finder;
 use crate::error::boundary;
 use crate::error::shmfifo_code::{self, ShmfifoOk};
 use crate::message::{SHMFIFO_ANY, either, shmfifo_address, shmfifo_endpoint};
@@ -42,7 +43,8 @@ pub struct shmfifo_call {
     pub function: [c_char; SHMFIFO_TEXT_ROOM],
     /// The call, with any arguments in brackets. It starts out in the library's words.
     pub text: [c_char; SHMFIFO_TEXT_ROOM],
-    /// Where the program made it. It starts as the function, file and line that the stack shows.
+    /// Where the program made it. It starts as the address that the stack shows. If it is left so,
+    /// reports show the function, file and line of that address.
     pub place: [c_char; SHMFIFO_TEXT_ROOM],
     /// More about it, as it would follow "Rank 3".
     pub detail: [c_char; SHMFIFO_TEXT_ROOM],
@@ -76,7 +78,7 @@ pub type shmfifo_call_callback = Option<
 pub(crate) struct Callbacks {
     label: shmfifo_label_callback,
     call: shmfifo_call_callback,
-    libraries: Vec<String>,
+    finder: RefCell<Finder>,
     user: usize,
 }
 
@@ -112,13 +114,23 @@ impl Labels for Callbacks {
     }
 
     fn describe(&self, operations: &[Blocked], call: &mut Call) {
-        let entry = (!self.libraries.is_empty()).then(|| caller::find(&self.libraries)).flatten();
-        let (function, place) =
-            entry.map(|entry| (entry.function, entry.place)).unwrap_or_default();
+        let entry = self.finder.borrow_mut().find();
+        let (function, site) = entry.map(|entry| (entry.function, entry.site)).unwrap_or_default();
+        let address = site.as_ref().map(|site| format!("at {}", site.address(site.pc)));
+        call.place.clone_from(&address);
+        self.reword(&function, operations, call);
+        call.site = site.filter(|_| call.place == address).map(Box::new);
+    }
+}
+
+impl Callbacks {
+    /// It is not inlined, so that its texts are not on the stack while the unwinder runs.
+    #[inline(never)]
+    fn reword(&self, function: &str, operations: &[Blocked], call: &mut Call) {
         let mut theirs = shmfifo_call {
-            function: room_with(&function),
+            function: room_with(function),
             text: room_with(&call.text),
-            place: room_with(&place),
+            place: room_with(call.place.as_deref().unwrap_or_default()),
             detail: room_with(""),
             agreement: room_with(""),
             collective: SHMFIFO_ANY,
@@ -164,7 +176,8 @@ pub unsafe extern "C" fn shmfifo_set_labels(
             let names = names.take_while(|name| !name.is_null());
             names.map(|name| text(name, "libraries").map(String::from)).collect::<Result<_, _>>()?
         };
-        let callbacks = Callbacks { label, call, libraries, user: user.expose_provenance() };
+        let finder = RefCell::new(Finder::new(libraries));
+        let callbacks = Callbacks { label, call, finder, user: user.expose_provenance() };
         either!(&required(endpoint, "endpoint")?.0, |world| world.set_labels(callbacks))?;
         Ok(ShmfifoOk)
     })

@@ -1,12 +1,10 @@
 /* Running Open MPI's progress engine from the library's waits, and the library from Open MPI's. */
-#define _GNU_SOURCE
 #include "background.h"
 #include "communicator.h"
 
 #include "opal/mca/btl/base/base.h"
 
-#include <dlfcn.h>
-#include <execinfo.h>
+#include <unwind.h>
 
 enum {
     /* Open MPI does not say whether its callbacks have work. Each takes a step in each round, and the
@@ -58,16 +56,25 @@ int serve_blocking_call(void *unused, bool before_nap) {
     return requests.awaited && pml.waiting_for_all.handles && pml.failures ? SHMFIFO_DONE : found;
 }
 
+typedef struct {
+    int frames_left;
+    bool has_found;
+} search;
+
+static _Unwind_Reason_Code look_for_making(struct _Unwind_Context *frame, void *user) {
+    search *state = user;
+    uintptr_t function = _Unwind_GetRegionStart(frame);
+    state->has_found = function == (uintptr_t)ompi_comm_nextcid || function == (uintptr_t)ompi_comm_activate;
+    return state->has_found || --state->frames_left == 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
 /* Open MPI makes a communicator with the same requests for a blocking call as for MPI_Comm_idup, and
- * waits for them in a loop of its own. Only the stack shows that the caller cannot go on. */
+ * waits for them in a loop of its own. Only the stack shows that the caller cannot go on. The unwinder is
+ * called directly, because `backtrace` and `dladdr` wait for any thread that is loading a library. */
 static bool is_making_communicator(void) {
-    void *frames[FRAMES];
-    Dl_info place;
-    for (int frame = backtrace(frames, FRAMES); frame-- > 0;)
-        if (dladdr(frames[frame], &place) &&
-            (place.dli_saddr == (void *)ompi_comm_nextcid || place.dli_saddr == (void *)ompi_comm_activate))
-            return true;
-    return false;
+    search state = {.frames_left = FRAMES};
+    _Unwind_Backtrace(look_for_making, &state);
+    return state.has_found;
 }
 
 static int until_anything_moves(void *before, bool before_nap) {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::{Snapshot, diagnosis, processes, read};
 use crate::error::{Error, Result};
+use crate::report;
 use crate::segment::Segment;
 use crate::segment::observer::Observer;
 
@@ -69,6 +70,8 @@ impl Job {
     /// Reads the job's state, and diagnoses it.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let mut snapshot = read::snapshot(&self.0)?;
+        let waits = snapshot.ranks.iter_mut().filter_map(|rank| rank.wait.as_mut().zip(rank.pid));
+        report::symbolize(waits);
         snapshot.findings = diagnosis::diagnose(&snapshot);
         Ok(snapshot)
     }

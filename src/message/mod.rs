@@ -67,4 +67,6 @@ pub use self::scope::Scope;
 pub use self::threading::{ManyThreads, OneThread, Threading};
 pub use self::typed::Typed;
 pub use crate::deadlock::{Blocked, Deadlock, Reason};
+#[doc(hidden)]
+pub use crate::report::Site;
 pub use crate::report::{Call, Label, Labels};

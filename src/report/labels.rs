@@ -3,6 +3,7 @@
 #[cfg(feature = "json")]
 use serde::{Deserialize, Serialize};
 
+use super::site::Site;
 use crate::deadlock::Blocked;
 
 /// Names an endpoint's contexts and waits in reports. See `Endpoint::set_labels`.
@@ -49,6 +50,11 @@ pub struct Call {
     pub text: String,
     /// Where the program made it.
     pub place: Option<String>,
+    /// The address that `place` shows, until a report or a snapshot symbolizes it. It is for the C
+    /// library, and may change in any release.
+    #[doc(hidden)]
+    #[cfg_attr(feature = "json", serde(skip))]
+    pub site: Option<Box<Site>>,
     /// More about it, as it would follow "Rank 3".
     pub detail: Option<String>,
     /// If all the ranks of some context must make this call, that context.

@@ -6,11 +6,15 @@
 mod causes;
 mod labels;
 mod rows;
+mod site;
+#[cfg(feature = "symbols")]
+mod symbols;
 mod waits;
 mod words;
 
 pub(crate) use self::causes::near_miss;
 pub use self::labels::{Call, Label, Labels};
+pub use self::site::Site;
 pub(crate) use self::waits::{Envelope, Witness};
 pub use self::waits::{Group, Queue, Waiting};
 pub(crate) use self::words::{capitalized, have, list};
@@ -24,6 +28,17 @@ pub(crate) fn explain(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> String {
     by_rank.sort_by_key(|witness| witness.rank);
     lines.extend(causes::sentences(&by_rank));
     lines.join("\n")
+}
+
+/// Gives the calls of these waits their functions, files and lines, with the `symbols` feature. Each
+/// wait comes with the ID of a process through which its rank's files may be found.
+pub(crate) fn symbolize<'a>(waits: impl Iterator<Item = (&'a mut Waiting, u32)>) {
+    let calls = waits.flat_map(|(wait, pid)| wait.calls.iter_mut().map(move |call| (call, pid)));
+    let places = calls.filter_map(|(call, pid)| Some((*call.site.take()?, pid, &mut call.place)));
+    #[cfg(feature = "symbols")]
+    symbols::fill_in(places.collect());
+    #[cfg(not(feature = "symbols"))]
+    places.for_each(drop);
 }
 
 #[cfg(test)]

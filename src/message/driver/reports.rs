@@ -144,7 +144,10 @@ impl Engine {
                 && !hearing.is_unanswered()
                 && member.require(rank).is_ok()
         };
-        let outside = Vec::from_iter((0..ranks).filter(is_outside).filter_map(said));
-        report::explain(&witnesses(&Vec::from_iter(inside)), &witnesses(&outside))
+        let mut inside = Vec::from_iter(inside);
+        let mut outside = Vec::from_iter((0..ranks).filter(is_outside).filter_map(said));
+        let waits = inside.iter_mut().chain(&mut outside);
+        report::symbolize(waits.map(|(_, wait, _)| (wait, std::process::id())));
+        report::explain(&witnesses(&inside), &witnesses(&outside))
     }
 }

@@ -3,12 +3,13 @@
 //! | First field | The others |
 //! |---|---|
 //! | `call` | text, place, detail, collective, agreement, and `last` or nothing |
+//! | `site` | the last call's [`Site`]: path, version, address, names, and pointers as `REGISTER=ADDRESS` |
 //! | `cure` | its text |
 //! | `wait` | the label of the operation that is waited for: context, purpose and peer |
 //! | `groups` | none. The groups have labels, of which as many follow as fit |
 //! | `=`, `-` | the next group's label, or that it has none |
 
-use crate::report::{Call, Label};
+use crate::report::{Call, Label, Site};
 
 /// The most bytes of a field.
 const MOST_FIELD: usize = 400;
@@ -44,6 +45,29 @@ fn call_line(call: &Call) -> String {
     let (collective, last) = (number(call.collective), if call.is_last { "last" } else { "" });
     let [place, detail, agreement] = [&call.place, &call.detail, &call.agreement].map(text);
     line(&["call", &call.text, place, detail, &collective, agreement, last])
+        + &call.site.as_deref().map(site_line).unwrap_or_default()
+}
+
+fn site_line(site: &Site) -> String {
+    let [version, pc] = [site.version, site.pc].map(|number| number.to_string());
+    let pointers =
+        Vec::from_iter(site.pointers.iter().map(|(register, to)| format!("{register}={to}")));
+    line(&["site", &site.path, &version, &pc, &site.entry.join(" "), &pointers.join(" ")])
+}
+
+fn parse_site(fields: &[&str]) -> Option<Site> {
+    let &[path, version, pc, entry, pointers] = fields else { return None };
+    let pointer = |pair: &str| {
+        let (register, to) = pair.split_once('=')?;
+        register.parse().ok().zip(to.parse().ok())
+    };
+    Some(Site {
+        path: path.into(),
+        version: version.parse().ok()?,
+        pc: pc.parse().ok()?,
+        entry: entry.split(' ').map(String::from).collect(),
+        pointers: pointers.split(' ').filter_map(pointer).collect(),
+    })
 }
 
 impl Statement {
@@ -76,11 +100,15 @@ impl Statement {
                     read.calls.push(Call {
                         text: text.into(),
                         place: some(place),
+                        site: None,
                         detail: some(detail),
                         collective: collective.parse().ok(),
                         agreement: some(agreement),
                         is_last: !last.is_empty(),
                     });
+                }
+                (["site", fields @ ..], _) if let Some(call) = read.calls.last_mut() => {
+                    call.site = parse_site(fields).map(Box::new)
                 }
                 (&["cure", cure], _) => read.cure = some(cure),
                 (&["wait", context, purpose, peer], _) => {
@@ -107,6 +135,13 @@ mod tests {
         let call = Call {
             text: "sum(world)".into(),
             place: Some("main at a.c:7".into()),
+            site: Some(Box::new(Site {
+                path: "/a b/c".into(),
+                version: 1,
+                pc: 2,
+                entry: vec!["sum".into(), "sum_".into()],
+                pointers: vec![(3, 4), (5, 6)],
+            })),
             collective: Some(9),
             is_last: true,
             ..Call::default()
