@@ -82,11 +82,10 @@ pub(crate) struct Callbacks {
     user: usize,
 }
 
-fn room_with(text: &str) -> [c_char; SHMFIFO_TEXT_ROOM] {
-    let mut room = [0; SHMFIFO_TEXT_ROOM];
+/// Writes as much of a text as fits into a room of zeroes.
+fn fill(room: &mut [c_char; SHMFIFO_TEXT_ROOM], text: &str) {
     let len = text.floor_char_boundary(SHMFIFO_TEXT_ROOM - 1);
     room.iter_mut().zip(&text.as_bytes()[..len]).for_each(|(to, &byte)| *to = byte as c_char);
-    room
 }
 
 fn read(room: &[c_char]) -> Option<String> {
@@ -103,8 +102,7 @@ fn address(context: u32, tag: Option<u32>, peer: Option<usize>) -> shmfifo_addre
 impl Labels for Callbacks {
     fn label(&self, context: u32, tag: Option<u32>, peer: Option<usize>) -> Option<Label> {
         let (callback, user) = (self.label?, std::ptr::with_exposed_provenance_mut(self.user));
-        let mut theirs =
-            shmfifo_label { context: room_with(""), purpose: room_with(""), rank: SHMFIFO_ANY };
+        let mut theirs = shmfifo_label { context: [0; _], purpose: [0; _], rank: SHMFIFO_ANY };
         // SAFETY: the caller of `shmfifo_set_labels` keeps the callback and `user` valid.
         unsafe { callback(user, address(context, tag, peer), &raw mut theirs) };
         let mut label = Label::default();
@@ -116,26 +114,14 @@ impl Labels for Callbacks {
     fn describe(&self, operations: &[Blocked], call: &mut Call) {
         let entry = self.finder.borrow_mut().find();
         let (function, site) = entry.map(|entry| (entry.function, entry.site)).unwrap_or_default();
-        let address = site.as_ref().map(|site| format!("at {}", site.address(site.pc)));
-        call.place.clone_from(&address);
-        self.reword(&function, operations, call);
-        call.site = site.filter(|_| call.place == address).map(Box::new);
-    }
-}
-
-impl Callbacks {
-    /// It is not inlined, so that its texts are not on the stack while the unwinder runs.
-    #[inline(never)]
-    fn reword(&self, function: &str, operations: &[Blocked], call: &mut Call) {
-        let mut theirs = shmfifo_call {
-            function: room_with(function),
-            text: room_with(&call.text),
-            place: room_with(call.place.as_deref().unwrap_or_default()),
-            detail: room_with(""),
-            agreement: room_with(""),
-            collective: SHMFIFO_ANY,
-            is_last: false,
-        };
+        let place = site.as_ref().map(|site| format!("at {}", site.address(site.pc)));
+        // It is on the heap, because this thread's stack may be small.
+        // SAFETY: zeroes are empty texts, the number 0 and false.
+        let mut theirs = unsafe { Box::<shmfifo_call>::new_zeroed().assume_init() };
+        fill(&mut theirs.function, &function);
+        fill(&mut theirs.text, &call.text);
+        fill(&mut theirs.place, place.as_deref().unwrap_or_default());
+        theirs.collective = SHMFIFO_ANY;
         let awaited = Vec::from_iter(operations.iter().map(|op| shmfifo_awaited {
             address: address(op.context, op.tag, op.peer),
             is_send: matches!(op.reason, Reason::Budget | Reason::Rendezvous | Reason::Synchronous),
@@ -144,13 +130,14 @@ impl Callbacks {
         if let Some(callback) = self.call {
             let user = std::ptr::with_exposed_provenance_mut(self.user);
             // SAFETY: as in `label`.
-            unsafe { callback(user, awaited.as_ptr(), awaited.len(), &raw mut theirs) };
+            unsafe { callback(user, awaited.as_ptr(), awaited.len(), &raw mut *theirs) };
         }
         call.text = read(&theirs.text).unwrap_or_default();
         [call.place, call.detail, call.agreement] =
             [&theirs.place, &theirs.detail, &theirs.agreement].map(|room| read(room));
         call.collective = Some(theirs.collective).filter(|&context| context != SHMFIFO_ANY);
         call.is_last = theirs.is_last;
+        call.site = site.filter(|_| call.place == place).map(Box::new);
     }
 }
 

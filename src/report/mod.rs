@@ -2,6 +2,9 @@
 //!
 //! A rank that has waited long, or has been asked, puts its [`Call`]s in its notice. Whoever reports
 //! reads those notices, so a report is the same from inside the job and from outside it.
+//!
+//! The thread that reports may have a small stack. So sorts use `sort_by_cached_key`, whose scratch
+//! space is on the heap: other stable sorts put 4 KiB on the stack.
 
 mod causes;
 mod labels;
@@ -25,7 +28,7 @@ pub(crate) fn explain(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> String {
     let mut lines = rows::rows(cycle, others);
     // A cycle starts at whichever rank found it, and the words must not depend on that.
     let mut by_rank = cycle.to_vec();
-    by_rank.sort_by_key(|witness| witness.rank);
+    by_rank.sort_by_cached_key(|witness| witness.rank);
     lines.extend(causes::sentences(&by_rank));
     lines.join("\n")
 }

@@ -42,7 +42,7 @@ fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
         each.extend(wait.calls.iter().map(|call| row(call.text.clone(), call.place.as_deref())));
         each.extend(wait.calls.is_empty().then(|| row(wait.action(), None)));
     }
-    each.sort_by_key(|row| row.ranks[0]);
+    each.sort_by_cached_key(|row| row.ranks[0]);
     if each.len() <= MOST_ROWS {
         return (each, 0);
     }
@@ -58,7 +58,7 @@ fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
         }
     }
     // The ranks that are unlike the rest are the likeliest to be at fault.
-    rows.sort_by_key(|row| row.ranks.len());
+    rows.sort_by_cached_key(|row| row.ranks.len());
     let left_out = rows.drain(MOST_ROWS.min(rows.len())..).map(|row| row.ranks.len()).sum();
     (rows, left_out)
 }

@@ -58,7 +58,8 @@ impl Engine {
         if self.voice.has_spoken() {
             self.review_suspicion();
         }
-        let (parts, mut record, mut census) = (&self.parts, Record::default(), Census::new());
+        let (parts, mut record, census) = (&self.parts, Record::default(), &mut self.voice.census);
+        census.clear();
         let mut any_source = false;
         let mut await_it = |reason, key, len| any_source |= record.await_one(reason, key, len);
         goal.explain(&parts.requests, &mut await_it);
@@ -85,11 +86,12 @@ impl Engine {
                 record.add(rank);
             }
         }
+        let census = &self.voice.census;
         let has_words = self.voice.has_labels() || self.voice.has_spoken();
         if has_words && !has_room_for_words() {
             return;
         }
-        let words = has_words.then(|| self.statement(&record, &census).write(STATEMENT_ROOM));
+        let words = has_words.then(|| self.statement(&record, census).write(STATEMENT_ROOM));
         let body = census.body((is_blocked, &record), words.as_deref().unwrap_or_default());
         parts.show_memory();
         self.net.bulletin.post(&self.net.member, parts.activity(), body);

@@ -8,7 +8,7 @@ use crate::error::Named;
 use crate::message::address::{ANY, Key};
 use crate::message::buffer::AbortOnUnwind;
 use crate::message::flow::charge;
-use crate::message::observe::notice::own_label;
+use crate::message::observe::notice::{Census, own_label};
 use crate::message::waits::Hearing;
 use crate::report::{Call, Envelope, Label, Labels};
 use crate::segment::Member;
@@ -46,6 +46,8 @@ pub(super) struct Voice {
     /// The idle milliseconds from which the rank speaks unasked, in time for any warning.
     pub(super) long: u64,
     pub(super) inquiry: Option<Inquiry>,
+    /// Where each notice counts the queues. It is kept here because a thread's stack may be small.
+    pub(super) census: Box<Census>,
     labels: Option<AssertUnwindSafe<Box<dyn Labels>>>,
     calls: Vec<Spoken>,
     config: Config,
@@ -69,6 +71,7 @@ impl Voice {
             hearing: Hearing::of(member, member.rank()),
             long: LONG_MS.min(config.stall_timeout.as_millis() as u64 / 2),
             inquiry: None,
+            census: Box::new(Census::new()),
             labels: None,
             calls: Vec::new(),
             config: config.clone(),

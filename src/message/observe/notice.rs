@@ -30,6 +30,10 @@ impl Census {
         Self([[[0; 4]; GROUPS]; 3])
     }
 
+    pub fn clear(&mut self) {
+        self.0.as_flattened_mut().fill([0; 4]);
+    }
+
     pub fn count(&mut self, queue: Queue, key: Key, bytes: u64) {
         let name = [key.label, wire::pair(key.peer, queue as u32)];
         let hash = (name[0] ^ name[1].rotate_left(16)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
