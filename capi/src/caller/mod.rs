@@ -13,6 +13,8 @@ use shmfifo::message::Site;
 
 use self::code::Code;
 
+const MOST_FRAMES: usize = 128;
+
 /// A program's call of a runtime.
 pub(crate) struct Entry {
     /// The runtime's outermost function that has a public name.
@@ -31,6 +33,9 @@ pub(crate) struct Finder {
 
 impl Finder {
     pub(crate) fn new(libraries: Vec<String>) -> Self {
+        // The unwinder's first run has the dynamic linker bind its functions, which takes kilobytes of
+        // stack. That is better done now than on whichever thread is the first to wait.
+        stack::frames(2);
         Self { libraries, known: BTreeMap::new() }
     }
 
@@ -40,7 +45,7 @@ impl Finder {
             return None;
         }
         let mut function = Vec::new();
-        for frame in stack::frames() {
+        for frame in stack::frames(MOST_FRAMES) {
             let look_up = || Code::before(frame.pc, &self.libraries);
             match self.known.entry(frame.pc).or_insert_with(look_up).as_ref()? {
                 Code::Runtime { names } if !names.is_empty() => function.clone_from(names),

@@ -2,7 +2,6 @@
 
 use std::ffi::{c_int, c_void};
 
-const MOST_FRAMES: usize = 128;
 /// DWARF's numbers for the registers that a call preserves. Only those are known in an outer frame.
 const PRESERVED: &[u16] = match std::env::consts::ARCH.as_bytes() {
     b"x86_64" => &[3, 6, 12, 13, 14, 15],
@@ -42,12 +41,12 @@ extern "C" fn visit(context: *mut c_void, seen: *mut c_void) -> c_int {
         seen.push(Frame { pc: _Unwind_GetIP(context), registers });
         seen
     };
-    c_int::from(seen.len() == MOST_FRAMES)
+    c_int::from(seen.len() == seen.capacity())
 }
 
-/// Innermost first.
-pub(super) fn frames() -> Vec<Frame> {
-    let mut seen = Vec::<Frame>::with_capacity(MOST_FRAMES);
+/// The `most` innermost frames, starting with the innermost.
+pub(super) fn frames(most: usize) -> Vec<Frame> {
+    let mut seen = Vec::<Frame>::with_capacity(most);
     // SAFETY: `visit` takes this vector, and does not unwind.
     unsafe { _Unwind_Backtrace(visit, (&raw mut seen).cast()) };
     seen
