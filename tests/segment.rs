@@ -136,7 +136,7 @@ fn a_file_that_is_not_a_sound_segment_is_refused_with_the_reason() {
     let cases = [
         (b"#!/bin/sh\n".to_vec(), "magic"),
         (with_field(8, 0), "version 0"),
-        (with_field(8, 3), "version 3"),
+        (with_field(8, 4), "version 4"),
         (with_field(8, 999), "version 999"),
         (with_field(12, 0), "impossible"),
         (with_field(12, u32::MAX), "impossible"),
@@ -162,13 +162,13 @@ fn a_file_that_is_not_a_sound_segment_is_refused_with_the_reason() {
 }
 
 #[test]
-fn a_new_file_has_version_2_and_only_the_message_layer_refuses_version_1() {
+fn a_new_file_has_version_3_and_only_the_message_layer_refuses_version_1() {
     let (dir, config) = scratch();
     let _created = Segment::create("job", 1, &config).unwrap();
     let file = File::options().read(true).write(true).open(dir.path().join("job")).unwrap();
     let mut version = [0; 4];
     file.read_exact_at(&mut version, 8).unwrap();
-    assert_eq!(u32::from_le_bytes(version), 2);
+    assert_eq!(u32::from_le_bytes(version), 3);
 
     // Version 1 has shorter notices, and all else in a new file is zero.
     file.write_all_at(&1u32.to_le_bytes(), 8).unwrap();

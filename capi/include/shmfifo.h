@@ -34,6 +34,10 @@
 // operation would bring work.
 #define SHMFIFO_BLOCKED 3
 
+// Its caller is as good as blocked, but other processes may need the engine at any time, and nothing
+// would wake this one. The wait goes on polling, and leaves it to the callback to yield the CPU.
+#define SHMFIFO_SERVING 4
+
 // What a call returns. Failures are negative.
 typedef enum shmfifo_code {
     // It is done.
@@ -245,8 +249,8 @@ typedef struct shmfifo_budget {
     uint64_t most_loaned;
 } shmfifo_budget;
 
-// Runs the embedder's progress engine once, and returns one of the four values above. Any other
-// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last two counts.
+// Runs the embedder's progress engine once, and returns one of the five values above. Any other
+// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last three counts.
 typedef int (*shmfifo_progress_callback)(void *user, bool before_nap);
 
 #ifdef __cplusplus

@@ -20,9 +20,12 @@ pub const SHMFIFO_IDLE: c_int = 2;
 /// In any other call it is that call's own end, so say `SHMFIFO_IDLE` there if the end of another
 /// operation would bring work.
 pub const SHMFIFO_BLOCKED: c_int = 3;
+/// Its caller is as good as blocked, but other processes may need the engine at any time, and nothing
+/// would wake this one. The wait goes on polling, and leaves it to the callback to yield the CPU.
+pub const SHMFIFO_SERVING: c_int = 4;
 
-/// Runs the embedder's progress engine once, and returns one of the four values above. Any other
-/// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last two counts.
+/// Runs the embedder's progress engine once, and returns one of the five values above. Any other
+/// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last three counts.
 pub type shmfifo_progress_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, before_nap: bool) -> c_int>;
 
@@ -41,6 +44,7 @@ unsafe fn wrap(
         SHMFIFO_DONE => Progress::Done,
         SHMFIFO_MOVED => Progress::Moved,
         SHMFIFO_BLOCKED => Progress::Blocked,
+        SHMFIFO_SERVING => Progress::Serving,
         SHMFIFO_IDLE | _ => Progress::Idle,
     }
 }

@@ -1,4 +1,4 @@
-//! Files that the release wrote still give what it put in them. `files/record.rs` says what that is.
+//! Files that each release wrote still give what it put in them. `files/record.rs` says what that is.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -8,16 +8,21 @@ use shmfifo::inspect::{Job, Snapshot, State};
 use shmfifo::{Config, Error, Segment, fragment, message};
 use tempfile::TempDir;
 
-const SNAPSHOT: &str = include_str!("../files/messages.json");
+/// Each format version, and the directory of its files.
+const VERSIONS: [(u32, &str); 2] = [(1, "files"), (2, "files/version-2")];
 
 /// Keys whose values depend on when and where a file is read, or are wording.
 const UNSTABLE: [&str; 6] = ["taken_ms", "id", "path", "age_ms", "groups_age_ms", "text"];
 
+fn kept(files: &str, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(files).join(name)
+}
+
 /// A copy of a kept segment, since attaching writes to it.
-fn copy_of(name: &str) -> (TempDir, PathBuf) {
+fn copy_of(files: &str, name: &str) -> (TempDir, PathBuf) {
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let path = dir.path().join(name);
-    fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("files").join(name), &path).unwrap();
+    fs::copy(kept(files, name), &path).unwrap();
     (dir, path)
 }
 
@@ -43,49 +48,62 @@ fn assert_covers(found: &Value, recorded: &Value, place: &str) {
 
 #[test]
 fn a_kept_segment_and_its_saved_snapshot_both_show_what_the_job_left() {
-    let (_dir, path) = copy_of("messages.segment");
-    let inspected = Job::open(path).unwrap().snapshot().unwrap();
-    let loaded = Snapshot::from_json(SNAPSHOT.as_bytes()).unwrap();
-    for snapshot in [inspected, loaded] {
-        let [sender, receiver] = &snapshot.ranks[..] else { panic!("{snapshot:?}") };
-        assert_eq!((sender.state, receiver.state), (State::Closed, State::Dead));
-        let queues = receiver.messages.as_ref().unwrap();
-        assert_eq!((queues.unexpected_messages, queues.posted_receives), (3, 2));
-        assert_eq!((snapshot.pairs[0].unread_entries, snapshot.pairs[0].fragments_held), (2, 1));
-        let found = serde_json::from_str(&snapshot.to_json()).unwrap();
-        assert_covers(&found, &serde_json::from_str(SNAPSHOT).unwrap(), "");
+    for (version, files) in VERSIONS {
+        let (_dir, path) = copy_of(files, "messages.segment");
+        let inspected = Job::open(path).unwrap().snapshot().unwrap();
+        let saved = fs::read_to_string(kept(files, "messages.json")).unwrap();
+        let loaded = Snapshot::from_json(saved.as_bytes()).unwrap();
+        assert_eq!(loaded.version, version);
+        for snapshot in [inspected, loaded] {
+            let [sender, receiver] = &snapshot.ranks[..] else { panic!("{snapshot:?}") };
+            assert_eq!((sender.state, receiver.state), (State::Closed, State::Dead));
+            let queues = receiver.messages.as_ref().unwrap();
+            assert_eq!((queues.unexpected_messages, queues.posted_receives), (3, 2));
+            assert_eq!(
+                (snapshot.pairs[0].unread_entries, snapshot.pairs[0].fragments_held),
+                (2, 1)
+            );
+            let found = serde_json::from_str(&snapshot.to_json()).unwrap();
+            assert_covers(&found, &serde_json::from_str(&saved).unwrap(), "");
+        }
     }
 }
 
 #[test]
 fn a_kept_segment_opens_by_name_and_by_descriptor() {
-    let (_dir, path) = copy_of("messages.segment");
-    let file = File::options().read(true).write(true).open(&path).unwrap();
-    for segment in [Segment::open(&path, &Config::new()), Segment::from_fd(file.into())] {
-        let segment = segment.unwrap();
-        assert_eq!((segment.ranks(), segment.free_list_limit()), (2, 8));
-        assert_eq!(segment.absent_ranks(), [0; 0]);
+    for (_, files) in VERSIONS {
+        let (_dir, path) = copy_of(files, "messages.segment");
+        let file = File::options().read(true).write(true).open(&path).unwrap();
+        for segment in [Segment::open(&path, &Config::new()), Segment::from_fd(file.into())] {
+            let segment = segment.unwrap();
+            assert_eq!((segment.ranks(), segment.free_list_limit()), (2, 8));
+            assert_eq!(segment.absent_ranks(), [0; 0]);
+        }
     }
 }
 
 #[test]
 fn a_rank_receives_the_fragments_that_the_release_sent() {
-    let ((_dir, path), config) = (copy_of("fragments.segment"), Config::new());
-    let segment = Segment::open(path, &config).unwrap();
-    let mut endpoint = fragment::Endpoint::attach(&segment, 1, &config).unwrap();
-    let mut received = Vec::new();
-    while endpoint.poll(|_, got| received.push((got.tag, got.bytes.to_vec()))).unwrap() > 0 {}
-    assert_eq!(received, [(1, vec![1; 8]), (2, vec![2; 200]), (3, vec![3; 1000])]);
+    for (_, files) in VERSIONS {
+        let ((_dir, path), config) = (copy_of(files, "fragments.segment"), Config::new());
+        let segment = Segment::open(path, &config).unwrap();
+        let mut endpoint = fragment::Endpoint::attach(&segment, 1, &config).unwrap();
+        let mut received = Vec::new();
+        while endpoint.poll(|_, got| received.push((got.tag, got.bytes.to_vec()))).unwrap() > 0 {}
+        assert_eq!(received, [(1, vec![1; 8]), (2, vec![2; 200]), (3, vec![3; 1000])]);
+    }
 }
 
 #[test]
 fn a_message_endpoint_refuses_a_segment_that_the_release_created() {
-    let ((_dir, path), config) = (copy_of("fragments.segment"), Config::new());
-    let segment = Segment::open(path, &config).unwrap();
-    let error = message::Endpoint::attach(&segment, 1, &config).unwrap_err();
-    assert!(
-        matches!(&error, Error::BadSegment { why, .. } if why.contains("version 1")),
-        "{error}"
-    );
-    assert_eq!(segment.absent_ranks(), [1]);
+    for (version, files) in VERSIONS {
+        let ((_dir, path), config) = (copy_of(files, "fragments.segment"), Config::new());
+        let segment = Segment::open(path, &config).unwrap();
+        let error = message::Endpoint::attach(&segment, 1, &config).unwrap_err();
+        assert!(
+            matches!(&error, Error::BadSegment { why, .. } if why.contains(&format!("version {version}"))),
+            "{error}"
+        );
+        assert_eq!(segment.absent_ranks(), [1]);
+    }
 }

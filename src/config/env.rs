@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use super::{Bounds, BudgetPolicy, Config, WaitPolicy, parse, show};
+use super::{Bounds, BudgetPolicy, Config, WaitPolicy, memory, parse, show};
 use crate::error::{Error, Result, warn};
 
 const PREFIX: &str = "SHMFIFO_";
@@ -78,14 +78,28 @@ const SETTINGS: &[Setting] = &[
         |c, name, text| Ok(c.budget_policy(parse::choice(name, text, &POLICIES)?)),
     ),
     (
+        "SHMFIFO_PACED_LIMIT",
+        |c| show::size(c.paced_limit),
+        |c, _, text| Ok(c.paced_limit(parse::bounded(&Bounds::PACED_LIMIT, text)?)),
+    ),
+    (
         "SHMFIFO_LOAN_CEILING",
         |c| show::size(c.loan_ceiling),
-        |c, _, text| Ok(c.loan_ceiling(parse::bounded(&Bounds::LOAN_CEILING, text)?)),
+        |c, _, text| {
+            let most = *Bounds::LOAN_CEILING.range.end();
+            let all = || memory::job_memory().map_or(most, |bytes| bytes.min(most as u64) as usize);
+            Ok(c.loan_ceiling(optional(&Bounds::LOAN_CEILING, text)?.unwrap_or_else(all)))
+        },
     ),
     (
         "SHMFIFO_STALL_TIMEOUT",
         |c| show::duration(c.stall_timeout),
         |c, name, text| Ok(c.stall_timeout(parse::duration(name, text)?)),
+    ),
+    (
+        "SHMFIFO_HANG_TIMEOUT",
+        |c| show::duration(c.hang_timeout),
+        |c, name, text| Ok(c.hang_timeout(parse::duration(name, text)?)),
     ),
     (
         "SHMFIFO_KERNEL_COPY",

@@ -1,6 +1,7 @@
 //! Settings: their defaults, their ranges and the builder.
 
 mod env;
+mod memory;
 mod parse;
 mod show;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use env::{CALL_VARIABLE, DESCRIPTOR_VARIABLE, RANK_VARIABLE};
+pub(crate) use memory::cgroup_memory;
 pub use parse::parse_size;
 
 use crate::error::{Error, Named, Result};
@@ -39,7 +41,8 @@ pub enum BudgetPolicy {
     /// Lend memory to break a wait cycle that is proved or suspected, up to the ceiling.
     #[default]
     Grow,
-    /// Also lend to a sender that has stalled, which proves nothing.
+    /// Also lend with no cycle, at a limited pace, to a sender whose messages are not being received:
+    /// at once if it works between its sends, and about one budget a second if it floods.
     GrowOnStall,
     /// Never lend: report the cycle.
     Error,
@@ -68,8 +71,10 @@ pub struct Config {
     pub(crate) eager_limit: usize,
     pub(crate) budget: usize,
     pub(crate) budget_policy: BudgetPolicy,
+    pub(crate) paced_limit: usize,
     pub(crate) loan_ceiling: usize,
     pub(crate) stall_timeout: Duration,
+    pub(crate) hang_timeout: Duration,
     pub(crate) kernel_copy: bool,
     pub(crate) leak_warning: bool,
     pub(crate) other_transports: bool,
@@ -89,6 +94,7 @@ impl Bounds {
     const POOL_SIZE: Self = Self { name: "SHMFIFO_POOL_SIZE", range: 1024..=1 << 30 };
     const PENDING_LIMIT: Self = Self { name: "SHMFIFO_PENDING_LIMIT", range: 1..=1 << 24 };
     const EAGER_LIMIT: Self = Self { name: "SHMFIFO_EAGER_LIMIT", range: 0..=MOST_EAGER };
+    const PACED_LIMIT: Self = Self { name: "SHMFIFO_PACED_LIMIT", ..Self::EAGER_LIMIT };
     const BUDGET: Self = Self { name: "SHMFIFO_BUDGET", range: 0..=usize::MAX / 4 + 1 };
     const LOAN_CEILING: Self = Self { name: "SHMFIFO_LOAN_CEILING", ..Self::BUDGET };
 
@@ -116,8 +122,10 @@ impl Default for Config {
             eager_limit: 64 << 10,
             budget: 8 << 20,
             budget_policy: BudgetPolicy::Grow,
+            paced_limit: MOST_EAGER,
             loan_ceiling: 1 << 30,
             stall_timeout: Duration::from_secs(10),
+            hang_timeout: Duration::from_secs(600),
             kernel_copy: true,
             leak_warning: true,
             other_transports: false,
@@ -203,16 +211,31 @@ impl Config {
         Self { budget_policy: policy, ..self }
     }
 
+    /// The longest message for which [`BudgetPolicy::GrowOnStall`] lends on a guess: 0 to 1 GiB, which is
+    /// the default. A longer one gets a loan only in a cycle, and from a rank that polls only after the
+    /// [stall timeout](Self::stall_timeout).
+    pub fn paced_limit(self, bytes: usize) -> Self {
+        Self { paced_limit: bytes, ..self }
+    }
+
     /// The most that this rank lends beyond its budget. The default is 1 GiB.
+    ///
+    /// As text, `auto` means all that the job may use: its cgroup's limit, or else the machine's memory.
     pub fn loan_ceiling(self, bytes: usize) -> Self {
         Self { loan_ceiling: bytes, ..self }
     }
 
-    /// How long this rank's sends may be parked before it warns, and asks for the loan that
-    /// [`BudgetPolicy::GrowOnStall`] gives. It is also how long a deadlock may be suspected before
-    /// a warning. The default is 10 s.
+    /// How long this rank's sends may be parked before it warns, unless it lends at
+    /// [a pace](BudgetPolicy::GrowOnStall). It is also how long blocked ranks may seem to wait for each
+    /// other before a warning of a deadlock. The default is 10 s.
     pub fn stall_timeout(self, timeout: Duration) -> Self {
         Self { stall_timeout: timeout, ..self }
+    }
+
+    /// How long ranks may seem to wait for each other before a warning of no progress, if some poll or
+    /// have a thread that is in no wait. The default is 10 minutes.
+    pub fn hang_timeout(self, timeout: Duration) -> Self {
+        Self { hang_timeout: timeout, ..self }
     }
 
     /// Whether large messages to and from this rank may be copied by the kernel, where that is
@@ -249,6 +272,7 @@ impl Config {
         self.pool_size.map(|size| pool.check(size)).transpose()?;
         Bounds::PENDING_LIMIT.check(self.pending_limit)?;
         Bounds::EAGER_LIMIT.check(self.eager_limit)?;
+        Bounds::PACED_LIMIT.check(self.paced_limit)?;
         Bounds::BUDGET.check(self.budget)?;
         Bounds::LOAN_CEILING.check(self.loan_ceiling)?;
         Ok(())

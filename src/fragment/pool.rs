@@ -133,6 +133,14 @@ impl Pool {
         })
     }
 
+    /// How many fragments that fit `len` this destination may take, one after another.
+    pub(super) fn count_for(&self, len: usize, holding: &Holding) -> usize {
+        let count = |class: usize| {
+            self.free[class].len().saturating_sub(holding.counts[class].into()).div_ceil(2)
+        };
+        (0..CLASSES).filter(|&class| len <= self.sizes[class]).map(count).sum()
+    }
+
     /// The bytes of the fragment that [`take`](Self::take) would take.
     #[inline]
     pub(super) fn next_free(&mut self, class: usize, len: usize) -> BytesMut<'_> {

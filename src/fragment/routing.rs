@@ -90,6 +90,19 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         Ok(link.route(&self.pool, len).or(link.holding.is_empty().then_some(Route::Pieces)))
     }
 
+    /// Whether the pool can give `dest` fragments for `count` sends of `len` bytes, each cut up if need be.
+    pub(crate) fn has_fragments(&mut self, dest: usize, count: usize, len: usize) -> Result<bool> {
+        let (count, len) = (count * len.div_ceil(self.max_len), len.min(self.max_len));
+        let has_them = |own: &Self| own.pool.count_for(len, &own.links[dest].holding) >= count;
+        if !has_them(self) {
+            self.links[dest].refresh_for(0, &mut self.pool)?;
+        }
+        if !has_them(self) {
+            self.reclaim_from_others(dest)?;
+        }
+        Ok(has_them(self))
+    }
+
     /// In a drought every waiting send comes here on every poll, so each looks at only one holder.
     fn reclaim_from_others(&mut self, dest: usize) -> Result<()> {
         let turn = self.drought.and_then(|looks| looks.checked_rem(self.holders.len()));

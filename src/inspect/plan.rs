@@ -130,4 +130,9 @@ impl Plan {
         let free = space.blocks_available() as u64 * space.fragment_size() as u64;
         Ok((config.dir.clone(), (space.blocks() > 0).then_some(free)))
     }
+
+    /// The memory limit of this process's cgroup, against which a segment's pages count, if it has one.
+    pub fn cgroup_memory() -> Option<u64> {
+        crate::config::cgroup_memory()
+    }
 }

@@ -45,7 +45,8 @@ impl<T: Threading> Endpoint<T> {
             let heard = match &mut crossing.heard {
                 Some(heard) => heard,
                 none => none.insert(
-                    self.access.with(|engine| engine.start_recv(from, Held::empty(), NO_SCOPE))?,
+                    self.access
+                        .with(|engine| engine.start_recv(from, Held::empty(), NO_SCOPE, false))?,
                 ),
             };
             if !crossing.has_told {

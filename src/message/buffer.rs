@@ -114,10 +114,13 @@ impl Span {
 #[derive(Debug)]
 pub struct Lease<I = u8> {
     pub(super) span: Span,
-    /// In items. Zero if there is nothing to free.
+    /// In items, or `NO_VECTOR`.
     capacity: usize,
     item: PhantomData<fn(I) -> I>,
 }
+
+/// No vector of items that have a size has this capacity, and no layout is so large.
+const NO_VECTOR: usize = usize::MAX;
 
 impl<I: Pod> From<Vec<I>> for Lease<I> {
     fn from(items: Vec<I>) -> Self {
@@ -131,16 +134,22 @@ impl<I: Pod> From<Vec<I>> for Lease<I> {
 impl<I> Lease<I> {
     #[inline(always)]
     pub(super) fn borrowed(span: Span) -> Self {
-        Self { span, capacity: 0, item: PhantomData }
+        Self { span, capacity: NO_VECTOR, item: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_vector(&self) -> bool {
+        self.capacity != NO_VECTOR
     }
 
     /// Moves the vector out, if there is one. The lease keeps its length, and has no bytes to show.
     #[inline(always)]
     pub(super) fn take_vec(&mut self) -> Option<Vec<I>> {
-        if self.capacity == 0 {
+        if !self.has_vector() {
             return None;
         }
-        let (Span { start, extent }, capacity) = (self.span, std::mem::take(&mut self.capacity));
+        let (Span { start, extent }, capacity) =
+            (self.span, std::mem::replace(&mut self.capacity, NO_VECTOR));
         self.span.extent |= PACKS;
         // SAFETY: these are the parts of a vector that was not dropped, and they are taken once. Any
         // bytes that were written to it are items, as those are `Pod`.
@@ -149,18 +158,26 @@ impl<I> Lease<I> {
         })
     }
 
-    /// Moves the vector's memory out, if there is any, without touching it.
+    /// Moves the vector's memory out, if there is a vector, without touching it.
     pub(super) fn take_allocation(&mut self) -> Option<Allocation> {
-        let layout = Layout::array::<I>(self.capacity).ok().filter(|layout| layout.size() > 0)?;
-        (self.capacity, self.span.extent) = (0, self.span.extent | PACKS);
-        Some(Allocation { span: self.span, layout })
+        let layout = Layout::array::<I>(self.capacity).ok()?;
+        let span = self.span;
+        (self.capacity, self.span.extent) = (NO_VECTOR, self.span.extent | PACKS);
+        Some(Allocation { span, layout })
     }
 }
 
 impl<I> Drop for Lease<I> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.take_vec();
+        /// It takes the fields and not the lease, which can then stay in registers.
+        #[inline(never)]
+        fn free<I>(span: Span, capacity: usize) {
+            ManuallyDrop::new(Lease::<I> { span, capacity, item: PhantomData }).take_vec();
+        }
+        if self.has_vector() {
+            free::<I>(self.span, self.capacity);
+        }
     }
 }
 
@@ -170,10 +187,27 @@ pub struct Allocation {
     layout: Layout,
 }
 
+impl Allocation {
+    pub(super) fn size(&self) -> usize {
+        self.layout.size()
+    }
+
+    /// The bytes of the vector's items.
+    ///
+    /// # Safety
+    /// No operation that has them may be unfinished.
+    pub(super) unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: they last as long as `self`, and by the caller's promise nothing writes them.
+        unsafe { self.span.bytes() }.unwrap_or_default()
+    }
+}
+
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: a vector got this from the global allocator, as an array of its capacity, and gave it up.
-        unsafe { std::alloc::dealloc(self.span.start.as_ptr(), self.layout) };
+        if self.layout.size() > 0 {
+            // SAFETY: a vector got this from the global allocator, as an array of its capacity, and gave it up.
+            unsafe { std::alloc::dealloc(self.span.start.as_ptr(), self.layout) };
+        }
     }
 }
 

@@ -40,10 +40,10 @@ impl Drop for Outer {
 /// `calls`, on any message endpoint. Of nested deadlines, the earliest counts.
 ///
 /// A timeout loses nothing. A request is still under way, a blocking receive has taken no message,
-/// and a blocking send has sent none. So a blocking call can be late: a receive whose message has
-/// begun to arrive takes all of it, and a send that its receiver has heard of waits until that has
-/// taken it or agreed to the cancelling. The wait of a request is never late. Ending a scope and closing
-/// an endpoint have no deadline.
+/// and a blocking send has sent none. A send needs no word from its receiver for that. If its message has
+/// been matched or has begun to leave by the deadline, it succeeds then, and this rank's later calls finish
+/// it from a copy. Only a blocking receive can be late, as it takes all of a message that has begun to
+/// arrive. Ending a scope and closing an endpoint have no deadline.
 ///
 /// A wait with a deadline will end, so it never counts towards the proof of a deadlock.
 ///

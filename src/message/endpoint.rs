@@ -13,7 +13,8 @@ use std::time::Duration;
 use super::accounts::{Accounts, PeerAccounts};
 use super::address::{Address, Key, Pattern, Status};
 use super::buffer::{AbortOnUnwind, Allocation, Held, Span};
-use super::driver::{Caller, Engine, Goal, Settled};
+use super::deadline::Deadline;
+use super::driver::{Caller, Engine, Fate, Goal, Mode, Settled};
 use super::progress::Callback;
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
@@ -160,7 +161,9 @@ impl<T: Threading> Endpoint<T> {
     #[inline(never)]
     #[track_caller]
     pub(super) fn send_and_wait(&self, key: Key, bytes: &[u8], synchronous: bool) -> Result<()> {
-        let start = |engine: &mut Engine, held| engine.start_send(key, held, synchronous, NO_SCOPE);
+        let mode = if Deadline::current().is_some() { Mode::Timed } else { Mode::Blocking };
+        let start =
+            |engine: &mut Engine, held| engine.start_send(key, held, (synchronous, mode), NO_SCOPE);
         // SAFETY: the bytes are borrowed for this call, and a send only reads them.
         unsafe { self.run(Span::reading(bytes), start) }.map(drop)
     }
@@ -188,13 +191,13 @@ impl<T: Threading> Endpoint<T> {
         ) {
             return Ok(status);
         }
-        let start = |engine: &mut Engine, held| engine.start_recv(pattern, held, NO_SCOPE);
+        let start = |engine: &mut Engine, held| engine.start_recv(pattern, held, NO_SCOPE, false);
         // SAFETY: the room is borrowed mutably for this call.
         unsafe { self.run(Span::writing(buffer), start) }
     }
 
-    /// Starts an operation on a borrowed buffer, and waits for it. Whatever happens, it is done on
-    /// return.
+    /// Starts an operation on a borrowed buffer, and waits for it. Whatever happens, the engine is
+    /// done with the buffer on return.
     ///
     /// # Safety
     /// What [`Held::new`] asks for must hold until this returns.
@@ -218,21 +221,37 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     fn see_through(&self, id: OpId, caller: Caller) -> Result<Outcome> {
         let waited = self.block_on(id, caller);
-        if waited.is_err() {
-            self.abandon(id, caller);
+        if let Err(error) = waited {
+            return self.abandon(id, error, caller);
         }
-        let outcome = self.access.with(|engine| engine.collect(id)).expect("it is done");
-        // If it was too late to cancel, the message moved, and that is what the caller must hear.
-        if outcome.is_cancelled() { waited.map(|()| outcome) } else { Ok(outcome) }
+        Ok(self.collect(id))
     }
 
+    #[inline(always)]
+    fn collect(&self, id: OpId) -> Outcome {
+        let outcome = self.access.with(|engine| {
+            engine.return_ticket(id);
+            engine.collect(id)
+        });
+        outcome.expect("it is done")
+    }
+
+    /// Ends an operation whose wait has failed. If it is too late for that, the message moves, and that
+    /// is what the caller must hear.
     #[cold]
-    fn abandon(&self, mut id: OpId, caller: Caller) {
+    fn abandon(&self, mut id: OpId, error: Error, caller: Caller) -> Result<Outcome> {
+        match self.access.with(|engine| engine.withdraw(id)) {
+            Fate::Withdrawn => return Err(error),
+            Fate::Sent(outcome) => return Ok(outcome),
+            Fate::Undecided => {}
+        }
         loop {
             // Cancelling may take memory that was not there the last time.
             self.access.with(|engine| engine.cancel(id));
             if self.settle(&mut id, true, caller).is_ok() {
-                return;
+                return Some(self.collect(id))
+                    .filter(|outcome| !outcome.is_cancelled())
+                    .ok_or(error);
             }
         }
     }
@@ -261,6 +280,7 @@ impl<T: Threading> Endpoint<T> {
         settled
     }
 
+    /// Ends a request that is dropped. If it has a `vector`, a receive gives its message back.
     #[inline(never)]
     pub(super) fn detach(&self, id: OpId, vector: Option<Allocation>) {
         if !self.is_inherited() {
@@ -268,7 +288,10 @@ impl<T: Threading> Endpoint<T> {
             // so does `with` if a callback drops a request from inside the engine.
             let vector = ManuallyDrop::new(vector);
             let _waker = self.tasks.take(id.number());
-            self.access.with(|engine| engine.detach(id, ManuallyDrop::into_inner(vector)));
+            self.access.with(|engine| match ManuallyDrop::into_inner(vector) {
+                Some(vector) => engine.give_back(id, vector),
+                None => engine.detach(id, None),
+            });
         }
     }
 

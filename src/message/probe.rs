@@ -33,13 +33,24 @@ impl<T: Threading> Message<'_, T> {
     pub fn recv(mut self, buffer: &mut [u8]) -> Result<Status> {
         self.endpoint.usable_ranks()?;
         let endpoint = self.endpoint;
-        let start = |engine: &mut Engine, held| Ok(self.start(engine, held, NO_SCOPE));
+        let start = |engine: &mut Engine, held| Ok(self.start(engine, held, NO_SCOPE, false));
         // SAFETY: the room is borrowed mutably for this call.
         unsafe { endpoint.run(Span::writing(buffer), start) }
     }
 
-    pub(super) fn start(&mut self, engine: &mut Engine, held: Held, scope: ScopeId) -> Started {
-        engine.recv_claimed(self.claim.take().expect("it is received once"), held, scope)
+    pub(super) fn start(
+        &mut self,
+        engine: &mut Engine,
+        held: Held,
+        scope: ScopeId,
+        may_give_back: bool,
+    ) -> Started {
+        engine.recv_claimed(
+            self.claim.take().expect("it is received once"),
+            held,
+            scope,
+            may_give_back,
+        )
     }
 }
 
@@ -48,7 +59,7 @@ impl<T: Threading> Drop for Message<'_, T> {
         if self.claim.is_some() && !self.endpoint.is_inherited() {
             // A receive of no bytes frees the sender.
             self.endpoint.access.with(|engine| {
-                if let Started::Pending(id) = self.start(engine, Held::empty(), NO_SCOPE) {
+                if let Started::Pending(id) = self.start(engine, Held::empty(), NO_SCOPE, false) {
                     engine.detach(id, None);
                 }
             });

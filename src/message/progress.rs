@@ -17,7 +17,12 @@ pub enum Progress {
     ///
     /// In `wait_with`, that is the end of any operation of the endpoint. In any other call it is that
     /// call's own end, so say `Idle` there if the end of another operation would bring work.
+    ///
+    /// On a `SharedEndpoint` another thread may give it work, so the wait still naps for at most 4 ms.
     Blocked,
+    /// Its caller is as good as `Blocked`, but other processes may need the engine at any time, and
+    /// nothing would wake this one. The wait goes on polling, and leaves it to the callback to yield the CPU.
+    Serving,
 }
 
 /// A panic in it aborts the process, so nothing can see its state half changed.

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use super::address::{Address, Status};
 use super::buffer::{AbortOnUnwind, Held, Lease};
-use super::driver::{Engine, Goal, Report};
+use super::driver::{Engine, Goal, Mode, Report};
 use super::endpoint::Endpoint;
 use super::items::counted;
 use super::requests::{End, Outcome, Requests, ScopeId, Started};
@@ -40,8 +40,10 @@ use crate::error::{Error, Result};
 /// # }
 /// ```
 ///
-/// A receive that is dropped after it has matched discards its message. So give a timeout or a `select!`
-/// a `&mut` request, which can be awaited again.
+/// A receive into a vector is safe to cancel, as `select!` and timeouts do. If it is dropped before its
+/// result has been seen, any message that it has matched and has room for goes back to its place among
+/// those that have arrived. If it had overtaken sends with other tags that wait for credit, it stays
+/// ahead of them. A receive into a borrowed buffer keeps such a message, in that buffer.
 #[must_use = "dropping a receive cancels it"]
 pub struct Request<'a, T: Threading = OneThread, I = u8> {
     endpoint: &'a Endpoint<T>,
@@ -75,7 +77,9 @@ impl<'a, T: Threading, I: Pod> Request<'a, T, I> {
                 // SAFETY: a vector stays with the request, the engine or a leak until the send is
                 // done. A borrow outlasts its scope, which does not end before that.
                 let held = unsafe { Held::new(span) };
-                AbortOnUnwind::during(|| engine.start_send(key, held, synchronous, scope))
+                AbortOnUnwind::during(|| {
+                    engine.start_send(key, held, (synchronous, Mode::Nonblocking), scope)
+                })
             },
         )?;
         Ok(Self { endpoint, lease, state })

@@ -91,14 +91,14 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
         from: Pattern,
         lease: Lease<I>,
     ) -> Result<Request<'scope, T, I>> {
-        let pattern = from.key(self.endpoint.usable_ranks()?)?;
+        let (pattern, has_vector) = (from.key(self.endpoint.usable_ranks()?)?, lease.has_vector());
         // SAFETY: as in `start_send`.
         unsafe {
             Request::recv(
                 self.endpoint,
                 lease,
                 #[inline(always)]
-                |engine, held| engine.start_recv(pattern, held, self.id),
+                |engine, held| engine.start_recv(pattern, held, self.id, has_vector),
             )
         }
     }
@@ -112,10 +112,11 @@ impl<'scope, 'env, T: Threading> Scope<'scope, 'env, T> {
     ) -> Result<Request<'scope, T, I>> {
         assert!(std::ptr::eq(message.endpoint, self.endpoint), "another endpoint claimed this");
         self.endpoint.usable_ranks()?;
+        let has_vector = lease.has_vector();
         // SAFETY: as in `start_send`.
         unsafe {
             Request::recv(self.endpoint, lease, |engine, held| {
-                Ok(message.start(engine, held, self.id))
+                Ok(message.start(engine, held, self.id, has_vector))
             })
         }
     }

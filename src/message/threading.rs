@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::driver::{Engine, Goal, Rest};
 use super::waits::{Sleep, Turns};
 use crate::error::{Error, Result};
-use crate::fragment::Backoff;
+use crate::fragment::{Backoff, Pace};
 use crate::segment::sys::thread_number;
 
 /// The longest sleep of a thread that leaves the polling to others.
@@ -16,6 +16,9 @@ const LONGEST_DOZE: Duration = Duration::from_millis(1);
 /// A thread that has had this many turns in a row probably has the endpoint to itself, as in most
 /// programs that ask for threads. It may then spin with the lock, for some microseconds at a time.
 const TURNS_ALONE: u64 = 1000;
+
+/// A wait that serves does its timed work once in this many polls.
+const SERVING_POLLS: u32 = 256;
 
 /// Whether an endpoint is for [`OneThread`] or [`ManyThreads`].
 pub trait Threading: Access {}
@@ -29,11 +32,27 @@ pub struct Patience {
     /// Whether another thread has been seen at work since the last rest, and the news at that rest.
     has_company: bool,
     news: u64,
+    /// While the embedder is serving, the polls since the timed work was last done.
+    served: Option<u32>,
 }
 
 impl Patience {
     pub(super) fn waited(&mut self) -> Duration {
         self.tired.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Notes whether the embedder is serving, so that the wait must neither yield nor sleep.
+    pub(super) fn set_serving(&mut self, is_serving: bool) {
+        self.served = self.served.or(Some(0)).filter(|_| is_serving);
+    }
+
+    /// Counts a poll that found nothing. True if the next should follow at once, and `None` if it is
+    /// time for the timed work of a wait that serves.
+    #[inline(always)]
+    fn is_spinning(&mut self, pace: &Pace) -> Option<bool> {
+        let Some(polls) = &mut self.served else { return Some(self.backoff.is_spinning(pace)) };
+        *polls = (*polls + 1) % SERVING_POLLS;
+        (*polls > 0).then_some(true)
     }
 }
 
@@ -47,6 +66,8 @@ pub enum Look {
 
 /// What the two kinds do differently. It cannot be named outside the crate.
 pub trait Access {
+    const IS_SHARED: bool;
+
     /// Whether a call may spin for a while inside `with`.
     fn may_linger(engine: &Engine) -> bool;
 
@@ -73,6 +94,8 @@ impl fmt::Debug for OneThread {
 impl Threading for OneThread {}
 
 impl Access for OneThread {
+    const IS_SHARED: bool = false;
+
     #[inline(always)]
     fn may_linger(_: &Engine) -> bool {
         true
@@ -93,8 +116,9 @@ impl Access for OneThread {
         while !goal.is_reached(engine)? {
             if engine.step(goal)? > 0 {
                 *patience = Patience::default();
-            } else if !patience.backoff.is_spinning(engine.pace())
-                && !patience.backoff.snooze(engine.pace())
+            } else if !patience
+                .is_spinning(engine.pace())
+                .is_some_and(|spins| spins || patience.backoff.snooze(engine.pace()))
             {
                 return Ok(Look::Tired);
             }
@@ -129,22 +153,34 @@ impl fmt::Debug for ManyThreads {
 
 impl Threading for ManyThreads {}
 
+#[cold]
+fn change_worker(engine: &mut Engine, thread: usize) {
+    (engine.worker, engine.turns) = (Some(thread), 0);
+    engine.callers.note_caller();
+}
+
 impl Access for ManyThreads {
+    const IS_SHARED: bool = true;
+
     #[inline(always)]
     fn may_linger(engine: &Engine) -> bool {
         engine.turns >= TURNS_ALONE
     }
 
-    fn new(engine: Engine) -> Self {
+    fn new(mut engine: Engine) -> Self {
+        engine.callers.note_caller();
         Self(Turns::new(engine))
     }
 
     #[inline(always)]
     fn with<R>(&self, act: impl FnOnce(&mut Engine) -> R) -> R {
         self.0.with(|engine| {
-            let me = Some(thread_number());
-            engine.turns =
-                if std::mem::replace(&mut engine.worker, me) == me { engine.turns + 1 } else { 0 };
+            let me = thread_number();
+            if engine.worker == Some(me) {
+                engine.turns += 1
+            } else {
+                change_worker(engine, me)
+            }
             act(engine)
         })
     }
@@ -171,10 +207,12 @@ impl Access for ManyThreads {
                 // In company, what has moved is probably another thread's.
                 Some((true, _)) if !patience.has_company => *patience = Patience::default(),
                 Some((true, _)) => {}
-                Some((false, pace)) if patience.backoff.is_spinning(&pace) => {}
-                Some((false, mut pace)) => match patience.backoff.snooze(&mut pace) {
-                    true => self.0.with(|engine| *engine.pace() = pace),
-                    false => return Ok(Look::Tired),
+                Some((false, mut pace)) => match patience.is_spinning(&pace) {
+                    Some(true) => {}
+                    Some(false) if patience.backoff.snooze(&mut pace) => {
+                        self.0.with(|engine| *engine.pace() = pace)
+                    }
+                    _ => return Ok(Look::Tired),
                 },
             }
             if one {

@@ -40,8 +40,7 @@ impl<T: Threading> Endpoint<T> {
             return Ok(());
         }
         let (deadline, caller) = (Deadline::current(), Location::caller());
-        let wait = || self.wait(&mut Anything, Some(&mut progress), true, deadline, caller);
-        match self.attention.during(wait) {
+        match self.wait(&mut Anything, Some(&mut progress), true, deadline, caller) {
             Err(Error::Interrupted) => Ok(()),
             waited => waited,
         }
@@ -96,20 +95,28 @@ impl<T: Threading> Endpoint<T> {
             }
         });
         let deadline = Deadline::current().filter(|_| may_stop);
-        self.attention.during(|| {
-            self.wait(
-                goal,
-                progress.as_mut().map(|progress| progress as _),
-                false,
-                deadline,
-                caller,
-            )
-        })
+        self.wait(goal, progress.as_mut().map(|progress| progress as _), false, deadline, caller)
+    }
+
+    #[inline(always)]
+    fn wait(
+        &self,
+        goal: &mut impl Goal,
+        progress: Option<&mut dyn FnMut(bool) -> Progress>,
+        is_engaged: bool,
+        deadline: Option<Deadline>,
+        caller: Caller,
+    ) -> Result<()> {
+        let waited = self
+            .attention
+            .during(|| self.poll_and_rest(goal, progress, is_engaged, deadline, caller));
+        self.access.with(|engine| engine.leave_wait(goal));
+        waited
     }
 
     /// While `is_engaged`, the embedder's `progress` runs after each step.
     #[inline(always)]
-    fn wait(
+    fn poll_and_rest(
         &self,
         goal: &mut impl Goal,
         mut progress: Option<&mut dyn FnMut(bool) -> Progress>,
@@ -128,6 +135,7 @@ impl<T: Threading> Endpoint<T> {
             let due = progress.as_mut().filter(|_| is_engaged || news.is_some());
             let found = due.map_or(Progress::Blocked, |call| call(news.is_some()));
             is_engaged |= found != Progress::Blocked;
+            patience.set_serving(found == Progress::Serving);
             let left = deadline.map(Deadline::left);
             match (found, news) {
                 (Progress::Done, _) => return Err(Error::Interrupted),
@@ -139,12 +147,19 @@ impl<T: Threading> Endpoint<T> {
                 (_, Some(news)) => {
                     // This wait may have ended their operations before the watcher's thread noticed.
                     self.wake_tasks();
-                    let (is_brief, waited) = (found == Progress::Idle, patience.waited());
-                    self.access.rest(
-                        goal,
-                        &mut patience,
-                        Rest { news, is_brief, waited, left, caller },
-                    )?;
+                    let rest = Rest {
+                        news,
+                        is_brief: found != Progress::Blocked || T::IS_SHARED && progress.is_some(),
+                        is_blocking: found != Progress::Idle && left.is_none(),
+                        waited: patience.waited(),
+                        left,
+                        caller,
+                    };
+                    if found == Progress::Serving {
+                        self.access.with(|engine| engine.prepare_to_follow(goal, rest))?;
+                    } else {
+                        self.access.rest(goal, &mut patience, rest)?;
+                    }
                 }
             }
         }

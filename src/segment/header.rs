@@ -9,8 +9,8 @@
 //! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
 //! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
 //!
-//! Versions 1 and 2 have the same fragment layer. They differ in the length of a notice, and in what
-//! message endpoints send each other, so only the message layer refuses version 1.
+//! All versions have the same fragment layer. They differ in what message endpoints send each other,
+//! and version 1 has shorter notices, so only the message layer refuses an earlier version.
 
 use std::fs::File;
 use std::io;
@@ -23,7 +23,7 @@ pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
 pub(super) const BEGUN: [u8; 8] = *b"shmfifo?";
 const NO_SPACE: [u8; 8] = *b"shmfifo!";
 /// The version of the files that this library creates.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 const OLDEST_VERSION: u32 = 1;
 pub(super) const LEN: usize = MAGIC.len() + 4 * FIELDS;
 const FIELDS: usize = 4 + 2 * CLASSES;

@@ -4,7 +4,7 @@
 //! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
 //! board   | presence, pid | pulse | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
-//! lane    | cursor, dropped, credit, drawn | slot 0 .. slot limit-1 | overhang |
+//! lane    | cursor, dropped, credit, drawn, tickets | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
 //! ```
 //!
@@ -56,6 +56,7 @@ pub(crate) mod lane {
     pub(crate) const CREDIT: usize = 8;
     /// On a line of its own, since it is mostly the sender that writes it.
     pub(crate) const DRAWN: usize = 64;
+    pub(crate) const TICKETS: usize = DRAWN + 8;
     pub(crate) const SLOTS: usize = super::APART;
 }
 

@@ -1,5 +1,6 @@
 //! What waiting needs from the system, and the knowledge of forks.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Once;
@@ -56,6 +57,23 @@ pub(crate) fn cpu_time() -> Duration {
 pub(crate) fn thread_number() -> usize {
     // SAFETY: the call takes no arguments and cannot fail.
     unsafe { libc::pthread_self() as usize }
+}
+
+/// The kernel's ID for this thread. Unlike its number, it can be asked about after the thread has ended.
+pub(crate) fn thread_id() -> i32 {
+    thread_local! {
+        /// The count of forks when the ID was last asked for, and the ID.
+        static KNOWN: Cell<Option<(u32, i32)>> = const { Cell::new(None) };
+    }
+    let forks = FORKS.load(Ordering::Relaxed);
+    let known = KNOWN.get().filter(|&(then, _)| then == forks);
+    KNOWN.set(known.or_else(|| Some((forks, nix::unistd::gettid().as_raw()))));
+    KNOWN.get().map_or(0, |(_, id)| id)
+}
+
+pub(crate) fn is_thread_alive(id: i32) -> bool {
+    // SAFETY: the call takes no pointers, and signal zero is never delivered.
+    unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), id, 0) == 0 }
 }
 
 /// How often this thread has lost its CPU while it could still run, as by a yield.

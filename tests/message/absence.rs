@@ -1,4 +1,4 @@
-//! A large receive ends while its sender makes no call, if the kernel lets it read.
+//! A message moves while one of its ranks makes no call, if the kernel lets the other copy it.
 
 use nix::libc;
 use shmfifo::Config;
@@ -6,7 +6,9 @@ use shmfifo::message::{Endpoint, Source};
 
 use crate::common::seccomp::forbid;
 use crate::common::{Job, limits, rank};
-use crate::support::{LARGE, MIB, eventually, expect, is_payload, local, payload, settle, start};
+use crate::support::{
+    LARGE, MIB, eventually, expect, is_payload, local, payload, settle, start, strict,
+};
 
 const LENS: [usize; 4] = [70_001, LARGE, 5 * MIB + 1, LARGE];
 
@@ -43,6 +45,103 @@ fn receives_end_in_any_order_while_their_sender_is_stopped() {
             rank::resume(0);
         });
     }
+}
+
+#[test]
+fn eager_sends_beyond_the_pool_and_the_credit_arrive_while_their_sender_is_stopped() {
+    for (count, len) in [(8, 60_000), (200, 60_000), (400, 4000)] {
+        Job::new(2, &Config::new()).run_world(|world| {
+            if world.rank() == 0 {
+                let sends: Vec<_> = (0..count).map(|n| start(world, (1, 0), n, len)).collect();
+                rank::stop();
+                return sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
+            }
+            rank::wait_until_stopped(0);
+            // Half are fetched before their receives, as far as the budget allows.
+            (0..count / 2).for_each(|n| expect(world, (0, 0), n, len));
+            world.progress().unwrap();
+            world.audit();
+            (count / 2..count).for_each(|n| expect(world, (0, 0), n, len));
+            assert_eq!(world.accounts().unwrap().loans, 0);
+            rank::resume(0);
+        });
+    }
+}
+
+#[test]
+fn such_sends_end_without_a_receive_even_if_the_kernel_refuses() {
+    for is_refused in [false, true] {
+        Job::new(2, &Config::new()).run_world(|world| {
+            if is_refused {
+                forbid(libc::SYS_process_vm_readv);
+            }
+            let peer = 1 - world.rank();
+            let sends: Vec<_> = (0..60).map(|n| start(world, (peer, 0), n, 60_000)).collect();
+            sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
+            world.barrier().unwrap();
+            (0..60).for_each(|n| expect(world, (peer, 0), n, 60_000));
+            assert_eq!(world.accounts().unwrap().loans, 0);
+        });
+    }
+}
+
+#[test]
+fn such_a_send_is_fetched_with_its_senders_own_credit_if_the_spare_is_too_small() {
+    const LEN: usize = 180 << 10;
+    Job::new(4, &strict().budget(MIB).eager_limit(LEN)).run_world(|world| {
+        // Each of the first two senders keeps a third of the spare.
+        for sender in 1..4 {
+            if world.rank() == sender {
+                start(world, (0, 0), sender, LEN).wait().unwrap();
+            }
+            world.barrier().unwrap();
+            if world.rank() == 0 {
+                expect(world, (sender, 0), sender, LEN);
+                world.audit();
+            }
+            world.barrier().unwrap();
+        }
+    });
+}
+
+#[test]
+fn one_test_on_either_side_takes_long_messages_to_their_end() {
+    for is_sender_that_tests in [false, true] {
+        let [sender, receiver] = &local(&Config::new());
+        let mut sends = [0, 1, 2].map(|n| start(sender, (1, 0), n, 5 * MIB));
+        assert!(eventually(|| receiver.try_probe((0, 0)).unwrap().is_some()));
+        let mut receives =
+            [0, 1, 2].map(|_| receiver.owned().irecv((0, 0), vec![0; 5 * MIB]).unwrap());
+        let last = if is_sender_that_tests { &mut sends[2] } else { &mut receives[2] };
+        // A lane that is not hot may go unseen for one poll.
+        assert!((0..2).any(|_| last.test().unwrap().is_some()));
+        for (n, receive) in receives.into_iter().enumerate() {
+            assert!(is_payload(&receive.into_vec().unwrap().1, n));
+        }
+    }
+}
+
+#[test]
+fn sends_that_have_matched_end_while_their_receiver_is_stopped() {
+    Job::new(2, &Config::new()).run_world(|world| {
+        if world.rank() == 0 {
+            rank::fetch("posted");
+            let sends = [0, 1, 2, 3].map(|n| start(world, (1, 0), n, 5 * MIB));
+            world.send((1, 1), &[]).unwrap();
+            rank::post("sent", 0);
+            rank::wait_until_stopped(1);
+            sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
+            return rank::resume(1);
+        }
+        let receives = [0; 4].map(|_| world.owned().irecv((0, 0), vec![0; 5 * MIB]).unwrap());
+        rank::post("posted", 0);
+        rank::fetch("sent");
+        world.recv((0, 1), &mut []).unwrap();
+        rank::stop();
+        for (n, receive) in receives.into_iter().enumerate() {
+            assert!(is_payload(&receive.into_vec().unwrap().1, n));
+        }
+    });
 }
 
 #[test]

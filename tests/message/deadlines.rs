@@ -66,6 +66,45 @@ fn every_wait_times_out_and_can_be_made_again() {
 }
 
 #[test]
+fn a_send_times_out_and_its_rank_closes_while_the_receiver_is_stopped() {
+    // With no budget, even the short send has to be offered.
+    for config in [Config::new(), Config::new().budget(0)] {
+        Job::new(2, &config).run(|segment, rank| {
+            let world = Endpoint::attach(segment, rank, &config).unwrap();
+            if rank == 1 {
+                let mut posted = world.owned().irecv((0, 1), vec![0; LARGE]).unwrap();
+                rank::stop();
+                assert_fails!(posted.wait(), Error::PeerClosed { rank: 0, .. });
+                return assert_fails!(world.recv_vec((0, 2)), Error::PeerClosed { rank: 0, .. });
+            }
+            rank::wait_until_stopped(1);
+            for tag in [1, 2].repeat(6) {
+                times_out("a send to rank 1", || world.send((1, tag), &payload(0, LARGE)));
+                times_out("a send to rank 1", || world.ssend((1, tag), &[1]));
+            }
+            world.close().unwrap();
+            rank::resume(1);
+        });
+    }
+}
+
+#[test]
+fn a_send_that_has_been_matched_by_its_deadline_succeeds_then_and_arrives_whole() {
+    Job::new(2, &Config::new()).run_world(|world| {
+        if world.rank() == 1 {
+            let claimed = world.claim((0, 0)).unwrap();
+            rank::fetch("returned");
+            let mut room = vec![0; LARGE];
+            return assert!(claimed.recv(&mut room).unwrap().len == LARGE && is_payload(&room, 5));
+        }
+        let mut bytes = payload(5, LARGE);
+        while within(BRIEF, || world.send((1, 0), &bytes)).is_err() {}
+        std::hint::black_box(&mut bytes).fill(0);
+        rank::post("returned", 0);
+    });
+}
+
+#[test]
 fn timeouts_that_race_with_messages_lose_none_and_repeat_none() {
     let len = |n: usize| [8, 2500, 60_000, LARGE][n % 4];
     for config in configs() {

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use shmfifo::message::{Endpoint, Pattern, Reason};
-use shmfifo::{BudgetPolicy, Config, Error, Result, WaitPolicy};
+use shmfifo::{Config, Error, Result, WaitPolicy};
 
 use crate::common::{Job, rank};
 use crate::support::{LARGE, MIB, expect, is_payload, payload, start, strict};
@@ -133,13 +133,13 @@ fn a_send_that_is_too_late_to_cancel_lets_its_receiver_be_told() {
 fn a_parked_send_that_was_claimed_ends_on_a_loan() {
     Job::new(1, &Config::new().budget(SMALL_BUDGET)).run_world(|world| {
         let _filling: Vec<_> = (0..100).map(|n| start(world, (0, 1), n, 2500)).collect();
-        let mut send = start(world, (0, 0), 7, 2000);
+        let mut send = start(world, (0, 0), 7, 10_000);
         let claimed = world.claim((0, 0)).unwrap();
         send.wait().unwrap();
         assert_eq!(world.accounts().unwrap().loans, 1);
         world.audit();
-        let mut buffer = [0; 2000];
-        assert_eq!(claimed.recv(&mut buffer).unwrap().len, 2000);
+        let mut buffer = [0; 10_000];
+        assert_eq!(claimed.recv(&mut buffer).unwrap().len, 10_000);
         assert!(is_payload(&buffer, 7));
         (0..100).for_each(|n| expect(world, (0, 1), n, 2500));
     });
@@ -217,12 +217,12 @@ fn loans_end_at_the_ceiling() {
     });
 }
 
-/// Rank 1 sends more than the budget. Rank 0 polls for rank 2, which is busy and so in no cycle, until
-/// `is_over`, and then receives.
-fn stall(policy: BudgetPolicy, is_over: fn(&Endpoint) -> bool, lends: bool) {
-    let config = Config::new().budget(SMALL_BUDGET).budget_policy(policy);
+/// Rank 1 sends more than the budget. Rank 0 polls for rank 2, which is busy and so in no cycle.
+#[test]
+fn a_stall_gets_one_warning_and_no_loan() {
+    let config = Config::new().budget(SMALL_BUDGET).stall_timeout(A_WHILE / 50);
     let warned = |stderr: &[String]| assert_eq!(stderr[1].matches("has waited").count(), 1);
-    Job::new(3, &config.stall_timeout(A_WHILE / 50)).check_stderr(warned).run_world(|world| {
+    Job::new(3, &config).check_stderr(warned).run_world(|world| {
         if world.rank() == 2 {
             rank::fetch("over");
             return;
@@ -235,30 +235,10 @@ fn stall(policy: BudgetPolicy, is_over: fn(&Endpoint) -> bool, lends: bool) {
             return rank::post("warned", 0);
         }
         let _awaited = world.owned().irecv((2, 0), Vec::new()).unwrap();
-        while !is_over(world) {
-            world.progress().unwrap();
-        }
-        rank::post("over", 0);
-        assert_eq!(world.accounts().unwrap().loans > 0, lends);
-        (0..200).for_each(|n| expect(world, (1, 0), n, 2500));
-    });
-}
-
-#[test]
-fn a_stall_gets_one_warning_and_no_loan() {
-    let is_over = |world: &Endpoint| {
         rank::fetch("warned");
         (0..50).for_each(|_| world.progress().map(|_| sleep(A_WHILE / 200)).unwrap());
-        true
-    };
-    stall(BudgetPolicy::Grow, is_over, false);
-}
-
-#[test]
-fn a_stall_gets_a_loan_if_the_receiver_opted_in() {
-    stall(
-        BudgetPolicy::GrowOnStall,
-        |world| world.accounts().unwrap().unexpected_messages == 200,
-        true,
-    );
+        rank::post("over", 0);
+        assert_eq!(world.accounts().unwrap().loans, 0);
+        (0..200).for_each(|n| expect(world, (1, 0), n, 2500));
+    });
 }

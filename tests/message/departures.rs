@@ -147,8 +147,9 @@ fn a_death_that_leaves_a_receive_from_any_source_in_a_cycle_is_the_error() {
 
 #[test]
 fn half_a_message_from_a_dead_rank_does_not_block_a_matched_probe() {
-    Job::new(3, &Config::new().free_list_limit(1)).killed(2).run_world(|world| {
-        match world.rank() {
+    // With the kernel copy, a send that cannot go whole would be announced instead.
+    Job::new(3, &Config::new().free_list_limit(1).kernel_copy(false)).killed(2).run_world(
+        |world| match world.rank() {
             0 => {
                 rank::fetch("begun");
                 world.probe((2, 0)).unwrap();
@@ -168,8 +169,8 @@ fn half_a_message_from_a_dead_rank_does_not_block_a_matched_probe() {
                 rank::fetch("probed");
                 rank::die();
             }
-        }
-    });
+        },
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod common;
 
 mod absence;
 mod allocator;
+mod cancelling;
 mod claims;
 mod completions;
 mod deadlines;
@@ -15,6 +16,7 @@ mod fairness;
 mod futures;
 mod memory;
 mod order;
+mod pacing;
 mod packing;
 mod parked;
 mod polling;

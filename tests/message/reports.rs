@@ -50,8 +50,8 @@ fn every_call_that_blocks_is_reported_at_its_callers_line() {
 
 #[test]
 fn a_warning_has_the_line_of_each_thread_and_of_a_poll() {
-    let config = Config::new().stall_timeout(Duration::from_millis(200));
-    let has_warned = || std::fs::read_to_string("/proc/self/fd/2").unwrap().contains("deadlock");
+    let config = Config::new().hang_timeout(Duration::from_millis(200));
+    let has_warned = || std::fs::read_to_string("/proc/self/fd/2").unwrap().contains("no progress");
     let check = |stderr: &[String]| {
         let all = stderr.concat();
         let places = Vec::from_iter(all.lines().filter_map(|line| line.strip_prefix("expect ")));

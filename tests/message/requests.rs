@@ -63,7 +63,7 @@ fn dropped_and_forgotten_sends_are_finished_by_close() {
 }
 
 #[test]
-fn a_dropped_receive_takes_a_message_only_if_it_had_matched() {
+fn a_dropped_receive_keeps_its_vector_until_its_message_has_come_and_then_passes_that_on() {
     let worlds = local::<2>(&Config::new());
     let post = || worlds[1].owned().irecv((0, 0), vec![0; LARGE]).unwrap();
     drop(post());
@@ -71,10 +71,13 @@ fn a_dropped_receive_takes_a_message_only_if_it_had_matched() {
     settle(&worlds);
     drop(post());
     // This would get the dropped receive's memory, were that freed.
-    let (bystander, last) = (vec![7; LARGE], post());
+    let (bystander, receives) = (vec![7; LARGE], [post(), post()]);
     settle(&worlds);
     Request::wait_all(&mut sends).unwrap();
-    assert_eq!((last.into_vec().unwrap().1, bystander), (payload(1, LARGE), vec![7; LARGE]));
+    assert!(
+        receives.map(|receive| receive.into_vec().unwrap().1) == [0, 1].map(|n| payload(n, LARGE))
+    );
+    assert!(bystander == vec![7; LARGE]);
 }
 
 #[test]

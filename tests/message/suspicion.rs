@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{UsageWho, getrusage};
 use shmfifo::message::{Endpoint, Pattern, Progress, Request, SharedEndpoint, Threading};
 use shmfifo::{Config, Error};
 
@@ -204,10 +205,68 @@ fn a_ring_that_a_timer_breaks_gets_one_warning_and_finishes() {
     });
 }
 
+/// Each rank's second thread listens for the other rank. Rank 0's first thread is away for a while.
+#[test]
+fn a_thread_that_has_called_and_is_away_gets_no_progress_after_the_hang_timeout_and_no_deadlock() {
+    for (hang_timeout, expected) in [(Duration::from_secs(600), 0), (3 * STALL, 1)] {
+        let config = Config::new().stall_timeout(STALL).hang_timeout(hang_timeout);
+        let told = |stderr: &[String]| {
+            let said = |words| stderr.concat().matches(words).count();
+            assert_eq!(
+                [said("no progress among 2 ranks"), said("deadlock")],
+                [expected, 0],
+                "{stderr:?}"
+            );
+        };
+        Job::new(2, &config).check_stderr(told).run(|segment, rank| {
+            let world = &SharedEndpoint::attach_shared(segment, rank, &config).unwrap();
+            scope(|threads| {
+                threads.spawn(|| world.recv(Pattern::ANY.tag(1), &mut []).unwrap());
+                sleep(if rank == 0 { 15 * STALL } else { Duration::ZERO });
+                world.barrier().and_then(|()| world.send((1 - rank, 1), &[])).unwrap();
+            });
+        });
+    }
+}
+
+#[test]
+fn idle_tasks_are_never_warned_of() {
+    let config = Config::new().stall_timeout(STALL).hang_timeout(STALL);
+    Job::new(2, &config).check_stderr(|stderr| assert_eq!(stderr.concat(), "")).run_world(
+        |world| {
+            let peer = 1 - world.rank();
+            let call = async {
+                tokio::time::sleep(15 * STALL).await;
+                world.owned().isend((peer, 7), vec![1])?.await
+            };
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            let both = async { tokio::try_join!(world.owned().irecv((peer, 7), vec![0])?, call) };
+            assert_eq!(runtime.block_on(both).unwrap().0.1, [1]);
+        },
+    );
+}
+
+#[test]
+fn a_wait_that_serves_never_sleeps() {
+    Job::new(1, &Config::new()).run_world(|world| {
+        let sleeps = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
+        let [serving, idle] = [Progress::Serving, Progress::Idle].map(|answer| {
+            let (before, start) = (sleeps(), Instant::now());
+            world
+                .wait_with(|_| if start.elapsed() < 3 * STALL { answer } else { Progress::Done })
+                .unwrap();
+            sleeps() - before
+        });
+        // A page that has to be read from the disk counts as a sleep too.
+        assert!(serving < 5 && idle >= 5, "{serving} and {idle}");
+    });
+}
+
 #[test]
 fn a_rank_that_computes_between_polls_is_not_warned_of() {
     let none = |stderr: &[String]| assert_eq!(warnings(stderr), 0, "{stderr:?}");
-    Job::new(2, &Config::new().stall_timeout(4 * STALL)).check_stderr(none).run_world(|world| {
+    Job::new(2, &Config::new().hang_timeout(4 * STALL)).check_stderr(none).run_world(|world| {
         if world.rank() == 0 {
             return expect(world, (1, 0), 0, 8);
         }

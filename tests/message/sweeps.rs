@@ -165,8 +165,8 @@ fn a_reported_send_stays_visible_while_its_sender_is_resumed_and_parked_again() 
 }
 
 #[test]
-fn a_reported_send_is_charged_an_envelope_under_every_policy_with_no_warning() {
-    for policy in [BudgetPolicy::Grow, BudgetPolicy::GrowOnStall, BudgetPolicy::Error] {
+fn a_reported_send_is_charged_an_envelope_with_no_warning_even_if_loans_are_off() {
+    for policy in [BudgetPolicy::Grow, BudgetPolicy::Error] {
         with_backlogs(&sizes().map(|config| config.budget_policy(policy)), |backlog| {
             backlog.assert_charged(0);
             // A second report costs nothing more.

@@ -1,13 +1,13 @@
 //! Decoding each fragment that arrives, and handing it to the parts that it concerns.
 
 use super::parts::Parts;
-use crate::config::BudgetPolicy;
 use crate::error::Result;
 use crate::fragment::{Delivery, Flow};
 use crate::message::address::{ANY, Key};
 use crate::message::flow::{Offer, charge};
+use crate::message::matching::{Body, Step};
 use crate::message::requests::{End, OpId, Stage};
-use crate::message::wire::{self, Control, Remote, garbled};
+use crate::message::wire::{self, Control, Deferred, Remote, garbled};
 
 impl Parts {
     /// The key and payload of a whole eager message that needs nothing but its receive and its
@@ -54,7 +54,9 @@ impl Parts {
 
     /// Ends a receive with a whole message.
     fn fill(&mut self, id: OpId, key: Key, payload: &[u8]) {
-        self.requests.matched(id, key, payload.len() as u64).fill(0, payload);
+        self.requests
+            .matched(id, key, payload.len() as u64, self.unexpected.take_age())
+            .fill(0, payload);
         self.requests.complete(id, End::Moved);
     }
 
@@ -84,7 +86,9 @@ impl Parts {
                 self.on_eager(Key::labelled(label, source), len, start)
             }
             wire::MORE if self.transfers.is_filling(source) => {
-                self.transfers.on_more(source, bytes, &mut self.requests)
+                self.transfers.on_more(source, bytes, &mut self.requests)?;
+                self.end_fetches();
+                Ok(())
             }
             wire::MORE => self.unexpected.extend(source, bytes, &mut self.payloads),
             wire::DATA => {
@@ -102,24 +106,22 @@ impl Parts {
         // Most controls leave something to write. The pump finds out, and clears the mark.
         out.mark_busy(rank);
         match control {
-            Control::Announce { label, len, remote } => {
-                self.on_announce(key(label), len, remote)?
+            Control::Announce { label, len, remote, deferred } => {
+                self.on_announce(key(label), len, remote, deferred)?
             }
             Control::Pull { send, recv, start, end, address, method } => {
-                let remote = Remote { op: recv, address };
+                let remote = Remote::new(recv, address);
                 transfers.on_pull((rank, send), remote, (start, end), method, requests)?;
             }
             Control::Release { send, unread } => {
                 transfers.on_release((rank, send), unread, requests)?
             }
             Control::Written { recv, len } => self.on_data((rank, recv), len, None)?,
-            Control::Parked { need } => credit.on_parked(rank, need, out),
-            Control::Need { need } => credit.on_need(rank, need, out),
-            Control::Stalled if self.policy == BudgetPolicy::GrowOnStall => {
-                // If a fetch lacks memory, the sender's next complaint tries it again.
-                let _ = self.lend(rank, "has been parked for a long time");
+            Control::Parked { need, worked } => {
+                credit.on_parked(rank, need, out);
+                self.reward_work(rank, worked);
             }
-            Control::Stalled => {}
+            Control::Need { need } => credit.on_need(rank, need, out),
             Control::Resume => backlog.on_resume(requests),
             Control::Ask { label, is_probe } => backlog.on_ask(key(label), is_probe, requests),
             Control::Offer { label, len, remote, traits } => {
@@ -135,7 +137,11 @@ impl Parts {
             Control::Recall => {
                 out.reply(rank, Control::Return { credit: backlog.on_recall(requests) })
             }
-            Control::Return { credit: returned } => credit.on_return(rank, returned, out),
+            Control::Return { credit: returned } => {
+                let returned = returned.min(credit.account(rank).available());
+                let left = self.fetch_with(rank, returned);
+                self.credit.on_return(rank, left, &mut self.outgoing);
+            }
             Control::Cancel { label, send } => self.on_cancel(key(label), send),
             Control::Cancelled { send } => {
                 let id = requests.named(rank, send, &[Stage::Announced, Stage::Offered])?;
@@ -159,19 +165,47 @@ impl Parts {
         if start.len() as u64 == len {
             self.fill(id, key, start);
         } else {
-            self.requests.matched(id, key, len);
+            self.requests.matched(id, key, len, self.unexpected.take_age());
             self.transfers.begin_filling(id, start, &mut self.requests);
         }
         Ok(())
     }
 
-    fn on_announce(&mut self, key: Key, len: u64, remote: Remote) -> Result<()> {
-        if let Some(id) = self.posted.take(key, &mut self.requests) {
-            self.refund(key, 0);
-            self.pull(id, key, len, remote);
-        } else {
-            self.reserving(|parts| parts.unexpected.store_announced(key, len, remote))?;
-            self.hold(key, 0);
+    fn on_announce(
+        &mut self,
+        key: Key,
+        len: u64,
+        remote: Remote,
+        deferred: Option<Deferred>,
+    ) -> Result<()> {
+        let rank = key.rank();
+        if deferred.is_some() && len > self.credit.ledger().possible_credit() {
+            return Err(garbled(rank));
+        }
+        let paid = if deferred == Some(Deferred::ForRoom) { len } else { 0 };
+        if self.posted.wants(key) {
+            self.refund(key, paid);
+            if self.take_ticket(rank, remote) {
+                let id = self.posted.take(key, &mut self.requests).expect("a receive wants it");
+                let age = self.unexpected.take_age();
+                self.pull(id, (key, len, age), remote);
+            } else {
+                self.outgoing.reply(rank, Control::Cancelled { send: remote.op });
+            }
+            return Ok(());
+        }
+        self.reserving(|parts| {
+            parts.unexpected.reserve_for(key).and_then(|()| parts.fetches.reserve())
+        })?;
+        let fetch = deferred.map(|_| self.fetches.add(key, len, remote, paid));
+        self.unexpected.store_announced(key, len, fetch.map_or(Body::Remote(remote), Body::Fetch));
+        self.hold(key, paid);
+        if let Some(Deferred::ForCredit { worked }) = deferred {
+            self.fetch_with(rank, 0);
+            self.reward_work(rank, worked);
+        } else if let Some(id) = fetch {
+            // If it lacks memory, maintenance tries it again.
+            let _ = self.fetch(id);
         }
         Ok(())
     }
@@ -191,8 +225,8 @@ impl Parts {
     }
 
     /// Starts a receive on a message that is still in its sender's buffer.
-    pub(super) fn pull(&mut self, id: OpId, key: Key, len: u64, remote: Remote) {
-        let is_empty = self.requests.matched(id, key, len).wanted() == 0;
+    pub(super) fn pull(&mut self, id: OpId, (key, len, age): (Key, u64, u64), remote: Remote) {
+        let is_empty = self.requests.matched(id, key, len, age).wanted() == 0;
         match self.gone[key.rank()] {
             Some(end) if !is_empty => self.requests.complete(id, end),
             _ => self.transfers.begin(id, remote, &mut self.requests, &mut self.outgoing),
@@ -222,9 +256,14 @@ impl Parts {
         }
         match self.posted.first_matching(offer.key, &self.requests) {
             Some(id) if offer.is_oldest_for(self.requests[id].key()) => {
-                self.posted.remove(id, &mut self.requests);
-                self.take_offer(offer);
-                self.pull(id, offer.key, offer.len, offer.remote);
+                if self.take_ticket(offer.key.rank(), offer.remote) {
+                    self.posted.remove(id, &mut self.requests);
+                    self.take_offer(offer);
+                    self.pull(id, (offer.key, offer.len, offer.age), offer.remote);
+                } else {
+                    // The sender's `Cancel` is on its way.
+                    self.credit.asking.decline(offer, false, &mut self.outgoing);
+                }
             }
             // The oldest receive that matches must get an older send first.
             Some(_) => self.credit.asking.decline(offer, true, &mut self.outgoing),
@@ -244,7 +283,7 @@ impl Parts {
     }
 
     /// The sender wants an announcement or an offer back. If it has matched, that is the answer.
-    fn on_cancel(&mut self, key: Key, send: u32) {
+    pub(super) fn on_cancel(&mut self, key: Key, send: u32) {
         let was_kept = self.credit.asking.forget(key.rank(), send);
         if was_kept {
             self.outgoing.reply(key.rank(), Control::Cancelled { send });
@@ -252,9 +291,19 @@ impl Parts {
         // This may resume the sender, so it comes after the answer about an offer.
         self.unsight(key, Some(send));
         if !was_kept {
-            let Some(id) = self.unexpected.find_announced(key, send) else { return };
-            self.unexpected.take(id);
-            self.credit.release(key.rank(), charge(0), &mut self.outgoing);
+            let is_it = |body: &Body| match *body {
+                Body::Remote(remote) => remote.op == send,
+                Body::Fetch(id) => {
+                    matches!(self.fetches.table()[id].step, Step::Possible(remote) if remote.op == send)
+                }
+                _ => false,
+            };
+            let Some(id) = self.unexpected.find_body(key, is_it) else { return };
+            let taken = self.unexpected.take(id);
+            if let Body::Fetch(id) = taken.arrival.body {
+                self.discard_fetch(id);
+            }
+            self.discard(taken);
             self.outgoing.reply(key.rank(), Control::Cancelled { send });
         }
         self.credit.asking.lapse(key);

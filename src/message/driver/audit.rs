@@ -24,11 +24,15 @@ impl Engine {
         let mut held = vec![0; parts.gone.len()];
         for (_, entry) in parts.unexpected.queue().iter() {
             assert!(!ops().any(|op| op.is_unmatched() && op.key().matches(entry.key)));
-            held[entry.key.rank()] += charge(entry.value.buffered());
+            held[entry.key.rank()] +=
+                charge(entry.value.buffered()) * u64::from(entry.value.is_charged);
         }
         parts.sightings.queue().iter().for_each(|(_, entry)| held[entry.key.rank()] += charge(0));
-        for (_, claim) in parts.claims.table().iter_from(Id::new(0)) {
-            held[claim.key.rank()] += claim.charged_bytes().map_or(0, charge);
+        for (_, claim) in parts.claims.iter_from(Id::new(0)).filter(|(_, c)| c.arrival.is_charged) {
+            held[claim.key.rank()] += charge(claim.arrival.buffered());
+        }
+        for (_, fetch) in parts.fetches.table().iter_from(Id::new(0)) {
+            held[fetch.key.rank()] += fetch.charged;
         }
         for (rank, backlog) in parts.backlogs.iter().enumerate() {
             assert_eq!(parts.credit.account(rank).held().now, held[rank], "charges of {rank}");

@@ -1,11 +1,10 @@
 //! Ranks that wait for each other: lending to end a cycle, and warning of one that is only suspected.
 
-use std::time::Duration;
-
 use super::engine::Engine;
 use super::goal::{Anything, Goal};
+use super::parts::Parts;
 use crate::error::Result;
-use crate::message::waits::{Cycle, Effort, Record, suspect_cycle};
+use crate::message::waits::{Cycle, Effort, Evidence, Record, Suspected, suspect_cycle};
 use crate::segment::sys::{coarse_millis, cpu_time};
 
 /// What a loan can do for a cycle.
@@ -19,7 +18,7 @@ pub(super) enum Relief {
 }
 
 impl Engine {
-    pub(super) fn relieve_cycle(&mut self, cycle: &Cycle) -> Result<Relief> {
+    pub(super) fn relieve_cycle(&mut self, cycle: &Cycle, is_proved: bool) -> Result<Relief> {
         let can_lend =
             |lender| cycle.iter().any(|(rank, record)| *rank == lender && record.can_lend());
         let mut loans = cycle.iter().filter_map(|(borrower, record)| {
@@ -27,7 +26,7 @@ impl Engine {
         });
         let me = self.parts.rank;
         if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
-            let has_lent = self.lend(borrower, "is in a wait cycle with it")?;
+            let has_lent = self.lend(borrower, "is in a wait cycle with it", is_proved)?;
             return Ok(if has_lent { Relief::Lent } else { Relief::None });
         }
         let lender = loans.next().map(|(lender, _)| self.net.outbox.wake(lender));
@@ -50,9 +49,23 @@ impl Engine {
     pub(super) fn suspect_poller(&mut self) -> Result<()> {
         self.review_suspicion();
         let is_only_looking = self.vain_probes.1 && self.parts.requests.table().len() == 0;
-        let idle = Duration::from_millis(self.suspicion.idle(coarse_millis()));
-        let may_wait = is_only_looking && self.parts.loans == 0 && idle < self.stall_timeout;
-        if may_wait { Ok(()) } else { self.suspect(None, 0) }
+        if is_only_looking && self.is_patient(coarse_millis()) {
+            Ok(())
+        } else {
+            self.suspect(None, 0)
+        }
+    }
+
+    /// Whether the rank has never had to end a cycle, and has not been idle for the stall timeout.
+    /// A paced loan ends its idleness, so the time for which it has held a sender counts instead.
+    fn is_patient(&mut self, now: u64) -> bool {
+        let held = self
+            .parts
+            .longest_held()
+            .filter(|_| self.parts.is_paced())
+            .map_or(0, |(_, millis)| millis);
+        !self.parts.has_ended_cycle
+            && u128::from(self.suspicion.idle(now).max(held)) < self.stall_timeout.as_millis()
     }
 
     /// Notes that the rank has waited or polled in vain, and may now `nap` for so many milliseconds.
@@ -63,50 +76,65 @@ impl Engine {
     pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
         self.review_suspicion();
         let now = coarse_millis();
+        // A rank that spins instead of sleeping would seem to compute.
+        let (polls, sleeps) = (self.timers.polls + self.timers.steps, self.net.pace.sleeps());
+        let effort = || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) };
         let is_ripe = self.suspicion.is_ripe(now);
-        if !is_ripe && only.is_none() {
+        // Paced lending frees the senders of a rank that computes between its polls, so it can be left out.
+        if only.is_none()
+            && (self.parts.is_paced() && self.suspicion.may_compute(now, effort) || !is_ripe)
+        {
             return Ok(());
         }
         let mut record = only.unwrap_or_else(|| self.all_waits());
         // A rank that waits for nothing of ours has most likely been kept waiting by the network.
-        let is_patient = self.has_other_transports
-            && !record.is_described()
-            && self.parts.loans == 0
-            && Duration::from_millis(self.suspicion.idle(now)) < self.stall_timeout;
+        let is_patient =
+            self.has_other_transports && !record.is_described() && self.is_patient(now);
         if self.parts.can_lend() && !is_patient {
             record.offer_loans();
         }
-        let (timeout, polls) =
-            (self.stall_timeout.as_millis() as u64, self.timers.polls + self.timers.steps);
-        // A rank that spins instead of sleeping would seem to compute.
-        let sleeps = self.net.pace.sleeps();
-        let effort = || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) };
-        self.suspicion.show(&record, (now, nap), timeout, effort);
-        let Some((cycle, are_stuck)) = suspect_cycle(&self.net.member, now) else { return Ok(()) };
-        let is_first = cycle.iter().all(|(rank, _)| *rank >= self.parts.rank);
-        if self.relieve_cycle(&cycle)? != Relief::None
-            || (are_stuck || self.parts.loans > 0) && self.lend_outside_cycle()?
-        {
+        let timeout = self.stall_timeout.min(self.hang_timeout).as_millis() as u64;
+        let evidence = || match () {
+            _ if self.callers.are_all_blocked() => Evidence::Blocked,
+            // An event loop may be idle for ever, with work to come from elsewhere.
+            _ if self.is_watched => Evidence::Idle,
+            _ => Evidence::Stuck,
+        };
+        self.suspicion.show(&record, (now, nap), timeout, effort, evidence);
+        let Some(Suspected { cycle, evidence, idle }) = suspect_cycle(&self.net.member, now) else {
+            return Ok(());
+        };
+        if self.relieve_cycle(&cycle, false)? != Relief::None || self.lend_outside_cycle(now)? {
             return Ok(());
         }
-        if are_stuck && is_first && self.suspicion.should_warn() {
-            self.report_suspected(&cycle);
+        let is_due = match evidence {
+            Evidence::Idle => false,
+            Evidence::Stuck => u128::from(idle) >= self.hang_timeout.as_millis(),
+            Evidence::Blocked => true,
+        };
+        let is_first = cycle.iter().all(|(rank, _)| *rank >= self.parts.rank);
+        if is_due && is_first && self.suspicion.should_warn() {
+            self.report_suspected(&cycle, evidence == Evidence::Blocked);
         }
         Ok(())
     }
 
     /// The ranks of a suspected cycle may really wait for something that we cannot see, such as another
     /// transport's barrier, and so for a sender that one of them holds back. True if this lent to one.
-    fn lend_outside_cycle(&mut self) -> Result<bool> {
-        let mut ranks = 0..self.parts.gone.len();
-        let parked = ranks.find(|&rank| self.parts.credit.is_parked(rank));
-        let Some(sender) = parked.filter(|_| self.parts.can_lend()) else { return Ok(false) };
-        self.lend(sender, "it may be waiting for by other means")
+    fn lend_outside_cycle(&mut self, now: u64) -> Result<bool> {
+        let Some((sender, _)) = self.parts.longest_held() else { return Ok(false) };
+        Ok(!self.is_patient(now)
+            && self.lend(sender, "it may be waiting for by other means", false)?)
     }
 
-    fn lend(&mut self, borrower: usize, because: &str) -> Result<bool> {
+    fn lend(&mut self, borrower: usize, because: &str, is_proved: bool) -> Result<bool> {
+        let is_guess = !is_proved && !self.callers.are_all_blocked();
+        if is_guess && self.parts.needs_proof(borrower) && self.is_patient(coarse_millis()) {
+            return Ok(false);
+        }
         self.wake_up();
-        let has_lent = self.parts.lend(borrower, because)?;
+        self.parts.reserving(Parts::reserve_step)?;
+        let has_lent = self.parts.lend_for_cycle(borrower, because, is_proved);
         self.send_replies();
         Ok(has_lent)
     }

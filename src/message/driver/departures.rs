@@ -19,6 +19,7 @@ impl Engine {
             if involved.awaits(rank)
                 || parts.outgoing.busy().has(rank)
                 || parts.unexpected.filling(rank).is_some()
+                || parts.fetches.senders().has(rank)
                 || parts.credit.depends_on(rank)
             {
                 self.is_gone(rank);
@@ -69,6 +70,8 @@ impl Parts {
     /// Fails all that depends on a rank that has gone, and whose lane has been read to its end.
     #[cold]
     fn depart(&mut self, rank: usize, end: End) {
+        // What has been fetched goes to its receive before that is failed.
+        self.end_fetches();
         self.gone[rank] = Some(end);
         self.departures += 1;
         self.tallies.row(rank).stall(pair::NO_CREDIT, false);
@@ -80,8 +83,11 @@ impl Parts {
             self.credit.release(rank, charge(0), &mut self.outgoing);
         }
         if let Some(id) = self.unexpected.filling(rank) {
-            let (key, arrival, _) = self.unexpected.take(id);
-            self.discard(key, arrival, true);
+            let taken = self.unexpected.take(id);
+            self.discard(taken);
+        }
+        while let Some((id, _)) = self.fetches.next_from(rank) {
+            self.fetches.fail(id, end);
         }
         let mut next = OpId::new(0);
         while let Some(id) = self.requests.next_in(next, None) {

@@ -11,8 +11,8 @@ use crate::fragment::{self, Pace, RankSet};
 use crate::message::flow::{Allowance, Backlog, Credit};
 use crate::message::observe::Tallies;
 use crate::message::requests::{OpId, Outcome, Requests, ScopeId, Started};
-use crate::message::transfer::{Attention, Cookie, Counter, Route, Transfers};
-use crate::message::waits::{Board, Record, Shared, Suspicion};
+use crate::message::transfer::{Attention, Cookie, Counter, Route, Tickets, Transfers};
+use crate::message::waits::{Board, Callers, Record, Shared, Suspicion};
 use crate::segment::Segment;
 use crate::segment::layout::lane;
 use crate::segment::tally::{RecentWords, totals};
@@ -48,6 +48,7 @@ pub struct Engine {
     pub worker: Option<usize>,
     /// How many turns that thread has had in a row.
     pub turns: u64,
+    pub callers: Callers,
     pub(super) net: fragment::Endpoint,
     pub(super) parts: Parts,
     pub(super) board: Board,
@@ -71,6 +72,7 @@ pub struct Engine {
     pub(super) parked_at: RankSet,
     pub(super) warned_about: RankSet,
     pub(super) stall_timeout: Duration,
+    pub(super) hang_timeout: Duration,
     pub(super) has_other_transports: bool,
     /// Whether the cancelling of some send waits for memory.
     pub(super) has_postponed_cancel: bool,
@@ -118,14 +120,18 @@ impl Engine {
                 counters.map(Counter::new),
                 Attention::of(member, peer),
             );
-            (Backlog::new(peer, allowance), route)
+            (Backlog::new(peer, allowance, config.paced_limit as u64), route)
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
         let transfers = Transfers::new(routes.into(), tallies.clone());
+        let tickets = |(from, to)| {
+            Tickets(member.memory().counters(member.layout().lane(from, to).start + lane::TICKETS))
+        };
         let mut parts = Parts::new(
             rank,
             config,
             (credit, backlogs.into(), transfers),
+            (0..ranks).map(|peer| [(peer, rank), (rank, peer)].map(tickets)).collect(),
             (tallies, RecentWords::of(member)),
         );
         parts.outgoing.reserve(1 + parts.replies_in_a_step())?;
@@ -134,6 +140,7 @@ impl Engine {
             is_committed: false,
             worker: None,
             turns: 0,
+            callers: Callers::default(),
             suspicion: Suspicion::of(member),
             voice: Voice::new(member, config),
             vain_probes: Default::default(),
@@ -150,6 +157,7 @@ impl Engine {
             parked_at: RankSet::new(ranks),
             warned_about: RankSet::new(ranks),
             stall_timeout: config.stall_timeout,
+            hang_timeout: config.hang_timeout,
             has_other_transports: config.other_transports,
             has_postponed_cancel: false,
             is_blocked: false,

@@ -4,7 +4,7 @@ use super::engine::Engine;
 use crate::deadlock::Reason;
 use crate::error::Result;
 use crate::message::address::Key;
-use crate::message::requests::{Kind, OpId, Requests, ScopeId, Stage};
+use crate::message::requests::{Kind, Op, OpId, Requests, ScopeId, Stage};
 
 /// Hears of one thing that is waited for: why, its key and its length.
 pub type Report<'a> = dyn FnMut(Reason, Key, u64) + 'a;
@@ -30,7 +30,11 @@ impl Goal for OpId {
     }
 
     fn explain(&self, requests: &Requests, report: &mut Report<'_>) {
-        let Some(op) = requests.table().get(*self).filter(|op| op.stage() != Stage::Done) else {
+        let Some(op) = requests
+            .table()
+            .get(*self)
+            .filter(|op| op.stage() != Stage::Done && !op.is_withdrawn())
+        else {
             return;
         };
         let reason = match op.kind() {
@@ -76,7 +80,10 @@ impl Settled {
 impl Goal for Settled {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         let parts = &engine.parts;
-        self.next = parts.requests.next_in(self.next, self.scope).unwrap_or(OpId::NONE);
+        let is_ours =
+            |op: &Op| self.scope.is_none_or(|scope| op.scope() == scope) && !op.is_withdrawn();
+        let next = parts.requests.unfinished(self.next).find(|(_, op)| is_ours(op));
+        self.next = next.map_or(OpId::NONE, |(id, _)| id);
         Ok(self.next == OpId::NONE && (self.scope.is_some() || parts.outgoing.is_empty()))
     }
 

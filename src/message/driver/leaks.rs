@@ -31,7 +31,7 @@ impl Engine {
         let _ = (0..MOST_POLLS).find(|_| !self.progress().is_ok_and(|moved| moved > 0));
         let parts = &self.parts;
         let arrived = parts.unexpected.queue().iter().map(|(_, entry)| entry.key);
-        let claimed = parts.claims.table().iter_from(ClaimId::new(0)).map(|(_, claim)| claim.key);
+        let claimed = parts.claims.iter_from(ClaimId::new(0)).map(|(_, claim)| claim.key);
         let messages = arrived.chain(claimed).map(|key| ("from", key));
         let requests = parts.requests.with_requests().map(|op| {
             (if op.kind() == Kind::Receive { "a receive from" } else { "a send to" }, op.key())

@@ -1,36 +1,110 @@
-//! Lending beyond the budget, which may have to fetch the messages that were claimed.
+//! Lending beyond the budget: to end a cycle, or at the pace that `flow::pacer` sets.
 
 use super::parts::Parts;
 use crate::config::BudgetPolicy;
-use crate::error::{Error, Named, Result, warn};
-use crate::message::buffer::{Held, Lease};
-use crate::message::flow::charge;
-use crate::message::matching::{Body, Claim, ClaimId};
-use crate::message::requests::{End, Kind, NO_SCOPE};
+use crate::error::{Named, warn};
+use crate::message::flow::{Credit, Holdup, charge};
+use crate::message::matching::Fetches;
+use crate::segment::sys::coarse_millis;
+
+/// What is known of a sender, if it waits for this rank's budget.
+fn holdup(credit: &Credit, fetches: &Fetches, rank: usize) -> Option<Holdup> {
+    let (is_parked, fetch) = (credit.is_parked(rank), fetches.next_from(rank));
+    (is_parked || fetch.is_some()).then(|| Holdup {
+        rank,
+        share: credit.account(rank).share(),
+        need: fetch.map_or(credit.need(rank).unwrap_or_default().credit, |(_, lacking)| lacking),
+        taken: credit.taken(rank),
+        is_wanted: is_parked && credit.asking.is_wanted(rank),
+    })
+}
 
 impl Parts {
     pub(super) fn can_lend(&self) -> bool {
         self.policy != BudgetPolicy::Error && self.credit.ledger().can_lend()
     }
 
-    /// Lets `rank` exceed the budget: first for its sends that were claimed, then for those that
-    /// are parked. False if it has neither, or no loan can be made.
-    pub(super) fn lend(&mut self, rank: usize, because: &str) -> Result<bool> {
-        let next = |parts: &Self| {
-            let id = parts.claims.next_to_fetch(rank).filter(|_| parts.gone[rank].is_none())?;
-            Some((id, charge(parts.claims.table()[id].arrival.len)))
+    pub(super) fn is_paced(&self) -> bool {
+        self.policy == BudgetPolicy::GrowOnStall
+    }
+
+    pub(super) fn holds_senders(&self) -> bool {
+        !self.credit.asking.parked().is_empty() || !self.fetches.senders().is_empty()
+    }
+
+    pub(super) fn holdup(&self, rank: usize) -> Option<Holdup> {
+        holdup(&self.credit, &self.fetches, rank)
+    }
+
+    /// The sender that has been held longest with none of its messages received, and the milliseconds.
+    pub(super) fn longest_held(&self) -> Option<(usize, u64)> {
+        let held = self.credit.asking.parked().iter().chain(self.fetches.senders().iter());
+        held.map(|&rank| (rank, self.pacer.held_for(rank))).max_by_key(|&(_, millis)| millis)
+    }
+
+    /// Does what can be done for the senders that are held: first within the budget, then on loan.
+    pub(super) fn relieve(&mut self, now: u64) {
+        if !self.holds_senders() {
+            if self.credit.ledger().levels().2.now == 0 {
+                self.pacer.renew_advance();
+            }
+            return;
+        }
+        let ranks = 0..self.gone.len();
+        for rank in ranks.clone() {
+            self.fetch_with(rank, 0);
+            if let Some((_, lacking)) = self.fetches.next_from(rank) {
+                self.credit.recall_for(rank, lacking, &mut self.outgoing);
+            }
+        }
+        self.credit.relieve(!self.fetches.senders().is_empty(), &mut self.outgoing);
+        let held = ranks.clone().filter_map(|rank| holdup(&self.credit, &self.fetches, rank));
+        held.clone().for_each(|held| self.pacer.look_at(held, now));
+        if self.is_paced() {
+            if self.pacer.is_trickle_due(now) {
+                self.pacer.trickle(held, (self.credit.all_taken(), self.has_lent_enough()), now);
+            }
+            ranks.for_each(|rank| self.lend_what_is_due(rank, now));
+        }
+    }
+
+    /// Hears that a sender has run out of credit after so many microseconds of work.
+    pub(super) fn reward_work(&mut self, rank: usize, worked: u32) {
+        if self.is_paced() {
+            self.pacer.credit_work(rank, worked);
+            self.lend_what_is_due(rank, coarse_millis());
+        }
+    }
+
+    /// Whether all that a sender is held with is known to be too long for a loan on a guess.
+    pub(super) fn needs_proof(&self, rank: usize) -> bool {
+        self.is_paced()
+            && self.credit.need(rank).is_none_or(|need| need.are_long)
+            && !self.fetches.has_short_from(rank)
+    }
+
+    fn has_lent_enough(&self) -> bool {
+        self.credit.ledger().has_lent_fair_part(self.gone.len())
+    }
+
+    fn lend_what_is_due(&mut self, rank: usize, now: u64) {
+        let Some(held) = self.holdup(rank).filter(|_| self.can_lend() && !self.needs_proof(rank))
+        else {
+            return;
         };
-        if !self.can_lend() || !self.credit.is_parked(rank) && next(self).is_none() {
-            return Ok(false);
+        self.pacer.look_at(held, now);
+        if let Some(credit) = self.pacer.take_due(held, self.has_lent_enough()) {
+            self.lend(rank, credit);
         }
-        let mut left = self.credit.open_loan(rank, next(self).map_or(0, |(_, charge)| charge));
-        let mut fetched = Ok(());
-        while let Some((id, charge)) = next(self).filter(|next| fetched.is_ok() && next.1 <= left) {
-            fetched = self.reserving(|parts| parts.fetch(id)).map(|()| left -= charge);
-        }
-        self.credit.grant_loan(rank, left, &mut self.outgoing);
-        self.loans += 1;
-        if self.loans == 1 {
+    }
+
+    /// Doubles the share of a sender that is held, and says whether it did. Under paced lending a mere
+    /// suspicion gets no warning, since the program may be safe.
+    pub(super) fn lend_for_cycle(&mut self, rank: usize, because: &str, is_proved: bool) -> bool {
+        let Some(held) = self.holdup(rank).filter(|_| self.can_lend()) else { return false };
+        self.has_ended_cycle = true;
+        if (is_proved || !self.is_paced()) && !std::mem::replace(&mut self.has_warned_of_loan, true)
+        {
             warn(format_args!(
                 "rank {} is lending memory beyond its budget of {} bytes to rank {rank}, which \
                  {because}. The program relies on buffering: post receives before sending, or raise \
@@ -41,48 +115,15 @@ impl Parts {
                 Named("loan_ceiling"),
             ));
         }
-        fetched.map(|()| true)
+        self.lend(rank, held.share.max(held.need).max(charge(0)));
+        true
     }
 
-    /// Starts a receive of the engine's own, for a claimed message that is still with its sender.
-    fn fetch(&mut self, id: ClaimId) -> Result<()> {
-        let Claim { key, ref arrival, .. } = self.claims.table()[id];
-        let (len, Body::Remote(remote)) = (arrival.len, &arrival.body) else { return Ok(()) };
-        let (remote, mut room) = (*remote, Vec::new());
-        self.reserve_op()?;
-        room.try_reserve_exact(len as usize)
-            .map_err(|_| Error::OutOfMemory { what: "a claimed message" })?;
-        room.resize(len as usize, 0);
-        let (room, payload) = (Lease::from(room), self.payloads.allocate(len)?);
-        // SAFETY: the claim keeps the vector, and does not touch it, until `end_fetches` has seen
-        // the receive end. If the engine is dropped first, the claims leak it.
-        let op = self.requests.add(key, unsafe { Held::new(room.span) }, Kind::Receive, NO_SCOPE);
-        self.requests.keep_for_engine(op, id.number().into());
-        self.claims.begin_fetch(id, room, payload);
-        self.credit.hold(key.rank(), charge(len));
-        self.show_payloads();
-        self.pull(op, key, len, remote);
-        self.end_fetches();
-        Ok(())
-    }
-
-    /// Stores what the fetches that have ended brought, and gives it to any receive that waits.
-    pub(super) fn end_fetches(&mut self) {
-        while let Some((word, outcome)) = self.requests.next_for_engine() {
-            let (id, has_moved) = (ClaimId::new(word as u32), outcome.result(usize::MAX).is_ok());
-            let receive = self.claims.end_fetch(id, has_moved, &mut self.payloads);
-            let Claim { key, ref arrival, .. } = self.claims.table()[id];
-            if !has_moved {
-                self.credit.release(key.rank(), charge(arrival.len), &mut self.outgoing);
-            }
-            let Some(op) = receive else { continue };
-            let Claim { arrival, is_charged, .. } = self.claims.take(id);
-            // A fetch fails only when its sender departs, which has ended the receive too.
-            if has_moved {
-                self.requests.matched(op, key, arrival.len).fill(0, arrival.bytes(&self.payloads));
-                self.requests.complete(op, End::Moved);
-            }
-            self.discard(key, arrival, is_charged);
-        }
+    /// Lets `rank` exceed the budget: first for its sends that wait to be fetched, then for any others.
+    fn lend(&mut self, rank: usize, credit: u64) {
+        let credit = self.credit.open_loan(rank, credit);
+        let left = self.fetch_with(rank, credit);
+        self.credit.grant_loan(rank, left, &mut self.outgoing);
+        self.loans += 1;
     }
 }

@@ -9,7 +9,6 @@ use super::voice::{Caller, has_room_for_words};
 use crate::error::{Named, Result, warn};
 use crate::fragment::BATCH;
 use crate::message::requests::{OpId, Outcome};
-use crate::message::wire::Control;
 use crate::segment::sys::coarse_millis;
 
 /// Milliseconds between *rounds*, which do the work that grows with the ranks and the operations.
@@ -90,10 +89,35 @@ impl Engine {
     fn poll_fully(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
         let completed = self.parts.requests.completed();
         let moved = self.progress_while(false)?;
-        if moved == 0 {
+        if moved == 0 && !self.parts.transfers.awaits_senders() {
             return self.tick(goal, Activity::Idle).map(|()| 0);
         }
-        self.go_on(goal, if to_catch_up { moved } else { 0 }, completed).map(|()| moved)
+        if self.is_copying(moved) {
+            self.finish_copies()?;
+        }
+        self.go_on(goal, if to_catch_up { moved } else { 0 }, completed).map(|()| moved.max(1))
+    }
+
+    /// Whether a long message is under way that this rank can take further, whatever its peer does.
+    #[inline(always)]
+    fn is_copying(&self, moved: usize) -> bool {
+        let parts = &self.parts;
+        parts.transfers.len() > 0
+            && (parts.transfers.awaits_senders()
+                || moved > 0 && parts.transfers.is_pushing(parts.outgoing.busy()))
+    }
+
+    /// Takes long messages as far as they go, since the caller's next poll may be far off.
+    #[inline(never)]
+    fn finish_copies(&mut self) -> Result<()> {
+        self.attention().also_during(|| {
+            loop {
+                let moved = self.progress()?;
+                if !self.is_copying(moved) {
+                    return Ok(());
+                }
+            }
+        })
     }
 
     #[inline(never)]
@@ -108,6 +132,9 @@ impl Engine {
                 break;
             }
             moved = self.progress()?;
+            if self.is_copying(moved) {
+                self.finish_copies()?;
+            }
         }
         // Questions and offers move without getting anything done.
         self.tick(goal, if has_ended(self) { Activity::Busy } else { Activity::Idle })
@@ -145,8 +172,11 @@ impl Engine {
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
         self.net.member.renew_pulse(millis);
         self.parts.reserving(Parts::reserve_step)?;
-        if is_round || activity != Activity::Busy {
-            self.parts.credit.relieve(&mut self.parts.outgoing);
+        if is_round
+            || activity != Activity::Busy
+            || self.parts.is_paced() && self.parts.pacer.is_trickle_due(millis)
+        {
+            self.parts.relieve(millis);
         }
         self.report_stalls();
         self.send_replies();
@@ -183,15 +213,18 @@ impl Engine {
         }
     }
 
-    /// Tells the user, once for each receiver, and the receiver, of sends that are parked for long.
+    /// Tells the user, once for each receiver, of sends that are parked for long. Paced lending leaves no
+    /// sender stalled, and so has nothing to tell.
     fn report_stalls(&mut self) {
+        let is_paced = self.parts.is_paced();
         for at in (0..self.parked_at.len()).rev() {
             let (rank, parts) = (self.parked_at[at], &mut self.parts);
             let backlog = &mut parts.backlogs[rank];
             if !backlog.is_parked() {
                 self.parked_at.remove_at(at);
             }
-            let Some((oldest, stalled)) = backlog.stalled(Instant::now(), self.stall_timeout)
+            let Some((oldest, stalled)) =
+                backlog.stalled(Instant::now(), self.stall_timeout).filter(|_| !is_paced)
             else {
                 continue;
             };
@@ -208,10 +241,6 @@ impl Engine {
                     Named("budget"),
                     Named("budget_policy"),
                 ));
-            }
-            // A receiver that is not reading its lane needs no second notice.
-            if !parts.outgoing.has_replies(rank) {
-                parts.outgoing.reply(rank, Control::Stalled);
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use crate::config::{BudgetPolicy, Config};
 use crate::error::Result;
-use crate::message::flow::{Backlog, Credit, MOST_KEPT};
-use crate::message::matching::{Claims, Payloads, Posted, Recent, Sightings, Unexpected};
+use crate::message::flow::{Backlog, Credit, MOST_KEPT, Pacer};
+use crate::message::matching::{Fetches, Payloads, Posted, Recent, Sightings, Taken, Unexpected};
 use crate::message::observe::Tallies;
 use crate::message::requests::{End, Requests};
-use crate::message::transfer::Transfers;
+use crate::message::table::Slab;
+use crate::message::transfer::{Tickets, Transfers};
 use crate::message::wire::Outgoing;
 use crate::segment::tally::{RecentWords, totals};
 
@@ -21,19 +22,27 @@ pub(super) struct Parts {
     /// These are younger than all in `posted`.
     pub(super) recent: Recent,
     pub(super) unexpected: Unexpected,
-    pub(super) claims: Claims,
+    /// The messages that a matched probe has set aside, each for one receive alone.
+    pub(super) claims: Slab<Taken>,
+    pub(super) fetches: Fetches,
     pub(super) sightings: Sightings,
     pub(super) payloads: Payloads,
     pub(super) credit: Credit,
+    pub(super) pacer: Pacer,
     pub(super) backlogs: Box<[Backlog]>,
     pub(super) transfers: Transfers,
+    /// For each peer, the tickets of its sends to this rank, and of this rank's to it.
+    pub(super) tickets: Box<[[Tickets; 2]]>,
     pub(super) outgoing: Outgoing,
     pub(super) tallies: Tallies,
     /// What ends the operations with each rank that has gone, and how many ranks have.
     pub(super) gone: Box<[Option<End>]>,
     pub(super) departures: u64,
     pub(super) policy: BudgetPolicy,
+    /// How many loans have been made, and whether one was to end a cycle.
     pub(super) loans: u64,
+    pub(super) has_ended_cycle: bool,
+    pub(super) has_warned_of_loan: bool,
 }
 
 impl Parts {
@@ -41,6 +50,7 @@ impl Parts {
         rank: usize,
         config: &Config,
         (credit, backlogs, transfers): (Credit, Box<[Backlog]>, Transfers),
+        tickets: Box<[[Tickets; 2]]>,
         (tallies, words): (Tallies, RecentWords),
     ) -> Self {
         let ranks = backlogs.len();
@@ -50,7 +60,10 @@ impl Parts {
             posted: Posted::default(),
             recent: Recent::new(words),
             unexpected: Unexpected::new(ranks),
-            claims: Claims::new(ranks),
+            claims: Slab::new(),
+            fetches: Fetches::new(ranks, config.paced_limit as u64),
+            pacer: Pacer::new(ranks, config.budget as u64),
+            tickets,
             sightings: Sightings::new(),
             payloads: Payloads::new(),
             credit,
@@ -62,13 +75,15 @@ impl Parts {
             departures: 0,
             policy: config.budget_policy,
             loans: 0,
+            has_ended_cycle: false,
+            has_warned_of_loan: false,
         }
     }
 
     /// Room is always kept to receive each claimed message, so that this cannot fail.
     #[inline(always)]
     pub(super) fn promised(&self) -> usize {
-        self.claims.table().len()
+        self.claims.len()
     }
 
     /// The most replies that one step can queue: one for each kept offer, three for each peer and a
@@ -106,7 +121,7 @@ impl Parts {
     pub(super) fn activity(&self) -> u64 {
         let spent = self.backlogs.iter().map(|backlog| backlog.allowance.spent());
         let counts = [self.requests.table().len(), self.unexpected.queue().len(), self.promised()];
-        let others = [self.requests.completed(), self.credit.refunded(), self.transfers.steps()];
+        let others = [self.requests.completed(), self.credit.all_taken(), self.transfers.steps()];
         let all = spent.chain(others).chain(counts.map(|count| count as u64));
         all.fold(0, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
     }
@@ -121,7 +136,8 @@ impl Parts {
     pub(super) fn has_spare_memory(&self) -> bool {
         self.has_spare_payloads()
             || self.requests.table().is_oversized()
-            || self.claims.table().is_oversized()
+            || self.claims.is_oversized()
+            || self.fetches.table().is_oversized()
             || self.sightings.queue().is_oversized()
             || self.backlogs.iter().any(|backlog| backlog.queue().is_oversized())
     }
@@ -134,7 +150,8 @@ impl Parts {
         self.outgoing.shrink(1 + self.replies_in_a_step());
         self.posted.shrink();
         self.unexpected.shrink();
-        self.claims.shrink();
+        self.claims.shrink(0);
+        self.fetches.shrink();
         self.sightings.shrink();
         self.payloads.shrink();
         self.backlogs.iter_mut().for_each(Backlog::shrink);
@@ -147,7 +164,8 @@ impl Parts {
             + self.outgoing.heap_bytes()
             + self.posted.heap_bytes()
             + self.unexpected.queue().heap_bytes()
-            + self.claims.table().heap_bytes()
+            + self.claims.heap_bytes()
+            + self.fetches.heap_bytes()
             + self.sightings.heap_bytes()
             + self.payloads.heap_bytes()
             + self.backlogs.iter().map(|backlog| backlog.queue().heap_bytes()).sum::<usize>()

@@ -14,8 +14,8 @@ use crate::message::address::{Key, Status};
 use crate::message::buffer::Held;
 use crate::message::flow::{Offer, Question, charge};
 use crate::message::items::room_for;
-use crate::message::matching::{Claim, ClaimId, Sighting};
-use crate::message::requests::{End, Kind, Requests, ScopeId, Stage, Started};
+use crate::message::matching::{Body, ClaimId, Sighting};
+use crate::message::requests::{End, Requests, ScopeId, Started};
 
 /// The goal of a probe, which finds a [`Status`], or of a claim.
 pub struct Search<T> {
@@ -122,17 +122,15 @@ impl Engine {
     }
 
     /// It cannot fail, since room is kept for each claim.
-    pub fn recv_claimed(&mut self, id: ClaimId, buffer: Held, scope: ScopeId) -> Started {
-        let parts = &mut self.parts;
-        if parts.claims.is_fetching(id) {
-            let op = parts.requests.add(parts.claims.table()[id].key, buffer, Kind::Receive, scope);
-            parts.requests[op].step(Stage::Filling);
-            parts.claims.await_fetch(id, op);
-            return Started::Pending(op);
-        }
-        let Claim { key, arrival, is_charged, .. } = parts.claims.take(id);
-        let started = parts.receive(key, &arrival, None, buffer, scope);
-        parts.discard(key, arrival, is_charged);
+    pub fn recv_claimed(
+        &mut self,
+        id: ClaimId,
+        buffer: Held,
+        scope: ScopeId,
+        may_give_back: bool,
+    ) -> Started {
+        let taken = self.parts.claims.remove(id);
+        let started = self.parts.receive(taken, buffer, scope, may_give_back);
         self.trim_if_drained();
         self.send_replies();
         started
@@ -185,18 +183,28 @@ impl Parts {
         pattern: Key,
         prepare: fn(Status) -> Result<R>,
     ) -> Result<Option<((Status, ClaimId), R)>> {
-        let Some(found) = self.find(pattern) else { return Ok(None) };
-        let status = self.status(found);
-        let (is_charged, may_fetch) = match found {
-            Found::Unexpected(id) if self.unexpected.filling(status.rank) == Some(id) => {
-                return Ok(None);
+        while let Some(found) = self.find(pattern) {
+            let status = self.status(found);
+            let may_fetch = match found {
+                Found::Unexpected(id) if self.unexpected.filling(status.rank) == Some(id) => break,
+                Found::Unexpected(_) => false,
+                Found::Offer(offer) => offer.traits.is_eager,
+            };
+            self.reserving(|parts| {
+                parts.reserve_op()?;
+                parts.claims.reserve(1).and_then(|()| parts.fetches.reserve())
+            })?;
+            let prepared = prepare(status)?;
+            if !self.secure(found) {
+                continue;
             }
-            Found::Unexpected(_) => (true, false),
-            Found::Offer(offer) => (false, offer.traits.is_eager),
-        };
-        self.reserving(|parts| parts.reserve_op().and_then(|()| parts.claims.reserve()))?;
-        let prepared = prepare(status)?;
-        let (key, arrival, _) = self.take(found);
-        Ok(Some(((status, self.claims.add(key, arrival, is_charged, may_fetch)), prepared)))
+            let mut taken = self.take(found);
+            if let (Body::Remote(remote), true) = (&taken.arrival.body, may_fetch) {
+                taken.arrival.body =
+                    Body::Fetch(self.fetches.add(taken.key, taken.arrival.len, *remote, 0));
+            }
+            return Ok(Some(((status, self.claims.insert(taken)), prepared)));
+        }
+        Ok(None)
     }
 }

@@ -20,6 +20,10 @@ impl Lanes for Outbox {
         Outbox::fill(self, room, kind, len, fill);
     }
 
+    fn has_fragments(&mut self, rank: usize, count: usize, len: usize) -> Result<bool> {
+        Outbox::has_fragments(self, rank, count, len)
+    }
+
     #[inline(always)]
     fn is_shuttle(room: &Room) -> bool {
         room.is_shuttle()
@@ -165,7 +169,14 @@ impl Parts {
             written += self.backlogs[rank].pump(lanes, requests, outgoing)?;
             written += outgoing.pump(lanes, rank)?;
         }
-        written += transfers.pump_pulls(lanes, rank, requests, outgoing)?;
-        Ok(written + transfers.pump_pushes(lanes, rank, requests, outgoing)?)
+        written += transfers.pump_pulls(
+            lanes,
+            (rank, transfers.is_waiting(self.rank)),
+            requests,
+            outgoing,
+        )?;
+        written += transfers.pump_pushes(lanes, rank, requests, outgoing)?;
+        self.end_fetches();
+        Ok(written)
     }
 }

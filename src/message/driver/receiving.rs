@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::message::address::Key;
 use crate::message::buffer::Held;
 use crate::message::flow::{Offer, charge};
-use crate::message::matching::{Arrival, Body, UnexpectedId};
+use crate::message::matching::{Arrival, Body, Taken, UnexpectedId};
 use crate::message::requests::{End, Kind, OpId, Outcome, ScopeId, Stage, Started};
 
 /// Where a match was found.
@@ -18,11 +18,20 @@ pub(super) enum Found {
 }
 
 impl Engine {
+    /// Starts a receive. One that `may_give_back` its message has an operation even if it ends at once,
+    /// and takes the general way, which notes the message's age.
     #[inline(always)]
-    pub fn start_recv(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
+    pub fn start_recv(
+        &mut self,
+        pattern: Key,
+        buffer: Held,
+        scope: ScopeId,
+        may_give_back: bool,
+    ) -> Result<Started> {
         let parts = &mut self.parts;
         // In the commonest case there is nothing to search, nobody to ask, and room already.
         if let Some(place) = parts.recent.place_for(buffer.len())
+            && !may_give_back
             && parts.knows_of_no_message()
             && (parts.departures == 0 || parts.end_for(pattern).is_none())
             && parts.requests.table().has_room(1 + parts.promised())
@@ -34,25 +43,30 @@ impl Engine {
         }
         // Were this returned whole, the result above would go through memory too, as two stores that
         // one load must then wait for.
-        Ok(match self.search_or_post(pattern, buffer, scope)? {
+        Ok(match self.search_or_post(pattern, buffer, scope, may_give_back)? {
             Started::Pending(id) => Started::Pending(id),
             Started::Done(outcome) => Started::Done(outcome),
         })
     }
 
     #[inline(never)]
-    fn search_or_post(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Result<Started> {
+    fn search_or_post(
+        &mut self,
+        pattern: Key,
+        buffer: Held,
+        scope: ScopeId,
+        may_give_back: bool,
+    ) -> Result<Started> {
         // A slow consumer finds each message here, and so never waits or polls. The next call
         // that does will meet any error again.
         let _ = self.tick(&OpId::NONE, Activity::Busy);
         let parts = &mut self.parts;
         parts.file_recent()?;
         parts.reserving(|parts| parts.reserve_op().and_then(|()| parts.posted.reserve()))?;
-        let started = match parts.find(pattern) {
+        let started = match parts.find_to_take(pattern) {
             Some(found) => {
-                let (key, arrival, so_far) = parts.take(found);
-                let started = parts.receive(key, &arrival, so_far, buffer, scope);
-                parts.discard(key, arrival, matches!(found, Found::Unexpected(_)));
+                let taken = parts.take(found);
+                let started = parts.receive(taken, buffer, scope, may_give_back);
                 self.trim_if_drained();
                 started
             }
@@ -137,44 +151,76 @@ impl Parts {
         }
     }
 
-    /// Takes a message out of matching. If it has not all come, this also says how much has.
-    pub(super) fn take(&mut self, found: Found) -> (Key, Arrival, Option<usize>) {
-        match found {
-            Found::Unexpected(id) => self.unexpected.take(id),
-            Found::Offer(offer) => {
-                self.take_offer(offer);
-                (offer.key, Arrival { len: offer.len, body: Body::Remote(offer.remote) }, None)
+    /// The same, passing over sends that have been taken back. What it finds must be taken next.
+    #[inline(always)]
+    fn find_to_take(&mut self, pattern: Key) -> Option<Found> {
+        loop {
+            let found = self.find(pattern)?;
+            if self.secure(found) {
+                return Some(found);
             }
         }
     }
 
-    /// Starts to receive a message that was taken. One that is all here needs no operation.
-    pub(super) fn receive(
-        &mut self,
-        key: Key,
-        arrival: &Arrival,
-        so_far: Option<usize>,
-        mut buffer: Held,
-        scope: ScopeId,
-    ) -> Started {
-        let bytes = arrival.bytes(&self.payloads);
-        if so_far.is_none() && !matches!(arrival.body, Body::Remote(_)) {
-            buffer.write(0, bytes);
-            return Started::Done(Outcome::of(key, arrival.len, End::Moved));
+    /// Takes a message out of matching. It must have been [secured](Self::secure).
+    #[inline(always)]
+    pub(super) fn take(&mut self, found: Found) -> Taken {
+        match found {
+            Found::Unexpected(id) => self.unexpected.take(id),
+            Found::Offer(offer @ Offer { key, len, remote, age, .. }) => {
+                self.take_offer(offer);
+                let arrival = Arrival { len, body: Body::Remote(remote), is_charged: false };
+                Taken { key, arrival, age, so_far: None }
+            }
         }
-        let id = self.requests.add(key, buffer, Kind::Receive, scope);
-        if let Body::Remote(remote) = arrival.body {
-            self.pull(id, key, arrival.len, remote);
-        } else {
-            self.requests.matched(id, key, arrival.len);
-            self.transfers.begin_filling(id, &bytes[..so_far.unwrap_or(0)], &mut self.requests);
-        }
-        self.requests.started(id)
     }
 
-    /// Frees a message that was taken, and refunds it if it `is_charged`.
-    pub(super) fn discard(&mut self, key: Key, arrival: Arrival, is_charged: bool) {
-        if is_charged {
+    /// Starts to receive a message that was taken. One that is all here needs no operation, unless the
+    /// receive `may_give_back` its message.
+    #[inline(always)]
+    pub(super) fn receive(
+        &mut self,
+        taken: Taken,
+        mut buffer: Held,
+        scope: ScopeId,
+        may_give_back: bool,
+    ) -> Started {
+        let is_here = taken.so_far.is_none()
+            && matches!(taken.arrival.body, Body::Small(_) | Body::Stored(_));
+        let started = if is_here && !may_give_back {
+            buffer.write(0, taken.arrival.bytes(&self.payloads));
+            Started::Done(Outcome::of(taken.key, taken.arrival.len, End::Moved))
+        } else {
+            let id = self.requests.add(taken.key, buffer, Kind::Receive, scope);
+            self.deliver(&taken, id);
+            if may_give_back { Started::Pending(id) } else { self.requests.started(id) }
+        };
+        self.discard(taken);
+        started
+    }
+
+    /// Gives a message that was taken to a receive that is on no list.
+    #[inline(never)]
+    pub(super) fn deliver(&mut self, &Taken { key, ref arrival, age, so_far }: &Taken, id: OpId) {
+        let (op, bytes) =
+            (self.requests.matched(id, key, arrival.len, age), arrival.bytes(&self.payloads));
+        match (&arrival.body, so_far) {
+            (&Body::Remote(remote), _) => self.pull(id, (key, arrival.len, age), remote),
+            (&Body::Fetch(fetch), _) => self.deliver_fetch(fetch, id),
+            (_, Some(so_far)) => {
+                self.transfers.begin_filling(id, &bytes[..so_far], &mut self.requests)
+            }
+            (_, None) => {
+                op.fill(0, bytes);
+                self.requests.complete(id, End::Moved);
+            }
+        }
+    }
+
+    /// Frees a message that was taken, and refunds it. A fetch is freed and refunded by itself.
+    #[inline(always)]
+    pub(super) fn discard(&mut self, Taken { key, arrival, .. }: Taken) {
+        if arrival.is_charged {
             self.credit.release(key.rank(), charge(arrival.buffered()), &mut self.outgoing);
         }
         arrival.discard(&mut self.payloads);

@@ -66,27 +66,35 @@ impl Engine {
         let ranks = || cycle.iter().filter_map(|(rank, record)| record.blocked(*rank)).collect();
         explained.map_or_else(
             |error| error,
-            |(what, body)| Error::Deadlock(Deadlock::new(ranks(), format!("{what}\n{body}"))),
+            |(who, body)| {
+                Error::Deadlock(Deadlock::new(ranks(), format!("deadlock among {who}\n{body}")))
+            },
         )
     }
 
-    /// Warns of a suspected cycle, unless a warning of another has listed its ranks already.
-    pub(super) fn report_suspected(&self, cycle: &Cycle) {
+    /// Warns of a suspected cycle, unless a warning of another has listed its ranks already. It is called
+    /// a deadlock only if all their threads `are_blocked`.
+    pub(super) fn report_suspected(&self, cycle: &Cycle, are_blocked: bool) {
         let (since, now) = (self.suspicion.since().unwrap_or(0), coarse_millis());
         if !Hearing::claim_warning(&self.net.member, since + self.voice.long, now) {
             return;
         }
-        let idle = time(self.stall_timeout.as_millis() as u64);
+        let [stall, hang] = [self.stall_timeout, self.hang_timeout]
+            .map(|after| time(after.min(self.hang_timeout).as_millis() as u64));
         match self.explain(cycle) {
-            Ok((what, body)) => warn(format_args!(
-                "for {idle} there has seemed to be a {what}. Some poll or have threads, so they go \
-                 on waiting\n{body}"
+            Ok((who, body)) if are_blocked => warn(format_args!(
+                "for {stall} there has seemed to be a deadlock among {who}. Another thread or \
+                 transport might end it, so they go on waiting\n{body}"
+            )),
+            Ok((who, body)) => warn(format_args!(
+                "for {hang} there has been no progress among {who}. Some poll or have other \
+                 threads, so they go on waiting\n{body}"
             )),
             Err(error) => warn(format_args!("ranks seem to wait for each other: {error}")),
         }
     }
 
-    /// A report's first words, and its other lines.
+    /// The ranks as a report's first line counts them, and its other lines.
     fn explain(&self, cycle: &Cycle) -> Result<(String, String)> {
         let (member, ranks) = (&self.net.member, self.parts.gone.len());
         let mut operations = cycle.iter().filter_map(|(rank, record)| record.blocked(*rank));
@@ -103,17 +111,17 @@ impl Engine {
             Vec::from_iter((0..ranks).filter(|&rank| member.require(rank).is_err_and(is_so)))
         };
         let (closed, dead) = (gone(false), gone(true));
-        let mut what = format!("deadlock among {}", counted(cycle.len() as u64, "rank"));
+        let mut who = counted(cycle.len() as u64, "rank").to_string();
         let mut body = self.testimony(cycle);
         if needs_any && !closed.is_empty() {
-            what += &format!(", since {} {} closed", list(&closed), have(&closed));
+            who += &format!(", since {} {} closed", list(&closed), have(&closed));
             body += "\nA rank that closes sends no more: see why it left early.";
         }
         if !dead.is_empty() {
             body +=
                 &format!("\n{} {} died, which may be why.", capitalized(list(&dead)), have(&dead));
         }
-        Ok((what, body))
+        Ok((who, body))
     }
 
     fn testimony(&self, cycle: &Cycle) -> String {

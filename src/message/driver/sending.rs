@@ -13,6 +13,19 @@ use crate::message::wire::{self, Control, EAGER_CHUNK, Lanes};
 /// In a stream of sends, messages overlap each other, and so go whole up to this length.
 const MOST_WHOLE: usize = 16 << 10;
 
+/// A shorter send is not deferred. It costs less to copy than to ask for, and the pool has room for many.
+const LEAST_DEFERRED: usize = 1024;
+
+/// How a send's caller waits for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// It may make no more calls for a long time.
+    Nonblocking,
+    Blocking,
+    /// It blocks until a deadline.
+    Timed,
+}
+
 impl Engine {
     /// Sends a message with no operation, if it is small and nothing is in its way.
     #[inline(always)]
@@ -63,7 +76,7 @@ impl Engine {
         &mut self,
         key: Key,
         mut buffer: Held,
-        synchronous: bool,
+        (synchronous, mode): (bool, Mode),
         scope: ScopeId,
     ) -> Result<Started> {
         if buffer.packs() && !synchronous && self.pack_now(key, &mut buffer) {
@@ -83,8 +96,23 @@ impl Engine {
             false if backlog.allowance.is_eager(buffer.len()) => Kind::Eager,
             false => Kind::Rendezvous,
         };
+        let may_defer = (mode, kind) == (Mode::Nonblocking, Kind::Eager)
+            && buffer.len() >= LEAST_DEFERRED
+            && !buffer.packs()
+            && rank != parts.rank
+            && parts.transfers.may_copy(rank)
+            && !parts.outgoing.has_replies(rank);
         let (id, is_first) =
             (parts.requests.add(key, buffer, kind, scope), backlog.queue().is_empty());
+        let op = &mut parts.requests[id];
+        op.has_ticket = mode == Mode::Timed && parts.tickets[rank][1].issue(id.number());
+        // A rank that has stopped spinning shares its CPU, so its receiver most likely lacks one.
+        let is_draining = || self.net.pace.spins() > 0 && parts.transfers.is_waiting(rank);
+        if may_defer && backlog.defer(&mut self.net.outbox, (id, op), is_draining).unwrap_or(false)
+        {
+            parts.show_growth(parts.requests.table().len());
+            return Ok(Started::Pending(id));
+        }
         backlog.push(id, &mut parts.requests);
         parts.outgoing.mark_busy(rank);
         parts.show_growth(parts.requests.table().len());
@@ -93,6 +121,9 @@ impl Engine {
         if !is_first {
             // A rank that only sends must still hear that it may go on.
             let _ = self.progress();
+        }
+        if self.parts.requests.is_done(id) {
+            self.return_ticket(id);
         }
         self.collect(id).map_or(Ok(Started::Pending(id)), over)
     }

@@ -69,7 +69,7 @@ impl Voice {
         Self {
             caller: Location::caller(),
             hearing: Hearing::of(member, member.rank()),
-            long: LONG_MS.min(config.stall_timeout.as_millis() as u64 / 2),
+            long: LONG_MS.min(config.stall_timeout.min(config.hang_timeout).as_millis() as u64 / 2),
             inquiry: None,
             census: Box::new(Census::new()),
             labels: None,

@@ -11,6 +11,8 @@ use crate::deadlock::Reason;
 use crate::error::{Error, Result, warn};
 use crate::fragment::{Alarm, PULSE};
 use crate::message::address::ANY;
+use crate::message::flow::PACE_STEP;
+use crate::message::transfer::LEAST_TIMED;
 use crate::message::waits::{Board, Record, find_cycle};
 
 /// The bounds of a brief nap.
@@ -27,6 +29,8 @@ pub struct Rest {
     pub news: u64,
     /// Whether the embedder may have work that nothing would wake it for.
     pub is_brief: bool,
+    /// Whether its thread can do nothing else until the wait ends, as far as the embedder knows.
+    pub is_blocking: bool,
     pub waited: Duration,
     /// The time to its deadline, if it has one.
     pub left: Option<Duration>,
@@ -78,6 +82,7 @@ impl Engine {
         }
         let (mut record, hopeless) = self.survey(goal)?;
         let timeout = self.longest_sleep(rest, is_sure);
+        self.callers.note_blocked(rest.is_blocking);
         self.suspect(is_sure.then_some(record), timeout.as_millis() as u64)?;
         if goal.is_reached(self)? || self.progress()? > 0 || self.news() != rest.news {
             return Ok(None);
@@ -100,7 +105,7 @@ impl Engine {
         self.board.block(&record.0);
         self.is_blocked = true;
         let Some(cycle) = find_cycle(&self.net.member) else { return Ok(Some(nap)) };
-        match self.relieve_cycle(&cycle)? {
+        match self.relieve_cycle(&cycle, true)? {
             Relief::Lent => return Ok(None),
             Relief::Elsewhere => return Ok(Some(nap)),
             Relief::None => {}
@@ -120,7 +125,9 @@ impl Engine {
 
     /// A rank that is not sure to be blocked wakes early at first, to look for a suspected cycle.
     fn longest_sleep(&self, rest: Rest, is_sure: bool) -> Duration {
-        let longest = PULSE.min(self.stall_timeout.max(Duration::from_millis(1)));
+        let is_pacing = self.parts.is_paced() && self.parts.holds_senders();
+        let longest = if is_pacing { PACE_STEP } else { PULSE };
+        let longest = longest.min(self.stall_timeout.max(Duration::from_millis(1)));
         longest.min(rest.left.unwrap_or(longest)).min(match rest {
             _ if is_sure => longest,
             Rest { is_brief: true, .. } => rest.brief(),
@@ -133,7 +140,8 @@ impl Engine {
         !self.parts.outgoing.busy().is_empty()
     }
 
-    /// Gets ready to sleep while another thread polls or naps, and says for how long at most.
+    /// Does the timed work of a wait that takes no nap: it goes on polling, or it sleeps while another
+    /// thread polls or naps. It says for how long at most.
     pub fn prepare_to_follow(
         &mut self,
         goal: &mut dyn Goal,
@@ -142,7 +150,8 @@ impl Engine {
         self.called_from(rest.caller);
         self.maintain(goal, Activity::Idle)?;
         let ((record, hopeless), timeout) = (self.survey(goal)?, self.longest_sleep(rest, false));
-        self.suspect(None, 0)?;
+        self.callers.note_blocked(rest.is_blocking);
+        self.suspect(None, timeout.as_millis() as u64)?;
         if goal.is_reached(self)? || self.news() != rest.news {
             return Ok(None);
         }
@@ -175,6 +184,19 @@ impl Engine {
             }
         };
         Err(Error::Timeout { what, after })
+    }
+
+    /// Ends a wait. It starts the pulls that were held back, since the caller may now leave for long. One
+    /// that has waited for a long message most likely goes on to wait for the next.
+    #[inline]
+    pub fn leave_wait(&mut self, goal: &impl Goal) {
+        if self.callers.is_any_blocked() {
+            self.callers.note_blocked(false);
+        }
+        let is_long = |id| self.parts.requests[id].buffer().len() >= LEAST_TIMED;
+        if self.has_output() && !goal.operation().is_some_and(is_long) {
+            self.send_replies();
+        }
     }
 
     pub fn wake_up(&mut self) {

@@ -44,7 +44,7 @@ impl Engine {
         }
         // Receives since that watch may have made room in the budget.
         self.parts.reserving(Parts::reserve_step)?;
-        self.parts.credit.relieve(&mut self.parts.outgoing);
+        self.parts.credit.relieve(false, &mut self.parts.outgoing);
         self.send_replies();
         Ok(())
     }
@@ -72,7 +72,8 @@ impl Engine {
         let round = self.timers.round;
         self.maintain(&OpId::NONE, Activity::Idle)?;
         // A rank that expects something must come back now and then, to be seen waiting and to lend.
-        if self.parts.requests.table().len() > 0 || self.vain_probes.0.is_described() {
+        let is_pacing = self.parts.is_paced() && self.parts.holds_senders();
+        if self.parts.requests.table().len() > 0 || self.vain_probes.0.is_described() || is_pacing {
             self.net.end_watch_soon();
             if self.timers.round != round {
                 self.suspect_poller()?;

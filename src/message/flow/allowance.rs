@@ -3,6 +3,7 @@
 //! Credit is counted in bytes since the start, in 64 bits, which take centuries to wrap.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::ledger::charge;
 use crate::segment::memory::{AtomicU64, Word};
@@ -19,6 +20,10 @@ pub struct Allowance {
     ample: u64,
     lean_looks: u32,
     wants_more: bool,
+    /// The time that the sender has spent free to send since it last told its receiver, and since
+    /// when it is free now. It tells a sender that works between its sends from one that floods.
+    worked: Duration,
+    working_since: Option<Instant>,
 }
 
 /// A sender first asks for a wider share after this many lean looks, and again each time they double.
@@ -30,7 +35,17 @@ impl Allowance {
         let affordable = possible_credit.saturating_add(1).saturating_sub(charge(0));
         let eager_below = affordable.min(eager_limit as u64 + 1) as usize;
         let ample = possible_credit / 8;
-        Self { spent: 0, limit: 0, eager_below, granted, ample, lean_looks: 0, wants_more: false }
+        Self {
+            spent: 0,
+            limit: 0,
+            eager_below,
+            granted,
+            ample,
+            lean_looks: 0,
+            wants_more: false,
+            worked: Duration::ZERO,
+            working_since: None,
+        }
     }
 
     #[inline(always)]
@@ -68,9 +83,26 @@ impl Allowance {
         self.spent += charge;
     }
 
-    /// Makes `covers` false until `can_spend` is next called.
+    /// Counts the time from now as work, since a send has gone.
+    pub(super) fn go_on(&mut self) {
+        self.working_since.get_or_insert_with(Instant::now);
+    }
+
+    /// Stops counting, since the sender waits for its receiver.
+    pub(super) fn pause(&mut self) {
+        self.worked += self.working_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+    }
+
+    /// Pauses, and makes `covers` false until `can_spend` is next called.
     pub(super) fn suspend(&mut self) {
         self.limit = 0;
+        self.pause();
+    }
+
+    /// The same for a sender that is out of credit. It returns the microseconds of work to report.
+    pub(super) fn run_out(&mut self) -> u32 {
+        self.suspend();
+        std::mem::take(&mut self.worked).as_micros().try_into().unwrap_or(u32::MAX)
     }
 
     fn granted(&self) -> u64 {

@@ -38,6 +38,8 @@ struct Sender {
     ask_from: Option<u64>,
     /// The last pattern that a probe asked it about.
     asked: Option<Key>,
+    /// Whether it has been asked anything since it parked.
+    is_wanted: bool,
 }
 
 pub struct Asking {
@@ -70,7 +72,7 @@ impl Asking {
     pub(super) fn begin(&mut self, rank: usize, out: &mut Outgoing) {
         self.parked.insert(rank);
         self.lapses += 1;
-        self.senders[rank] = Sender { ask_from: Some(0), asked: None };
+        self.senders[rank] = Sender { ask_from: Some(0), ..Sender::default() };
         out.mark_busy(rank);
     }
 
@@ -94,6 +96,11 @@ impl Asking {
         self.senders[rank].ask_from
     }
 
+    /// Whether some receive or probe has wanted a message from `rank` since it last parked.
+    pub fn is_wanted(&self, rank: usize) -> bool {
+        self.senders[rank].is_wanted
+    }
+
     /// Asks about the next few of the `patterns` that are due, and counts them.
     pub fn pump(
         &mut self,
@@ -106,6 +113,7 @@ impl Asking {
             self.senders[rank].ask_from = Some(age);
             let pattern = pattern.filter(|pattern| pattern.source().is_none_or(|own| own == rank));
             let ask = pattern.map(|pattern| Control::Ask { label: pattern.label, is_probe: false });
+            self.senders[rank].is_wanted |= ask.is_some();
             if passed == ASKS_AT_ONCE
                 || !ask.map_or(Ok(true), |ask| lanes.write_control(rank, ask))?
             {
@@ -131,7 +139,8 @@ impl Asking {
     fn ask_once(&mut self, pattern: Key, is_probe: bool, out: &mut Outgoing) -> bool {
         let mut has_asked_all = true;
         for &rank in parked_for(&self.parked, pattern) {
-            let asked = &mut self.senders[rank].asked;
+            let Sender { asked, is_wanted, .. } = &mut self.senders[rank];
+            *is_wanted = true;
             if *asked != Some(pattern)
                 && !out.has_more_than(rank, QUEUED_PER_HALVING * (1 + self.kept.draw()))
             {
@@ -213,7 +222,7 @@ mod tests {
     #[test]
     fn a_search_for_any_tag_declines_an_offer_that_is_behind_another_send() {
         let ((mut asking, mut out), key) = (with_parked_sender(), Key::new(0, 5, 1));
-        asking.keep(Offer::of(key, Remote { op: 9, address: 0 }), &mut out);
+        asking.keep(Offer::of(key, Remote::new(9, 0)), &mut out);
         assert!(asking.find(key, false, &mut out).is_some());
         assert!(asking.find(key.with_wildcards(ANY_TAG), false, &mut out).is_none());
         assert_eq!(out.take(1), [Control::Decline { send: 9, again: true }]);

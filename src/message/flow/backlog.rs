@@ -8,6 +8,9 @@
 //!
 //! Only the receiver decides, and its answers arrive in order with its `Resume`, so a send is
 //! never both taken and sent. See `asking` for the receiver's side.
+//!
+//! A send that waits here needs its sender's next call, which may be long in coming. So a nonblocking
+//! eager send that cannot go whole is *deferred*: it is announced, for its receiver to read.
 
 use std::time::{Duration, Instant};
 
@@ -18,15 +21,21 @@ use crate::error::Result;
 use crate::message::address::{ANY_TAG, Key};
 use crate::message::requests::{Cancel, End, Kind, Op, OpId, Requests, Stage};
 use crate::message::table::{List, Queue};
-use crate::message::wire::{self, Control, Lanes, Outgoing, Traits};
+use crate::message::wire::{self, Control, Deferred, Lanes, Need, Outgoing, Traits};
 
 /// The most offers awaiting an answer. It exceeds those that a receiver may keep, and bounds the
 /// answers that it has to queue.
 const MOST_OFFERS: usize = 2 * MOST_KEPT;
 
+/// The most credit that a send which can be deferred leaves unspent.
+const KEPT_FOR_ANNOUNCEMENTS: u64 = 256 * charge(0);
+
+/// A receiver that is in a wait, and has a CPU, frees the fragments of one eager message within this time.
+const TO_DRAIN: Duration = Duration::from_micros(50);
+
 struct Parked {
-    /// The credit that the receiver believes we need.
-    need: u64,
+    /// What the receiver believes that we need.
+    need: Need,
     /// Since when nothing has moved, once somebody has looked at the clock.
     since: Option<Instant>,
 }
@@ -36,6 +45,7 @@ pub struct Waiting {
     /// Whether a probe has asked for it since it was last offered.
     is_for_probe: bool,
     was_offered: bool,
+    is_long: bool,
 }
 
 pub struct Backlog {
@@ -48,6 +58,9 @@ pub struct Backlog {
     listed: List<Op>,
     offered: List<Op>,
     offers: usize,
+    /// How many sends are eager and longer than `paced_limit`.
+    long: usize,
+    paced_limit: u64,
 }
 
 fn charge_for(send: &Op) -> u64 {
@@ -55,9 +68,20 @@ fn charge_for(send: &Op) -> u64 {
 }
 
 impl Backlog {
-    pub fn new(rank: usize, allowance: Allowance) -> Self {
+    pub fn new(rank: usize, allowance: Allowance, paced_limit: u64) -> Self {
         let (queue, listed, offered) = (Queue::new(), List::EMPTY, List::EMPTY);
-        Self { allowance, rank, queue, sent: 0, parked: None, listed, offered, offers: 0 }
+        Self {
+            allowance,
+            rank,
+            queue,
+            sent: 0,
+            parked: None,
+            listed,
+            offered,
+            offers: 0,
+            long: 0,
+            paced_limit,
+        }
     }
 
     pub fn queue(&self) -> &Queue<Waiting, 2> {
@@ -75,13 +99,27 @@ impl Backlog {
     /// Adds a new send, for which there must be room.
     pub fn push(&mut self, id: OpId, requests: &mut Requests) {
         let key = requests[id].key();
-        let entry = self.queue.push(key, Waiting { id, is_for_probe: false, was_offered: false });
+        let is_long = charge_for(&requests[id]) > charge(self.paced_limit);
+        self.long += usize::from(is_long);
+        let entry =
+            self.queue.push(key, Waiting { id, is_for_probe: false, was_offered: false, is_long });
         requests[id].advance(Stage::Queued, entry.number().into());
         self.list(key, requests);
     }
 
+    fn remove(&mut self, send: &Op) -> Key {
+        let entry = self.queue.remove(send.entry());
+        self.long -= usize::from(entry.value.is_long);
+        entry.key
+    }
+
     fn oldest(&self) -> Option<OpId> {
         self.queue.oldest().map(|entry| self.queue[entry].value.id)
+    }
+
+    fn need(&self, requests: &Requests) -> Need {
+        let credit = self.oldest().map_or(0, |id| charge_for(&requests[id]));
+        Need { credit, are_long: self.long == self.queue.len() }
     }
 
     /// Whether part of this send has gone, so that it is too late to cancel.
@@ -92,7 +130,8 @@ impl Backlog {
     /// Looks for news of credit, and says whether a send with this charge could go next.
     pub fn refresh(&mut self, charge: u64) -> bool {
         let is_clear = !self.has_output() && !self.is_parked();
-        is_clear && self.allowance.can_spend(charge) && !*self.allowance.wants_more()
+        let may_go = is_clear && self.allowance.can_spend(charge) && !*self.allowance.wants_more();
+        may_go.then(|| self.allowance.go_on()).is_some()
     }
 
     pub fn has_output(&self) -> bool {
@@ -117,36 +156,83 @@ impl Backlog {
             let op = &mut requests[id];
             let need = if self.sent == 0 { charge_for(op) } else { 0 };
             if !self.allowance.can_spend(need) {
-                self.allowance.suspend();
+                let need = self.need(requests);
                 self.parked = Some(Parked { need, since: None });
-                out.reply(self.rank, Control::Parked { need });
+                out.reply(self.rank, Control::Parked { need, worked: self.allowance.run_out() });
                 return Ok(written + 1);
             }
             if !self.write_next(lanes, id, op)? {
+                self.allowance.pause();
                 break;
             }
             self.allowance.spend(need);
+            self.allowance.go_on();
             written += 1;
             if op.kind() != Kind::Eager {
-                self.queue.remove(op.entry());
+                self.remove(op);
                 requests[id].step(Stage::Announced);
             } else if self.sent as u64 == op.len() {
-                self.queue.remove(op.entry());
+                self.remove(op);
                 self.sent = 0;
                 requests.complete(id, End::Moved);
             }
         }
         if std::mem::take(self.allowance.wants_more()) {
-            out.reply(self.rank, Control::Need { need: 0 });
+            out.reply(self.rank, Control::Need { need: Need::default() });
         }
         Ok(written)
+    }
+
+    /// Announces a new eager send if it is next and cannot go whole, and says whether it did. While
+    /// its receiver `is_draining` the pool, it gives that a moment.
+    pub fn defer(
+        &mut self,
+        lanes: &mut impl Lanes,
+        (id, op): (OpId, &mut Op),
+        is_draining: impl Fn() -> bool,
+    ) -> Result<bool> {
+        let (rank, len) = (self.rank, op.len());
+        if self.is_parked() || !self.queue.is_empty() {
+            return Ok(false);
+        }
+        // Some credit is left over, for announcing the sends that follow.
+        let is_paid = self.allowance.can_spend(charge(len) + len.min(KEPT_FOR_ANNOUNCEMENTS));
+        let chunk = lanes.chunk_for(rank, len, lanes.should_bypass(rank, len as usize));
+        let chunk = chunk.min(len as usize);
+        let (count, mut since) = ((len as usize).div_ceil(chunk), None);
+        if is_paid {
+            loop {
+                if lanes.has_fragments(rank, count, 16 + chunk)? {
+                    return Ok(false);
+                }
+                if !is_draining() || since.get_or_insert_with(Instant::now).elapsed() > TO_DRAIN {
+                    break;
+                }
+            }
+        }
+        if !self.allowance.can_spend(charge(0)) || !lanes.has_room_for_control(rank)? {
+            return Ok(false);
+        }
+        let deferred = Some(match is_paid {
+            true => Deferred::ForRoom,
+            false => Deferred::ForCredit { worked: self.allowance.run_out() },
+        });
+        let (label, remote) = (op.key().label, op.remote(id));
+        lanes.write_control(rank, Control::Announce { label, len, remote, deferred })?;
+        self.allowance.spend(charge(if is_paid { len } else { 0 }));
+        self.allowance.suspend();
+        op.step(Stage::Announced);
+        Ok(true)
     }
 
     /// Writes the oldest send's announcement, or its next chunk. False if the lane is full.
     fn write_next(&mut self, lanes: &mut impl Lanes, id: OpId, op: &mut Op) -> Result<bool> {
         let (label, len, remote) = (op.key().label, op.len(), op.remote(id));
         if op.kind() != Kind::Eager {
-            return lanes.write_control(self.rank, Control::Announce { label, len, remote });
+            return lanes.write_control(
+                self.rank,
+                Control::Announce { label, len, remote, deferred: None },
+            );
         }
         let bypass = lanes.should_bypass(self.rank, len as usize);
         let (kind, words) =
@@ -188,7 +274,7 @@ impl Backlog {
             self.offers += 1;
             written += 1;
         }
-        let need = self.oldest().map_or(0, |id| charge_for(&requests[id]));
+        let need = self.need(requests);
         if let Some(parked) = self.parked.as_mut().filter(|parked| parked.need != need) {
             parked.need = need;
             out.reply(self.rank, Control::Need { need });
@@ -282,7 +368,7 @@ impl Backlog {
     /// Takes a send out, and lists those that it kept from being the oldest.
     pub fn withdraw(&mut self, id: OpId, requests: &mut Requests) {
         self.unlist(id, requests);
-        let key = self.queue.remove(requests[id].entry()).key;
+        let key = self.remove(&requests[id]);
         self.list(key, requests);
         self.list(key.with_wildcards(ANY_TAG), requests);
     }
@@ -291,7 +377,7 @@ impl Backlog {
     pub fn close(&mut self) {
         self.allowance.suspend();
         (self.queue, self.listed, self.offered) = (Queue::new(), List::EMPTY, List::EMPTY);
-        (self.parked, self.sent, self.offers) = (None, 0, 0);
+        (self.parked, self.sent, self.offers, self.long) = (None, 0, 0, 0);
     }
 
     /// The oldest send and how long it has been parked, each time that reaches `timeout`.
@@ -326,7 +412,7 @@ mod tests {
     #[test]
     fn a_parked_sender_offers_the_oldest_match_and_sends_the_rest_in_order_once_resumed() {
         let granted = Region::anonymous(8).word64(0);
-        let mut backlog = Backlog::new(1, Allowance::new(granted.clone(), 1 << 20, 1000));
+        let mut backlog = Backlog::new(1, Allowance::new(granted.clone(), 1 << 20, 1000), 1000);
         let (requests, out) = (&mut Requests::private(2), &mut Outgoing::new(2));
         let (tape, key) = (&mut Tape::default(), |tag| Key::new(0, tag, 1));
         let sends = [(1, 10), (2, 20), (2, 30)].map(|(tag, len)| {
@@ -335,7 +421,10 @@ mod tests {
             id
         });
         backlog.pump(tape, requests, out).unwrap();
-        assert_eq!(out.take(1), [Control::Parked { need: charge(10) }]);
+        assert_eq!(
+            out.take(1),
+            [Control::Parked { need: Need { credit: charge(10), are_long: false }, worked: 0 }]
+        );
 
         backlog.on_ask(key(2), false, requests);
         backlog.pump(tape, requests, out).unwrap();

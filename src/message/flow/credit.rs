@@ -3,16 +3,16 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::asking::Asking;
-use super::ledger::{Account, Ledger};
+use super::ledger::{Account, Ledger, charge};
 use super::offers::Offer;
 use crate::message::observe::Tallies;
-use crate::message::wire::{Control, Outgoing};
+use crate::message::wire::{Control, Need, Outgoing};
 use crate::segment::memory::{AtomicU64, Word};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     Sending,
-    Parked { need: u64 },
+    Parked { need: Need },
     Gone,
 }
 
@@ -21,6 +21,7 @@ struct Sender {
     granted: Word<AtomicU64>,
     standing: Standing,
     account: Account,
+    offers_taken: u64,
 }
 
 impl Sender {
@@ -48,8 +49,12 @@ impl Credit {
     ) -> Self {
         let (ledger, asking) =
             (Ledger::new(budget, ceiling, words.len()), Asking::new(words.len()));
-        let open =
-            |granted| Sender { granted, standing: Standing::Sending, account: ledger.open() };
+        let open = |granted| Sender {
+            granted,
+            standing: Standing::Sending,
+            account: ledger.open(),
+            offers_taken: 0,
+        };
         let senders: Box<[_]> = words.map(open).collect();
         senders.iter().for_each(|sender| sender.grant(sender.account.share()));
         Self { asking, ledger, senders, tallies }
@@ -114,6 +119,23 @@ impl Credit {
         has_room.then(|| self.hold(rank, charge)).is_some()
     }
 
+    /// The same with no loan, where the sender's share must grow by `from_spare`.
+    pub fn hold_with_spare(&mut self, rank: usize, charge: u64, from_spare: u64) -> bool {
+        let has_room =
+            from_spare == 0 || self.ledger.fund(&mut self.senders[rank].account, from_spare);
+        has_room.then(|| self.hold(rank, charge)).is_some()
+    }
+
+    /// Asks a sender for its unspent credit, if that would pay for a message that it could not.
+    pub fn recall_for(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
+        let sender = &mut self.senders[rank];
+        if sender.standing == Standing::Sending
+            && self.ledger.should_recall_for(&mut sender.account, charge)
+        {
+            out.reply(rank, Control::Recall);
+        }
+    }
+
     /// Refunds a message that was held.
     pub fn release(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
         self.ledger.unhold(&mut self.senders[rank].account, charge);
@@ -121,14 +143,14 @@ impl Credit {
         self.refund(rank, charge, out);
     }
 
-    pub fn on_parked(&mut self, rank: usize, need: u64, out: &mut Outgoing) {
+    pub fn on_parked(&mut self, rank: usize, need: Need, out: &mut Outgoing) {
         let sender = &mut self.senders[rank];
         if sender.standing == Standing::Gone {
             return;
         }
         let mut credit = self.ledger.widen(&mut sender.account);
         if sender.account.held().now == 0 {
-            credit += self.ledger.cover(&mut sender.account, need);
+            credit += self.ledger.cover(&mut sender.account, need.credit);
         }
         sender.grant(credit);
         sender.standing = Standing::Parked { need };
@@ -138,7 +160,7 @@ impl Credit {
     }
 
     /// A parked sender says what its next send needs. Any other asks for a wider share.
-    pub fn on_need(&mut self, rank: usize, need: u64, out: &mut Outgoing) {
+    pub fn on_need(&mut self, rank: usize, need: Need, out: &mut Outgoing) {
         let sender = &mut self.senders[rank];
         match &mut sender.standing {
             Standing::Parked { need: known } => {
@@ -161,6 +183,7 @@ impl Credit {
     pub fn take(&mut self, offer: Offer, out: &mut Outgoing) {
         let (rank, send) = (offer.key.rank(), offer.remote.op);
         self.asking.forget(rank, send);
+        self.senders[rank].offers_taken += 1;
         out.reply(rank, Control::Take { send });
         self.resume_with(rank, 0, out);
     }
@@ -169,7 +192,7 @@ impl Credit {
     fn resume_with(&mut self, rank: usize, least: u64, out: &mut Outgoing) -> bool {
         let sender = &mut self.senders[rank];
         let Standing::Parked { need } = sender.standing else { return false };
-        let may_go_on = sender.account.available() >= need.max(least);
+        let may_go_on = sender.account.available() >= need.credit.max(least);
         if may_go_on {
             sender.standing = Standing::Sending;
             self.asking.end(rank);
@@ -178,15 +201,18 @@ impl Credit {
         may_go_on
     }
 
-    fn need(&self, rank: usize) -> u64 {
-        if let Standing::Parked { need } = self.senders[rank].standing { need } else { 0 }
+    /// What a sender needs to go on, if it is parked.
+    pub fn need(&self, rank: usize) -> Option<Need> {
+        if let Standing::Parked { need } = self.senders[rank].standing { Some(need) } else { None }
     }
 
-    /// Spends the last of the budget on parked senders, and recalls what others are not using.
-    pub fn relieve(&mut self, out: &mut Outgoing) {
+    /// Spends the last of the budget on parked senders, and recalls what others are not using
+    /// if any is still parked, or some other message `is_wanting` room.
+    pub fn relieve(&mut self, is_wanting: bool, out: &mut Outgoing) {
         for at in (0..self.asking.parked().len()).rev() {
             let rank = self.asking.parked()[at];
-            let (need, sender) = (self.need(rank), &mut self.senders[rank]);
+            let (need, sender) =
+                (self.need(rank).unwrap_or_default().credit, &mut self.senders[rank]);
             let mut credit = self.ledger.cover(&mut sender.account, need);
             if credit > 0 {
                 credit += self.ledger.grant_half_of_spare(&mut sender.account);
@@ -194,7 +220,7 @@ impl Credit {
             sender.grant(credit);
             self.resume_with(rank, 0, out);
         }
-        if self.asking.parked().is_empty() {
+        if self.asking.parked().is_empty() && !is_wanting {
             return;
         }
         for (rank, sender) in self.senders.iter_mut().enumerate() {
@@ -206,11 +232,10 @@ impl Credit {
         }
     }
 
-    /// Grows a share beyond the budget, by `least` if the ceiling allows, and returns the new
+    /// Grows a share beyond the budget, by `credit` if the ceiling allows, and returns the new
     /// credit. The caller holds messages with some of it, and gives the rest to `grant_loan`.
-    pub fn open_loan(&mut self, rank: usize, least: u64) -> u64 {
-        let need = self.need(rank).max(least);
-        self.ledger.lend(&mut self.senders[rank].account, need)
+    pub fn open_loan(&mut self, rank: usize, credit: u64) -> u64 {
+        self.ledger.lend(&mut self.senders[rank].account, credit)
     }
 
     pub fn grant_loan(&mut self, rank: usize, credit: u64, out: &mut Outgoing) {
@@ -231,10 +256,16 @@ impl Credit {
         assert!(ranks.all(|rank| self.is_parked(rank) == self.asking.parked().has(rank)));
     }
 
-    /// The credit that messages have given back by matching, over all senders.
-    pub fn refunded(&self) -> u64 {
-        let refunded = |s: &Sender| s.granted.load(Relaxed).wrapping_sub(s.account.share());
-        self.senders.iter().map(refunded).fold(0, u64::wrapping_add)
+    /// A wrapping count that grows by its charge whenever one of `rank`'s messages is received. It
+    /// falls when a message is held that the sender has not paid for.
+    pub fn taken(&self, rank: usize) -> u64 {
+        let Sender { granted, account, offers_taken, .. } = &self.senders[rank];
+        granted.load(Relaxed).wrapping_sub(account.share()).wrapping_add(offers_taken * charge(0))
+    }
+
+    /// The same over all senders.
+    pub fn all_taken(&self) -> u64 {
+        (0..self.senders.len()).map(|rank| self.taken(rank)).fold(0, u64::wrapping_add)
     }
 }
 
@@ -248,13 +279,13 @@ mod tests {
         let words = (0..2).map(|_| Region::anonymous(8).word64(0));
         let mut credit = Credit::new((1 << 20, 0), words, Tallies::private(2));
         let out = &mut Outgoing::new(2);
-        credit.on_parked(0, 750_000, out);
+        credit.on_parked(0, Need { credit: 750_000, are_long: true }, out);
         assert_eq!(out.take(0), [Control::Resume]);
-        credit.on_parked(1, 400_000, out);
-        credit.relieve(out);
+        credit.on_parked(1, Need { credit: 400_000, are_long: true }, out);
+        credit.relieve(false, out);
         assert_eq!((out.take(0), out.take(1)), (vec![Control::Recall], vec![]));
         credit.on_return(0, 750_000, out);
-        credit.relieve(out);
+        credit.relieve(false, out);
         assert_eq!(out.take(1), [Control::Resume]);
         assert!(credit.senders[1].granted.load(Relaxed) >= 400_000);
     }
@@ -265,7 +296,7 @@ mod tests {
         let mut credit = Credit::new((8 << 20, 0), words, Tallies::private(128));
         let out = &mut Outgoing::new(128);
         let mut ask = |rank: usize| {
-            (0..5).for_each(|_| credit.on_need(rank, 0, out));
+            (0..5).for_each(|_| credit.on_need(rank, Need::default(), out));
             credit.senders[rank].granted.load(Relaxed) >> 10
         };
         assert_eq!([0, 1, 2, 3].map(&mut ask), [1024, 1024, 96, 32]);

@@ -164,18 +164,25 @@ impl Ledger {
         self.loaned.now < self.ceiling
     }
 
-    /// Doubles a share beyond the budget, as far as the ceiling allows, and returns the credit.
-    pub fn lend(&mut self, account: &mut Account, need: u64) -> u64 {
-        let credit = account.share.max(need).max(ENVELOPE).min(self.ceiling - self.loaned.now);
-        self.add_loan(account, credit)
+    /// Whether the loans have reached half of the ceiling, if that is divided among all `ranks`.
+    pub fn has_lent_fair_part(&self, ranks: usize) -> bool {
+        self.loaned.now >= self.ceiling / (2 * ranks as u64)
     }
 
-    /// Grows a share by `charge`, from the spare or else on loan. False if neither has that much.
+    /// Grows a share beyond the budget, as far as the ceiling allows, and returns the credit.
+    pub fn lend(&mut self, account: &mut Account, credit: u64) -> u64 {
+        self.add_loan(account, credit.min(self.ceiling - self.loaned.now))
+    }
+
+    /// Grows a share by `charge` from the spare. False if that has less.
+    pub fn fund(&mut self, account: &mut Account, charge: u64) -> bool {
+        charge <= self.spare && self.spend(account, charge) > 0
+    }
+
+    /// The same, or else on loan. False if neither has that much.
     pub fn advance(&mut self, account: &mut Account, charge: u64) -> bool {
-        match charge {
-            _ if charge <= self.spare => self.spend(account, charge) > 0,
-            _ => charge <= self.ceiling - self.loaned.now && self.add_loan(account, charge) > 0,
-        }
+        self.fund(account, charge)
+            || charge <= self.ceiling - self.loaned.now && self.add_loan(account, charge) > 0
     }
 
     fn add_loan(&mut self, account: &mut Account, credit: u64) -> u64 {
@@ -186,14 +193,23 @@ impl Ledger {
     }
 
     /// Whether to ask this sender, now, for credit that it is not using and we would keep. Only
-    /// loans are recalled unless another sender `is_wanting`.
+    /// loans are recalled unless another sender `is_wanting`, and then only at the ceiling.
     pub fn should_recall(&self, account: &mut Account, is_wanting: bool) -> bool {
         if account.loan == 0 && !is_wanting {
+            return false;
+        }
+        if account.loan > 0 && is_wanting && self.can_lend() {
             return false;
         }
         let unspent_loan = account.loan > 0 && account.held.now <= account.share - account.loan;
         let idle_surplus = self.is_short() && account.available() > self.base;
         (unspent_loan || idle_surplus) && !std::mem::replace(&mut account.recalled, true)
+    }
+
+    /// Whether to ask for it now because, with the spare, it would cover `charge`.
+    pub fn should_recall_for(&self, account: &mut Account, charge: u64) -> bool {
+        account.available() + self.spare >= charge
+            && !std::mem::replace(&mut account.recalled, true)
     }
 
     /// Takes back all the credit of a sender that is gone.

@@ -6,6 +6,7 @@ mod backlog;
 mod credit;
 mod ledger;
 mod offers;
+mod pacer;
 
 pub use self::allowance::Allowance;
 pub use self::asking::Question;
@@ -13,3 +14,4 @@ pub use self::backlog::Backlog;
 pub use self::credit::Credit;
 pub use self::ledger::charge;
 pub use self::offers::{MOST_KEPT, Offer};
+pub use self::pacer::{Holdup, PACE_STEP, Pacer};

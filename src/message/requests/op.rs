@@ -55,7 +55,7 @@ impl Stage {
             (New | Listed | Offered, Queued)
                 | (Queued, Listed)
                 | (Listed, Offered)
-                | (Queued | Offered, Announced)
+                | (New | Queued | Offered, Announced)
                 | (Announced | Pushing | Pushed, Pushing)
                 | (Pushing, Pushed)
                 | (New | Recent, Posted)
@@ -90,6 +90,8 @@ pub(super) enum Owner {
     Sleeper,
     /// Its request was dropped.
     Nobody,
+    /// It is a send that was taken back, and only waits for its receiver to say that it knows.
+    Withdrawn,
     /// The engine started it for itself.
     Engine,
     /// Its request, which is also told through the completion queue.
@@ -116,23 +118,50 @@ pub struct Op {
     pub(super) place: u64,
     /// What its owner knows it by.
     pub(super) word: u64,
+    /// For a receive that has matched, its message's place in the order of arrivals.
+    pub age: u64,
     pub(super) scope: ScopeId,
     pub(super) stage: Stage,
     pub(super) kind: Kind,
     pub(super) owner: Owner,
     pub cancel: Cancel,
+    /// Whether it is a send that has been given a ticket.
+    pub has_ticket: bool,
 }
 
 impl Op {
     #[inline(always)]
     pub(super) fn new(key: Key, buffer: Held, kind: Kind, scope: ScopeId, stage: Stage) -> Self {
         let (len, owner, cancel) = (buffer.len() as u64, Owner::Request, Cancel::Unwanted);
-        Self { buffer, key, len, place: 0, word: 0, scope, stage, kind, owner, cancel }
+        Self {
+            buffer,
+            key,
+            len,
+            place: 0,
+            word: 0,
+            age: 0,
+            scope,
+            stage,
+            kind,
+            owner,
+            cancel,
+            has_ticket: false,
+        }
     }
 
     #[inline(always)]
     pub fn is_unmatched(&self) -> bool {
         matches!(self.stage, Stage::Recent | Stage::Posted)
+    }
+
+    /// How it ended. It must be done.
+    #[inline(always)]
+    pub(super) fn outcome(&self) -> Outcome {
+        Outcome::from_words(self.key.label, self.place, self.len)
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.owner == Owner::Withdrawn
     }
 
     pub fn scope(&self) -> ScopeId {
@@ -183,9 +212,11 @@ impl Op {
         &self.buffer
     }
 
-    /// How the peer names this operation and its buffer.
+    /// How the peer names this operation and its buffer. A send with a ticket gives no address, so
+    /// that it can give its buffer back at any time.
     pub fn remote(&self, id: OpId) -> Remote {
-        Remote { op: id.number(), address: self.buffer.address() }
+        let address = if self.has_ticket { 0 } else { self.buffer.address() };
+        Remote { op: id.number(), address, has_ticket: self.has_ticket }
     }
 
     /// How many bytes a receive will get.

@@ -84,6 +84,16 @@ impl Outcome {
         (self.code() == 0 && self.detail == room as u64).then(|| self.key().status(self.detail))
     }
 
+    pub fn end(self) -> End {
+        match self.code() {
+            0 => End::Moved,
+            1 => End::Cancelled,
+            2 => End::PeerClosed,
+            3 => End::PeerDied { pid: self.detail as u32 },
+            _ => End::Corrupt,
+        }
+    }
+
     pub fn is_cancelled(self) -> bool {
         self.code() == 1
     }

@@ -85,15 +85,15 @@ impl Requests {
         }
     }
 
-    /// Gives a receive its message's key and length.
+    /// Gives a receive its message's key, length and age.
     #[inline(always)]
-    pub fn matched(&mut self, id: OpId, key: Key, len: u64) -> &mut Op {
+    pub fn matched(&mut self, id: OpId, key: Key, len: u64, age: u64) -> &mut Op {
         let op = &mut self.ops[id];
         if op.key.peer == ANY {
             self.tallies.end(op.key.rank(), true, op.buffer.len());
             self.tallies.begin(key.rank(), true, op.buffer.len());
         }
-        (op.key, op.len) = (key, len);
+        (op.key, op.len, op.age) = (key, len, age);
         op
     }
 
@@ -146,11 +146,11 @@ impl Requests {
             Owner::Queue => return self.completions.push(&mut self.ops, id),
             Owner::Task => return self.for_tasks.push(&mut self.ops, id),
             Owner::Engine => return self.ops.push(&mut self.for_engine, id),
-            Owner::Nobody => {}
+            Owner::Nobody | Owner::Withdrawn => {}
         }
         self.orphans.remove(&id.number());
         let outcome = self.collect(id).expect("it is done");
-        if kind != Kind::Receive && outcome.is_failure() {
+        if kind != Kind::Receive && owner == Owner::Nobody && outcome.is_failure() {
             let own = self.scopes.get_mut(scope).map(|scope| &mut scope.lost_send);
             own.unwrap_or(&mut self.lost_send).get_or_insert(outcome);
         }
@@ -171,8 +171,7 @@ impl Requests {
     #[inline(always)]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let op = &self.ops[id];
-        let outcome = (op.stage == Stage::Done)
-            .then(|| Outcome::from_words(op.key.label, op.place, op.len))?;
+        let outcome = (op.stage == Stage::Done).then(|| op.outcome())?;
         if matches!(op.owner, Owner::Queue | Owner::Task) {
             std::hint::cold_path();
             self.withdraw(id);
@@ -208,13 +207,38 @@ impl Requests {
         }
     }
 
+    /// Gives a send another buffer, with the same bytes or with none.
+    pub fn replace_buffer(&mut self, id: OpId, buffer: Held) {
+        let op = &mut self.ops[id];
+        self.tallies.end(op.key.rank(), false, op.buffer.len());
+        self.tallies.begin(op.key.rank(), false, buffer.len());
+        (op.len, op.buffer) = (buffer.len() as u64, buffer);
+    }
+
+    /// Takes the buffer of a send that no receive will get, and lets it end with nobody to tell.
+    pub fn withdraw_send(&mut self, id: OpId) {
+        self.replace_buffer(id, Held::empty());
+        self.ops[id].owner = Owner::Withdrawn;
+    }
+
+    /// The length of the message that a receive has matched, if it has room for all of it and has
+    /// not failed.
+    pub fn whole_message(&self, id: OpId) -> Option<u64> {
+        let op = &self.ops[id];
+        let has_failed = op.stage == Stage::Done && op.outcome().result(usize::MAX).is_err();
+        let has_matched = op.kind == Kind::Receive && !op.is_unmatched() && !has_failed;
+        Some(op.len).filter(|&len| has_matched && len <= op.buffer.len() as u64)
+    }
+
     /// Has `word` queued at an operation's end, and returns its id. An operation that ended as it
     /// started gets one, for which there must be room.
     pub fn notify(&mut self, started: &Started, word: u64) -> OpId {
         let id = match *started {
             Started::Pending(id) => id,
             Started::Done(outcome) => {
-                self.add(outcome.key(), Held::empty(), Kind::Receive, NO_SCOPE)
+                // If its request is dropped, it is neither a message to give back nor a lost send.
+                let kind = if outcome.is_failure() { Kind::Receive } else { Kind::Eager };
+                self.add(outcome.key(), Held::empty(), kind, NO_SCOPE)
             }
         };
         self.withdraw(id);
@@ -265,7 +289,11 @@ impl Requests {
 
     /// Has `next_for_engine` give an operation's end, with this word.
     pub fn keep_for_engine(&mut self, id: OpId, word: u64) {
+        self.withdraw(id);
         (self.ops[id].owner, self.ops[id].word) = (Owner::Engine, word);
+        if self.is_done(id) {
+            self.tell_of_end(id, false);
+        }
     }
 
     pub fn next_for_engine(&mut self) -> Option<(u64, Outcome)> {
@@ -288,7 +316,7 @@ impl Requests {
     /// How many operations still have a request.
     pub fn with_requests(&self) -> impl Iterator<Item = &Op> {
         let all = self.ops.iter_from(Id::new(0)).map(|(_, op)| op);
-        all.filter(|op| !matches!(op.owner, Owner::Nobody | Owner::Engine))
+        all.filter(|op| !matches!(op.owner, Owner::Nobody | Owner::Withdrawn | Owner::Engine))
     }
 
     /// The operation that `peer` named, if it is in one of the `stages` with that peer.

@@ -58,6 +58,7 @@ impl<T, const W: usize> Queue<T, W> {
     }
 
     /// Uses up an age, for something that is kept elsewhere and compared with the entries.
+    #[inline(always)]
     pub fn take_age(&mut self) -> u64 {
         self.next_age += 1;
         self.next_age - 1
@@ -79,6 +80,17 @@ impl<T, const W: usize> Queue<T, W> {
         let id = self.entries.insert(Entry { key, value, age, links });
         self.entries.push(&mut self.order, id);
         id
+    }
+
+    /// Adds an entry with an age that was used up earlier. The index is made again if it must hold it.
+    pub fn insert(&mut self, key: Key, value: T, age: u64) {
+        let next = self.iter().find(|(_, entry)| entry.age > age).map_or(Id::NONE, |(id, _)| id);
+        let id = self.entries.insert(Entry { key, value, age, links: [(Id::NONE, Id::NONE); W] });
+        self.entries.link_before(&mut self.order, id, next);
+        if self.indexed_below.iter().any(|&below| age < below) {
+            self.buckets.clear();
+            self.indexed_below = [0; W];
+        }
     }
 
     #[inline(always)]
@@ -235,7 +247,10 @@ mod tests {
             let walked = messages.iter().find(|(_, entry)| pattern.matches(entry.key));
             let walked = walked.map(|(id, _)| id);
             assert!(messages.first_matched_by(pattern) == walked);
-            walked.map(|id| messages.remove(id));
+            if let Some(old) = walked.map(|id| messages.remove(id)).filter(|_| step % 7 == 0) {
+                messages.insert(old.key, (), old.age);
+                assert!(messages.iter().is_sorted_by_key(|(_, entry)| entry.age));
+            }
             if step % 1000 == 0 {
                 messages.shrink();
             }

@@ -168,6 +168,16 @@ impl<T> Slab<T> {
         *self.nodes.get_mut(prev.0 as usize).map_or(&mut list.head, |node| &mut node.next) = id;
     }
 
+    /// Puts an entry ahead of `next`, or last if that is `NONE`.
+    pub(super) fn link_before(&mut self, list: &mut List<T>, id: Id<T>, next: Id<T>) {
+        let behind =
+            self.nodes.get_mut(next.0 as usize).map_or(&mut list.tail, |node| &mut node.prev);
+        let prev = std::mem::replace(behind, id);
+        let node = &mut self.nodes[id.0 as usize];
+        (node.prev, node.next) = (prev, next);
+        *self.nodes.get_mut(prev.0 as usize).map_or(&mut list.head, |node| &mut node.next) = id;
+    }
+
     #[inline(always)]
     pub fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
         let Node { prev, next, .. } = self.nodes[id.0 as usize];

@@ -1,4 +1,5 @@
-//! Whether a rank is in a call that waits, and so will push what is pulled from it.
+//! Whether a rank is in a call that waits, and so will push what is pulled from it and take in what
+//! is pushed to it.
 //!
 //! It is only a hint, which threads may overwrite for each other, so it needs no ordering.
 
@@ -21,6 +22,11 @@ impl Attention {
         let result = wait();
         self.0.store(0, Relaxed);
         result
+    }
+
+    /// The same for a call that may be made from within a wait.
+    pub fn also_during<R>(&self, wait: impl FnOnce() -> R) -> R {
+        if self.is_waiting() { wait() } else { self.during(wait) }
     }
 
     pub(super) fn is_waiting(&self) -> bool {

@@ -22,6 +22,8 @@ const RUN_TRANSFERS: (usize, usize) = (1, 24);
 #[derive(Clone, Copy, Default)]
 struct Class {
     method: Method,
+    /// The way that won the last trial.
+    best: Option<Method>,
     /// Whether a run has passed. The first pays for mapping the fragments, and is not counted.
     is_warm: bool,
     /// Seconds a byte, at each method's trial.
@@ -56,6 +58,13 @@ impl Chooser {
             class.settle();
         }
         class.method
+    }
+
+    /// The way for a transfer that will not be timed. Before any trial it is the kernel's, which is never
+    /// far behind.
+    pub fn best(&self, len: usize, kernel: bool) -> Method {
+        let best = self.classes[class_of(len)].best.unwrap_or(Method::Kernel);
+        if best == Method::Kernel && !kernel { Method::Pipeline } else { best }
     }
 
     /// Records a transfer. Those that overlap are each timed from the end of the one before.
@@ -109,6 +118,7 @@ impl Class {
         let best = Method::ALL.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
         // One interrupt can spoil a run, and the other ways can cost the program more than they show.
         self.is_appeal = !self.is_appeal && best != Some(Method::Pipeline);
+        self.best = best;
         (self.method, self.countdown, self.surprises) = match best {
             Some(best) if !self.is_appeal => (best, RUNS_BETWEEN_TRIALS, 0),
             _ => (Method::Pipeline, 0, 0),

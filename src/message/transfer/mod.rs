@@ -1,8 +1,8 @@
 //! Moving a matched message from its sender's buffer to its receiver's.
 //!
 //! The receiver chooses the method and *pulls*, and the sender *pushes* what was pulled. If the sender
-//! is away, the receiver *reads* the bytes itself, with the kernel copy. So that no byte is copied
-//! twice, each side first *draws* its bytes from a counter that the two share. What the kernel refuses
+//! is away, the receiver *reads* the bytes itself, with the kernel copy, and if the receiver is, the
+//! sender *writes* them. So that no byte is copied twice, each side first *draws* its bytes from a counter that the two share. What the kernel refuses
 //! to copy comes through fragments. An eager message that matches before it has all come is finished
 //! here too.
 
@@ -13,8 +13,11 @@ mod kernel;
 mod pulling;
 mod pushing;
 mod table;
+mod tickets;
 
 pub use self::attention::Attention;
+pub use self::chooser::LEAST_TIMED;
 pub use self::counter::Counter;
 pub use self::kernel::Cookie;
 pub use self::table::{Route, Transfers};
+pub use self::tickets::Tickets;

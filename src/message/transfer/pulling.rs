@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::chooser::LEAST_TIMED;
-use super::table::{Sender, Transfer, Transfers};
+use super::table::{MOST_TIMED, Sender, Transfer, Transfers};
 use crate::copy::copy_bypassing;
 use crate::error::Result;
 use crate::memcheck;
@@ -63,37 +63,48 @@ impl Transfers {
         out.mark_busy(rank);
     }
 
-    /// Starts the pulls that may start, and counts them.
+    /// Starts the pulls that may start, and counts them. A rank that `is_waiting` starts only a few at a
+    /// time. Any other may be about to leave, so it starts all, and their sender can finish them alone.
     pub fn pump_pulls(
         &mut self,
         lanes: &mut impl Lanes,
-        rank: usize,
+        (rank, is_waiting): (usize, bool),
         requests: &mut Requests,
         out: &mut Outgoing,
     ) -> Result<usize> {
         let mut started = 0;
-        while let Some(id) = self.routes[rank].next_pull().filter(|_| !out.has_replies(rank)) {
+        while let Some(id) = self.routes[rank].to_pull.first().filter(|_| !out.has_replies(rank)) {
             let (route, transfer) = (&mut self.routes[rank], &mut self.table[id]);
             let (recv, send, op) =
                 (transfer.op.number(), transfer.remote.op, &mut requests[transfer.op]);
             let (len, packs) = (op.wanted(), op.buffer().packs() || transfer.remote.address == 0);
             let may_read = !packs && route.window.is_open();
-            transfer.is_timed = len >= LEAST_TIMED;
-            if transfer.is_timed {
-                transfer.method = route.choosers[usize::from(packs)].choose(len, may_read);
-            }
-            let method = transfer.method;
-            let half = if method == Method::Kernel { (len / 2).next_multiple_of(4096) } else { 0 };
-            let (start, end) = (half as u64, len as u64);
-            let address = if may_read { op.buffer().address() } else { 0 };
-            if !lanes
-                .write_control(rank, Control::Pull { send, recv, start, end, address, method })?
-            {
+            let is_crowded = route.timed > MOST_TIMED;
+            if is_crowded && is_waiting || !lanes.has_room_for_control(rank)? {
                 break;
             }
+            if len >= LEAST_TIMED {
+                let chooser = &mut route.choosers[usize::from(packs)];
+                transfer.is_timed = !is_crowded;
+                transfer.method = if is_crowded {
+                    chooser.best(len, may_read)
+                } else {
+                    chooser.choose(len, may_read)
+                };
+            }
+            let method = transfer.method;
+            // A send whose receiver has read some of it ends only on that receiver's word, which comes
+            // once all is drawn. So a rank that may leave reads nothing unless it can see to that now.
+            let shares =
+                method == Method::Kernel && (is_waiting || route.to_read.first().is_none());
+            let half = if shares { (len / 2).next_multiple_of(4096) } else { 0 };
+            let (start, end) = (half as u64, len as u64);
+            let address = if may_read { op.buffer().address() } else { 0 };
+            lanes.write_control(rank, Control::Pull { send, recv, start, end, address, method })?;
             let now = Instant::now();
             op.step(Stage::Pulling);
-            transfer.start = transfer.is_timed.then_some(now);
+            transfer.start =
+                Some(now).filter(|_| transfer.is_timed && (shares || method != Method::Kernel));
             transfer.lot = may_read.then(|| route.inward.add(half..len));
             if route.pulling == 0 {
                 route.sender = Sender::Due { offset: half, by: now + TO_ANSWER, had_more: false };
@@ -107,6 +118,11 @@ impl Transfers {
             }
             if half > 0 {
                 self.read(id, 0..half, requests, out);
+                let lot = self.table[id].lot.filter(|_| !is_waiting && self.table[id].is_read);
+                if let Some(rest) = lot.and_then(|lot| self.routes[rank].inward.draw(lot, len)) {
+                    self.table[id].start = None;
+                    self.read(id, rest, requests, out);
+                }
                 self.oldest_undrawn(rank, out);
                 started += out.pump(lanes, rank)?;
             }
@@ -196,7 +212,7 @@ impl Transfers {
         out: &mut Outgoing,
     ) {
         let transfer = &mut self.table[id];
-        let (op, Remote { op: send, address }) = (&mut requests[transfer.op], transfer.remote);
+        let (op, Remote { op: send, address, .. }) = (&mut requests[transfer.op], transfer.remote);
         let (rank, Range { start, end }) = (op.key().rank(), stretch);
         let route = &mut self.routes[rank];
         let to = op.buffer_mut().part_mut(start, end - start);
@@ -239,6 +255,10 @@ impl Transfers {
             // What the sender writes is the end of the message.
             None => memcheck::mark_written(buffer.part_mut(wanted - len as usize, len as usize)),
         }
+        if chunk.is_none() && transfer.method != Method::Kernel {
+            // The sender has written these because we were away.
+            self.table[id].start = None;
+        }
         self.routes[rank].sender = Sender::Pushing;
         self.advance(id, len as usize, requests, out);
         Ok(())
@@ -267,15 +287,12 @@ impl Transfers {
         if is_read {
             out.reply(rank, Control::Release { send: remote.op, unread: (0, 0) });
         }
+        route.timed -= if is_timed { wanted } else { 0 };
         if let Some(start) = start {
             let packs = requests[op].buffer().packs() || remote.address == 0;
             route.choosers[usize::from(packs)].record(method, wanted, start, Instant::now());
         }
         route.pulling -= 1;
-        route.timed -= if is_timed { wanted } else { 0 };
-        if route.next_pull().is_some() {
-            out.mark_busy(rank);
-        }
         requests.complete(op, End::Moved);
     }
 }

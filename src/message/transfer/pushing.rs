@@ -26,7 +26,7 @@ impl Transfers {
         let op = requests.named(rank, send, &[Stage::Announced])?;
         let is_shared = remote.address != 0;
         let is_possible = match is_shared {
-            true => !requests[op].buffer().packs(),
+            true => requests[op].remote(op).address != 0,
             false => start == 0 && method != Method::Kernel,
         };
         if !is_possible || start >= end || end > requests[op].len() {
@@ -104,12 +104,17 @@ impl Transfers {
     ) -> Result<usize> {
         let mut steps = 0;
         while let Some(id) = self.routes[rank].to_push.first().filter(|_| steps < CHUNKS_AT_ONCE) {
-            if self.table[id].method == Method::Kernel {
+            let is_kernel = self.table[id].method == Method::Kernel;
+            if is_kernel || !self.push_chunk(id, lanes, requests)? {
+                let route = &self.routes[rank];
+                let is_away = || route.window.is_open() && !route.attention.is_waiting();
+                let may_write = self.table[id].lot.is_some() && is_away();
+                if !(is_kernel || may_write && lanes.has_room_for_control(rank)?) {
+                    break;
+                }
                 self.write_rest(id, requests, out);
                 // The next progress meets any error again.
                 let _ = out.pump(lanes, rank);
-            } else if !self.push_chunk(id, lanes, requests)? {
-                break;
             }
             steps += 1;
             if self.table[id].at == self.table[id].end {
@@ -138,6 +143,7 @@ impl Transfers {
     fn write_rest(&mut self, id: Id<Transfer>, requests: &Requests, out: &mut Outgoing) {
         let op = &requests[self.table[id].op];
         let rank = op.key().rank();
+        let counted = if self.table[id].method == Method::Kernel { 0 } else { self.table[id].at };
         let stretch = self.draw(id, rank, usize::MAX);
         let (transfer, start, rest) =
             (&mut self.table[id], stretch.start, &op.buffer().bytes()[stretch]);
@@ -147,7 +153,7 @@ impl Transfers {
             return;
         }
         // This counts what the receiver reads too.
-        self.tallies.row(rank).add(pair::BULK_BYTES, transfer.end as u64);
+        self.tallies.row(rank).add(pair::BULK_BYTES, (transfer.end - counted) as u64);
         if !rest.is_empty() {
             out.reply(rank, Control::Written { recv: transfer.remote.op, len: rest.len() as u64 });
         }

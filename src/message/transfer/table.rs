@@ -16,7 +16,7 @@ use crate::message::wire::{Identity, Method, Remote};
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
 /// keeps the pipeline full between short ones, but would blur the timing of long ones.
-const MOST_TIMED: usize = 256 << 10;
+pub(super) const MOST_TIMED: usize = 256 << 10;
 
 pub(super) struct Transfer {
     pub(super) op: OpId,
@@ -92,10 +92,6 @@ impl Route {
             kernel_copies: 0,
         }
     }
-
-    pub(super) fn next_pull(&self) -> Option<Id<Transfer>> {
-        self.to_pull.first().filter(|_| self.timed <= MOST_TIMED)
-    }
 }
 
 pub struct Transfers {
@@ -134,7 +130,7 @@ impl Transfers {
     }
 
     pub fn has_output(&self, rank: usize) -> bool {
-        self.routes[rank].to_push.first().or(self.routes[rank].next_pull()).is_some()
+        self.routes[rank].to_push.first().or(self.routes[rank].to_pull.first()).is_some()
     }
 
     /// Forgets the transfers with a rank that has gone.
@@ -147,6 +143,21 @@ impl Transfers {
             self.table.remove(id);
             next = id;
         }
+    }
+
+    /// Whether the kernel may copy between this rank and `rank`, as far as is known here.
+    pub fn may_copy(&self, rank: usize) -> bool {
+        self.routes[rank].window.is_open()
+    }
+
+    /// Whether `rank` is in a call that takes in what is sent to it.
+    pub fn is_waiting(&self, rank: usize) -> bool {
+        self.routes[rank].attention.is_waiting()
+    }
+
+    /// Whether some send has bytes to push to one of these ranks.
+    pub fn is_pushing(&self, ranks: &[usize]) -> bool {
+        ranks.iter().any(|&rank| self.routes[rank].to_push.first().is_some())
     }
 
     pub fn len(&self) -> usize {
@@ -203,9 +214,9 @@ mod tests {
                 .into_iter()
                 .for_each(|next| requests[send].step(next));
             let receive = requests.add_leaked(key, vec![0; room], Kind::Receive);
-            requests.matched(receive, key, len as u64);
+            requests.matched(receive, key, len as u64, 0);
             transfers.begin(receive, requests[send].remote(send), &mut requests, &mut out);
-            transfers.pump_pulls(&mut tape, 0, &mut requests, &mut out).unwrap();
+            transfers.pump_pulls(&mut tape, (0, true), &mut requests, &mut out).unwrap();
             let mut pair = Self { transfers, requests, out, tape, ops: [send, receive], bytes };
             pair.deliver();
             pair
@@ -218,7 +229,7 @@ mod tests {
             let deliver = |(kind, bytes): (u8, Vec<u8>)| {
                 match Control::decode(kind, &bytes) {
                     Some(Control::Pull { send, recv, start, end, address, method }) => {
-                        let remote = Remote { op: recv, address };
+                        let remote = Remote::new(recv, address);
                         transfers
                             .on_pull((0, send), remote, (start, end), method, requests)
                             .unwrap();

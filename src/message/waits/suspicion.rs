@@ -18,7 +18,7 @@ use crate::segment::memory::{AtomicU64, Word};
 const SINCE: usize = 0;
 const LOOKED: usize = 1;
 const UNTIL: usize = 2;
-const IS_STUCK: usize = 3;
+const EVIDENCE: usize = 3;
 const RECORD: usize = 4;
 const WORDS: usize = RECORD + size_of::<Record>() / 8;
 
@@ -30,6 +30,17 @@ const GRACE: u64 = 20;
 const LONGEST_PAUSE: u64 = 1000;
 /// A rank computes if it uses more than this much CPU time for each poll, and a tenth of a CPU.
 const CPU_FOR_A_POLL: Duration = Duration::from_micros(20);
+
+/// How strongly a suspected rank seems to hang.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Evidence {
+    /// It has got nothing done for a moment, which is enough for a loan.
+    Idle,
+    /// It has got nothing done for the stall timeout, and has not computed in the second half of that.
+    Stuck,
+    /// It is stuck, and each thread that has called the library is in a wait with no deadline.
+    Blocked,
+}
 
 type Shown = Word<[AtomicU64; WORDS]>;
 
@@ -45,13 +56,28 @@ pub struct Effort {
     pub cpu: Duration,
 }
 
+impl Effort {
+    /// Whether the rank has done more than poll since `before`. It may use a tenth of a CPU, up to `most`
+    /// for each poll, on its timed work.
+    fn has_computed_since(self, before: Self, most: Duration) -> bool {
+        let polls = u32::try_from(self.polls - before.polls).unwrap_or(u32::MAX);
+        let idling = Duration::from_millis(self.at - before.at) / 10;
+        self.cpu.saturating_sub(before.cpu)
+            > idling.min(most.saturating_mul(polls.max(1))) + CPU_FOR_A_POLL * polls
+    }
+}
+
 /// One stretch of time in which a rank has got nothing done.
 #[derive(Clone, Copy, Default)]
 struct Stretch {
     since: u64,
     last_look: u64,
+    /// The start of the current half of the stall timeout, and whether the last was spent only waiting.
     effort: Option<Effort>,
     is_stuck: bool,
+    /// The same for the last few milliseconds.
+    recent_effort: Option<Effort>,
+    only_polls: bool,
     has_warned: bool,
 }
 
@@ -108,30 +134,51 @@ impl Suspicion {
         now.saturating_sub(self.stretch.get_or_insert(fresh).since)
     }
 
+    /// Whether the rank has computed in the last few milliseconds, or has not been watched for so long.
+    pub fn may_compute(&mut self, now: u64, effort: impl FnOnce() -> Effort) -> bool {
+        let Some(stretch) = &mut self.stretch else { return true };
+        if stretch.recent_effort.is_none_or(|before| now.saturating_sub(before.at) >= LEAST_IDLE) {
+            let after = effort();
+            // A rank that has had no CPU at all has shown nothing.
+            let has_polled = |before: &Effort| after.polls > before.polls + 1;
+            if let Some(before) = stretch.recent_effort.filter(has_polled) {
+                // In so short a time, a rank that computes may have had less than a tenth of a CPU.
+                stretch.only_polls = !after.has_computed_since(before, 3 * CPU_FOR_A_POLL);
+            }
+            stretch.recent_effort =
+                stretch.recent_effort.filter(|before| !has_polled(before)).or(Some(after));
+        }
+        !stretch.only_polls
+    }
+
     /// Shows whom the rank waits for. It will look again after a `nap`, or a pause like its last.
     ///
     /// It is *stuck* once it has been idle for `timeout`, and has not computed in the second half,
-    /// if the record can say what it waits for.
+    /// if the record can say what it waits for. Only then is its own `evidence` asked for.
     pub fn show(
         &mut self,
         record: &Record,
         (now, nap): (u64, u64),
         timeout: u64,
         effort: impl FnOnce() -> Effort,
+        evidence: impl FnOnce() -> Evidence,
     ) {
         let Some(stretch) = &mut self.stretch else { return };
         let pause = now.saturating_sub(std::mem::replace(&mut stretch.last_look, now));
         let is_due = |since: u64| now.saturating_sub(since) >= timeout / 2;
         if is_due(stretch.effort.map_or(stretch.since, |effort| effort.at)) {
             let after = effort();
-            stretch.is_stuck = stretch.effort.replace(after).is_some_and(|before| {
-                let polls = u32::try_from(after.polls - before.polls).unwrap_or(u32::MAX);
-                let idling = Duration::from_millis(after.at - before.at) / 10;
-                after.cpu.saturating_sub(before.cpu) <= idling + CPU_FOR_A_POLL * polls
-            });
+            stretch.is_stuck = stretch
+                .effort
+                .replace(after)
+                .is_some_and(|before| !after.has_computed_since(before, Duration::MAX));
         }
-        let until = now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE));
-        let head = [stretch.since, now, until, (stretch.is_stuck && record.is_described()).into()];
+        // Another thread may have begun a longer nap.
+        let until = (now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE)))
+            .max(self.shown[UNTIL].load(Relaxed));
+        let evidence =
+            if stretch.is_stuck && record.is_described() { evidence() } else { Evidence::Idle };
+        let head = [stretch.since, now, until, evidence as u64];
         for (to, &word) in self.shown.iter().zip(head.iter().chain(&record.0)) {
             to.store(word, Relaxed);
         }
@@ -144,20 +191,30 @@ impl Suspicion {
     }
 }
 
-/// A rank's record, if it is suspected at `now`, and whether it is stuck.
-fn read(shown: &Shown, now: u64) -> Option<(Record, bool)> {
-    let [since, until, is_stuck] = [SINCE, UNTIL, IS_STUCK].map(|at| shown[at].load(Relaxed));
+/// A rank's record and evidence, if it is suspected at `now`.
+fn read(shown: &Shown, now: u64) -> Option<(Record, Evidence)> {
+    let [since, until, evidence] = [SINCE, UNTIL, EVIDENCE].map(|at| shown[at].load(Relaxed));
+    let evidence = *[Evidence::Idle, Evidence::Stuck, Evidence::Blocked].get(evidence as usize)?;
     let record = || Record(std::array::from_fn(|n| shown[RECORD + n].load(Relaxed)));
-    (since.saturating_add(LEAST_IDLE)..=until).contains(&now).then(|| (record(), is_stuck == 1))
+    (since.saturating_add(LEAST_IDLE)..=until).contains(&now).then(|| (record(), evidence))
 }
 
-/// The ranks that seem to wait for each other, this one first, and whether they are all stuck.
-pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<(Vec<(usize, Record)>, bool)> {
-    let (mut are_stuck, mut last_move) = (true, 0);
+/// Ranks that seem to wait for each other.
+pub struct Suspected {
+    /// This rank comes first.
+    pub cycle: Vec<(usize, Record)>,
+    /// The weakest of any of them.
+    pub evidence: Evidence,
+    /// The milliseconds since one of them got something done.
+    pub idle: u64,
+}
+
+pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<Suspected> {
+    let (mut weakest, mut last_move) = (Evidence::Blocked, 0);
     let cycle = gather_cycle(member, |rank| {
         let shown = shown_by(member, rank);
-        let (record, is_stuck) = read(&shown, now)?;
-        are_stuck &= is_stuck;
+        let (record, evidence) = read(&shown, now)?;
+        weakest = weakest.min(evidence);
         last_move = last_move.max(shown[SINCE].load(Relaxed));
         Some(record)
     })?;
@@ -168,7 +225,11 @@ pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<(Vec<(usize, Re
             || Board::of(member, rank).read().is_some()
                 && awaited.all(|other| lane_is_empty(member, other, rank))
     };
-    cycle.iter().all(has_seen_all).then_some((cycle, are_stuck))
+    cycle.iter().all(has_seen_all).then_some(Suspected {
+        cycle,
+        evidence: weakest,
+        idle: now.saturating_sub(last_move),
+    })
 }
 
 #[cfg(test)]
@@ -186,7 +247,14 @@ mod tests {
         for at in 100..=1200 {
             let cpu = Duration::from_micros(at * cpu_micros);
             assert_eq!(rank.is_ripe(at), at >= 100 + LEAST_IDLE);
-            rank.show(&record, (at, 0), 1000, || Effort { at, polls: at * polls, cpu });
+            rank.show(
+                &record,
+                (at, 0),
+                1000,
+                || Effort { at, polls: at * polls, cpu },
+                || Evidence::Stuck,
+            );
+            rank.may_compute(at, || Effort { at, polls: at * polls, cpu });
         }
         rank
     }
@@ -201,7 +269,13 @@ mod tests {
 
     #[test]
     fn a_rank_that_spins_or_sleeps_is_stuck_and_one_that_computes_between_polls_is_not() {
-        let is_stuck = |polls, cpu| read(&idle_rank(polls, cpu).shown, 1200).unwrap().1;
+        let is_stuck =
+            |polls, cpu| read(&idle_rank(polls, cpu).shown, 1200).unwrap().1 == Evidence::Stuck;
         assert_eq!([is_stuck(5000, 1000), is_stuck(1, 10), is_stuck(1, 1000)], [true, true, false]);
+        let computes = |polls, cpu| idle_rank(polls, cpu).may_compute(1200, || unreachable!());
+        assert_eq!(
+            [computes(5000, 1000), computes(1, 10), computes(1, 1000)],
+            [false, false, true]
+        );
     }
 }

@@ -77,6 +77,36 @@ pub struct Identity {
 pub struct Remote {
     pub op: u32,
     pub address: u64,
+    /// Whether it is a send that its sender may take back, until its ticket has been taken.
+    pub has_ticket: bool,
+}
+
+impl Remote {
+    pub fn new(op: u32, address: u64) -> Self {
+        Self { op, address, has_ticket: false }
+    }
+
+    fn first_word(self) -> u64 {
+        pair(self.op, self.has_ticket.into())
+    }
+}
+
+/// Why an eager send has been announced, and not sent. Its receiver fetches it without a receive.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deferred {
+    /// The pool had no room for it. The sender has spent credit on its bytes.
+    ForRoom,
+    /// The sender had no credit for its bytes. `worked` is as in [`Control::Parked`].
+    ForCredit { worked: u32 },
+}
+
+/// What a parked sender needs to go on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Need {
+    /// The credit for its oldest send.
+    pub credit: u64,
+    /// Whether all its sends are too long for a loan on a guess.
+    pub are_long: bool,
 }
 
 /// What an offer says of its send.
@@ -97,6 +127,7 @@ pub enum Control {
         label: u64,
         len: u64,
         remote: Remote,
+        deferred: Option<Deferred>,
     },
     /// Send `start..end`. If there is an `address`, that is the receive's buffer, and the two ranks
     /// draw these bytes from their counter. The receiver reads what comes before `start`.
@@ -120,17 +151,17 @@ pub enum Control {
         len: u64,
     },
 
-    /// The sender is out of credit, and sends no message until it is resumed.
+    /// The sender is out of credit, and sends no message until it is resumed. Since it last said
+    /// so, it has `worked` for this many microseconds without waiting for credit or room.
     Parked {
-        need: u64,
+        need: Need,
+        worked: u32,
     },
-    /// The oldest parked send now needs this much credit. From a sender that is not parked, it asks for
+    /// What the parked sends need has changed. From a sender that is not parked, it asks for
     /// a wider share.
     Need {
-        need: u64,
+        need: Need,
     },
-    /// The sender has been parked for a long time.
-    Stalled,
     /// There is credit. Every offer is void.
     Resume,
     /// Offer the oldest parked send that matches.
@@ -174,24 +205,30 @@ impl Control {
     /// The fragment's tag and words. Operations' numbers are always in the first word.
     pub fn encode(self) -> (u8, [u64; 5]) {
         match self {
-            Self::Announce { label, len, remote } => {
-                (ANNOUNCE, [remote.op.into(), label, len, remote.address, 0])
+            Self::Announce { label, len, remote, deferred } => {
+                let deferred = match deferred {
+                    None => 0,
+                    Some(Deferred::ForRoom) => 1,
+                    Some(Deferred::ForCredit { worked }) => pair(2, worked),
+                };
+                (ANNOUNCE, [remote.first_word(), label, len, remote.address, deferred])
             }
             Self::Pull { send, recv, start, end, address, method } => {
                 (5, [pair(send, recv), start, end, address, method as u64])
             }
             Self::Release { send, unread } => (6, [send.into(), unread.0, unread.1, 0, 0]),
             Self::Written { recv, len } => (7, [pair(0, recv), len, 0, 0, 0]),
-            Self::Parked { need } => (8, [0, need, 0, 0, 0]),
-            Self::Need { need } => (9, [0, need, 0, 0, 0]),
-            Self::Stalled => (10, [0; 5]),
+            Self::Parked { need, worked } => {
+                (8, [0, need.credit, need.are_long.into(), worked.into(), 0])
+            }
+            Self::Need { need } => (9, [0, need.credit, need.are_long.into(), 0, 0]),
             Self::Resume => (11, [0; 5]),
             Self::Ask { label, is_probe } => (12, [0, label, is_probe.into(), 0, 0]),
             Self::Offer { label, len, remote, traits } => {
                 let Traits { is_first, is_eager, is_for_probe } = traits;
                 let traits =
                     u64::from(is_first) | u64::from(is_eager) << 1 | u64::from(is_for_probe) << 2;
-                (13, [remote.op.into(), label, len, remote.address, traits])
+                (13, [remote.first_word(), label, len, remote.address, traits])
             }
             Self::Take { send } => (14, [send.into(), 0, 0, 0, 0]),
             Self::Decline { send, again } => (15, [send.into(), again.into(), 0, 0, 0]),
@@ -205,18 +242,22 @@ impl Control {
     pub fn decode(tag: u8, bytes: &[u8]) -> Option<Self> {
         let ([ops, a, b, c, d], _) = split(bytes)?;
         let (send, recv) = (ops as u32, (ops >> 32) as u32);
-        let remote = Remote { op: send, address: c };
+        let remote = Remote { op: send, address: c, has_ticket: recv != 0 };
+        let need = Need { credit: a, are_long: b != 0 };
         Some(match tag {
-            ANNOUNCE => Self::Announce { label: a, len: b, remote },
+            ANNOUNCE => {
+                let for_credit = Deferred::ForCredit { worked: (d >> 32) as u32 };
+                let all = [None, Some(Deferred::ForRoom), Some(for_credit)];
+                Self::Announce { label: a, len: b, remote, deferred: *all.get(d as u32 as usize)? }
+            }
             5 => {
                 let method = *Method::ALL.get(usize::try_from(d).ok()?)?;
                 Self::Pull { send, recv, start: a, end: b, address: c, method }
             }
             6 => Self::Release { send, unread: (a, b) },
             7 => Self::Written { recv, len: a },
-            8 => Self::Parked { need: a },
-            9 => Self::Need { need: a },
-            10 => Self::Stalled,
+            8 => Self::Parked { need, worked: c as u32 },
+            9 => Self::Need { need },
             11 => Self::Resume,
             12 => Self::Ask { label: a, is_probe: b != 0 },
             13 => {
@@ -252,6 +293,6 @@ mod tests {
             assert_eq!((encoded_tag, Control::decode(tag, &bytes)), (tag, Some(control)));
             kinds += 1;
         }
-        assert_eq!(kinds, 16);
+        assert_eq!(kinds, 15);
     }
 }

@@ -19,6 +19,9 @@ pub trait Lanes {
     /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
     fn fill(&mut self, room: Self::Room, kind: u8, len: usize, fill: impl FnOnce(&mut [u8]));
 
+    /// Whether the pool can give `rank` this many more fragments of `len` bytes.
+    fn has_fragments(&mut self, rank: usize, count: usize, len: usize) -> Result<bool>;
+
     fn is_shuttle(room: &Self::Room) -> bool;
 
     /// Whether a message of `len` bytes for `rank` should bypass the caches.
@@ -55,6 +58,11 @@ pub trait Lanes {
             buffer.read(stretch.start, chunk, bypass);
             put_words(header, words);
         });
+    }
+
+    /// Whether the next `write_control` will succeed.
+    fn has_room_for_control(&mut self, rank: usize) -> Result<bool> {
+        Ok(self.find_room(rank, size_of::<[u64; 5]>())?.is_some())
     }
 
     /// False if the lane is full.
@@ -98,6 +106,10 @@ impl Lanes for Tape {
         let mut bytes = vec![0; len];
         fill(&mut bytes);
         self.0.push((kind, bytes));
+    }
+
+    fn has_fragments(&mut self, _: usize, _: usize, _: usize) -> Result<bool> {
+        Ok(true)
     }
 
     fn is_shuttle((): &()) -> bool {

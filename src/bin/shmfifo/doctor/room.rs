@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use nix::libc::O_TMPFILE;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use shmfifo::inspect::Plan;
 
 pub struct Limit {
     pub bytes: u64,
@@ -26,7 +27,7 @@ pub fn tightest(dir: &Path, free: Option<u64>) -> Result<Limit> {
     let limits = [
         (free, "its free space", "enlarge it, as `docker run --shm-size` does, or set SHMFIFO_DIR"),
         (available_memory().filter(|_| in_memory), "the available memory", "free some memory"),
-        (cgroup_memory().filter(|_| in_memory), "the cgroup's memory", "raise its limit"),
+        (Plan::cgroup_memory().filter(|_| in_memory), "the cgroup's memory", "raise its limit"),
         (ulimit(Resource::RLIMIT_FSIZE), "the limit on file sizes", "raise `ulimit -f`"),
         (ulimit(Resource::RLIMIT_AS), "the limit on address space", "raise `ulimit -v`"),
         (Some(isize::MAX as u64), "the word size", "use a 64-bit build"),
@@ -41,46 +42,4 @@ fn available_memory() -> Option<u64> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
     let kib = text.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
     Some(kib?.trim().parse::<u64>().ok()? << 10)
-}
-
-fn cgroup_memory() -> Option<u64> {
-    lowest_limit(&fs::read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))
-}
-
-/// The lowest memory limit of the `groups` and those above them, in either version of cgroups.
-fn lowest_limit(groups: &str, root: &Path) -> Option<u64> {
-    let limit_of = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let file = match controllers {
-            "" => "memory.max",
-            list if list.split(',').any(|name| name == "memory") => "memory.limit_in_bytes",
-            _ => return None,
-        };
-        let read = |group| fs::read_to_string(root.join(controllers).join(group).join(file)).ok();
-        Path::new(group).ancestors().filter_map(|group| read(group)?.trim().parse().ok()).min()
-    };
-    groups.lines().filter_map(limit_of).min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_limit_of_an_enclosing_group_is_found_in_both_versions() {
-        let root = tempfile::tempdir().unwrap();
-        for (file, text) in [
-            ("job/step/memory.max", "max\n"),
-            ("job/memory.max", "2000\n"),
-            ("memory/job/memory.limit_in_bytes", "9223372036854771712\n"),
-            ("memory/memory.limit_in_bytes", "1000\n"),
-        ] {
-            let path = root.path().join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
-        assert_eq!(lowest_limit("0::/job/step\n", root.path()), Some(2000));
-        assert_eq!(lowest_limit("5:cpu:/job\n4:memory:/job\n0::/\n", root.path()), Some(1000));
-        assert_eq!(lowest_limit("5:cpu:/job\n0::/\n", root.path()), None);
-    }
 }

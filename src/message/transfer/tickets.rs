@@ -1,0 +1,31 @@
+//! Taking a send back without its receiver's answer, for a deadline.
+//!
+//! Such a send has a *ticket*: its number, in a word that the two ranks share. The receiver takes the
+//! ticket just before it matches the send, and the sender takes it when it stops waiting. Only one of
+//! them can, so both know whether the message counts as sent. The number names no other send until the
+//! receiver has answered.
+//!
+//! The words guard no memory and need no ordering. A ticket is issued before the lane publishes its send.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::segment::memory::{AtomicU64, Word};
+
+/// The words of one lane. Each is zero, or one more than a send's number.
+pub struct Tickets(pub(crate) Word<[AtomicU64; 7]>);
+
+impl Tickets {
+    /// False if other threads' sends have all the words.
+    pub fn issue(&self, send: u32) -> bool {
+        self.swap_any(0, u64::from(send) + 1)
+    }
+
+    /// False if the other rank has taken it.
+    pub fn take(&self, send: u32) -> bool {
+        self.swap_any(u64::from(send) + 1, 0)
+    }
+
+    fn swap_any(&self, old: u64, new: u64) -> bool {
+        self.0.iter().any(|word| word.compare_exchange(old, new, Relaxed, Relaxed).is_ok())
+    }
+}
