@@ -4,7 +4,7 @@
 #   make install-site    the same in Open MPI's own directory, for all. DESTDIR goes before either
 #   make uninstall, make uninstall-site
 #   make check           run the suite against a scratch installation
-#   make check-hosts     the same for jobs across two network namespaces, as root
+#   make check-hosts     the same for jobs across two network namespaces, and others that need root
 #   make check-generated compare the site mode with stock on the programs of SEEDS, as root. `make plans` describes them
 #   make check-apps      the same for real applications, mpi4py's tests and the largest messages
 include ../capi/library.mk
@@ -35,7 +35,7 @@ PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mc
 HIDING = ^mca_base_component_path
 PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless accelerated generated)
 # Each of these is one file in tests/.
-SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site large)
+SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large)
 PROGRAMS += $(SINGLES)
 HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h site/*.h) $(CAPI)/include/shmfifo.h
 SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c)
@@ -150,7 +150,7 @@ check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE))
 
 check-hosts: programs
-	$(UNITTEST) test_hosts test_generated
+	$(UNITTEST) test_hosts test_parity test_generated
 
 # PREBUILT may give the absolute path of a directory of components, to test in place of this tree's.
 SEEDS ?= 1-200

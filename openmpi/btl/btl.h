@@ -47,6 +47,8 @@ typedef struct {
     descriptor *spare;
     size_t spares;
     bool is_progressing;
+    /* Whether the site mode has put it in the place of the host's BTL, whose programs must not notice. */
+    bool stands_in;
     uint64_t sent, queued, bytes_read;
     /* Guards all of the above. It is recursive, because ob1 sends from inside its callbacks. */
     pthread_mutex_t lock;

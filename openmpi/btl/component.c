@@ -17,6 +17,7 @@ enum { HEADER_ROOM = 64 };
 btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 static char *eager_limit_text;
 static size_t eager_limit;
+static int eager_limit_index;
 static parameters own = {.component = &btl_component.btl_version, .list = (setting[]){COMMON_SETTINGS, {0}}};
 static segment_name name;
 static bool is_on_standby;
@@ -24,11 +25,10 @@ static bool is_on_standby;
 static int register_parameters(void) {
     register_settings(&own);
     eager_limit_text = DEFAULT_EAGER_LIMIT;
-    mca_base_component_var_register(own.component, "eager_limit",
-                                    "The longest message that is sent without waiting for its "
-                                    "receive, up to the fragment size, such as 16k",
-                                    MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_1,
-                                    MCA_BASE_VAR_SCOPE_READONLY, &eager_limit_text);
+    eager_limit_index = mca_base_component_var_register(
+        own.component, "eager_limit",
+        "The longest message that is sent without waiting for its receive, up to the fragment size, such as 16k",
+        MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_1, MCA_BASE_VAR_SCOPE_READONLY, &eager_limit_text);
     return OPAL_SUCCESS;
 }
 
@@ -91,8 +91,12 @@ static void attach_as_asked(void) {
 }
 
 bool can_btl_stand_in(const shmfifo_config *config, size_t other_limit) {
-    return is_on_standby && !read_eager_limit() && eager_limit >= other_limit &&
-           size_in(config, "fragment_size") >= other_limit + HEADER_ROOM;
+    if (!is_on_standby || read_eager_limit() || eager_limit < other_limit) return false;
+    /* An eager send that finds no room needs its sender's calls. A longer one is left for its receiver to read. */
+    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
+    mca_base_var_get_value(eager_limit_index, NULL, &source, NULL);
+    if (source == MCA_BASE_VAR_SOURCE_DEFAULT && other_limit) eager_limit = other_limit;
+    return btl.stands_in = size_in(config, "fragment_size") >= other_limit + HEADER_ROOM;
 }
 
 void stop_btl(void) {

@@ -48,12 +48,23 @@ static void start(peer *from, pull *transfer) {
     send_control(from, TAG_PULL, &message, sizeof message);
 }
 
+static bool read_at_once(peer *from, const identity *theirs, void *to, uint64_t address, size_t size) {
+    identity owner;
+    memcpy(&owner, theirs, sizeof owner);
+    lock();
+    bool is_read = (size <= LONGEST_UNPULLED || !btl.is_progressing) && can_read(&from->pulls) &&
+                   kernel_read(&from->pulls.access, &owner, to, address, size);
+    btl.bytes_read += is_read ? size : 0;
+    unlock();
+    return is_read;
+}
+
 int btl_get(mca_btl_base_module_t *module, peer *from, void *to, uint64_t address, identity *ours,
             identity *theirs, size_t size, int flags, int order,
             mca_btl_base_rdma_completion_fn_t callback, void *context, void *callback_data) {
     (void)flags, (void)order;
     size = bytes_that_fit(callback_data, to, address, size);
-    if (size == 0) {
+    if (size == 0 || (btl.stands_in && read_at_once(from, theirs, to, address, size))) {
         callback(module, from, to, ours, context, callback_data, OPAL_SUCCESS);
         return OPAL_SUCCESS;
     }

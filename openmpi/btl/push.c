@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Up to this size ob1's own way is faster, because its first fragment need not wait for a PULL. */
-enum { LONGEST_UNANNOUNCED = 64 << 10 };
 /* Longer chunks would keep the receiver waiting for the first. */
 enum { LONGEST_CHUNK = 32 << 10 };
 /* After this many chunks to a peer we poll again, as it may have sent a STOP. */
@@ -25,7 +23,8 @@ identity *btl_register_mem(mca_btl_base_module_t *module, peer *other, void *bas
     (void)module, (void)base;
     bool is_for_receive = flags & MCA_BTL_REG_FLAG_LOCAL_WRITE;
     if (is_for_receive) return own_identity();
-    if (size <= LONGEST_UNANNOUNCED) return NULL;
+    /* ob1's own way is faster for these, but needs the sender's calls. */
+    if (size <= LONGEST_UNPULLED && !btl.stands_in) return NULL;
     lock();
     bool can_be_read = is_kernel_copy_on() && !other->pushes.receiver_cannot_read;
     if (can_be_read) admit_readers();

@@ -183,8 +183,12 @@ int btl_progress(void) {
     /* A callback may ask for progress in its turn. */
     if (!btl.is_progressing && btl.endpoint) {
         btl.is_progressing = true;
-        require_unless_closed(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &moved));
-        if (btl.backlogged || btl.pushing || btl.pulling) moved += advance();
+        /* The next poll may be far off, so this one finishes each long message that it could read alone. */
+        do {
+            size_t arrived = 0;
+            require_unless_closed(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &arrived));
+            moved += arrived + (btl.backlogged || btl.pushing || btl.pulling ? advance() : 0);
+        } while (OPAL_UNLIKELY(btl.pulling != NULL));
         btl.is_progressing = false;
     }
     unlock();

@@ -10,6 +10,9 @@
  *      may have chunks left, so the receiver sends a STOP. That travels ahead of the FIN, so the
  *      sender never touches a buffer that it has given back.
  *
+ * In the site mode, the receiver reads a short message in one go, as vader would, and so it does any
+ * that it matches outside a poll, since its next call may be far off.
+ *
  * Both sides take a peer's transfers in the order of their PULLs. So a CHUNK or a STOP is either for
  * the oldest one, or for one that has ended, and is then ignored.
  *
@@ -25,6 +28,9 @@ typedef struct mca_btl_base_endpoint_t peer;
 enum { TAG_PULL = MCA_BTL_TAG_BTL + 12, TAG_CHUNK, TAG_STOP };
 /* ob1's tag for a FIN. Its header is not installed. */
 enum { TAG_FIN = MCA_BTL_TAG_PML + 9 };
+
+/* Up to this size, asking for chunks costs more than it gains. */
+enum { LONGEST_UNPULLED = 64 << 10 };
 
 typedef struct {
     uint64_t id, address, size;

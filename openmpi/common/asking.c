@@ -21,8 +21,11 @@ bool is_asked_for(const char *framework) {
 }
 
 bool is_first_rank(void) {
-    const char *rank = getenv("PMIX_RANK");
-    return !rank || strcmp(rank, "0") == 0;
+    /* Under `srun --mpi=pmi2` there is no PMIx. */
+    static const char *const names[] = {"PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (getenv(names[i])) return strcmp(getenv(names[i]), "0") == 0;
+    return true;
 }
 
 static bool is_among(const char *word, const char *const *list) {

@@ -19,6 +19,13 @@ static inline bool is_on_accelerator(const opal_convertor_t *convertor) {
     return (convertor->flags & (ON_ACCELERATOR | UNIFIED_MEMORY)) == ON_ACCELERATOR;
 }
 
+/* devices.c */
+
+/* Whether this process can open a GPU or another accelerator. */
+bool has_device(void);
+/* Whether Open MPI itself takes buffers on one, and there may be one. */
+bool has_accelerator(void);
+
 /* failure.c */
 
 /* Prepares, while the job is whole, to find out which rank fails first. */

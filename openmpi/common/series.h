@@ -29,7 +29,8 @@
 /* A convertor's flags: its buffer is an accelerator's, and the CPU can reach it all the same. */
 enum { ON_ACCELERATOR = CONVERTOR_CUDA, UNIFIED_MEMORY = CONVERTOR_CUDA_UNIFIED };
 
-static inline bool has_accelerator(void) { return opal_cuda_support; }
+/* The kind of accelerator whose buffers Open MPI takes, or "null". */
+static inline const char *accelerator_name(void) { return opal_cuda_support ? "cuda" : "null"; }
 static inline bool tolerates_faults(void) { return false; }
 static inline bool is_of_a_session(const ompi_communicator_t *comm) { return (void)comm, false; }
 static inline bool is_reserved_entry(const void *entry) { return (void)entry, false; }
@@ -66,8 +67,8 @@ static inline void hand_up(mca_btl_base_module_t *module, struct mca_btl_base_en
 #define ID_OF(comm) ((comm)->c_index)
 enum { ON_ACCELERATOR = CONVERTOR_ACCELERATOR, UNIFIED_MEMORY = CONVERTOR_ACCELERATOR_UNIFIED };
 
-static inline bool has_accelerator(void) {
-    return strcmp(opal_accelerator_base_selected_component.base_version.mca_component_name, "null") != 0;
+static inline const char *accelerator_name(void) {
+    return opal_accelerator_base_selected_component.base_version.mca_component_name;
 }
 
 static inline bool tolerates_faults(void) {

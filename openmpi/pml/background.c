@@ -2,8 +2,6 @@
 #include "background.h"
 #include "communicator.h"
 
-#include "opal/mca/btl/base/base.h"
-
 #include <unwind.h>
 
 enum {
@@ -17,35 +15,25 @@ enum {
 /* How many calls of `run_engine` are under way. It is kept only while there are no threads. */
 static int depth;
 
-/* Windows may travel over a BTL. Unlike opal_progress, a BTL says whether it did anything. */
-static bool serve_btls(void) {
-    int events = 0;
-    mca_btl_base_selected_module_t *selected;
-    if (!handles_in(&ompi_mpi_windows)) return false;
-    OPAL_LIST_FOREACH(selected, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
-        if (selected->btl_component->btl_progress) events += selected->btl_component->btl_progress();
-    return events > 0;
-}
-
 static uint64_t activity(void) { return pml.sends + pml.events; }
 
 int run_engine(bool to_settle) {
-    bool has_served = serve_btls();
+    int idle = has_outside_work() ? SHMFIFO_SERVING : to_settle ? SHMFIFO_BLOCKED : SHMFIFO_IDLE;
     if (has_threads()) {
         /* What else has moved may be another thread's, which is no reason for this one to poll on. */
         opal_progress();
-        return has_served ? SHMFIFO_MOVED : SHMFIFO_IDLE;
+        return idle;
     }
-    bool settles = to_settle && !has_outside_work();
     uint64_t before = activity();
-    /* The library's wait gives up the CPU as it sees fit. */
+    /* Unless it is serving, the library's wait gives up the CPU as it sees fit. */
     bool yields = opal_progress_set_yield_when_idle(false);
+    if (idle == SHMFIFO_SERVING) opal_progress_set_yield_when_idle(yields);
     depth++;
-    for (int round = 0; round < (settles ? ROUNDS_TO_SETTLE : 1) && activity() == before; round++)
+    for (int round = 0; round < (idle == SHMFIFO_BLOCKED ? ROUNDS_TO_SETTLE : 1) && activity() == before; round++)
         opal_progress();
     depth--;
     opal_progress_set_yield_when_idle(yields);
-    return has_served || activity() != before ? SHMFIFO_MOVED : settles ? SHMFIFO_BLOCKED : SHMFIFO_IDLE;
+    return activity() != before ? SHMFIFO_MOVED : idle;
 }
 
 int serve_blocking_call(void *unused, bool before_nap) {

@@ -36,7 +36,8 @@ static inline bool is_engine_due(void) { return ++pml.polls % 16 == 0 || has_bac
 static inline bool may_block(void) { return !has_background_work() && !requests.awaited; }
 
 /* Runs Open MPI's engine, and returns what a callback of the library's would. With `to_settle`, it
- * runs long enough to say SHMFIFO_BLOCKED, if only the end of a request could give it more to do. */
+ * runs long enough to say SHMFIFO_BLOCKED, if only the end of a request could give it more to do. A
+ * rank with outside work says SHMFIFO_SERVING, and so never sleeps. */
 int run_engine(bool to_settle);
 /* The progress callback for the library's blocking calls. */
 int serve_blocking_call(void *unused, bool before_nap);

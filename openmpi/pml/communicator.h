@@ -23,6 +23,10 @@ enum { FAREWELL_TAG = 0 };
 
 /* Keeps the id of a communicator that is being destroyed from reuse, while messages may come for it. */
 void retire(ompi_communicator_t *comm);
+/* Call it with each new communicator. It lets all those ids be reused if ids are getting short. */
+void make_way_for(const ompi_communicator_t *comm);
+/* Discards what the program sends on a communicator that has been revoked, so that its senders can go on. */
+void discard_while_revoked(const ompi_communicator_t *comm);
 /* Stops waiting for such messages. The endpoint must still be open. */
 void drop_all_retired(void);
 

@@ -22,8 +22,10 @@ static setting settings[] = {
     COMMON_SETTINGS,
     {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL, 0},
     {"budget_policy", "When a rank lends beyond its budget: grow, grow-on-stall or error", NULL, 0},
-    {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G", NULL, 0},
-    {"stall_timeout", "How long a rank's sends may be parked before it warns, such as 30s", NULL, 0},
+    {"paced_limit", "The longest message for which grow-on-stall lends with no cycle, such as 4k", NULL, 0},
+    {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G, or auto for the job's memory", NULL, 0},
+    {"stall_timeout", "How long a rank's sends may be parked, or blocked ranks seem deadlocked, before a warning", NULL, 0},
+    {"hang_timeout", "How long ranks that poll may seem to wait for each other before a warning, such as 1h", NULL, 0},
     {"eager_limit", "The longest message that is sent without waiting for its receive", NULL, 0},
     {"wait", "What a blocked rank does: adaptive, spin or sleep", NULL, 0},
     {"leak_warning", "Whether MPI_Finalize warns of unreceived messages and unfinished requests: on or off", NULL, 0},
@@ -128,7 +130,9 @@ static int del_comm(ompi_communicator_t *comm) {
 static int revoke_comm(ompi_communicator_t *comm, bool only_collectives) {
     if (OMPI_COMM_IS_INTER(comm)) revoke_comm(comm->c_local_comm, only_collectives);
     comm->coll_revoked = true;
-    if (!only_collectives) comm->comm_revoked = true;
+    if (only_collectives || comm->comm_revoked) return OMPI_SUCCESS;
+    comm->comm_revoked = true;
+    discard_while_revoked(comm);
     return OMPI_SUCCESS;
 }
 #endif

@@ -15,6 +15,7 @@ void meet_other_ranks(void) {
     pml.is_leaving = true;
     /* Once it is closing, the requests' communicators are gone. */
     if (!pml.is_closing) note_unfinished_requests();
+    if (pml.before_leaving && !pml.is_closing) pml.before_leaving();
     if (ompi_async_mpi_finalize) return;
     shmfifo_code code = IN_TURN(shmfifo_barrier(pml.endpoint));
     if (code == SHMFIFO_ERROR_DEADLOCK) require(code);

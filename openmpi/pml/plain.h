@@ -41,7 +41,7 @@ finish_plain(request *receive, ompi_status_public_t *status, bool threads) {
         else conclude(receive, code, &message);
         return false;
     }
-    describe(status, comm, &message, message.len);
+    describe(status, comm, &message);
     delist(receive);
     receive->next = requests.spares[PLAIN];
     requests.spares[PLAIN] = receive;

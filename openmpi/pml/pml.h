@@ -41,6 +41,8 @@ typedef struct {
     bool is_leaving;
     /* Whether Open MPI has begun to close the components that its progress engine runs. */
     bool is_closing;
+    /* What the site mode does first in MPI_Finalize, or null. */
+    void (*before_leaving)(void);
 } pml_state;
 
 extern pml_state pml;
@@ -94,22 +96,22 @@ static inline shmfifo_address address_of(const ompi_communicator_t *comm, int pe
     return both.address;
 }
 
-/* Describes the first `len` bytes of a message. */
 static inline void describe(ompi_status_public_t *status, const ompi_communicator_t *comm,
-                            const shmfifo_status *message, size_t len) {
+                            const shmfifo_status *message) {
     if (status == MPI_STATUS_IGNORE) return;
     status->MPI_SOURCE = state_of(comm)->peer_of_rank[message->rank];
     status->MPI_TAG = message->tag;
-    status->_ucount = len;
+    status->_ucount = message->len;
     status->_cancelled = false;
 }
 
-/* Describes the result of a receive into `room` bytes, and returns its MPI error. */
+/* Describes the result of a receive, and returns its MPI error. As with ob1, a message that was cut short
+ * has its whole length in the status. */
 static inline int describe_receipt(ompi_status_public_t *status, const ompi_communicator_t *comm,
-                                   shmfifo_code code, const shmfifo_status *message, size_t room) {
+                                   shmfifo_code code, const shmfifo_status *message) {
     bool is_cut = code == SHMFIFO_ERROR_TRUNCATED;
     if (!is_cut) require(code);
-    describe(status, comm, message, is_cut ? room : message->len);
+    describe(status, comm, message);
     return is_cut ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
 }
 
@@ -155,6 +157,8 @@ typedef struct request {
     bool is_receive;
     /* Whether it is in the list of active requests, which is while `operation` is not empty. */
     bool is_active;
+    /* Whether it sends a buffered send's copy, which is in `extra`. */
+    bool is_copy;
     /* Whether its end matters to somebody who will not wait for it. */
     bool is_background;
     /* One for the user, until it is freed, and one for each run that has not been completed. */
@@ -253,6 +257,9 @@ static inline int hand_over(request *made, int error, ompi_request_t **handle) {
     if (OPAL_UNLIKELY(error != OMPI_SUCCESS)) ompi_request_free(handle);
     return error;
 }
+
+/* A buffered send of up to this many bytes needs no attached room, as with ob1. */
+extern size_t short_send_limit;
 
 request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent);
 /* Each takes the data from `user`, and a claimed message may be null. */

@@ -33,13 +33,13 @@ __attribute__((always_inline)) static inline bool look(const search *wanted, boo
                                 : shmfifo_probe(pml.endpoint, from, block, &found);
     require(code);
     if (message) *message = claimed ? wrap(claimed, comm, &found) : MPI_MESSAGE_NULL;
-    if (code == SHMFIFO_OK) describe(wanted->status, comm, &found, found.len);
+    if (code == SHMFIFO_OK) describe(wanted->status, comm, &found);
     return code == SHMFIFO_OK;
 }
 
 static int look_again(void *wanted, bool before_nap) {
-    (void)before_nap;
-    return look(wanted, false) ? SHMFIFO_DONE : run_engine(false);
+    /* Without threads, a blocked wait would prove a deadlock from its operations, which leave this probe out. */
+    return look(wanted, false) ? SHMFIFO_DONE : run_engine(before_nap && has_threads());
 }
 
 static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
@@ -53,7 +53,7 @@ static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message
                       ompi_status_public_t *status) {
     search wanted = {peer, tag, comm, message, status};
     if (may_block()) look(&wanted, true);
-    else if (pml.is_polling) while (!look(&wanted, false)) OUT_OF_TURN(opal_progress());
+    else if (pml.takes_turns) while (!look(&wanted, false)) OUT_OF_TURN(opal_progress());
     else require(shmfifo_wait_with(pml.endpoint, look_again, &wanted));
     return OMPI_SUCCESS;
 }

@@ -9,6 +9,10 @@ request_lists requests = {
     .notified = &requests.active,
 };
 
+size_t short_send_limit = 4096;
+/* How many short buffered sends hold attached room. */
+static volatile int32_t short_copies;
+
 static inline request *oldest(void) {
     return requests.active.next == &requests.active ? NULL : requests.active.next;
 }
@@ -48,7 +52,7 @@ request *new_request(ompi_communicator_t *comm, data user, shmfifo_address addre
     fresh->address = address;
     fresh->mode = MCA_PML_BASE_SEND_STANDARD;
     fresh->size = size_of(user);
-    fresh->is_plain = fresh->is_receive = fresh->is_active = false;
+    fresh->is_plain = fresh->is_receive = fresh->is_active = fresh->is_copy = false;
     fresh->holders = 1;
     /* The user may free either first, and the communicator's contexts must not be reused. */
     OBJ_RETAIN(comm);
@@ -109,8 +113,9 @@ static inline void deactivate(request *ended) {
 }
 
 static void free_extra(request *ended) {
-    if (ended->mode == MCA_PML_BASE_SEND_BUFFERED) RETURN_ATTACHED(ended->ompi.req_mpi_object.comm, ended->extra);
+    if (ended->is_copy) RETURN_ATTACHED(ended->ompi.req_mpi_object.comm, ended->extra);
     else free_parts(ended->extra);
+    if (ended->is_copy && ended->size <= short_send_limit) add_to(&short_copies, -1);
     ended->extra = NULL;
 }
 
@@ -121,8 +126,7 @@ __attribute__((noinline)) static void complete(request *ended, shmfifo_code code
         *status = ompi_status_empty;
         status->_cancelled = true;
     } else {
-        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, message,
-                                             ended->size);
+        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, message);
     }
     if (ended->extra) free_extra(ended);
     bool has_failed = status->MPI_ERROR != MPI_SUCCESS;
@@ -232,36 +236,40 @@ static void *take_attached_room(ompi_communicator_t *comm, size_t len) {
     if (room) return room;
     /* Sends that have ended may still hold some. */
     complete_ended();
-    return TAKE_ATTACHED(comm, len);
+    /* A long send can count on the room that short ones have borrowed. */
+    while (!(room = TAKE_ATTACHED(comm, len)) && len > short_send_limit && short_copies) OUT_OF_TURN(opal_progress());
+    return room;
 }
 
 /* The user's request completes at once, and one of our own sends a copy from the attached buffer. */
-static int start_buffered(request *send) {
-    size_t len = size_of(send->user);
-    void *room = NULL;
-    if (len > 0) {
-        if (!(room = take_attached_room(send->ompi.req_mpi_object.comm, len))) return OMPI_ERR_BUFFER;
-        pack(send->user, room);
-    }
+static int start_copy(request *send, void *room) {
+    if (send->size) pack(send->user, room);
     request *copy = new_request(send->ompi.req_mpi_object.comm, send->user, send->address, false);
-    copy->mode = MCA_PML_BASE_SEND_BUFFERED;
+    copy->is_copy = true;
     copy->extra = room;
-    require(shmfifo_isend(pml.endpoint, copy->address, room, len, false, &copy->operation));
+    if (copy->size <= short_send_limit) add_to(&short_copies, 1);
+    require(shmfifo_isend(pml.endpoint, copy->address, room, copy->size, false, &copy->operation));
     follow_send(copy);
     free_request(&(ompi_request_t *){&copy->ompi});
     return complete_at_once(send);
 }
 
 int start_send(request *send) {
-    if (send->mode == MCA_PML_BASE_SEND_BUFFERED) return start_buffered(send);
-    bool is_synchronous = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    bool is_synchronous = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS, has_gaps = !is_contiguous(send->user);
     const void *bytes = start_of(send->user);
-    if (!is_contiguous(send->user)) {
-        if (!(send->extra = new_parts(send->user, false))) return OMPI_ERR_OUT_OF_RESOURCE;
-        require(shmfifo_isend_parts(pml.endpoint, send->address, send->extra, is_synchronous, &send->operation));
-    } else if (!is_synchronous && shmfifo_try_send(pml.endpoint, send->address, bytes, send->size) == SHMFIFO_OK) {
+    if (!is_synchronous && !has_gaps && shmfifo_try_send(pml.endpoint, send->address, bytes, send->size) == SHMFIFO_OK) {
         pml.sends++;
         return complete_at_once(send);
+    }
+    if (send->mode == MCA_PML_BASE_SEND_BUFFERED) {
+        void *room = take_attached_room(send->ompi.req_mpi_object.comm, send->size ?: 1);
+        if (room) return start_copy(send, room);
+        /* A short one goes on as a standard send, which waits for room as ob1's would. */
+        if (send->size > short_send_limit) return OMPI_ERR_BUFFER;
+    }
+    if (has_gaps) {
+        if (!(send->extra = new_parts(send->user, false))) return OMPI_ERR_OUT_OF_RESOURCE;
+        require(shmfifo_isend_parts(pml.endpoint, send->address, send->extra, is_synchronous, &send->operation));
     } else {
         require(shmfifo_isend(pml.endpoint, send->address, bytes, send->size, is_synchronous, &send->operation));
     }

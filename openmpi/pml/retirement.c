@@ -7,7 +7,9 @@
  *
  * A rank sends its farewells when it destroys the communicator. Requests hold the communicator, so
  * all its sends have ended by then, and each farewell arrives behind the last of them. No rank waits
- * for a farewell: one that never comes only keeps an id out of use. */
+ * for a farewell: one that never comes only keeps an id out of use.
+ *
+ * The host may have few ids. Once half of them are taken, ids are reused at once, as ob1 always does. */
 #include "communicator.h"
 #include "words.h"
 
@@ -21,6 +23,10 @@ enum { VISITS_PER_DISCARD = 16 };
 typedef struct retired {
     struct retired *next;
     uint32_t id, contexts[2], visits;
+    /* Whether it still keeps the id out of use. If not, it only waits for the farewells. */
+    bool has_id;
+    /* Whether its communicator has only been revoked, and still has the id itself. */
+    bool is_revoked;
     /* The first `unfinished` of these have not been seen to end. Each peer has a send and a receive. */
     size_t unfinished;
     shmfifo_request farewells[];
@@ -29,6 +35,7 @@ typedef struct retired {
 /* Guards the queue and `placeholder`. The progress callback is registered while the queue has any. */
 static opal_mutex_t mutex = OPAL_MUTEX_STATIC_INIT;
 static retired *first, **end = &first;
+static size_t kept_ids, revoked;
 /* Stands for each retired id in Open MPI's table of communicators. */
 static ompi_communicator_t placeholder;
 
@@ -45,8 +52,8 @@ static retired *dequeue(void) {
 }
 
 /* The communicator is null once it has been destroyed. */
-static void discard_unreceived(const ompi_communicator_t *comm, const uint32_t contexts[2]) {
-    for (int i = 0; i < 2; i++) {
+static void discard_unreceived(const ompi_communicator_t *comm, const uint32_t *contexts, int count) {
+    for (int i = 0; i < count; i++) {
         shmfifo_address any = {SHMFIFO_ANY, SHMFIFO_ANY, contexts[i]};
         shmfifo_message *claimed;
         shmfifo_request nowhere;
@@ -66,14 +73,22 @@ static bool have_farewells_ended(retired *old) {
     return old->unfinished == 0;
 }
 
-/* Gives the first in the queue its turn, and frees its id if it can. The caller has the lock. */
+/* The caller has the lock. */
+static void release_id(retired *old) {
+    if (!old->has_id) return;
+    discard_unreceived(NULL, old->contexts, 2);
+    if (!is_finalizing()) opal_pointer_array_set_item(&ompi_mpi_communicators, old->id, NULL);
+    old->has_id = false;
+    kept_ids--;
+}
+
+/* Gives the first in the queue its turn, and frees it if it can. The caller has the lock. */
 static void visit_first(void) {
     retired *old = dequeue();
-    bool has_ended = have_farewells_ended(old);
-    if (has_ended || old->visits++ % VISITS_PER_DISCARD == 0) discard_unreceived(NULL, old->contexts);
-    if (!has_ended) return enqueue(old);
-    if (!is_finalizing()) opal_pointer_array_set_item(&ompi_mpi_communicators, old->id, NULL);
-    free(old);
+    if (!old->is_revoked && have_farewells_ended(old)) return release_id(old), free(old);
+    if ((old->has_id || old->is_revoked) && old->visits++ % VISITS_PER_DISCARD == 0)
+        discard_unreceived(NULL, old->contexts, old->has_id ? 2 : 1);
+    enqueue(old);
 }
 
 static int tend_retired(void);
@@ -119,18 +134,45 @@ static void keep_id(ompi_communicator_t *comm) {
     ID_OF(comm) = MPI_UNDEFINED;
 }
 
-void retire(ompi_communicator_t *comm) {
-    const uint32_t contexts[2] = {context_of(comm, false), context_of(comm, true)};
-    if (is_finalizing()) return discard_unreceived(comm, contexts);
-    retired *old = exchange_farewells(comm, contexts);
-    OPAL_THREAD_LOCK(&mutex);
-    keep_id(comm);
+static bool are_ids_short(const ompi_communicator_t *comm) { return ID_OF(comm) > mca_pml.pml_max_contextid / 2; }
+
+/* The caller has the lock. */
+static void add_to_queue(retired *old) {
     bool was_empty = !first;
     enqueue(old);
     /* More than one, so that the queue shrinks however seldom Open MPI makes progress. */
     for (int visits = 0; visits < 2 && first; visits++) visit_first();
     if (was_empty && first) opal_progress_register(tend_retired);
     if (!was_empty && !first) opal_progress_unregister(tend_retired);
+}
+
+void retire(ompi_communicator_t *comm) {
+    const uint32_t contexts[2] = {context_of(comm, false), context_of(comm, true)};
+    if (is_finalizing()) return discard_unreceived(comm, contexts, 2);
+    retired *old = exchange_farewells(comm, contexts);
+    OPAL_THREAD_LOCK(&mutex);
+    for (retired *each = first; revoked && each; each = each->next)
+        if (each->is_revoked && each->id == old->id) each->is_revoked = false, revoked--;
+    if ((old->has_id = !are_ids_short(comm))) keep_id(comm), kept_ids++;
+    else discard_unreceived(NULL, contexts, 1);
+    add_to_queue(old);
+    OPAL_THREAD_UNLOCK(&mutex);
+}
+
+void make_way_for(const ompi_communicator_t *comm) {
+    if (!are_ids_short(comm)) return;
+    OPAL_THREAD_LOCK(&mutex);
+    for (retired *each = first; kept_ids && each; each = each->next) release_id(each);
+    OPAL_THREAD_UNLOCK(&mutex);
+}
+
+void discard_while_revoked(const ompi_communicator_t *comm) {
+    retired *old = malloc(sizeof *old);
+    if (!old) fail("out of memory to revoke a communicator");
+    *old = (retired){.id = ID_OF(comm), .contexts = {context_of(comm, false)}, .is_revoked = true};
+    OPAL_THREAD_LOCK(&mutex);
+    revoked++;
+    add_to_queue(old);
     OPAL_THREAD_UNLOCK(&mutex);
 }
 
@@ -138,7 +180,7 @@ void drop_all_retired(void) {
     if (first) opal_progress_unregister(tend_retired);
     while (first) {
         retired *old = dequeue();
-        discard_unreceived(NULL, old->contexts);
+        release_id(old);
         for (size_t i = 0; i < old->unfinished; i++) {
             shmfifo_cancel(&old->farewells[i]);
             shmfifo_request_free(&old->farewells[i]);

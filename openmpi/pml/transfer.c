@@ -111,10 +111,9 @@ static int pml_recv(void *base, size_t count, ompi_datatype_t *type, int peer, i
     data user = {base, count, type};
     if (OPAL_LIKELY(is_contiguous(user) && may_block())) {
         shmfifo_status message;
-        size_t room = size_of(user);
         shmfifo_code code =
-            shmfifo_recv(pml.endpoint, address_of(comm, peer, tag), start_of(user), room, &message);
-        return describe_receipt(status, comm, code, &message, room);
+            shmfifo_recv(pml.endpoint, address_of(comm, peer, tag), start_of(user), size_of(user), &message);
+        return describe_receipt(status, comm, code, &message);
     }
     ompi_request_t *receive;
     int error = pml_irecv(base, count, type, peer, tag, comm, &receive);

@@ -65,7 +65,7 @@ static int advance(void *user, bool before_nap) {
     complete_ended();
     if (is_reached(wait, before_nap)) return SHMFIFO_DONE;
     if (before_nap || wait->has_foreign || is_engine_due()) {
-        found = run_engine(before_nap && !wait->has_outside);
+        found = run_engine(before_nap);
         if (is_reached(wait, false)) return SHMFIFO_DONE;
     }
     if (!wait->is_noted) long_awaited = wait->whole, wait->is_noted = true;
@@ -75,7 +75,10 @@ static int advance(void *user, bool before_nap) {
 /* Waits for the last `count` requests, and returns the goal's `ended`. */
 static ompi_request_t **await_rest(const request_array *whole, size_t count, bool wants_all) {
     goal wait = {.count = count, .handles = whole->handles + whole->count - count, .wants_all = wants_all, .whole = whole};
-    if (!is_reached(&wait, true)) require(shmfifo_wait_with(pml.endpoint, advance, &wait));
+    bool is_over = is_reached(&wait, true);
+    if (!is_over && !wait.has_outside) require(shmfifo_wait_with(pml.endpoint, advance, &wait));
+    /* Nothing would wake this rank when a thread or a device ends such a request. */
+    while (!is_over && wait.has_outside) opal_progress(), is_over = is_reached(&wait, true);
     if (wait.is_noted) long_awaited = NULL;
     opal_atomic_rmb();
     return wait.ended;
@@ -93,7 +96,7 @@ static inline void try_to_block(ompi_request_t *any) {
 int wait_and_free(request *started, ompi_status_public_t *status) {
     ompi_request_t *handle = &started->ompi;
     try_to_block(handle);
-    if (OPAL_UNLIKELY(pml.is_polling)) OUT_OF_TURN(ompi_request_wait_completion(handle));
+    if (OPAL_UNLIKELY(pml.takes_turns)) OUT_OF_TURN(ompi_request_wait_completion(handle));
     else await(1, &handle, true);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, handle->req_status, false);
     int error = handle->req_status.MPI_ERROR;

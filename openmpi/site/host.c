@@ -1,7 +1,9 @@
 /* Wrapping the host, and dividing the communicators between it and us. */
+#include "lending.h"
 #include "site.h"
 
 #include "../pml/background.h"
+#include "../pml/communicator.h"
 
 #include "ompi/mca/pml/base/base.h"
 
@@ -25,6 +27,7 @@ static bool is_all_local(ompi_group_t *group) {
 static int add_comm(ompi_communicator_t *comm) {
     int error = host.pml_add_comm(comm);
     if (error != OMPI_SUCCESS) return error;
+    IN_TURN((make_way_for(comm), 0));
     if (!is_of_a_session(comm) && is_all_local(comm->c_local_group) && is_all_local(comm->c_remote_group))
         return IN_TURN(direct.pml_add_comm(comm));
     start_polling();
@@ -35,11 +38,18 @@ static int add_comm(ompi_communicator_t *comm) {
 
 static int del_comm(ompi_communicator_t *comm) {
     /* It is the first that Open MPI destroys at the end. */
-    if (comm == MPI_COMM_SELF) stop_pacing();
+    if (comm == MPI_COMM_SELF) stop_lending();
     int error = host.pml_del_comm(comm);
     IN_TURN(direct.pml_del_comm(comm));
     return error;
 }
+
+#ifdef HAS_REVOKING
+static int revoke_comm(ompi_communicator_t *comm, bool only_collectives) {
+    if (is_carried(comm) && !only_collectives && !comm->comm_revoked) IN_TURN((discard_while_revoked(comm), 0));
+    return host.pml_revoke_comm ? host.pml_revoke_comm(comm, only_collectives) : OMPI_SUCCESS;
+}
+#endif
 
 static int progress(void) { return IN_TURN(pml_progress()); }
 
@@ -48,10 +58,12 @@ static int add_first_procs(ompi_proc_t **procs, size_t count) {
     mca_pml.pml_add_procs = host.pml_add_procs;
     if (start_if_all_agree()) {
         mca_pml.pml_add_comm = add_comm;
-        mca_pml.pml_del_comm = del_comm;
+#ifdef HAS_REVOKING
+        mca_pml.pml_revoke_comm = revoke_comm;
+#endif
         install_calls(&direct);
         opal_progress_register(progress);
-        start_pacing(pml_parameters.config);
+        start_pacing();
     }
     return host.pml_add_procs(procs, count);
 }
@@ -73,10 +85,13 @@ int stand_beside_the_winner(void) {
     /* There is none in ompi_info. */
     if (!winner->pmlm_finalize || is_asked_for("pml") || !is_enabled(false)) return OMPI_SUCCESS;
     bool began_with_session = ompi_mpi_state != OMPI_MPI_STATE_INIT_STARTED;
-    bool is_willing = !is_watched && !began_with_session && !tolerates_faults() && !has_accelerator();
-    make_offer(is_willing);
-    if (!is_willing) return OMPI_SUCCESS;
+    /* UCX and libfabric find a device's buffers by themselves, whatever Open MPI knows of it. */
+    bool takes_device_buffers = has_accelerator() || (!is_host_ob1() && has_device());
+    if (!make_offer(!is_watched && !began_with_session && !tolerates_faults() && !takes_device_buffers))
+        return OMPI_SUCCESS;
+    offer_lending();
     host = mca_pml;
+    mca_pml.pml_del_comm = del_comm;
     mca_pml.pml_add_procs = add_first_procs;
     finalize_host = winner->pmlm_finalize;
     winner->pmlm_finalize = finalize;

@@ -6,6 +6,7 @@
 #include "site.h"
 
 #include "../btl/standby.h"
+#include "../pml/words.h"
 
 #include "opal/mca/btl/base/base.h"
 
@@ -14,11 +15,16 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <unistd.h>
 
 #define KEY "shmfifo.offer"
 
 enum { FOR_PML, FOR_BTL, SEGMENTS };
+enum {
+    /* What a segment can serve. */
+    MOST_RANKS = 1024,
+    /* The longest blocking send that UCX completes without its receive, by default. */
+    UCX_EAGER_LIMIT = 256 << 10,
+};
 
 typedef struct {
     /* The directory of the files, as this rank sees it. */
@@ -52,11 +58,10 @@ static const char *create_segments(const char *directory) {
                           "set pml_shmfifo_dir", (unsigned long long)before >> 10, directory);
 }
 
-/* The eager limit of the BTL that ob1 would use between local ranks, or zero under another host. */
+/* The eager limit of the BTL that ob1 would use between local ranks. */
 static size_t displaced_eager_limit(void) {
     const mca_btl_base_module_t *best = NULL;
     mca_btl_base_selected_module_t *each;
-    if (!is_host_ob1()) return 0;
     OPAL_LIST_FOREACH(each, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
         const char *name = each->btl_component->btl_version.mca_component_name;
         if (strcmp(name, "self") == 0 || strcmp(name, "shmfifo") == 0) continue;
@@ -65,39 +70,57 @@ static size_t displaced_eager_limit(void) {
     return best ? best->btl_eager_limit : 0;
 }
 
-/* Raises a size that the job has not set. */
-static void raise_default(const char *name, size_t least) {
-    char text[32];
-    snprintf(text, sizeof text, "%zu", least);
-    if (!is_given(&pml_parameters, name) && size_in(pml_parameters.config, name) < least)
-        shmfifo_config_set(pml_parameters.config, name, text);
+/* The longest message that the host would buffer between local ranks. A program may rely on that. */
+static size_t host_eager_limit(void) {
+    if (is_host_ob1()) return displaced_eager_limit();
+    static const char *const thresholds[] = {"UCX_RNDV_SEND_NBR_THRESH", "UCX_RNDV_THRESH"};
+    size_t most = UCX_EAGER_LIMIT, bytes;
+    for (size_t i = 0; i < sizeof thresholds / sizeof *thresholds; i++) {
+        const char *text = getenv(thresholds[i]);
+        if (text && strcmp(text, "inf") == 0) text = "1G";
+        if (text && shmfifo_parse_size(text, &bytes) == SHMFIFO_OK && bytes > most) most = bytes;
+    }
+    return most < 1 << 30 ? most : 1 << 30;
+}
+
+/* Changes a setting that the job has not given. */
+static void set_default(const char *name, const char *value) {
+    if (!is_given(&pml_parameters, name)) require(shmfifo_config_set(pml_parameters.config, name, value));
 }
 
 static const char *prepare(void) {
     const char *fault;
-    if ((fault = list_neighbours()) || (fault = prepare_pml())) return fault;
+    if ((fault = prepare_pml())) return fault;
     char directory[PATH_MAX];
     struct stat found;
     if (shmfifo_config_get(pml_parameters.config, "dir", directory, sizeof directory) < 0) return shmfifo_last_error();
     if (stat(directory, &found) == 0) own.device = found.st_dev, own.inode = found.st_ino;
-    /* A program may rely on whatever the host would have buffered. */
-    size_t eager_limit = displaced_eager_limit();
-    raise_default("eager_limit", eager_limit);
-    raise_default("loan_ceiling", (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    size_t eager_limit = host_eager_limit();
+    char text[32];
+    snprintf(text, sizeof text, "%zu", eager_limit);
+    /* The host would hold back the sender of a longer message too, so a loan could only cost memory. */
+    if (eager_limit) set_default("paced_limit", text);
+    if (size_in(pml_parameters.config, "eager_limit") < eager_limit) set_default("eager_limit", text);
+    set_default("loan_ceiling", "auto");
+    set_default("budget_policy", "grow-on-stall");
+    wants_leak_warning &= is_given(&pml_parameters, "leak_warning");
+    if (is_host_ob1() && eager_limit > short_send_limit) short_send_limit = eager_limit;
     if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on"));
     own.has_btl = is_host_ob1() && can_btl_stand_in(pml_parameters.config, eager_limit);
     return local.rank == 0 ? create_segments(directory) : NULL;
 }
 
-void make_offer(bool is_willing) {
-    own = (offer){.is_willing = is_willing};
-    const char *fault = is_willing ? prepare() : NULL;
+bool make_offer(bool is_willing) {
+    const char *fault = is_willing ? list_neighbours() : NULL;
+    own = (offer){.is_willing = is_willing && local.ranks <= MOST_RANKS};
+    if (own.is_willing && !fault) fault = prepare();
     if (fault) snprintf(own.fault, sizeof own.fault, "%s", fault);
     /* If this fails, the others find no offer, and this rank gives up when they do not attach. */
     int code;
     OPAL_MODEX_SEND_STRING(code, OPAL_PROC_MY_NAME.vpid == 0 ? TO_THE_JOB : TO_THIS_MACHINE, KEY, &own,
                            offsetof(offer, fault) + strlen(own.fault));
     (void)code;
+    return own.is_willing;
 }
 
 static offer offer_of(opal_vpid_t vpid) {

@@ -1,6 +1,6 @@
 /* The PML's calls when each must be looked at: there is a host with communicators of its own, or an
  * accelerator whose buffers we cannot reach. */
-#include "site.h"
+#include "lending.h"
 
 #include "ompi/message/message.h"
 
@@ -21,18 +21,23 @@ static int route_isend(const void *base, size_t count, ompi_datatype_t *type, in
     data user = {(void *)base, count, type};
     if (OPAL_UNLIKELY(is_marker_due(user, peer, mode, comm))) return send_marker(user, peer, tag, comm, handle);
     check(base, count, type);
-    return ROUTE(comm, pml_isend(base, count, type, peer, tag, mode, comm, handle));
+    int error = ROUTE(comm, pml_isend(base, count, type, peer, tag, mode, comm, handle));
+    if (!is_carried(comm)) note_inside_mpi();
+    return error;
 }
 
 static int route_send(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                       ompi_communicator_t *comm) {
     data user = {(void *)base, count, type};
     check(base, count, type);
-    if (OPAL_LIKELY(!is_marker_due(user, peer, mode, comm)))
-        return ROUTE(comm, pml_send(base, count, type, peer, tag, mode, comm));
+    if (OPAL_LIKELY(!is_marker_due(user, peer, mode, comm))) {
+        int error = ROUTE(comm, pml_send(base, count, type, peer, tag, mode, comm));
+        if (!is_carried(comm)) note_inside_mpi();
+        return error;
+    }
     ompi_request_t *handle;
     int error = send_marker(user, peer, tag, comm, &handle);
-    return error == OMPI_SUCCESS ? ompi_request_wait(&handle, MPI_STATUS_IGNORE) : error;
+    return error == OMPI_SUCCESS ? wait_at_gate(&handle) : error;
 }
 
 static int route_isend_init(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
@@ -44,12 +49,15 @@ static int route_isend_init(const void *base, size_t count, ompi_datatype_t *typ
 static int route_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
                        ompi_request_t **handle) {
     check(base, count, type);
+    note_wanted(peer, tag, comm, true);
     return ROUTE(comm, pml_irecv(base, count, type, peer, tag, comm, handle));
 }
 
 static int route_recv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
                       ompi_status_public_t *status) {
     check(base, count, type);
+    forget_wanted();
+    note_wanted(peer, tag, comm, true);
     return ROUTE(comm, pml_recv(base, count, type, peer, tag, comm, status));
 }
 
@@ -68,16 +76,19 @@ static int route_start(size_t count, ompi_request_t **handles) {
 }
 
 static int route_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_status_public_t *status) {
+    note_wanted(peer, tag, comm, false);
     return ROUTE(comm, pml_iprobe(peer, tag, comm, matched, status));
 }
 
 static int route_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
+    note_wanted(peer, tag, comm, false);
     return ROUTE(comm, pml_probe(peer, tag, comm, status));
 }
 
 /* Not every host keeps a claimed message's communicator alive, and its receive is routed by that. */
 static int route_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_message_t **message,
                          ompi_status_public_t *status) {
+    note_wanted(peer, tag, comm, false);
     int error = ROUTE(comm, pml_improbe(peer, tag, comm, matched, message, status));
     if (error == OMPI_SUCCESS && *matched && !is_carried(comm)) OBJ_RETAIN(comm);
     return error;
@@ -85,6 +96,7 @@ static int route_improbe(int peer, int tag, ompi_communicator_t *comm, int *matc
 
 static int route_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message_t **message,
                         ompi_status_public_t *status) {
+    note_wanted(peer, tag, comm, false);
     int error = ROUTE(comm, pml_mprobe(peer, tag, comm, message, status));
     if (error == OMPI_SUCCESS && !is_carried(comm)) OBJ_RETAIN(comm);
     return error;
@@ -94,6 +106,7 @@ static int route_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_me
                         ompi_request_t **handle) {
     ompi_communicator_t *comm = (*message)->comm;
     check(base, count, type);
+    COUNT(lately.receives);
     if (is_carried(comm)) return IN_TURN(direct.pml_imrecv(base, count, type, message, handle));
     int error = host.pml_imrecv(base, count, type, message, handle);
     OBJ_RELEASE(comm);
@@ -104,6 +117,7 @@ static int route_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_mes
                        ompi_status_public_t *status) {
     ompi_communicator_t *comm = (*message)->comm;
     check(base, count, type);
+    COUNT(lately.receives);
     if (is_carried(comm)) return IN_TURN(direct.pml_mrecv(base, count, type, message, status));
     int error = host.pml_mrecv(base, count, type, message, status);
     OBJ_RELEASE(comm);

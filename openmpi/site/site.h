@@ -20,8 +20,9 @@ bool is_host_ob1(void);
 /* offers.c */
 
 /* Tells the other local ranks whether this one can use shmfifo. It must come before the exchange in
- * MPI_Init. A rank that is not `willing` has a job that shmfifo is not for, which needs no warning. */
-void make_offer(bool is_willing);
+ * MPI_Init. A rank that is not `willing` has a job that shmfifo is not for, which needs no warning.
+ * It returns whether the rank is still willing. */
+bool make_offer(bool is_willing);
 /* After the exchange, starts the PML and perhaps the BTL if every local rank can, and says whether it did. */
 bool start_if_all_agree(void);
 
@@ -34,12 +35,15 @@ void start_routing(void);
 
 /* pacing.c */
 
-void start_pacing(const shmfifo_config *config);
-void stop_pacing(void);
+void start_pacing(void);
 /* Each is for a communicator that the host carries. */
 int add_paces(ompi_communicator_t *comm);
 /* Counts a send, and says whether it must go through `send_marker`. */
 bool is_marker_due(data user, int peer, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm);
 int send_marker(data user, int peer, int tag, ompi_communicator_t *comm, ompi_request_t **handle);
+/* Waits for what that gave, in a blocking send, and frees it. */
+int wait_at_gate(ompi_request_t **handle);
+/* Call it after any other send, so that the time in that does not count as the program's work. */
+void note_inside_mpi(void);
 
 #endif

@@ -29,6 +29,8 @@ static const int SIZES[] = {65537, 98304, 300001, 3 * MIB + 5};
 static int rank;
 static const char *directory, *kernel;
 static atomic_int kernel_calls;
+/* What the receiver does in its fifth call of the kernel, or null. */
+static void (*in_fifth_call)(void);
 
 static void failed(int line, const char *condition) {
     fprintf(stderr, "overlap.c:%d: rank %d: %s\n", line, rank, condition);
@@ -40,6 +42,7 @@ static void failed(int line, const char *condition) {
 ssize_t process_vm_readv(pid_t pid, const struct iovec *here, unsigned long count, const struct iovec *there,
                          unsigned long their_count, unsigned long flags) {
     int call = kernel_calls++;
+    if (call == 4 && in_fifth_call) in_fifth_call();
     if (!strcmp(kernel, "refusing")) {
         errno = EPERM;
         return -1;
@@ -148,6 +151,8 @@ static void reversed(void) {
     }
 }
 
+static void let_sender_return(void) { tell(0), await(1); }
+
 /* The sender comes back once the receiver has made two reads, or has given up. With their checks of
  * the cookie, two reads take five calls. */
 static void returning(void) {
@@ -164,13 +169,14 @@ static void returning(void) {
     } else {
         MPI_Irecv(bytes, SIZE, MPI_BYTE, SENDER, 1, WORLD, &request);
         int calls = !*kernel || !strcmp(kernel, "replaced") ? 5 : 1;
-        while (kernel_calls < calls) MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
-        CHECK(!is_done);
+        /* While the kernel reads, one poll goes on to the end of the message. */
+        if (!*kernel) in_fifth_call = let_sender_return;
+        while (kernel_calls < calls) MPI_Request_get_status(request, &is_done, MPI_STATUS_IGNORE);
+        CHECK(!is_done || !*kernel);
         if (!strcmp(kernel, "stranger")) CHECK(bytes[SIZE - 1] == 0);
         /* It is too late for this. */
         MPI_Cancel(&request);
-        tell(0);
-        await(1);
+        if (*kernel) let_sender_return();
     }
     MPI_Status status;
     MPI_Wait(&request, &status);

@@ -328,6 +328,20 @@ static void revoke_and_free(MPI_Comm comm) {
     MPI_Comm_free(&comm);
 }
 
+/* As over ob1, a long send ends though its receiver keeps the communicator until then. */
+static void send_to_one_that_has_revoked(MPI_Comm parent) {
+    static char bytes[1 << 20];
+    MPI_Comm comm;
+    MPI_Comm_dup(parent, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Barrier(WORLD);
+    if (rank_in(comm) == 0) MPIX_Comm_revoke(comm);
+    MPI_Barrier(WORLD);
+    if (rank_in(comm) == 1) MPI_Send(bytes, sizeof bytes, MPI_BYTE, 0, 8, comm);
+    MPI_Barrier(WORLD);
+    MPI_Comm_free(&comm);
+}
+
 static void revoked(void) {
     int side = rank_in(WORLD) % 2;
     MPI_Comm half, between;
@@ -336,6 +350,7 @@ static void revoked(void) {
     MPI_Barrier(WORLD);
     revoke_and_free(between);
     add_up(half);
+    send_to_one_that_has_revoked(half);
     MPI_Barrier(WORLD);
     revoke_and_free(half);
     add_up(WORLD);

@@ -3,6 +3,7 @@
 import re
 
 WARNING = r"(?m)^shmfifo: warning:.*deadlock"
+NO_PROGRESS = r"(?m)^shmfifo: warning:.*no progress"
 # Without this, mpirun lingers for seconds over a job that is ended early.
 QUICK = {"odls_base_sigkill_timeout": 0}
 IMPATIENT = QUICK | {"pml_shmfifo_stall_timeout": "100ms"}
@@ -17,9 +18,9 @@ def loans(result):
     return [int(n) for n in re.findall(r"lent at most (\d+)", result.err)]
 
 
-def assert_warned(result):
-    """The job, launched with `until=WARNING`, warned of a deadlock and then hung on."""
-    assert re.search(WARNING, result.err), result
+def assert_warned(result, warning=WARNING):
+    """The job, launched with `until=warning`, gave that warning and then hung on."""
+    assert re.search(warning, result.err), result
     assert re.search(r"(?m)^  rank \d+ +MPI_\w+\(", result.err), result
     assert result.stopped, result
     assert "MPI_ABORT" not in result.err, result

@@ -7,7 +7,7 @@ import unittest
 
 import test_reports
 from harness import BUILD, launch, scratch
-from stalls import QUICK, WARNING
+from stalls import NO_PROGRESS, QUICK
 
 HARMLESS = BUILD / "harmless"
 AWAIT_WORD = test_reports.place("await_word", file="harmless.c")
@@ -51,9 +51,10 @@ class Harmless(unittest.TestCase):
         self.finishes_silently(HARMLESS, "small_gaps", "true")
 
     def test_a_thread_with_a_small_stack_reports_a_hang(self):
-        for case, until in (("small_deadlock", None), ("small_warning", WARNING)):
+        for case, until in (("small_deadlock", None), ("small_warning", NO_PROGRESS)):
             with self.subTest(case):
-                result = launch("pml", 2, HARMLESS, case, "true", mca=SOON, until=until, timeout=30)
+                mca = SOON | {"pml_shmfifo_hang_timeout": "400ms"}
+                result = launch("pml", 2, HARMLESS, case, "true", mca=mca, until=until, timeout=30)
                 self.assertEqual(result.err.count(AWAIT_WORD), 2, result)
                 self.assertNotRegex(result.err, "(?i)segmentation fault")
                 self.assertEqual(result.stopped, bool(until), result)

@@ -58,24 +58,24 @@ class TwoHosts(unittest.TestCase):
 
     def test_a_flood_is_held_back(self):
         for pattern in (("incast", 40000), ("collectives", 100000, 8)):
-            result = self.finishes(PRESSURE, *pattern, mca={"pml_shmfifo_stall_timeout": "1min"})
+            result = self.finishes(PRESSURE, *pattern)
             self.assertLessEqual(float(result.out.split()[-2]), 32, result)
             self.assertEqual(warnings(result), [])
 
     def test_a_safe_program_is_not_held_back(self):
         self.passes(PROGRAM, "single", "one_at_a_time", mca={"pml_shmfifo_budget": 0})
 
-    def test_ranks_that_seem_to_wait_for_each_other_go_on_well_before_the_timeout(self):
-        for each, *program in ((2, PRESSURE, "headon", 3000), (1, PROGRAM, "single", "before_barrier")):
-            result = self.finishes(*program, each=each, mca={"pml_shmfifo_stall_timeout": "20s"})
-            waits = [float(wait) for wait in re.findall(r"has waited ([\d.]+) s for rank", result.err)]
-            self.assertLess(max(waits), 20, result)
+    def test_programs_that_rely_on_buffering_are_lent_what_they_need_in_silence(self):
+        # At the pace of a flood, this budget would outlast the watchdog.
+        mca = {"pml_shmfifo_budget": "1M"}
+        self.assertEqual(warnings(self.finishes(PRESSURE, "headon", 30000, mca=mca)), [])
+        for case in ("before_barrier", "before_other"):
+            self.passes(PROGRAM, "single", case, mca=mca, timeout=18)
 
-    def test_others_go_on_at_the_timeout_and_the_advice_cures_them(self):
-        job = (PROGRAM, "single", "before_other")
-        (warning,) = warnings(self.finishes(*job, mca={"pml_shmfifo_stall_timeout": "200ms"}))
-        self.assertRegex(warning, "rank 1 has waited .* for rank 0 to receive .* raise pml_shmfifo_budget")
-        self.passes(*job, mca={"pml_shmfifo_budget": "200M"})
+    def test_a_rank_that_has_it_off_is_flooded_as_over_stock(self):
+        script = '[ $OMPI_COMM_WORLD_RANK != 0 ] || export OMPI_MCA_pml_shmfifo_enable=0; exec "$@"'
+        result = self.finishes("sh", "-c", script, "sh", PROGRAM, "single", "before_other", each=1)
+        self.assertEqual((result.out, result.senders("pml")), ("passed\n", set()), result)
 
     def test_a_host_that_cannot_start_leaves_the_other_in_peace(self):
         script = '[ $OMPI_COMM_WORLD_RANK != 3 ] || export SHMFIFO_WAIT=never; exec "$@"'

@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from harness import BUILD, launch, over_both, run
+from harness import BUILD, IS_SITE, launch, over_both, run
 
 PRESSURE = BUILD / "pressure"
 
@@ -37,8 +37,13 @@ class Pressure(unittest.TestCase):
         for pattern in [("incast", 300000), ("laggard", 300000), ("collectives", 300000, 8)]:
             for level in [0, 3]:
                 with self.subTest(pattern, level=level):
-                    row = run("pml", 4, "env", f"OMPI_MPI_THREAD_LEVEL={level}", PRESSURE, *pattern).out
+                    job = ("env", f"OMPI_MPI_THREAD_LEVEL={level}", PRESSURE, *pattern)
+                    row = run("pml", 4, *job, mca={"pml_shmfifo_budget_policy": "grow"}).out
                     self.assertLessEqual(float(row.split()[-2]), 16, row)
+                    if IS_SITE:
+                        # Its default lends a budget for each of the two seconds that the laggard takes.
+                        row = run("pml", 4, *job).out
+                        self.assertLessEqual(float(row.split()[-2]), 32, row)
 
     def test_claimed_messages_grow_no_rank_of_the_pml_by_more_than_16_mib(self):
         growth = run("pml", 2, BUILD / "probes", "claim", 2000).out

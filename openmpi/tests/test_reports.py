@@ -4,7 +4,7 @@ import re
 import subprocess
 import unittest
 
-from harness import BUILD, LAUNCHER, ROOT, launch, run, scratch
+from harness import BUILD, IS_SITE, LAUNCHER, ROOT, launch, run, scratch
 from stalls import IMPATIENT, QUICK, WARNING, assert_warned, warnings
 
 MISTAKES = BUILD / "mistakes"
@@ -149,7 +149,8 @@ class Advice(unittest.TestCase):
 
 class Leaks(unittest.TestCase):
     def warnings(self, ranks, case, level="single", mca=None):
-        result = launch("pml", ranks, MISTAKES, level, case, mca=mca)
+        asked = {"pml_shmfifo_leak_warning": "on"} if IS_SITE else {}
+        result = launch("pml", ranks, MISTAKES, level, case, mca=asked | (mca or {}))
         self.assertEqual(result.code, 0, result)
         return warnings(result)
 

@@ -8,7 +8,7 @@ import re
 import unittest
 
 from harness import BUILD, launch, run, scratch, windows_by_messages
-from stalls import IMPATIENT, WARNING, assert_warned, loans
+from stalls import IMPATIENT, NO_PROGRESS, WARNING, assert_warned, loans
 
 WAITING = BUILD / "waiting"
 ONE_CALLER = ("single", "funneled", "serialized")
@@ -78,7 +78,7 @@ class Buffering(unittest.TestCase):
     def test_a_flood_earns_no_loan_while_a_third_rank_computes(self, level):
         cases = ["flood_blocked", "flood_wildcard", "flood_testing", "flood_probing"]
         cases += ["flood_threads"] if level == "multiple" else []
-        result = finishes(level, *cases, ranks=3, mca=SMALL | IMPATIENT)
+        result = finishes(level, *cases, ranks=3, mca=SMALL | IMPATIENT | {"pml_shmfifo_budget_policy": "grow"})
         self.assertEqual(loans(result), [0, 0, 0], result)
         kept = int(re.search(r"rank 0 sent .* kept at most (\d+)", result.err)[1])
         self.assertTrue(BUDGET // 8 < kept <= BUDGET, result)
@@ -108,7 +108,7 @@ class Progress(unittest.TestCase):
 
     @at(*LEVELS)
     def test_a_rank_that_waits_uses_under_a_quarter_of_a_cpu(self, level):
-        cases = ["idle_in_receive", "idle_with_window", "idle_in_ibarrier"]
+        cases = ["idle_in_receive", "idle_in_ibarrier"]
         cases += ["idle_in_threads"] if level == "multiple" else []
         for case, share in figures(finishes(level, *cases)).items():
             self.assertLess(share, 0.25, case)
@@ -140,11 +140,11 @@ class Deadlocks(unittest.TestCase):
         "peer_in_comm_dup",
     )
 
-    def are_warned_of(self, level, *cases):
+    def are_warned_of(self, level, *cases, warning=WARNING):
+        mca = IMPATIENT | ({} if warning == WARNING else {"pml_shmfifo_hang_timeout": "300ms"})
         for case in cases:
             with self.subTest(case, level=level):
-                job = launch("pml", 2, WAITING, level, case, mca=IMPATIENT, until=WARNING, timeout=20)
-                assert_warned(job)
+                assert_warned(launch("pml", 2, WAITING, level, case, mca=mca, until=warning, timeout=20), warning)
 
     @at(*ONE_CALLER)
     def test_blocked_ranks_end_with_an_error(self, level):
@@ -157,11 +157,13 @@ class Deadlocks(unittest.TestCase):
                 self.assertRegex(result.err, r"shmfifo: deadlock among 2 ranks\n  rank 0  MPI_\w+\(")
 
     def test_blocked_ranks_that_may_have_other_threads_are_warned_and_hang_on(self):
-        self.are_warned_of("multiple", *self.BLOCKED)
+        *in_our_waits, in_open_mpis_loop = self.BLOCKED
+        self.are_warned_of("multiple", *in_our_waits)
+        self.are_warned_of("multiple", in_open_mpis_loop, warning=NO_PROGRESS)
 
     @at("single", "multiple")
-    def test_ranks_that_poll_are_warned_and_hang_on(self, level):
-        self.are_warned_of(level, "both_test", "one_tests", "one_probes")
+    def test_ranks_that_poll_are_told_of_no_progress_and_hang_on(self, level):
+        self.are_warned_of(level, "both_test", "one_tests", "one_probes", warning=NO_PROGRESS)
 
     @at("single", "multiple")
     def test_ranks_with_a_window_open_are_warned_and_hang_on(self, level):

@@ -102,7 +102,6 @@ static void meet_in_ibarrier(void) {
 
 static void idle_in_receive(void) { idle(meet_in_one_thread); }
 static void idle_in_threads(void) { idle(meet_in_two_threads); }
-static void idle_with_window(void) { with_window(idle_in_receive); }
 static void idle_in_ibarrier(void) { idle(meet_in_ibarrier); }
 
 /* Files in the working directory order the ranks without a call that would make progress. */
@@ -147,6 +146,6 @@ static void late_test(void) { late(false); }
 
 const struct named_case PATIENCE[] = {
     CASE(flood_blocked), CASE(flood_wildcard), CASE(flood_testing), CASE(flood_probing), CASE(flood_threads),
-    CASE(timer_breaks_ring), CASE(idle_in_receive), CASE(idle_in_threads), CASE(idle_with_window),
+    CASE(timer_breaks_ring), CASE(idle_in_receive), CASE(idle_in_threads),
     CASE(idle_in_ibarrier), CASE(late_probe), CASE(late_test), {0},
 };
