@@ -83,7 +83,8 @@ static void look_at_self(uint32_t asker) {
 static answer decide(uint32_t asker) {
     if (!asked.wanted) return WAIT;
     look_at_self(asker);
-    if (seen.only_waits && (is_wanted(asker) || is_wanted(EVERY_RANK) || LOAD(lately.is_held))) return TAKE_DOUBLE;
+    bool is_awaited = is_wanted(asker) || is_wanted(EVERY_RANK) || LOAD(lately.is_held);
+    if (seen.only_waits && is_awaited && !asked.is_in_collective) return TAKE_DOUBLE;
     bool is_being_received = seen.is_receiving && (is_wanted(asker) || is_wanted(ANY_RANK));
     if (asked.is_working && !is_being_received && asked.unreceived < fair_part) return TAKE_DOUBLE;
     if (seen.saved < asked.wanted) return WAIT;

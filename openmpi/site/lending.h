@@ -15,8 +15,8 @@ typedef struct {
     /* The bytes that the sender wants to go on with, or zero if it needs no loan, and those that it has
      * sent and that are not known to be received. */
     uint64_t wanted, unreceived;
-    /* Whether it works between its sends. */
-    uint64_t is_working;
+    /* Whether it works between its sends, and whether it is held in a collective. Those do not rely on buffering. */
+    uint32_t is_working, is_in_collective;
 } question;
 
 typedef enum __attribute__((packed)) { WAIT, TAKE_ONE_WINDOW, TAKE_DOUBLE } answer;

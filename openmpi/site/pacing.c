@@ -35,7 +35,7 @@ enum {
     LONGEST_PAUSE = 100000,
     /* The silence that shows a receiver to be outside MPI. It then takes nothing in, so the host's own limits
      * hold its senders back. One that has refused a loan is more likely to be behind with its reading. */
-    SILENCE = 20000,
+    SILENCE = 100000,
     SILENCE_AFTER_REFUSAL = 500000,
     /* A blocking send that has been held for this long sleeps for so long between its polls. */
     PATIENCE = 10000,
@@ -202,6 +202,7 @@ int send_marker(data user, int peer, int tag, ompi_communicator_t *comm, ompi_re
     OBJ_RETAIN(comm);
     made->number = __atomic_add_fetch(&to->sent, 1, __ATOMIC_RELAXED);
     made->asked.is_working = (LOAD(worked) - LOAD(to->worked)) * WORKING_RATE >= window;
+    made->asked.is_in_collective = tag < MPI_ANY_TAG;
     made->only_sends = LOAD(lately.receives) == LOAD(to->receives);
     STORE(to->worked, LOAD(worked)), STORE(to->receives, LOAD(lately.receives));
     ask(made, made->made_at = micros_on(CLOCK_MONOTONIC));
