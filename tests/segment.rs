@@ -162,7 +162,7 @@ fn a_file_that_is_not_a_sound_segment_is_refused_with_the_reason() {
 }
 
 #[test]
-fn a_new_file_has_version_3_and_only_the_message_layer_refuses_version_1() {
+fn a_new_file_has_version_3_and_neither_layer_attaches_to_version_1() {
     let (dir, config) = scratch();
     let _created = Segment::create("job", 1, &config).unwrap();
     let file = File::options().read(true).write(true).open(dir.path().join("job")).unwrap();
@@ -175,14 +175,14 @@ fn a_new_file_has_version_3_and_only_the_message_layer_refuses_version_1() {
     file.set_len(file.metadata().unwrap().len() - 8192).unwrap();
     let old = Segment::open("job", &config).unwrap();
     let refusals = [
+        Endpoint::attach(&old, 0, &config).map(drop),
         message::Endpoint::attach(&old, 0, &config).map(drop),
         message::SharedEndpoint::attach_shared(&old, 0, &config).map(drop),
     ];
     for refused in refusals {
         assert_fails!(refused, Error::BadSegment { .. }, "job as", "version 1", "one release");
     }
-    // A refusal leaves the rank free.
-    assert_eq!(Endpoint::attach(&old, 0, &config).unwrap().rank(), 0);
+    assert_eq!(old.absent_ranks(), [0]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn kept(files: &str, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(files).join(name)
 }
 
-/// A copy of a kept segment, since attaching writes to it.
+/// A copy of a kept segment, so that no mistake can write to the original.
 fn copy_of(files: &str, name: &str) -> (TempDir, PathBuf) {
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let path = dir.path().join(name);
@@ -83,27 +83,30 @@ fn a_kept_segment_opens_by_name_and_by_descriptor() {
 }
 
 #[test]
-fn a_rank_receives_the_fragments_that_the_release_sent() {
+fn a_kept_segment_shows_the_fragments_that_were_never_received() {
     for (_, files) in VERSIONS {
-        let ((_dir, path), config) = (copy_of(files, "fragments.segment"), Config::new());
-        let segment = Segment::open(path, &config).unwrap();
-        let mut endpoint = fragment::Endpoint::attach(&segment, 1, &config).unwrap();
-        let mut received = Vec::new();
-        while endpoint.poll(|_, got| received.push((got.tag, got.bytes.to_vec()))).unwrap() > 0 {}
-        assert_eq!(received, [(1, vec![1; 8]), (2, vec![2; 200]), (3, vec![3; 1000])]);
+        let snapshot = Job::open(kept(files, "fragments.segment")).unwrap().snapshot().unwrap();
+        let ([sender, receiver], [pair]) = (&snapshot.ranks[..], &snapshot.pairs[..]) else {
+            panic!("{snapshot:?}")
+        };
+        assert_eq!((sender.state, receiver.state), (State::Closed, State::Absent));
+        assert_eq!((pair.entries, pair.unread_entries, pair.fragments_held), (3, 3, 1));
     }
 }
 
 #[test]
-fn a_message_endpoint_refuses_a_segment_that_the_release_created() {
+fn neither_layer_attaches_to_a_segment_that_an_earlier_release_created() {
     for (version, files) in VERSIONS {
         let ((_dir, path), config) = (copy_of(files, "fragments.segment"), Config::new());
-        let segment = Segment::open(path, &config).unwrap();
-        let error = message::Endpoint::attach(&segment, 1, &config).unwrap_err();
-        assert!(
-            matches!(&error, Error::BadSegment { why, .. } if why.contains(&format!("version {version}"))),
-            "{error}"
-        );
-        assert_eq!(segment.absent_ranks(), [1]);
+        let segment = Segment::open(&path, &config).unwrap();
+        for error in [
+            fragment::Endpoint::attach(&segment, 1, &config).unwrap_err(),
+            message::Endpoint::attach(&segment, 1, &config).unwrap_err(),
+        ] {
+            let Error::BadSegment { why, .. } = error else { panic!("{error}") };
+            assert!(why.contains(&format!("format version {version}")), "{why}");
+            assert!(why.contains("use one release"), "{why}");
+        }
+        assert!(fs::read(path).unwrap() == fs::read(kept(files, "fragments.segment")).unwrap());
     }
 }

@@ -82,7 +82,6 @@ impl<T: Threading> Endpoint<T> {
     }
 
     fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
-        segment.require_current_version()?;
         let engine = Engine::attach(segment, rank, config)?;
         Ok(Self {
             attention: engine.attention(),

@@ -22,12 +22,10 @@ fn mix(sum: u64, word: u64) -> u64 {
     (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_add(1)
 }
 
-/// One of a rank's two places. Only a file of the current version has all of its words.
+/// One of a rank's two places.
 fn place(member: &Member, rank: usize, turn: usize) -> Word<[AtomicU64; NOTICE_WORDS]> {
-    let layout = member.layout();
-    member
-        .memory()
-        .counters(layout.board(rank).start + board::NOTICES + turn * 8 * layout.notice_words)
+    let start = member.layout().board(rank).start + board::NOTICES;
+    member.memory().counters(start + turn * 8 * NOTICE_WORDS)
 }
 
 /// A copy of both places of a rank that has a message layer.

@@ -208,8 +208,20 @@ pub(super) fn refuse(path: &Path, why: impl Into<String>) -> Error {
     Error::BadSegment { path: path.to_owned(), why: why.into() }
 }
 
-/// Opens the same file again, as a description that no other process shares.
+/// Opens the same file again for a rank, as a description that no other process shares.
+///
+/// It refuses a file that an earlier release created, whose ranks and ours would misread each other.
 pub(super) fn reopen(file: &File) -> Result<File> {
+    let version = header::read_version(file).map_err(|cause| Error::os("read the segment", cause))?;
+    if version != header::VERSION {
+        let why = format!(
+            "an earlier release created it, with format version {version}, and this library \
+             attaches only to version {}; use one release of shmfifo for the whole job, its \
+             launcher included",
+            header::VERSION
+        );
+        return Err(refuse(&path_of(file).unwrap_or("the descriptor".into()), why));
+    }
     open_descriptor(file.as_raw_fd() as usize)
 }
 

@@ -9,8 +9,8 @@
 //! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
 //! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
 //!
-//! All versions have the same fragment layer. They differ in what message endpoints send each other,
-//! and version 1 has shorter notices, so only the message layer refuses an earlier version.
+//! Ranks attach only to a file of the current version. Earlier ones can still be inspected: they have
+//! the same layout, except that version 1 has shorter notices.
 
 use std::fs::File;
 use std::io;

@@ -86,6 +86,7 @@ pub(crate) struct Layout {
     pub(crate) limit: usize,
     /// In ascending size.
     pub(crate) classes: [Class; CLASSES],
+    /// Always [`NOTICE_WORDS`] in a file that ranks can attach to.
     pub(crate) notice_words: usize,
 }
 

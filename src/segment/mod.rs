@@ -187,23 +187,6 @@ impl Segment {
         }
     }
 
-    /// Fails for a file that an earlier release created, whose message endpoints and ours would
-    /// misread each other.
-    pub(crate) fn require_current_version(&self) -> Result<()> {
-        let version = header::read_version(&self.shared.file)
-            .map_err(|cause| Error::os("read the segment", cause))?;
-        if version == header::VERSION {
-            return Ok(());
-        }
-        let why = format!(
-            "an earlier release created it, with format version {version}, and this library's \
-             messages need version {}; use one release of shmfifo for the whole job, its \
-             launcher included",
-            header::VERSION
-        );
-        Err(file::refuse(self.path().unwrap_or(Path::new("the descriptor")), why))
-    }
-
     /// Gets some bytes of a FIFO or pool their pages, on this process's NUMA node unless they have them.
     fn reserve(&self, bytes: Range<usize>) -> Result<()> {
         let (Shared { file, layout, .. }, needed) = (&*self.shared, bytes.len() as u64);
