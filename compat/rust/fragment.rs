@@ -36,6 +36,7 @@ pub fn sends(config: &Config) -> Result<()> {
     let mut one = Endpoint::attach(&segment, 1, config)?;
     assert_eq!((one.rank(), one.ranks(), one.fragment_size()), (1, 2, 1024));
     assert_is_open(one.watch()?);
+    one.allow_kernel_copy()?;
 
     zero.try_send(1, 1, b"ab")?;
     zero.try_send_parts(1, 2, b"a", b"b")?;

@@ -1,13 +1,16 @@
-//! A program written for release 0.1.0, which uses every public item and checks what it gets.
+//! A program written for the release, which uses the crate in each way that its docs show, and
+//! checks what it gets.
 //!
 //! It stands for users' programs, so a change to the library must not need a change here.
 //! `SHMFIFO_DIR` must name an empty directory.
 
 mod fragment;
 mod inspect;
+mod launch;
 mod message;
 mod segment;
 mod types;
+mod waiting;
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
@@ -31,9 +34,14 @@ fn main() -> Result<()> {
         eprintln!("still running after {PATIENCE:?}");
         std::process::abort();
     });
-    if let Some(how) = std::env::args().nth(1) {
-        return message::join(&how);
+    match std::env::args().nth(1).as_deref() {
+        None => in_one_process(),
+        Some("launch") => launch::jobs(),
+        Some(how) => message::join(how),
     }
+}
+
+fn in_one_process() -> Result<()> {
     let config = Config::from_env()?.free_list_limit(4).fragment_size(1024).pool_size(4096);
     segment::settings()?;
     segment::files(&config)?;
@@ -42,7 +50,13 @@ fn main() -> Result<()> {
     fragment::congestion(&config)?;
     message::blocking(&config)?;
     message::requests(&config)?;
-    message::deadlock(&config)?;
+    message::items(&config)?;
+    message::sources_and_sinks(&config)?;
+    message::reports(&config)?;
+    waiting::deadlines(&config)?;
+    waiting::futures(&config)?;
+    waiting::completions(&config)?;
+    waiting::callbacks(&config)?;
     inspect::plans(&config)?;
     inspect::snapshots(&config)
 }

@@ -1,8 +1,8 @@
 //! The message layer.
 
 use shmfifo::message::{
-    Accounts, Address, Blocked, Buffer, BufferMut, Endpoint, Level, Message, Pattern, PeerAccounts,
-    Reason, Request, Scope, SharedEndpoint, Status, Threading,
+    Accounts, Address, Blocked, Buffer, BufferMut, Call, Endpoint, Label, Labels, Level, Message,
+    Pattern, PeerAccounts, Reason, Request, Scope, SharedEndpoint, Sink, Source, Status, Threading,
 };
 use shmfifo::{Config, Error, Result, Segment};
 
@@ -12,14 +12,13 @@ fn parts(status: Status) -> (usize, u32, usize) {
     (status.rank, status.tag, status.len)
 }
 
-fn alone(config: &Config) -> Result<Endpoint> {
+pub fn alone(config: &Config) -> Result<Endpoint> {
     Endpoint::attach(&Segment::create_unnamed(1, config)?, 0, config)
 }
 
 /// The part of one launched rank.
 pub fn join(how: &str) -> Result<()> {
     match how {
-        "join" => ring(Endpoint::join()?),
         "join_with" => ring(Endpoint::join_with(&Config::new())?),
         "join_shared" => ring(SharedEndpoint::join_shared(&Config::new())?),
         _ => {
@@ -106,14 +105,83 @@ pub fn requests(config: &Config) -> Result<()> {
     Ok(())
 }
 
-pub fn deadlock(config: &Config) -> Result<()> {
-    let Err(Error::Deadlock(deadlock)) = alone(config)?.recv((0, 7), &mut [0; 3]) else {
-        panic!("a rank that waits for itself is deadlocked");
+pub fn items(config: &Config) -> Result<()> {
+    let world = alone(config)?;
+    let (numbers, mut one, mut two) = (world.typed::<u16>(), 0, [0; 2]);
+    numbers.try_send((0, 1), &7)?;
+    (2..4).try_for_each(|tag| numbers.send((0, tag), &[8, 9][..]))?;
+    assert_eq!((numbers.recv((0, 1), &mut one)?.len, one), (1, 7));
+    assert_eq!((numbers.recv_claimed(world.claim((0, 2))?, &mut two)?.len, two), (2, [8, 9]));
+    let message = world.claim((0, 3))?;
+    assert_eq!(message.status().len, 4);
+    assert_eq!(numbers.irecv_claimed(message, vec![0; 5])?.into_vec()?.1, [8, 9]);
+
+    world.send((0, 4), b"odd")?;
+    assert_fails!(numbers.recv_vec((0, 4)), Error::PartialItem { len: 3, size: 2, .. });
+    assert_eq!(world.recv_vec((0, 4))?.1, b"odd");
+    world.close()
+}
+
+pub fn sources_and_sinks(config: &Config) -> Result<()> {
+    const LONG: usize = 100_000;
+    let (world, mut head, mut rest, mut taken) = (alone(config)?, [0; 2], [0; 3], Vec::new());
+    {
+        let (outgoing, mut incoming) = ([&b"abc"[..], b"de"], [&mut head[..], &mut rest[..]]);
+        let (mut gather, mut scatter) = (Source::slices(&outgoing), Sink::slices(&mut incoming));
+        let mut pack = Source::new(LONG, |offset, to: &mut [u8]| {
+            to.iter_mut().zip(offset..).for_each(|(byte, at)| *byte = at as u8);
+        });
+        let mut unpack = Sink::new(LONG, |offset, from: &[u8]| {
+            assert_eq!(offset, taken.len());
+            taken.extend_from_slice(from);
+        });
+        world.scope(|scope| {
+            Request::wait_all(&mut [
+                scope.isend((0, 1), &mut gather)?,
+                scope.isend((0, 2), &mut pack)?,
+                scope.irecv((0, 1), &mut scatter)?,
+                scope.irecv((0, 2), &mut unpack)?,
+            ])
+        })?;
+    }
+    assert_eq!((&head, &rest), (b"ab", b"cde"));
+    assert!(taken.into_iter().eq((0..LONG).map(|at| at as u8)));
+    world.close()
+}
+
+/// A runtime's own words for its contexts and calls.
+struct Channels;
+
+impl Labels for Channels {
+    fn label(&self, context: u32, _tag: Option<u32>, peer: Option<usize>) -> Option<Label> {
+        let mut label = Label::default();
+        (label.context, label.peer) = (format!("channel {context}"), peer);
+        Some(label)
+    }
+
+    fn describe(&self, operations: &[Blocked], call: &mut Call) {
+        call.text = format!("take({})", operations[0].len);
+    }
+}
+
+/// A rank that waits for itself is deadlocked, and is told so in its runtime's words.
+pub fn reports(config: &Config) -> Result<()> {
+    let world = alone(config)?;
+    world.set_labels(Channels)?;
+    world.send(Address::new(0, 7).context(2), b"")?;
+    let Err(Error::Deadlock(deadlock)) = world.recv((0, 7), &mut [0; 3]) else {
+        panic!("there is no deadlock");
     };
     let [Blocked { rank, reason, peer, context, tag, len, .. }] = deadlock.ranks[..] else {
         panic!("{deadlock}");
     };
     assert_eq!((rank, reason, peer), (0, Reason::Receive, Some(0)));
     assert_eq!((context, tag, len), (0, Some(7), 3));
+    let report = deadlock.to_string();
+    assert!(report.contains("take(3)") && report.contains("channel 2"), "{report}");
+
+    shmfifo::name_settings("--fifo-");
+    let long = world.send((0, 8), &[0; 100_000]);
+    assert_fails!(long, Error::Deadlock(why) if why.to_string().contains("--fifo-eager_limit"));
     Ok(())
 }

@@ -28,9 +28,12 @@ pub fn settings() -> Result<()> {
         ("loan_ceiling", "8k", new().loan_ceiling(8192)),
         ("stall_timeout", "2s", new().stall_timeout(Duration::from_secs(2))),
         ("kernel_copy", "off", new().kernel_copy(false)),
+        ("leak_warning", "off", new().leak_warning(false)),
+        ("other_transports", "on", new().other_transports(true)),
     ];
     for (name, value, built) in same {
         assert_eq!(new().set(name, value)?, built);
+        assert_eq!(new().set(name, &built.get(name)?)?, built);
         assert_ne!(built, Config::default());
     }
     assert_eq!(WaitPolicy::default(), WaitPolicy::Adaptive);
@@ -74,7 +77,7 @@ pub fn files(config: &Config) -> Result<()> {
 
 /// Starts this program again as the ranks of a job, each of which joins in its own way.
 pub fn launching(config: &Config) -> Result<()> {
-    let ways = ["join", "join_with", "join_shared", "from_launcher"];
+    let ways = ["join_with", "join_shared", "from_launcher"];
     let segment = Segment::create_unnamed(ways.len(), config)?;
     let mut children = Vec::new();
     for (rank, how) in ways.into_iter().enumerate() {

@@ -13,8 +13,9 @@ use shmfifo::inspect::{
     SegmentInfo, Snapshot, State, Waiting,
 };
 use shmfifo::message::{
-    Accounts, Address, Blocked, Buffer, BufferMut, Deadlock, Endpoint, Level, ManyThreads, Message,
-    OneThread, Pattern, PeerAccounts, Reason, Request, Scope, SharedEndpoint, Status, Threading,
+    Accounts, Address, Blocked, Buffer, BufferMut, Call, Deadlock, Endpoint, Label, Level,
+    ManyThreads, Message, OneThread, Pattern, PeerAccounts, Progress, Reason, Request, Scope,
+    SharedEndpoint, Status, Threading,
 };
 use shmfifo::{BudgetPolicy, Config, Error, Segment, WaitPolicy};
 
@@ -28,12 +29,12 @@ macro_rules! implement {
     };
 }
 
-implement!([Copy + Debug + Eq + Send + Sync] Sent, Usage, Address, Pattern, Status);
+implement!([Copy + Debug + Eq + Send + Sync] Sent, Usage, Address, Pattern, Status, Progress);
 implement!([Copy + Debug + Eq + Send + Sync] Accounts, PeerAccounts, WaitPolicy, BudgetPolicy);
 implement!([Copy] Delivery<'_>, Level, Blocked, Reason, State, Queue, Fault);
 implement!([Clone + Debug + Eq + Send + Sync + Serialize + DeserializeOwned]
     Level, Blocked, Reason, Snapshot, SegmentInfo, Rank, State, Process, Messages, Group, Queue,
-    Waiting, Pair, PairMessages, Finding, Fault);
+    Waiting, Pair, PairMessages, Finding, Fault, Label, Call);
 implement!([Clone + Debug + Eq + Send + Sync] Config, Plan);
 implement!([Clone + Debug + Send + Sync] Segment, Deadlock, Delivery<'_>);
 implement!([Debug + Send + Sync] Job, SharedEndpoint, Buffer<'_>, BufferMut<'_>);
@@ -72,10 +73,17 @@ fields! {
         groups_age_ms: Option<u64>
     }
     Group {
-        queue: Queue, peer: Option<usize>, context: u32, tag: Option<u32>, count: u64, bytes: u64
+        queue: Queue, peer: Option<usize>, context: u32, tag: Option<u32>, count: u64, bytes: u64,
+        label: Option<Label>
     }
     Waiting {
-        for_ms: u64, age_ms: u64, is_blocked: bool, operation: Option<Blocked>, awaited: Vec<usize>
+        for_ms: u64, age_ms: u64, is_blocked: bool, operation: Option<Blocked>, awaited: Vec<usize>,
+        label: Option<Label>, calls: Vec<Call>, cure: Option<String>
+    }
+    Label { context: String, purpose: Option<String>, peer: Option<usize> }
+    Call {
+        text: String, place: Option<String>, detail: Option<String>, collective: Option<u32>,
+        agreement: Option<String>, is_last: bool
     }
     Pair {
         sender: usize, receiver: usize, entries: u64, bytes: u64, unread_entries: u64,

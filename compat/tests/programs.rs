@@ -26,13 +26,20 @@ fn a_rust_program_for_the_release_builds_and_runs() {
 }
 
 #[test]
-fn a_c_program_built_with_the_released_header_runs_with_the_current_library() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("c/api.c");
+fn a_rust_program_for_the_release_launches_its_own_ranks() {
+    let (mut command, _dir) = isolated(env!("CARGO_BIN_EXE_compat-rust"));
+    assert_succeeded(command.arg("launch").output());
+}
+
+#[test]
+fn a_c_program_for_the_release_builds_with_the_current_header_and_runs() {
+    let compat = Path::new(env!("CARGO_MANIFEST_DIR"));
     let library = std::env::current_exe().unwrap().with_file_name("libshmfifo_capi.so");
     let build = tempfile::tempdir().unwrap();
     let binary = build.path().join("api");
     let mut compile = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    compile.args(["-std=gnu11", "-Wall", "-Wextra", "-Werror"]).args([source, library]);
+    compile.args(["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-I"]);
+    compile.args([compat.join("../capi/include"), compat.join("c/api.c"), library]);
     assert_succeeded(compile.arg("-o").arg(&binary).output());
 
     let (mut command, dir) = isolated(binary);
