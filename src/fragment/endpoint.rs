@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::backoff::Pace;
 use super::inbox::Inbox;
+use super::outbox::{Outbox, Rejected, Sent, Usage};
+use super::reservation::Reservation;
 use super::tasks::Tasks;
 use super::wake::Sleeper;
 use super::watcher::{Audience, Watcher};
-use super::{Outbox, Rejected, Reservation, Sent, Usage};
 use crate::config::Config;
 use crate::error::{Result, warn};
 use crate::segment::bulletin::Bulletin;

@@ -7,13 +7,61 @@ use super::link::{Link, Route};
 use super::pending::{Pending, Source};
 use super::pool::Pool;
 use super::ranks::RankSet;
-use super::{Rejected, Sent, Usage};
 use crate::config::Config;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::sys::Lineage;
 use crate::segment::tally::{Tally, count_sends};
+
+/// What became of a [`send`](Outbox::send) that was accepted.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Sent {
+    /// It is in the lane.
+    Now,
+    /// It is in the pending queue.
+    Pending,
+}
+
+/// A [`send`](Outbox::send) that was not accepted.
+#[derive(thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Rejected<B> {
+    /// Why not.
+    pub error: Error,
+    /// The caller's buffer.
+    pub buffer: B,
+}
+
+impl<B> fmt::Debug for Rejected<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rejected").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<B> From<Rejected<B>> for Error {
+    fn from(rejected: Rejected<B>) -> Self {
+        rejected.error
+    }
+}
+
+/// How much of a rank's pool and pending queues is in use.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The fragments that the pool has in all.
+    pub fragments: usize,
+    /// Those that receivers have not returned. The few that a message endpoint leaves with its peers
+    /// for their answers do not count.
+    pub fragments_held: usize,
+    /// The most that were ever out of the pool.
+    pub most_fragments_held: usize,
+    /// The sends in the pending queues.
+    pub pending: usize,
+    /// The most that were ever there.
+    pub most_pending: usize,
+}
 
 /// The sends that never wait. A handler borrows one, so that it can reply.
 ///

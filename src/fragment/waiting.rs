@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::backoff::{Backoff, PULSE};
+use super::delivery::Delivery;
+use super::endpoint::Endpoint;
+use super::outbox::Outbox;
 use super::wake::Alarm;
-use super::{Delivery, Endpoint, Outbox};
 use crate::error::{Error, Result};
 use crate::segment::sys::coarse_millis;
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::{Snapshot, diagnosis, processes, read};
+use super::snapshot::Snapshot;
+use super::{diagnosis, processes, read};
 use crate::error::{Error, Result};
 use crate::report;
 use crate::segment::Segment;

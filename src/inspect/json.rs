@@ -5,8 +5,7 @@ use std::fmt::Write;
 use serde::Deserialize;
 use serde_json::error::Category;
 
-use super::Snapshot;
-use super::snapshot::VERSION;
+use super::snapshot::{Snapshot, VERSION};
 use crate::config::RANKS;
 use crate::error::{Error, Result};
 use crate::units::size;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use nix::sys::statvfs::statvfs;
 
-use crate::config::{Bounds, BudgetPolicy, Config};
+use crate::config::{BudgetPolicy, Config, FRAGMENT_SIZES};
 use crate::error::{Error, Result};
 use crate::segment::layout::Layout;
 use crate::segment::plan;
@@ -92,7 +92,7 @@ impl Plan {
     /// Halves the larger of the FIFOs and the pools until the file has at most `bytes`, then
     /// gives the lanes back what slots still fit.
     pub fn fit(ranks: usize, config: &Config, bytes: u64) -> Result<Self> {
-        let least_fragment = *Bounds::FRAGMENT_SIZE.range.start();
+        let least_fragment = *FRAGMENT_SIZES.start();
         let resized = |limit, pool: usize| {
             let config = config.clone().fragment_size(config.fragment_size.min(pool));
             Self::new(ranks, &config.free_list_limit(limit).pool_size(pool), None)
@@ -125,7 +125,7 @@ impl Plan {
 
     /// The directory where segments live, and the bytes free there if it has a limit.
     pub fn space(config: &Config) -> Result<(PathBuf, Option<u64>)> {
-        let space = statvfs(&config.dir).map_err(|errno| config.unusable_dir(errno))?;
+        let space = statvfs(&config.dir).map_err(|errno| config.unusable_dir("look at", errno))?;
         #[allow(clippy::unnecessary_cast, reason = "these are narrower on 32-bit targets")]
         let free = space.blocks_available() as u64 * space.fragment_size() as u64;
         Ok((config.dir.clone(), (space.blocks() > 0).then_some(free)))

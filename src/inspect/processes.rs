@@ -1,21 +1,14 @@
 //! What `/proc` says: which processes have a segment open, and how large they are.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::Process;
+use super::snapshot::Process;
 use crate::message::Level;
-use crate::segment::IN_USE;
-
-/// A file's device and inode.
-pub(super) type Identity = (u64, u64);
-
-pub(super) fn identity(metadata: &Metadata) -> Identity {
-    (metadata.dev(), metadata.ino())
-}
+use crate::segment::{IN_USE, Identity, identity};
 
 pub(super) fn all() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();

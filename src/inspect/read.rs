@@ -2,16 +2,16 @@
 
 use std::time::SystemTime;
 
-use super::processes::{Finder, identity};
-use super::snapshot::version_for;
-use super::{
-    Group, Messages, Pair, PairMessages, Queue, Rank, SegmentInfo, Snapshot, State, Waiting,
+use super::processes::Finder;
+use super::snapshot::{
+    Messages, Pair, PairMessages, Rank, SegmentInfo, Snapshot, State, version_for,
 };
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
-use crate::message::Level;
-use crate::message::notice;
+use crate::message::{Level, notice};
+use crate::report::{Group, Queue, Waiting};
 use crate::segment::bulletin::{INTERVAL_MS, Notice, SILENCE_MS};
+use crate::segment::identity;
 use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::Level;
-use crate::report::{Group, Waiting};
+use crate::report::{Group, Waiting, capitalized};
 
 /// The latest version of the format. A release that changes a key or its meaning raises it.
 pub(super) const VERSION: u32 = 2;
@@ -203,5 +203,26 @@ part! {
         UnusualMemory,
         /// A rank closed with fragments, messages or requests outstanding.
         Leak,
+    }
+}
+
+impl Snapshot {
+    pub(super) fn pair(&self, sender: usize, receiver: usize) -> Option<&Pair> {
+        let at = self.pairs.binary_search_by_key(&(sender, receiver), |p| (p.sender, p.receiver));
+        at.ok().map(|at| &self.pairs[at])
+    }
+
+    pub(super) fn pairs_into(&self, receiver: usize) -> impl Iterator<Item = &Pair> {
+        (0..self.ranks.len()).filter_map(move |sender| self.pair(sender, receiver))
+    }
+
+    pub(super) fn ranks_that(&self, test: impl Fn(&Rank) -> bool) -> Vec<usize> {
+        self.ranks.iter().filter(|rank| test(rank)).map(|rank| rank.rank).collect()
+    }
+}
+
+impl Finding {
+    pub(super) fn new(fault: Fault, ranks: Vec<usize>, affected: Vec<usize>, text: String) -> Self {
+        Self { fault, ranks, affected, text: capitalized(text) }
     }
 }

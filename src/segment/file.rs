@@ -1,30 +1,21 @@
-//! Making, finding and checking the file.
+//! Opening, checking and removing the file.
 
-use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::ErrorKind;
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::geteuid;
 
 use super::header::{self, Start};
 use super::layout::Layout;
-use super::plan::plan;
-use super::{leftovers, lock, pages};
-use crate::config::Config;
-use crate::error::{Error, Named, Result};
-
-/// The longest pause between looks for a file.
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+use crate::error::{Error, Result};
 
 /// `/proc/self/fd` is empty once the main thread has ended.
 pub(super) const DESCRIPTORS: &str = "/proc/thread-self/fd";
 
-fn options(flags: libc::c_int) -> OpenOptions {
+pub(super) fn options(flags: libc::c_int) -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600).custom_flags(flags);
     options
@@ -39,70 +30,6 @@ pub(super) fn open_to_read(path: &Path) -> std::io::Result<File> {
     options(libc::O_NONBLOCK).write(false).open(path)
 }
 
-/// Creates the file at `path`, or leaves nothing there.
-pub(super) fn create(path: &Path, ranks: usize, config: &Config) -> Result<(File, Layout)> {
-    let dir = path.parent().unwrap_or(path);
-    // If the directory cannot be listed, creating the file will say what is wrong.
-    let _ = leftovers::sweep(dir, false);
-    let file = options(0).create_new(true).open(path).map_err(|cause| {
-        let cure = match cause.kind() {
-            ErrorKind::AlreadyExists => "remove it or choose another name".into(),
-            _ => format!("{} chooses the directory", Named("dir")),
-        };
-        Error::os(format!("create {} ({cure})", path.display()), cause)
-    })?;
-    let layout = fill(&file, dir, ranks, config).inspect_err(|error| {
-        if let Error::NoSpace { needed, free, .. } = *error
-            && header::write_no_space(&file, needed, free).is_ok()
-        {
-            // Long enough for those who are waiting to look.
-            std::thread::sleep(20 * LOOK_AGAIN);
-        }
-        remove(path, &file);
-    })?;
-    Ok((file, layout))
-}
-
-/// Creates a file that never has a name.
-pub(super) fn create_unnamed(ranks: usize, config: &Config) -> Result<(File, Layout)> {
-    let _ = leftovers::sweep(&config.dir, false);
-    let file = options(libc::O_TMPFILE).open(&config.dir).map_err(|cause| {
-        let dir = config.dir.display();
-        Error::os(format!("create a file in {dir} ({} chooses the directory)", Named("dir")), cause)
-    })?;
-    fill(&file, &config.dir, ranks, config).map(|layout| (file, layout))
-}
-
-/// Makes sure of room for the file, and writes its header.
-fn fill(file: &File, dir: &Path, ranks: usize, config: &Config) -> Result<Layout> {
-    let failed = |cause| Error::os(format!("prepare a segment in {}", dir.display()), cause);
-    lock::take(file, lock::IN_USE).map_err(failed)?;
-    file.set_permissions(Permissions::from_mode(0o600)).map_err(failed)?;
-    let free = pages::free_space(file).map_err(|errno| failed(errno.into()))?;
-    let layout = plan(ranks, config, free.unwrap_or(u64::MAX))?;
-    let needed = layout.file_len();
-    addressable(needed)?;
-    if !pages::may_reach(needed) {
-        let action = format!("create a segment of {needed} bytes (raise `ulimit -f`)");
-        return Err(Error::os(action, Errno::EFBIG));
-    }
-    let reserved = file.write_all_at(&header::BEGUN, 0).and_then(|()| {
-        if free.is_some_and(|free| needed > free) {
-            return Err(ErrorKind::StorageFull.into());
-        }
-        Ok(pages::set_aside(file, &layout)?)
-    });
-    reserved.map_err(|cause| match cause.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            Error::NoSpace { dir: dir.to_owned(), needed, free: free.unwrap_or(0) }
-        }
-        _ => failed(cause),
-    })?;
-    file.write_all_at(&header::encode(&layout, config.keep), 8).map_err(failed)?;
-    file.write_all_at(&header::MAGIC, 0).map_err(failed)?;
-    Ok(layout)
-}
-
 /// The file's length, if this process can map that much.
 pub(super) fn addressable(len: u64) -> Result<usize> {
     isize::try_from(len).map(isize::cast_unsigned).map_err(|_| {
@@ -111,62 +38,7 @@ pub(super) fn addressable(len: u64) -> Result<usize> {
     })
 }
 
-/// Waits for a finished segment at `path`, or with `ranks` creates it if there is none.
-///
-/// The last result says whether this call created it.
-pub(super) fn open(
-    path: &Path,
-    ranks: Option<usize>,
-    config: &Config,
-) -> Result<(File, Layout, bool)> {
-    let (start, mut pause) = (Instant::now(), Duration::from_micros(100));
-    loop {
-        let awaited = match look(path)? {
-            Ok((file, layout)) => return Ok((file, layout, false)),
-            Err(awaited) => awaited,
-        };
-        match ranks.map(|ranks| create(path, ranks, config)) {
-            Some(Err(Error::Os { cause, .. })) if cause.kind() == ErrorKind::AlreadyExists => {}
-            Some(created) => return created.map(|(file, layout)| (file, layout, true)),
-            None => {}
-        }
-        if start.elapsed() >= config.attach_timeout {
-            let path = path.display();
-            let what = format!(
-                "{path} to {awaited}: check the path, or raise {}",
-                Named("attach_timeout")
-            );
-            return Err(Error::Timeout { what, after: config.attach_timeout });
-        }
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(LOOK_AGAIN);
-    }
-}
-
-/// The segment at `path`, marked as in use, or what has yet to happen there.
-fn look(path: &Path) -> Result<Result<(File, Layout), &'static str>> {
-    let failed = |cause| Error::os(format!("open {}", path.display()), cause);
-    let file = match open_existing(path, true) {
-        Ok(file) => file,
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Err("be created")),
-        Err(cause) if cause.raw_os_error() == Some(libc::ELOOP) => {
-            return Err(refuse(path, "it is a symbolic link; give the file's own path"));
-        }
-        Err(cause) => {
-            fs::symlink_metadata(path).map_or(Ok(()), |metadata| check_kind(&metadata, path))?;
-            return Err(failed(cause));
-        }
-    };
-    let layout = read_layout(&file, path);
-    if !matches!(layout, Err(Error::BadSegment { .. })) && leftovers::is_leftover(&file, false) {
-        return Ok(Err("replace the one that an earlier job left"));
-    }
-    let Some(layout) = layout? else { return Ok(Err("be finished by its creator")) };
-    lock::take(&file, lock::IN_USE).map_err(failed)?;
-    Ok(Ok((file, layout)))
-}
-
-fn check_kind(metadata: &fs::Metadata, path: &Path) -> Result<()> {
+pub(super) fn check_kind(metadata: &Metadata, path: &Path) -> Result<()> {
     if !metadata.is_file() {
         return Err(refuse(path, "it is not a regular file; check the path"));
     }
@@ -190,11 +62,8 @@ pub(super) fn read_header(file: &File, path: &Path) -> Result<Option<Layout>> {
     match header::read_start(file).map_err(failed)? {
         Start::Blank | Start::Begun => return Ok(None),
         Start::NoSpace { needed, free } => {
-            return Err(Error::NoSpace {
-                dir: path.parent().unwrap_or(path).to_owned(),
-                needed,
-                free,
-            });
+            let dir = path.parent().unwrap_or(path).to_owned();
+            return Err(Error::NoSpace { dir, needed, free });
         }
         Start::Finished { .. } | Start::Foreign => {}
     }
@@ -212,7 +81,8 @@ pub(super) fn refuse(path: &Path, why: impl Into<String>) -> Error {
 ///
 /// It refuses a file that an earlier release created, whose ranks and ours would misread each other.
 pub(super) fn reopen(file: &File) -> Result<File> {
-    let version = header::read_version(file).map_err(|cause| Error::os("read the segment", cause))?;
+    let version =
+        header::read_version(file).map_err(|cause| Error::os("read the segment", cause))?;
     if version != header::VERSION {
         let why = format!(
             "an earlier release created it, with format version {version}, and this library \
@@ -249,9 +119,15 @@ pub(super) fn open_descriptor(number: usize) -> Result<File> {
     })
 }
 
+/// A file's device and inode.
+pub(crate) type Identity = (u64, u64);
+
+pub(crate) fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
 /// Removes `path`, unless it has come to name another file or another process was quicker.
 pub(super) fn remove(path: &Path, file: &File) -> bool {
-    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-    let (named, ours) = (fs::symlink_metadata(path).map(identity), file.metadata().map(identity));
-    named.is_ok_and(|named| ours.is_ok_and(|ours| named == ours)) && fs::remove_file(path).is_ok()
+    let (Ok(named), Ok(ours)) = (fs::symlink_metadata(path), file.metadata()) else { return false };
+    identity(&named) == identity(&ours) && fs::remove_file(path).is_ok()
 }

@@ -17,7 +17,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::layout::{CLASSES, Class, Layout, NOTICE_WORDS, SHORT_NOTICE_WORDS};
-use crate::config::{Bounds, RANKS};
+use crate::config::{FRAGMENT_SIZES, FREE_LIST_LIMITS, RANKS};
 
 pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
 pub(super) const BEGUN: [u8; 8] = *b"shmfifo?";
@@ -101,8 +101,8 @@ pub(super) fn decode(bytes: &[u8; LEN], file_len: u64) -> Result<Layout, String>
         Layout { ranks: field(1) as usize, limit: field(2) as usize, classes, notice_words };
     let fragments: u64 = classes.iter().map(|class| u64::from(class.count)).sum();
     let possible = RANKS.contains(&layout.ranks)
-        && Bounds::FREE_LIST_LIMIT.range.contains(&layout.limit)
-        && classes.iter().all(|class| Bounds::FRAGMENT_SIZE.range.contains(&(class.size as usize)))
+        && FREE_LIST_LIMITS.contains(&layout.limit)
+        && classes.iter().all(|class| FRAGMENT_SIZES.contains(&(class.size as usize)))
         && classes.is_sorted_by_key(|class| class.size)
         && classes[CLASSES - 1].count > 0
         && fragments <= layout.limit as u64;

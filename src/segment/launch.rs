@@ -1,12 +1,12 @@
 //! How a launcher hands a segment and a rank to a program.
 
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use nix::unistd::dup;
 
-use super::{Segment, file};
+use super::file;
+use super::handle::Segment;
 use crate::config::{CALL_VARIABLE, DESCRIPTOR_VARIABLE, RANK_VARIABLE};
 use crate::error::{Error, Result};
 
@@ -37,7 +37,6 @@ impl Segment {
         };
         let (rank, descriptor) = (number(RANK_VARIABLE)?, number(DESCRIPTOR_VARIABLE)?);
         // Opening it anew needs no claim to own a descriptor that only a variable vouches for.
-        let file: File = file::open_descriptor(descriptor)?;
-        Ok((Self::from_fd(file.into())?, rank))
+        Ok((Self::from_fd(file::open_descriptor(descriptor)?.into())?, rank))
     }
 }

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
+use super::file::{self, identity};
+use super::handle::Segment;
 use super::header::{self, Start};
-use super::{Segment, file, lock};
+use super::lock;
 use crate::config::Config;
 use crate::error::Result;
 
@@ -16,14 +18,14 @@ impl Segment {
     /// The paths of this user's segments in the configured directory that no process has open.
     /// Those that were [kept](Config::keep) count only if `kept_too`.
     pub fn leftovers(config: &Config, kept_too: bool) -> Result<Vec<PathBuf>> {
-        list(&config.dir, kept_too).map_err(|cause| config.unusable_dir(cause))
+        list(&config.dir, kept_too).map_err(|cause| config.unusable_dir("look at", cause))
     }
 
     /// Removes the [leftovers](Self::leftovers), and returns their paths.
     ///
     /// Creating a segment does this first, so it is seldom needed.
     pub fn remove_leftovers(config: &Config, kept_too: bool) -> Result<Vec<PathBuf>> {
-        sweep(&config.dir, kept_too).map_err(|cause| config.unusable_dir(cause))
+        sweep(&config.dir, kept_too).map_err(|cause| config.unusable_dir("look at", cause))
     }
 }
 
@@ -34,7 +36,6 @@ pub(super) fn sweep(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>>
 }
 
 fn list(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
-    let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
     let could_be_ours = |metadata: &Metadata| {
         metadata.is_file()
             && metadata.uid() == geteuid().as_raw()
@@ -47,10 +48,7 @@ fn list(dir: &Path, kept_too: bool) -> std::io::Result<Vec<PathBuf>> {
         // the application has open is not even looked at.
         let open_here: &HashSet<_> = open_here.get_or_insert_with(|| {
             let descriptors = fs::read_dir(file::DESCRIPTORS).into_iter().flatten().flatten();
-            descriptors
-                .filter_map(|fd| fs::metadata(fd.path()).ok())
-                .map(|m| identity(&m))
-                .collect()
+            descriptors.filter_map(|fd| Some(identity(&fs::metadata(fd.path()).ok()?))).collect()
         });
         // Other programs' files are only ever opened for reading.
         if !open_here.contains(&identity(&metadata))

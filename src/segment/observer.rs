@@ -8,9 +8,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::handle::Segment;
 use super::layout::{Layout, board};
 use super::member::{ABSENT, CLOSED, DEAD, WRITTEN_OFF};
-use super::{Segment, file, lock};
+use super::{file, lock};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Eq, PartialEq)]

@@ -15,7 +15,7 @@ use nix::libc;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::Segment;
+use super::handle::Segment;
 use super::layout::board;
 use super::memory::Word;
 

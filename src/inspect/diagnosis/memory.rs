@@ -1,7 +1,7 @@
 //! Ranks that swell, and ranks that left something behind.
 
 use crate::inspect::read::sum;
-use crate::inspect::{Fault, Finding, Pair, Rank, Snapshot, State};
+use crate::inspect::snapshot::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::report::list;
 use crate::units::{counted, size};
 

@@ -6,13 +6,10 @@ mod waits;
 use std::collections::BTreeSet;
 
 use super::read::sum;
-use super::{Fault, Finding, Pair, Rank, Snapshot, State};
+use super::snapshot::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::message::Reason;
-use crate::report::{capitalized, have, list};
+use crate::report::{have, list};
 use crate::units::{counted, size, time};
-
-/// A wait that has lasted this long is worth explaining.
-const LONG_MS: u64 = 1000;
 
 pub(super) fn diagnose(job: &Snapshot) -> Vec<Finding> {
     let mut findings: Vec<_> = missing_ranks(job).collect();
@@ -31,29 +28,14 @@ pub(super) fn diagnose(job: &Snapshot) -> Vec<Finding> {
     findings
 }
 
-impl Snapshot {
-    fn pair(&self, sender: usize, receiver: usize) -> Option<&Pair> {
-        let at = self.pairs.binary_search_by_key(&(sender, receiver), |p| (p.sender, p.receiver));
-        at.ok().map(|at| &self.pairs[at])
-    }
-
-    fn pairs_into(&self, receiver: usize) -> impl Iterator<Item = &Pair> {
-        (0..self.ranks.len()).filter_map(move |sender| self.pair(sender, receiver))
-    }
-
-    fn ranks_that(&self, test: impl Fn(&Rank) -> bool) -> Vec<usize> {
-        self.ranks.iter().filter(|rank| test(rank)).map(|rank| rank.rank).collect()
-    }
-
-    /// Whether `rank` lives and has something outstanding with `other`.
-    fn depends_on(&self, rank: &Rank, other: usize) -> bool {
-        let sends = |pair: &Pair| pair.pending_sends > 0 || pair.unread_entries > 0;
-        let receives = |pair: &Pair| pair.messages.as_ref().is_some_and(|m| m.posted_receives > 0);
-        matches!(rank.state, State::Running | State::Waiting)
-            && (rank.wait.as_ref().is_some_and(|wait| wait.awaited.contains(&other))
-                || self.pair(rank.rank, other).is_some_and(sends)
-                || self.pair(other, rank.rank).is_some_and(receives))
-    }
+/// Whether `rank` lives and has something outstanding with `other`.
+fn depends_on(job: &Snapshot, rank: &Rank, other: usize) -> bool {
+    let sends = |pair: &Pair| pair.pending_sends > 0 || pair.unread_entries > 0;
+    let receives = |pair: &Pair| pair.messages.as_ref().is_some_and(|m| m.posted_receives > 0);
+    matches!(rank.state, State::Running | State::Waiting)
+        && (rank.wait.as_ref().is_some_and(|wait| wait.awaited.contains(&other))
+            || job.pair(rank.rank, other).is_some_and(sends)
+            || job.pair(other, rank.rank).is_some_and(receives))
 }
 
 fn missing_ranks(job: &Snapshot) -> impl Iterator<Item = Finding> {
@@ -79,7 +61,7 @@ fn missing_ranks(job: &Snapshot) -> impl Iterator<Item = Finding> {
     ];
     kinds.into_iter().filter_map(|(state, fault, what, cure)| {
         let ranks = job.ranks_that(|rank| rank.state == state);
-        let affected = job.ranks_that(|rank| ranks.iter().any(|&gone| job.depends_on(rank, gone)));
+        let affected = job.ranks_that(|rank| ranks.iter().any(|&gone| depends_on(job, rank, gone)));
         let process = match job.ranks[*ranks.first()?].pid {
             Some(pid) if ranks.len() == 1 => format!(" (process {pid})"),
             _ => String::new(),
@@ -117,7 +99,7 @@ fn slow_consumers(job: &Snapshot, stuck: &BTreeSet<usize>) -> Vec<Finding> {
             && !stuck.contains(&rank.rank)
     };
     let finding = |slow: usize| {
-        let affected = Vec::from_iter(reachable(&held_by, slow));
+        let affected = Vec::from_iter(waits::reachable(&held_by, slow));
         Finding::new(
             Fault::SlowConsumer,
             vec![slow],
@@ -149,20 +131,5 @@ fn slowness(job: &Snapshot, slow: usize, affected: &[usize]) -> String {
     match waits::long_wait(&job.ranks[slow]).filter(|wait| wait.operation.is_some()) {
         Some(wait) => text + &format!(". It is waiting itself: {wait}."),
         None => text + ". Have it receive more often, or give it less work.",
-    }
-}
-
-/// The nodes that one or more edges lead to from `start`.
-fn reachable(edges: &[Vec<usize>], start: usize) -> BTreeSet<usize> {
-    let (mut seen, mut next) = (vec![false; edges.len()], vec![start]);
-    while let Some(node) = next.pop() {
-        next.extend(edges[node].iter().filter(|&&to| !std::mem::replace(&mut seen[to], true)));
-    }
-    (0..edges.len()).filter(|&node| seen[node]).collect()
-}
-
-impl Finding {
-    fn new(fault: Fault, ranks: Vec<usize>, affected: Vec<usize>, text: String) -> Self {
-        Self { fault, ranks, affected, text: capitalized(text) }
     }
 }

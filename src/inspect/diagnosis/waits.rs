@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{LONG_MS, reachable};
-use crate::inspect::{Fault, Finding, Group, Rank, Snapshot, State, Waiting};
-use crate::report::{self, Witness, list, near_miss};
+use crate::inspect::snapshot::{Fault, Finding, Rank, Snapshot, State};
+use crate::report::{self, Group, Waiting, Witness, list, near_miss};
 use crate::units;
 
+/// A wait that has lasted this long is worth explaining.
+const LONG_MS: u64 = 1000;
 /// This many messages with one tag are a pile, whatever their sender is doing.
 const PILE: u64 = 8;
 
@@ -35,6 +36,15 @@ fn graph(job: &Snapshot) -> (Vec<Vec<usize>>, Vec<Vec<usize>>) {
         awaited.iter().for_each(|&other| waiters[other].push(rank));
     }
     (edges, waiters)
+}
+
+/// The nodes that one or more edges lead to from `start`.
+pub(super) fn reachable(edges: &[Vec<usize>], start: usize) -> BTreeSet<usize> {
+    let (mut seen, mut next) = (vec![false; edges.len()], vec![start]);
+    while let Some(node) = next.pop() {
+        next.extend(edges[node].iter().filter(|&&to| !std::mem::replace(&mut seen[to], true)));
+    }
+    (0..edges.len()).filter(|&node| seen[node]).collect()
 }
 
 /// These ranks, and all that wait for them, directly or through others.

@@ -5,9 +5,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use memmap2::MmapMut;
 
-use super::transport::Transport;
+use super::transport::{Transport, WINDOW};
 
-pub const WINDOW: usize = 64;
 const ARENA: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -7,7 +7,8 @@ use anyhow::Result;
 use shmfifo::message::Request;
 use shmfifo::{fragment, message};
 
-use super::pattern::WINDOW;
+/// The most messages in a window.
+pub const WINDOW: usize = 64;
 
 pub trait Transport {
     fn max_len(&self) -> usize {

@@ -3,6 +3,7 @@
 mod open_mpi;
 mod room;
 mod siblings;
+mod verdict;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,6 +12,7 @@ use anyhow::Result;
 use shmfifo::inspect::Plan;
 use shmfifo::{Config, Segment};
 
+use self::verdict::Verdict;
 use crate::cpus;
 use crate::text::{self, counted, paragraph, plain, size};
 
@@ -18,18 +20,6 @@ use crate::text::{self, counted, paragraph, plain, size};
 const SLOW_FLOOR: f64 = 150.0;
 const MOST_RANKS: usize = 1024;
 const MOST_NAMED: usize = 5;
-
-/// What a check found, and what to do about it.
-struct Verdict {
-    fact: String,
-    cure: Option<String>,
-}
-
-impl Verdict {
-    fn new(fact: impl Into<String>, cure: Option<&str>) -> Self {
-        Self { fact: fact.into(), cure: cure.map(Into::into) }
-    }
-}
 
 /// It fails only if no job could start.
 pub fn run() -> Result<ExitCode> {

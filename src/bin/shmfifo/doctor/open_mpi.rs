@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result};
 
-use super::Verdict;
+use super::verdict::Verdict;
 
 const INSTALL: &str =
     "run `make -C openmpi install` in shmfifo's source, with this Open MPI's headers";
