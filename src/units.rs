@@ -28,6 +28,11 @@ pub fn counted(number: u64, noun: &str) -> String {
     }
 }
 
+/// A sum of numbers that a damaged file may have made huge.
+pub fn total(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0, u64::saturating_add)
+}
+
 /// Reads a time, in seconds unless it has a unit. The error says what would be accepted.
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let number = text.trim_end_matches(char::is_alphabetic);

@@ -16,13 +16,10 @@ use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::sys::coarse_millis;
 use crate::segment::tally::{Gauge, RecentWords, Row, Stall, pair, totals};
+use crate::units::total;
 
 /// The pressure, in milliseconds, from which a sender counts as held back.
 const HELD_BACK_MS: u64 = 300;
-
-pub(super) fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
-    values.into_iter().fold(0, u64::saturating_add)
-}
 
 /// A copy of what one rank has published.
 struct Board {
@@ -51,7 +48,7 @@ impl Board {
         for (source, bytes) in recent.into_iter().filter_map(RecentWords::read) {
             let gauge =
                 &mut copy.tallies[source.min(layout.ranks) * TALLY_WORDS + pair::RECEIVES..];
-            (gauge[0], gauge[1]) = (sum([gauge[0], 1]), sum([gauge[1], bytes]));
+            (gauge[0], gauge[1]) = (total([gauge[0], 1]), total([gauge[1], bytes]));
         }
         Ok(copy)
     }
@@ -72,13 +69,13 @@ impl Board {
     /// The count and the bytes of a gauge, over all rows.
     fn gauge(&self, at: usize) -> (u64, u64) {
         let gauges = || self.rows().iter().map(|row| Gauge::of(row, at));
-        (sum(gauges().map(|gauge| gauge.count)), sum(gauges().map(|gauge| gauge.bytes)))
+        (total(gauges().map(|gauge| gauge.count)), total(gauges().map(|gauge| gauge.bytes)))
     }
 
     /// The wait of a rank that has been silent since its last notice, behind an armed descriptor.
     fn watch(&self, said: &Waiting) -> Option<Waiting> {
         let age_ms = self.now.saturating_sub(self.watched_at);
-        let for_ms = said.age_ms.saturating_sub(sum([age_ms, INTERVAL_MS]));
+        let for_ms = said.age_ms.saturating_sub(total([age_ms, INTERVAL_MS]));
         (said.age_ms >= SILENCE_MS && age_ms < SILENCE_MS).then(|| Waiting {
             for_ms,
             age_ms,
@@ -148,12 +145,12 @@ fn read_pair(
         sender,
         receiver,
         entries: slots.saturating_sub(out[pair::EXTRA_SLOTS]),
-        bytes: sum([slots.saturating_mul(SLOT as u64), out[pair::BULK_BYTES]]),
+        bytes: total([slots.saturating_mul(SLOT as u64), out[pair::BULK_BYTES]]),
         unread_entries: lane.entries,
         fragments_held: lane.fragments,
         pending_sends: sends.count,
         send_buffers: Level::of(sends),
-        stalled_ms: sum([room.total, credit.total]),
+        stalled_ms: total([room.total, credit.total]),
         is_held_back: lives && room.pressure.max(credit.pressure) >= HELD_BACK_MS,
         messages: to.has_messages().then(|| PairMessages {
             unexpected_messages: unexpected.count,
@@ -188,10 +185,11 @@ fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) ->
         state,
         pid: status.as_ref().map(|status| status.pid).or((board.pid != 0).then_some(board.pid)),
         process: status.and_then(|status| status.process()),
-        fragments: board.level(sum(pairs.iter().map(|p| p.fragments_held)), totals::MOST_FRAGMENTS),
+        fragments: board
+            .level(total(pairs.iter().map(|p| p.fragments_held)), totals::MOST_FRAGMENTS),
         pending_sends: board.level(sends, totals::MOST_SENDS),
         send_buffers,
-        stalled_ms: sum(pairs.iter().map(|pair| pair.stalled_ms)),
+        stalled_ms: total(pairs.iter().map(|pair| pair.stalled_ms)),
         messages: board.has_messages().then(|| read_messages(board, sample)),
         wait: wait.filter(|_| matches!(state, State::Waiting | State::Stopped | State::Dead)),
     }
@@ -222,7 +220,7 @@ fn read_messages(board: &Board, sample: Option<(Vec<Group>, u64)>) -> Messages {
         unexpected: board.level(unexpected, totals::MOST_UNEXPECTED),
         posted_receives,
         receive_buffers,
-        heap: sum([totals::PAYLOAD_BYTES, totals::QUEUE_BYTES].map(|word| board.total(word))),
+        heap: total([totals::PAYLOAD_BYTES, totals::QUEUE_BYTES].map(|word| board.total(word))),
         leaked_requests: board.total(totals::LEAKED_REQUESTS),
         groups,
         groups_age_ms,

@@ -87,13 +87,19 @@ fn test_name() -> Result<Option<String>> {
     }
 }
 
-fn start_copies(ranks: usize, call: u64) -> Result<()> {
-    let program = std::env::current_exe().map_err(|cause| Error::os("find this program", cause))?;
-    let (test, parent) = (test_name()?, Parent::current());
-    let segment = Segment::create_unnamed(ranks, &Config::from_env()?)?;
+/// A segment with no name, so that nothing can be left behind, unless it is to be kept.
+pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {
+    let segment = Segment::create_unnamed(ranks, config)?;
     if let Some(path) = segment.path() {
         complain(format_args!("keeping the segment as {}", path.display()));
     }
+    Ok(segment)
+}
+
+fn start_copies(ranks: usize, call: u64) -> Result<()> {
+    let program = std::env::current_exe().map_err(|cause| Error::os("find this program", cause))?;
+    let (test, parent) = (test_name()?, Parent::current());
+    let segment = create_segment(ranks, &Config::from_env()?)?;
     let start = |rank| {
         let mut command = Command::new(&program);
         match &test {
@@ -117,7 +123,8 @@ fn start_copies(ranks: usize, call: u64) -> Result<()> {
     supervise(&segment, Host::Program, start, |_| {})?.map_or(Ok(()), Err)
 }
 
-fn be_rank<E: Display>(rank: &str, body: impl FnOnce() -> Result<(), E>) -> ! {
+/// Runs `body`, and ends this process with a status that says how that went.
+pub fn be_rank<E: Display>(rank: impl Display, body: impl FnOnce() -> Result<(), E>) -> ! {
     // The parent has refused all other threads but a test's.
     if !is_main_thread() {
         // If this fails, the rank still runs, with its output dropped.

@@ -9,5 +9,5 @@ mod copies;
 mod supervise;
 
 pub use self::children::{Host, Parent};
-pub use self::copies::launch;
+pub use self::copies::{be_rank, create_segment, launch};
 pub use self::supervise::supervise;

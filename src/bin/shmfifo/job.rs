@@ -1,24 +1,14 @@
 //! Jobs whose ranks are forks of this process.
 
 use std::os::unix::process::ExitStatusExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use nix::unistd::{ForkResult, Pid, fork};
-use shmfifo::launcher::{Host, Parent, supervise};
-use shmfifo::{Config, Error, Segment};
+use shmfifo::launcher::{Host, Parent, be_rank, supervise};
+use shmfifo::{Error, Segment};
 
 use crate::text::complain;
-
-/// A segment with no name, so that nothing can be left behind, unless it is to be kept.
-pub fn create_segment(ranks: usize, config: &Config) -> Result<Segment> {
-    let segment = Segment::create_unnamed(ranks, config)?;
-    if let Some(path) = segment.path() {
-        complain(format_args!("keeping the segment as {}", path.display()));
-    }
-    Ok(segment)
-}
 
 /// Runs `body` in a process for each rank, and returns the status of the first to fail.
 ///
@@ -46,24 +36,4 @@ pub fn start(rank: usize, body: impl FnOnce() -> Result<()>) -> Result<Pid> {
             body()
         }),
     }
-}
-
-fn be_rank(rank: usize, body: impl FnOnce() -> Result<()>) -> ! {
-    let status = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => 0,
-        Ok(Err(error)) => {
-            complain(format_args!("rank {rank}: {error:#}"));
-            error.downcast_ref::<Status>().map_or(1, |status| status.code)
-        }
-        Err(_) => 101,
-    };
-    std::process::exit(status)
-}
-
-/// An error that asks for a particular exit status.
-#[derive(Debug, thiserror::Error)]
-#[error("{text}")]
-pub struct Status {
-    pub text: String,
-    pub code: i32,
 }

@@ -6,8 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
-use shmfifo::Config;
+use shmfifo::{Config, launcher};
 
+use crate::text::complain;
 use crate::{cpus, job};
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let segment = job::create_segment(args.ranks, &Config::from_env()?)?;
+    let segment = launcher::create_segment(args.ranks, &Config::from_env()?)?;
     job::run(&segment, |rank| {
         if args.bind {
             cpus::bind(rank)?;
@@ -36,12 +37,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             command.stdin(Stdio::null());
         }
         let error = segment.launch(rank, &mut command, Command::exec)?;
+        complain(format_args!("rank {rank}: cannot run {}: {error}", args.command[0].display()));
         // As a shell would.
-        let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-        Err(job::Status {
-            text: format!("cannot run {}: {error}", args.command[0].display()),
-            code,
-        }
-        .into())
+        std::process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
     })
 }

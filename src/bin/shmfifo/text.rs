@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use comfy_table::CellAlignment;
 
-pub use crate::units::{counted, size, time};
+pub use crate::units::{counted, size, time, total};
 
 /// Stands for what cannot be known, which is never shown as zero.
 pub const UNAVAILABLE: &str = "n/a";
@@ -48,11 +48,6 @@ pub fn count(number: u64) -> String {
 /// Reads a flag's time as a setting's is read.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
     crate::units::parse_time(text.trim()).map_err(|allowed| format!("it takes {allowed}"))
-}
-
-/// A sum of numbers that a damaged file may have made huge.
-pub fn total(numbers: impl IntoIterator<Item = u64>) -> u64 {
-    numbers.into_iter().fold(0, u64::saturating_add)
 }
 
 /// Wraps `text` after `lead`, with its later lines indented as far.

@@ -1,9 +1,8 @@
 //! Ranks that swell, and ranks that left something behind.
 
-use crate::inspect::read::sum;
 use crate::inspect::snapshot::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::report::list;
-use crate::units::{counted, size};
+use crate::units::{counted, size, total};
 
 /// A rank is unlike the others if it exceeds their median by half, and by at least this.
 const LEAST_EXCESS: u64 = 4 << 20;
@@ -37,7 +36,7 @@ fn outlier(rank: &Rank, private: u64, typical: &Rank, usual: u64) -> Finding {
     let more = |part: fn(&Rank) -> u64| part(rank).saturating_sub(part(typical));
     let heap = more(|rank| rank.messages.as_ref().map_or(0, |messages| messages.heap));
     let buffers = more(|rank| {
-        sum([
+        total([
             rank.send_buffers,
             rank.messages.as_ref().map_or(0, |messages| messages.receive_buffers),
         ])
@@ -51,7 +50,7 @@ fn outlier(rank: &Rank, private: u64, typical: &Rank, usual: u64) -> Finding {
             counted(rank.pending_sends.now, "pending send"),
             counted(messages.posted_receives, "posted receive"),
         ),
-        _ if sum([heap, buffers]) >= excess / 2 => format!(
+        _ if total([heap, buffers]) >= excess / 2 => format!(
             "Its unfinished transfers hold {} more of the program's buffers, which may account for \
              that: finish some before starting more",
             size(buffers),
@@ -59,7 +58,7 @@ fn outlier(rank: &Rank, private: u64, typical: &Rank, usual: u64) -> Finding {
         Some(_) => format!(
             "The transport does not account for that, as it holds only {} more there: look in the \
              program",
-            size(sum([heap, buffers])),
+            size(total([heap, buffers])),
         ),
         None => "The transport does not account for that: look in the program, or in the layer \
                  above, such as Open MPI's ob1, which keeps unexpected messages without bound"
@@ -81,16 +80,16 @@ pub(super) fn leak(job: &Snapshot, rank: &Rank) -> Option<Finding> {
     let unread = |pair: &Pair| pair.unread_entries;
     let leaks = [
         (requests, "request", "never finished or dropped"),
-        (sum(pairs().map(unread).chain([unexpected])), "message", "never received"),
+        (total(pairs().map(unread).chain([unexpected])), "message", "never received"),
         (rank.pending_sends.now, "pending send", "never sent"),
-        (sum(pairs().map(|pair| pair.fragments_held)), "fragment", "never returned"),
+        (total(pairs().map(|pair| pair.fragments_held)), "fragment", "never returned"),
     ];
     let leaks = leaks.iter().filter(|leak| leak.0 > 0);
     let leaks: Vec<_> =
         leaks.map(|(n, noun, how)| format!("{} {how}", counted(*n, noun))).collect();
     let lost = |pair: &&Pair| {
         let unexpected = pair.messages.as_ref().map_or(0, |messages| messages.unexpected_messages);
-        pair.sender != rank.rank && sum([unread(pair), pair.fragments_held, unexpected]) > 0
+        pair.sender != rank.rank && total([unread(pair), pair.fragments_held, unexpected]) > 0
     };
     let senders: Vec<_> = pairs().filter(lost).map(|pair| pair.sender).collect();
     let mut text = format!("rank {} closed with {}", rank.rank, leaks.join(", "));

@@ -5,11 +5,10 @@ mod waits;
 
 use std::collections::BTreeSet;
 
-use super::read::sum;
 use super::snapshot::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::message::Reason;
 use crate::report::{have, list};
-use crate::units::{counted, size, time};
+use crate::units::{counted, size, time, total};
 
 pub(super) fn diagnose(job: &Snapshot) -> Vec<Finding> {
     let mut findings: Vec<_> = missing_ranks(job).collect();
@@ -111,14 +110,14 @@ fn slow_consumers(job: &Snapshot, stuck: &BTreeSet<usize>) -> Vec<Finding> {
 }
 
 fn slowness(job: &Snapshot, slow: usize, affected: &[usize]) -> String {
-    let total = |part: fn(&Pair) -> u64| sum(job.pairs_into(slow).map(part));
+    let inbound = |part: fn(&Pair) -> u64| total(job.pairs_into(slow).map(part));
     let mut text = format!(
         "rank {slow} is a slow consumer, and holds back {}. Its senders have {} pending and have \
          been stalled for {} in all. It has {} unread",
         list(affected),
-        counted(total(|pair| pair.pending_sends), "send"),
-        time(total(|pair| pair.stalled_ms)),
-        counted(total(|pair| pair.unread_entries), "entry"),
+        counted(inbound(|pair| pair.pending_sends), "send"),
+        time(inbound(|pair| pair.stalled_ms)),
+        counted(inbound(|pair| pair.unread_entries), "entry"),
     );
     if let Some(messages) = &job.ranks[slow].messages {
         text += &format!(

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
-use shmfifo::{Config, Segment, fragment, message};
+use shmfifo::{Config, Segment, fragment, launcher, message};
 
 use self::pattern::{Player, Test};
 use self::report::{Row, Sample};
@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     for &layer in layers {
         let (page, sockets) = (Page::new()?, UnixStream::pair()?);
-        let segment = job::create_segment(args.ranks.into(), &config)?;
+        let segment = launcher::create_segment(args.ranks.into(), &config)?;
         let status = job::run(&segment, |rank| {
             let bench = || Bench::new(args, layer, rank, page.probe(rank, shares_cpu));
             match layer {

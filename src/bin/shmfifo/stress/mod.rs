@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use shmfifo::Config;
 use shmfifo::message::{Address, Endpoint, Pattern};
+use shmfifo::{Config, launcher};
 
 use self::patterns::{Name, Rank};
 use crate::{job, text};
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return chaos::run(args.seed, args.count, args.ranks.into(), &config)
             .map(|()| ExitCode::SUCCESS);
     }
-    let segment = job::create_segment(args.ranks.into(), &config)?;
+    let segment = launcher::create_segment(args.ranks.into(), &config)?;
     job::run(&segment, |rank| {
         let world = Endpoint::attach(&segment, rank, &config)?;
         measure(&world, args)?;
@@ -62,15 +62,13 @@ fn measure(world: &Endpoint, args: &Args) -> Result<()> {
     rank.run(args.lag)?;
     world.barrier()?;
     let (seconds, peak) = (start.elapsed().as_secs_f64(), status_kib("VmHWM:")?);
-    let mut worst = [peak, peak.saturating_sub(before)];
+    let (numbers, mut worst) = (world.typed::<u64>(), [peak, peak.saturating_sub(before)]);
     if world.rank() > 0 {
-        let figures = worst.map(u64::to_le_bytes);
-        return Ok(world.send(Address::new(0, 0).context(REPORT), figures.as_flattened())?);
+        return Ok(numbers.send(Address::new(0, 0).context(REPORT), &worst)?);
     }
     for _ in 1..world.ranks() {
-        let mut figures = [[0; 8]; 2];
-        world.recv(Pattern::ANY.context(REPORT), figures.as_flattened_mut())?;
-        worst = [0, 1].map(|n| worst[n].max(u64::from_le_bytes(figures[n])));
+        let (_, figures) = numbers.recv_vec(Pattern::ANY.context(REPORT))?;
+        worst = [0, 1].map(|n| worst[n].max(figures[n]));
     }
     let name = args.name.to_possible_value().context("a pattern has a name")?;
     let Args { ranks, count, bytes, .. } = args;

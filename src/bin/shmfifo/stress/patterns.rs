@@ -10,6 +10,7 @@ const SHIFTS: usize = 251;
 const TAG: u32 = 1;
 /// The context of broadcasts and reductions.
 const COLLECTIVE: u32 = 1;
+const IN_COLLECTIVE: Pattern = Pattern::ANY.context(COLLECTIVE);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Name {
@@ -94,15 +95,12 @@ impl<'a> Rank<'a> {
         let (rank, ranks) = (self.world.rank(), self.world.ranks());
         match self.name {
             Name::Incast | Name::Funnel | Name::Laggard if rank > 0 => self.send_all(0),
-            Name::Incast => (1..ranks).try_for_each(|peer| self.receive_all(peer)),
             Name::Funnel => self.funnel(),
-            Name::Laggard => {
+            Name::Incast | Name::Laggard => {
                 let start = Instant::now();
-                while start.elapsed() < lag {
-                    ensure!(
-                        self.world.try_probe(Pattern::ANY.tag(2))?.is_none(),
-                        "nobody sent tag 2"
-                    );
+                while self.name == Name::Laggard && start.elapsed() < lag {
+                    let found = self.world.try_probe(Pattern::ANY.tag(2))?;
+                    ensure!(found.is_none(), "nobody sent tag 2");
                 }
                 (1..ranks).try_for_each(|peer| self.receive_all(peer))
             }
@@ -164,10 +162,7 @@ impl<'a> Rank<'a> {
         let (world, (parent, children)) = (self.world, self.family());
         for n in 0..self.count {
             match parent {
-                Some(parent) => {
-                    _ = world
-                        .recv(Pattern::ANY.source(parent).context(COLLECTIVE), &mut self.buffer)?
-                }
+                Some(parent) => _ = world.recv(IN_COLLECTIVE.source(parent), &mut self.buffer)?,
                 None => self.payloads.stamp(&mut self.buffer, 0, n),
             }
             for &child in &children {
@@ -182,19 +177,17 @@ impl<'a> Rank<'a> {
     }
 
     fn reductions(&self) -> Result<()> {
-        let (world, (parent, children)) = (self.world, self.family());
+        let (numbers, (parent, children)) = (self.world.typed::<u64>(), self.family());
         for n in 0..u64::from(self.count) {
             let mut sum = n;
             for &child in &children {
-                let mut part = [0; 8];
-                world.recv(Pattern::ANY.source(child).context(COLLECTIVE), &mut part)?;
-                sum += u64::from_le_bytes(part);
+                let mut part = 0;
+                numbers.recv(IN_COLLECTIVE.source(child), &mut part)?;
+                sum += part;
             }
             match parent {
-                Some(parent) => {
-                    world.send(Address::new(parent, 0).context(COLLECTIVE), &sum.to_le_bytes())?
-                }
-                None => ensure!(sum == n * world.ranks() as u64, "reduction {n} is wrong"),
+                Some(parent) => numbers.send(Address::new(parent, 0).context(COLLECTIVE), &sum)?,
+                None => ensure!(sum == n * self.world.ranks() as u64, "reduction {n} is wrong"),
             }
         }
         Ok(())

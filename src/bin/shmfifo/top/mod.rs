@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use shmfifo::inspect::{Job, Snapshot, State};
 
 use self::screen::Screen;
@@ -40,12 +40,6 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     interval.ok_or("it takes a time from 50ms to 1h, such as 2s or 500ms")
 }
 
-enum End {
-    Quit,
-    Signal(u8),
-    JobEnded(Box<Snapshot>),
-}
-
 pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(
         std::io::stdout().is_terminal(),
@@ -62,48 +56,36 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .context("cannot take over the terminal: use `shmfifo inspect`")
         .and_then(|mut terminal| watch(&mut terminal, &job, args.interval, &signals));
     ratatui::restore();
-    match end? {
-        End::Quit => Ok(ExitCode::SUCCESS),
-        End::Signal(number) => Ok(ExitCode::from(128 + number)),
-        End::JobEnded(last) => {
-            let diagnosis = report::diagnosis(&last.findings, report::MOST_ROWS);
-            text::print(&format!("The job has ended.\n\n{diagnosis}"))
-        }
-    }
+    let (status, last_words) = end?;
+    text::print(&last_words).map(|_| status)
 }
 
+/// Returns the exit status, and what to print once the terminal is as it was.
 fn watch(
     terminal: &mut DefaultTerminal,
     job: &Job,
     interval: Duration,
     signals: &SignalFd,
-) -> Result<End> {
+) -> Result<(ExitCode, String)> {
     let (mut screen, mut taken, mut is_stale) =
         (Screen::new(job.snapshot()?), Instant::now(), true);
     loop {
-        if screen
-            .snapshot
-            .ranks
-            .iter()
-            .all(|rank| matches!(rank.state, State::Closed | State::Dead))
-        {
-            return Ok(End::JobEnded(screen.snapshot.into()));
+        let Snapshot { ranks, findings, .. } = &screen.snapshot;
+        if ranks.iter().all(|rank| matches!(rank.state, State::Closed | State::Dead)) {
+            let diagnosis = report::diagnosis(findings, report::MOST_ROWS);
+            return Ok((ExitCode::SUCCESS, format!("The job has ended.\n\n{diagnosis}")));
         }
         if let Some(signal) = signals.read_signal()? {
-            return Ok(End::Signal(signal.ssi_signo as u8));
+            return Ok((ExitCode::from(128 + signal.ssi_signo as u8), String::new()));
         }
         if std::mem::take(&mut is_stale) {
             terminal.draw(|frame| screen.draw(frame))?;
         }
         if event::poll(interval.saturating_sub(taken.elapsed()).min(TICK))? {
-            if let Event::Key(key) = event::read()? {
-                match key.code {
-                    KeyCode::Char('q' | 'Q') | KeyCode::Esc => return Ok(End::Quit),
-                    KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => {
-                        return Ok(End::Quit);
-                    }
-                    code => screen.press(code),
-                }
+            match event::read()? {
+                Event::Key(key) if is_quit(key) => return Ok((ExitCode::SUCCESS, String::new())),
+                Event::Key(key) => screen.press(key.code),
+                _ => {}
             }
             is_stale = true;
         }
@@ -112,4 +94,9 @@ fn watch(
             (taken, is_stale) = (Instant::now(), true);
         }
     }
+}
+
+fn is_quit(KeyEvent { code, modifiers, .. }: KeyEvent) -> bool {
+    matches!(code, KeyCode::Char('q' | 'Q') | KeyCode::Esc)
+        || (code, modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL)
 }

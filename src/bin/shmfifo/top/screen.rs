@@ -99,9 +99,12 @@ impl Screen {
         let all = self.snapshot.ranks.len();
         self.page = usize::from(area.height).saturating_sub(2).clamp(1, all);
         self.first_rank = self.first_rank.min(all - self.page);
-        let ranks = match self.page == all {
-            true => self.snapshot.ranks.iter().collect(),
-            false => measures::heaviest_ranks(&self.snapshot),
+        let (first, end) = (self.first_rank, self.first_rank + self.page);
+        let (title, ranks) = if self.page == all {
+            ("Ranks".into(), self.snapshot.ranks.iter().collect())
+        } else {
+            let title = format!("Ranks, heaviest first: {} to {end} of {all}", first + 1);
+            (title, measures::heaviest_ranks(&self.snapshot))
         };
         let titles = [
             "<rank",
@@ -117,19 +120,8 @@ impl Screen {
             "pid",
             "<process",
         ];
-        let rows = ranks[self.first_rank..][..self.page].iter().map(|rank| self.rank_row(rank));
-        let title = match self.page == all {
-            true => "Ranks".into(),
-            false => format!(
-                "Ranks, heaviest first: {} to {} of {all}",
-                self.first_rank + 1,
-                self.first_rank + self.page
-            ),
-        };
-        frame.render_widget(
-            panel(&title, fitted(&titles, rows.collect(), &SPARE_RANK_COLUMNS, area)),
-            area,
-        );
+        let rows = ranks[first..end].iter().map(|rank| self.rank_row(rank)).collect();
+        frame.render_widget(panel(&title, fitted(&titles, rows, &SPARE_RANK_COLUMNS, area)), area);
     }
 
     fn rank_row(&self, rank: &Rank) -> Vec<String> {
@@ -194,12 +186,8 @@ impl Screen {
             ]
         };
         let titles = ["<pair", "bytes/s", "entries/s", "queued", "<"];
-        let pairs = fitted(
-            &titles,
-            order.iter().take(rows).map(row).collect(),
-            &["entries/s", "bytes/s"],
-            right,
-        );
+        let rows = order.iter().take(rows).map(row).collect();
+        let pairs = fitted(&titles, rows, &["entries/s", "bytes/s"], right);
         frame.render_widget(panel("Pairs", pairs), right);
     }
 }
