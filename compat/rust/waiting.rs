@@ -94,6 +94,7 @@ pub fn callbacks(config: &Config) -> Result<()> {
     let mut answers = vec![Progress::Done, Progress::Idle, Progress::Moved];
     world.wait_with(|_before_nap: bool| answers.pop().unwrap())?;
     assert_eq!(answers, []);
+    let _unmatched = world.owned().irecv((0, 7), Vec::new())?;
     assert_fails!(world.wait_with(|_| Progress::Blocked), Error::Deadlock(_));
 
     let world = alone(config)?;

@@ -213,10 +213,11 @@ fn a_damaged_header_is_refused_or_gives_a_segment_that_works() {
             let (file, mut byte) = (Scribbler::new(&segment, 0).file, [0]);
             file.read_exact_at(&mut byte, bit / 8).unwrap();
             file.write_all_at(&[byte[0] ^ 1 << (bit % 8)], bit / 8).unwrap();
-            match Segment::from_fd(file.into()) {
+            let attach = |opened| fragment::Endpoint::attach(&opened, 1, &config);
+            match Segment::from_fd(file.into()).and_then(attach) {
                 Err(Error::BadSegment { .. }) => refused += 1,
-                opened => {
-                    let mut end = fragment::Endpoint::attach(&opened.unwrap(), 1, &config).unwrap();
+                attached => {
+                    let mut end = attached.unwrap();
                     let bytes = noise(0, end.fragment_size());
                     end.try_send(1, 0, &bytes).unwrap();
                     end.flush(None, |_, got| assert!(got.bytes == bytes)).unwrap();
