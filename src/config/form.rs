@@ -158,6 +158,14 @@ mod tests {
     }
 
     #[test]
+    fn an_automatic_ceiling_is_the_jobs_memory_as_far_as_its_range_allows() {
+        assert_eq!(Ceiling(0..=4096).read("Auto"), Ok(4096));
+        let most = usize::MAX as u64;
+        let all = Ceiling(0..=usize::MAX).read("auto").unwrap();
+        assert_eq!(all as u64, job_memory().unwrap().min(most));
+    }
+
+    #[test]
     fn times_take_units_and_default_to_seconds() {
         for (text, ms) in [("2", 2000), ("500ms", 500), ("1.5 s", 1500), ("2min", 120_000)] {
             assert_eq!(Time.read(text).unwrap(), Duration::from_millis(ms));

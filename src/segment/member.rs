@@ -206,10 +206,9 @@ impl Segment {
         self.shared.memory.counters(self.shared.layout.board(rank).start + board::GONE_BEFORE)
     }
 
-    /// For the command's launcher: a number that is higher for a rank that left after another, or
-    /// `None` if the rank is not known to have left. It may change in any release.
-    #[doc(hidden)]
-    pub fn departure(&self, rank: usize) -> Option<u64> {
+    /// For a launcher: a number that is higher for a rank that left after another, or `None` if the
+    /// rank is not known to have left.
+    pub(crate) fn departure(&self, rank: usize) -> Option<u64> {
         let has_left = matches!(self.presence(rank).load(Relaxed), CLOSED | DEAD | WRITTEN_OFF);
         has_left.then(|| self.gone_before(rank)[0].load(Relaxed))
     }
