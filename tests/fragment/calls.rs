@@ -1,15 +1,14 @@
 //! What each way of sending, receiving and leaving promises.
 
-mod common;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::traffic::{LARGEST, Peer, SIZES, content, mixed, peers, settle};
-use common::{Job, limits, rank};
 use shmfifo::fragment::{Endpoint, Sent};
 use shmfifo::{Config, Error, Segment};
+
+use crate::common::traffic::{LARGEST, Peer, SIZES, content, mixed, peers, settle};
+use crate::common::{Job, limits, rank};
 
 #[test]
 fn a_rank_can_send_itself_more_than_its_lane_holds() {

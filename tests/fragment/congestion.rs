@@ -1,12 +1,11 @@
 //! Congested jobs finish, in order and with every fragment back, however small the limit.
 
-mod common;
-
 use std::time::Duration;
 
-use common::traffic::{LARGEST, Peer, mixed};
-use common::{Job, limits, rank};
 use shmfifo::{Config, Segment};
+
+use crate::common::traffic::{LARGEST, Peer, mixed};
+use crate::common::{Job, limits, rank};
 
 /// Eight ranks in a binary tree take turns at runs of broadcasts and runs of reductions.
 ///

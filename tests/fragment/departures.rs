@@ -1,13 +1,12 @@
 //! A rank that has gone is reported to those who need it, and is in nobody else's way.
 
-mod common;
-
 use std::time::Duration;
 
-use common::traffic::{Peer, mixed};
-use common::{Job, limits, rank};
 use shmfifo::fragment::Sent;
 use shmfifo::{Config, Error};
+
+use crate::common::traffic::{Peer, mixed};
+use crate::common::{Job, limits, rank};
 
 const COUNT: u64 = 2000;
 

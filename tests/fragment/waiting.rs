@@ -1,14 +1,13 @@
 //! What a rank costs while it waits, and while it is busy.
 
-mod common;
-
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use common::traffic::{Peer, mixed};
-use common::{Job, limits, rank};
 use shmfifo::{Config, WaitPolicy};
+
+use crate::common::traffic::{Peer, mixed};
+use crate::common::{Job, limits, rank};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -85,7 +84,7 @@ fn sending_queueing_receiving_and_waiting_never_allocate() {
         Job::new(2, &config).run(|segment, rank| {
             let (mut peer, other) = (Peer::attach(segment, rank, &config), 1 - rank);
             // The test's own payloads are made on first use.
-            common::traffic::content(0, 0, 0, 0);
+            crate::common::traffic::content(0, 0, 0, 0);
             let before = ALLOCATIONS.get();
             mixed(EACH).for_each(|len| peer.queue(other, len));
             mixed(EACH).for_each(|len| peer.send_blocking(other, len));

@@ -1,11 +1,10 @@
 //! A lane delivers what was sent and nothing else, whatever the bytes and the order of calls.
 
-mod common;
-
-use common::traffic::{Peer, SIZES, peers, settle};
 use fastrand::Rng;
 use shmfifo::fragment::Endpoint;
 use shmfifo::{Config, Error, Result, Segment};
+
+use crate::common::traffic::{Peer, SIZES, peers, settle};
 
 /// Has `litter` put imitation headers in a lane, then checks that two more laps bring no phantom.
 ///
