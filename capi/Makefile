@@ -1,6 +1,6 @@
 # The C library.
 #   make [all]        build libshmfifo_capi.a and libshmfifo_capi.so under Cargo's target directory
-#   make install      install them as libshmfifo, with the header and shmfifo.pc, under PREFIX
+#   make install      install them as libshmfifo, with the headers and shmfifo.pc, under PREFIX
 #   make uninstall
 #   make check        install into a scratch prefix, and run the example against each library
 #   make header       regenerate include/shmfifo.h
@@ -17,7 +17,7 @@ INCLUDE := $(DESTDIR)$(PREFIX)/include
 all: $(CAPI_STATIC)
 
 install: all
-	install -Dm644 include/shmfifo.h "$(INCLUDE)/shmfifo.h"
+	install -Dm644 -t "$(INCLUDE)" include/*.h
 	install -Dm644 $(CAPI_STATIC) "$(LIB)/libshmfifo.a"
 	install -Dm755 $(CAPI_STATIC:.a=.so) "$(LIB)/$(CAPI_SONAME)"
 	ln -sf $(CAPI_SONAME) "$(LIB)/libshmfifo.so"
@@ -25,7 +25,7 @@ install: all
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' shmfifo.pc.in >"$(LIB)/pkgconfig/shmfifo.pc"
 
 uninstall:
-	rm -f "$(INCLUDE)/shmfifo.h" "$(LIB)/pkgconfig/shmfifo.pc"
+	rm -f "$(INCLUDE)/shmfifo.h" "$(INCLUDE)/shmfifo_inline.h" "$(LIB)/pkgconfig/shmfifo.pc"
 	rm -f "$(LIB)/libshmfifo.a" "$(LIB)/libshmfifo.so" "$(LIB)/$(CAPI_SONAME)"
 
 check: all

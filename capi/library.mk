@@ -4,7 +4,7 @@ CARGO ?= cargo
 # A directory of its own, because a plain `cargo build` makes files of the same names.
 CAPI_BUILD := $(abspath $(or $(CARGO_TARGET_DIR),$(CAPI)/../target))/capi
 CAPI_STATIC := $(CAPI_BUILD)/release/libshmfifo_capi.a
-CAPI_SONAME := libshmfifo.so.0
+CAPI_SONAME := libshmfifo.so.1
 
 # Leaving out the rlib allows link-time optimization. Cargo knows whether anything has changed.
 $(CAPI_STATIC): FORCE

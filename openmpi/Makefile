@@ -35,10 +35,10 @@ PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mc
 HIDING = ^mca_base_component_path
 PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless accelerated generated)
 # Each of these is one file in tests/.
-SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large)
+SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large callback)
 PROGRAMS += $(SINGLES)
-HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h site/*.h) $(CAPI)/include/shmfifo.h
-SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c)
+HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h site/*.h) $(wildcard $(CAPI)/include/*.h)
+SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c) loader/entry.c
 
 # From 5.0 on, Open MPI's headers include those of PMIx, and some that it does not install.
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)) \

@@ -30,21 +30,37 @@ pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
 #[inline(always)]
 pub(crate) fn copy_fresh(to: &mut [u8], from: &[u8]) {
     assert!(to.len() == from.len());
-    if !(8..=16).contains(&from.len()) {
-        return copy(to, from);
+    if from.len() == 8 {
+        return bytewise(to, from);
     }
+    let last @ 1..=8 = from.len().wrapping_sub(8) else { return copy(to, from) };
     bytewise(&mut to[..8], &from[..8]);
-    if let last @ 1.. = from.len() - 8 {
-        bytewise(&mut to[last..], &from[last..]);
-    }
+    bytewise(&mut to[last..], &from[last..]);
 }
 
 /// Copies eight bytes with eight loads and one store.
 #[inline(always)]
 fn bytewise(to: &mut [u8], from: &[u8]) {
+    let from: &[u8; 8] = from.first_chunk().expect("there are eight");
     // SAFETY: the pointer comes from a reference. Volatile only keeps the loads apart.
-    let byte = |n: usize| u64::from(unsafe { std::ptr::read_volatile(&from[n]) }) << (8 * n);
-    let word = byte(0) | byte(1) | byte(2) | byte(3) | byte(4) | byte(5) | byte(6) | byte(7);
+    #[cfg(not(target_arch = "x86_64"))]
+    let word =
+        u64::from_le_bytes(from.each_ref().map(|byte| unsafe { std::ptr::read_volatile(byte) }));
+    // SAFETY: it reads only those bytes. Loading into parts of one register halves the instructions.
+    #[cfg(target_arch = "x86_64")]
+    let word = unsafe {
+        let word: u64;
+        std::arch::asm!(
+            "movzx {w:e}, byte ptr [{p} + 6]", "mov {w:h}, [{p} + 7]", "shl {w}, 16",
+            "mov {w:l}, [{p} + 4]", "mov {w:h}, [{p} + 5]", "shl {w}, 16",
+            "mov {w:l}, [{p} + 2]", "mov {w:h}, [{p} + 3]", "shl {w}, 16",
+            "mov {w:l}, [{p}]", "mov {w:h}, [{p} + 1]",
+            w = out(reg_abcd) word,
+            p = in(reg_abcd) from.as_ptr(),
+            options(nostack, pure, readonly),
+        );
+        word
+    };
     to.copy_from_slice(&word.to_le_bytes());
 }
 

@@ -22,11 +22,13 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("shmfifo needs Linux");
 
+mod address;
 mod config;
 mod copy;
 mod deadlock;
 mod error;
 pub mod fragment;
+mod group;
 pub mod inspect;
 #[doc(hidden)]
 pub mod launcher;
@@ -37,6 +39,8 @@ mod pool_tests;
 mod report;
 mod segment;
 mod units;
+mod unwind;
+mod wait;
 
 pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};
 pub use error::{Error, Result, name_settings};

@@ -1,6 +1,7 @@
 /* MPI_Isend, MPI_Irecv and MPI_Waitall between two ranks, and polls that find nothing, for `check`
  * to count in rank 0 under callgrind. The ranks take turns by a barrier outside MPI, so neither waits
- * inside it and the counts repeat. Rank 0 prints what each call of `counted` was for. */
+ * inside it and the counts repeat. Rank 0 prints what each call of `counted` was for. With the argument
+ * `threads`, it asks for MPI_THREAD_MULTIPLE, and counts only the paths alone. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <pthread.h>
@@ -16,6 +17,8 @@ enum { VAIN_CALLS = 1024, CROWD = 1000, UNUSED_TAG = 100 };
 static MPI_Request standing[CROWD];
 static char buffers[WINDOW][LARGEST];
 static int rank;
+/* What ends each row's name. */
+static const char *level = "";
 
 static void fail(const char *why) {
     fprintf(stderr, "pml: %s\n", why);
@@ -91,7 +94,7 @@ static void exchange(pthread_barrier_t *turn, int size, const char *beside) {
         else pthread_barrier_wait(turn);
         if (counts) counted(sending ? send_window : receive_window, size);
         else move(sending, size);
-        if (counts) printf("pml-%s-%d%s %d\n", sending ? "isend" : "irecv", size, beside, WINDOW);
+        if (counts) printf("pml-%s-%d%s%s %d\n", sending ? "isend" : "irecv", size, beside, level, WINDOW);
         if (buffers[WINDOW - 1][size - 1] != (char)window) fail("wrong payload");
         if (sending) pthread_barrier_wait(turn);
     }
@@ -117,18 +120,22 @@ static void count_polls(const char *path, void (*poll)(int)) {
     poll(VAIN_CALLS);
     for (int window = 0; window < COUNTED; window++) {
         counted(poll, VAIN_CALLS);
-        printf("%s %d\n", path, VAIN_CALLS);
+        printf("%s%s %d\n", path, level, VAIN_CALLS);
     }
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int has_threads = argc > 1 && !strcmp(argv[1], "threads"), provided;
+    MPI_Init_thread(&argc, &argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    if (provided == MPI_THREAD_MULTIPLE) level = "+threads";
     MPI_Comm_rank(WORLD, &rank);
     pthread_barrier_t *turn = share_barrier();
     for (int size = 8; size <= LARGEST; size *= 8) exchange(turn, size, "");
-    exchange_beside(turn, "+wildcard", 1, MPI_ANY_SOURCE);
-    exchange_beside(turn, "+crowd", CROWD, !rank);
-    exchange_beside_uncollected(turn);
+    if (!has_threads) {
+        exchange_beside(turn, "+wildcard", 1, MPI_ANY_SOURCE);
+        exchange_beside(turn, "+crowd", CROWD, !rank);
+        exchange_beside_uncollected(turn);
+    }
     if (rank == 0) {
         count_polls("pml-iprobe-vain", probe_in_vain);
         post_standing(1, !rank);

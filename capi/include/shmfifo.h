@@ -95,6 +95,9 @@ typedef struct shmfifo_endpoint shmfifo_endpoint;
 // One rank of a segment, sending and receiving fragments, for one thread at a time.
 typedef struct shmfifo_fragment_endpoint shmfifo_fragment_endpoint;
 
+// See `shmfifo_is_quiet`.
+typedef struct shmfifo_lookout shmfifo_lookout;
+
 // A message that no other receive or probe can match.
 typedef struct shmfifo_message shmfifo_message;
 
@@ -125,6 +128,18 @@ typedef void (*shmfifo_handler)(void *user,
                                 uint8_t tag,
                                 const void *bytes,
                                 size_t len);
+
+// Some ranks of a job, numbered from zero as its members. The caller only reads it.
+typedef struct shmfifo_group {
+    // Each member's rank. At the index -1 it has -1, which as a rank is `SHMFIFO_ANY`.
+    const int16_t *rank_of_member;
+    // Each rank's member, or `UINT16_MAX` if it is none.
+    const uint16_t *member_of_rank;
+    // The context for a program's messages, which is twice the id. The next is for a runtime's own.
+    uint32_t context;
+    // The library's.
+    void *opaque;
+} shmfifo_group;
 
 // Where a message goes, or which messages a receive or probe matches.
 typedef struct shmfifo_address {
@@ -190,7 +205,7 @@ typedef void (*shmfifo_call_callback)(void *user,
 
 // A message that was received, probed or sent. `SHMFIFO_ERROR_TRUNCATED` fills it too.
 //
-// Later releases may add fields at the end, which only the calls that end in `_sized` fill.
+// Later releases may add fields at the end, which only `shmfifo_check` and `shmfifo_probe` fill.
 typedef struct shmfifo_status {
     // The other rank.
     uint32_t rank;
@@ -199,6 +214,20 @@ typedef struct shmfifo_status {
     // The whole message's length in bytes.
     size_t len;
 } shmfifo_status;
+
+// How a rank's budget is used, in bytes. Later releases may add fields at the end.
+typedef struct shmfifo_budget {
+    // The cap on `unexpected`, apart from loans.
+    uint64_t budget;
+    // What unexpected and claimed messages are charged.
+    uint64_t unexpected;
+    // The most that they have been charged.
+    uint64_t most_unexpected;
+    // Credit lent beyond the budget.
+    uint64_t loaned;
+    // The most that has been lent.
+    uint64_t most_loaned;
+} shmfifo_budget;
 
 // Copies `len` bytes of a message, from `offset` on: to `bytes` for a send, and from them for a
 // receive.
@@ -233,21 +262,32 @@ typedef struct shmfifo_parts {
     uint64_t opaque[6];
 } shmfifo_parts;
 
-// How a rank's budget is used, in bytes.
+// The caller's record of a send or a receive, usually inside its own request, which its address then names.
 //
-// Later releases may add fields at the end, which only `shmfifo_get_budget_sized` fills.
-typedef struct shmfifo_budget {
-    // The cap on `unexpected`, apart from loans.
-    uint64_t budget;
-    // What unexpected and claimed messages are charged.
-    uint64_t unexpected;
-    // The most that they have been charged.
-    uint64_t most_unexpected;
-    // Credit lent beyond the budget.
-    uint64_t loaned;
-    // The most that has been lent.
-    uint64_t most_loaned;
-} shmfifo_budget;
+// From its submission until a batch gives it back, it must stay where it is, and only its `buffer`, `room`
+// and `address` may be read. The library sets the fields before those as the operation ends.
+typedef struct shmfifo_operation {
+    // The message's context.
+    uint32_t context;
+    // The message's tag.
+    uint32_t tag;
+    // The other rank.
+    uint32_t rank;
+    // Unless it is zero, these fields mean nothing: ask `shmfifo_operation_result`.
+    uint32_t has_failed;
+    // The message's length in bytes.
+    uint64_t len;
+    // The next in its batch, or null.
+    struct shmfifo_operation *next;
+    // Where a receive's message goes.
+    void *buffer;
+    // The bytes in the operation's buffer.
+    size_t room;
+    // Which messages a receive matches.
+    struct shmfifo_address address;
+    // The library's.
+    uint32_t id;
+} shmfifo_operation;
 
 // Runs the embedder's progress engine once, and returns one of the five values above. Any other
 // counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last three counts.
@@ -373,6 +413,35 @@ enum shmfifo_code shmfifo_fragment_flush(const struct shmfifo_fragment_endpoint 
 // Leaves the segment and frees the endpoint. Sends still pending are discarded, so flush first.
 enum shmfifo_code shmfifo_fragment_free(struct shmfifo_fragment_endpoint *endpoint);
 
+// Makes a group of `count` distinct ranks, with no message. They must agree on its `id`, and none may
+// have another group with that id that it has not retired.
+enum shmfifo_code shmfifo_group_init(const struct shmfifo_endpoint *endpoint,
+                                     uint32_t id,
+                                     const uint32_t *ranks,
+                                     size_t count,
+                                     struct shmfifo_group *group);
+
+// Ends this rank's use of a group, so that a later one can have its id. It waits for nobody, and fails
+// if a send in the group has yet to leave.
+//
+// The group's messages that this rank has not received are discarded, and so is all that a member sends in
+// it until that member has retired it too. Two ranks may use the id with each other again once both have.
+enum shmfifo_code shmfifo_group_retire(const struct shmfifo_endpoint *endpoint,
+                                       const struct shmfifo_group *group);
+
+// Until a group is retired, discards each message in its first context that no receive is waiting for.
+enum shmfifo_code shmfifo_group_revoke(const struct shmfifo_endpoint *endpoint,
+                                       const struct shmfifo_group *group);
+
+// Counts the messages that those two calls have discarded since it was last called, and gives the address
+// of the first if there is one.
+enum shmfifo_code shmfifo_take_discarded(const struct shmfifo_endpoint *endpoint,
+                                         uint64_t *count,
+                                         struct shmfifo_address *first);
+
+// Frees a group's tables, whether or not it has been retired. It does nothing to null or to zeroes.
+void shmfifo_group_free(struct shmfifo_group *group);
+
 // Gives a snapshot of a segment's queues and memory, with a diagnosis, as the JSON that
 // `shmfifo inspect --json` prints. Free it with `shmfifo_snapshot_free`. It is null on failure.
 //
@@ -408,6 +477,10 @@ enum shmfifo_code shmfifo_attach(const struct shmfifo_segment *segment,
                                  const struct shmfifo_config *config,
                                  bool shared,
                                  struct shmfifo_endpoint **endpoint);
+
+// Has an endpoint behave from now on as if it had been attached as `shared`. Call it before any
+// second thread calls the endpoint.
+enum shmfifo_code shmfifo_admit_threads(const struct shmfifo_endpoint *endpoint);
 
 // Sends `bytes`, and returns when they have been buffered or received.
 //
@@ -448,6 +521,12 @@ enum shmfifo_code shmfifo_progress(const struct shmfifo_endpoint *endpoint);
 // starts a thread, which sleeps in this rank's place. Waiting this way proves no deadlock.
 enum shmfifo_code shmfifo_watch(const struct shmfifo_endpoint *endpoint, int *fd);
 
+// Says how this rank's budget is used, in a struct of `size` bytes. Fields that this library is too old
+// to know are set to zero. `shmfifo_get_budget` is this, with the `sizeof` the struct.
+enum shmfifo_code shmfifo_get_budget_sized(const struct shmfifo_endpoint *endpoint,
+                                           struct shmfifo_budget *budget,
+                                           size_t size);
+
 // Finishes the sends whose requests were freed, and leaves the job. It frees the endpoint even if
 // it fails. Its claimed messages must have been received. Requests that are not empty count as
 // leaked, and may not be used again. The progress callback may call the endpoint meanwhile, but no
@@ -472,13 +551,15 @@ enum shmfifo_code shmfifo_irecv_claimed_parts(struct shmfifo_message *message,
                                               struct shmfifo_parts *sink,
                                               struct shmfifo_request *request);
 
-// Describes a message that `from` matches, without receiving it.
+// Describes a message that `from` matches, without receiving it. The status is as for
+// `shmfifo_check_sized`, and `shmfifo_probe` is this with the `sizeof` a status.
 //
 // Unless told to `wait`, it makes some progress, and gives `SHMFIFO_AGAIN` if none is known.
-enum shmfifo_code shmfifo_probe(const struct shmfifo_endpoint *endpoint,
-                                struct shmfifo_address from,
-                                bool wait,
-                                struct shmfifo_status *status);
+enum shmfifo_code shmfifo_probe_sized(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_address from,
+                                      bool wait,
+                                      struct shmfifo_status *status,
+                                      size_t size);
 
 // A matched probe: like `shmfifo_probe`, and sets the message aside for `shmfifo_irecv_claimed`.
 enum shmfifo_code shmfifo_claim(const struct shmfifo_endpoint *endpoint,
@@ -510,10 +591,14 @@ enum shmfifo_code shmfifo_irecv(const struct shmfifo_endpoint *endpoint,
                                 size_t room,
                                 struct shmfifo_request *request);
 
-// Gives the operation's result if it has ended, and otherwise `SHMFIFO_AGAIN`.
+// Gives the operation's result if it has ended, and otherwise `SHMFIFO_AGAIN`. The status has `size`
+// bytes, and fields that this library is too old to know are set to zero. `shmfifo_check` is this, with
+// the `sizeof` a status.
 //
 // It moves nothing: `shmfifo_progress` does that, for all requests at once.
-enum shmfifo_code shmfifo_check(struct shmfifo_request *request, struct shmfifo_status *status);
+enum shmfifo_code shmfifo_check_sized(struct shmfifo_request *request,
+                                      struct shmfifo_status *status,
+                                      size_t size);
 
 // `shmfifo_progress` and `shmfifo_check` in one call, for a caller who polls one request. After an
 // error that is not the operation's own, it is still under way.
@@ -538,7 +623,8 @@ enum shmfifo_code shmfifo_wait_any(struct shmfifo_request *const *requests,
 enum shmfifo_code shmfifo_cancel(struct shmfifo_request *request);
 
 // Empties a request without waiting: a send goes on, and a receive is cancelled if it has not
-// matched. Unless it had ended, its buffer must last until the endpoint is closed.
+// matched. Unless it had ended, its buffer must last until the endpoint is closed. A synchronous send
+// reads its buffer only from the start of its receive to that receive's end.
 enum shmfifo_code shmfifo_request_free(struct shmfifo_request *request);
 
 // Makes the default settings, changed by any `SHMFIFO_*` variables.
@@ -586,28 +672,46 @@ uint32_t shmfifo_segment_ranks(const struct shmfifo_segment *segment);
 // Frees a segment's handle, or does nothing with null. Its endpoints keep it mapped.
 void shmfifo_segment_free(struct shmfifo_segment *segment);
 
-// Says how this rank's budget is used. It fills the fields up to `most_loaned`.
-enum shmfifo_code shmfifo_get_budget(const struct shmfifo_endpoint *endpoint,
-                                     struct shmfifo_budget *budget);
+// Starts a receive with the operation's `buffer`, `room` and `address`, and keeps that buffer until it ends.
+//
+// Another thread may get it in a batch before this call has returned, and must not free it until then.
+enum shmfifo_code shmfifo_submit_recv(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_operation *operation);
 
-// The same for all fields. Pass `sizeof *budget` as `size`. Fields that this library is too old to
-// know are set to zero.
-enum shmfifo_code shmfifo_get_budget_sized(const struct shmfifo_endpoint *endpoint,
-                                           struct shmfifo_budget *budget,
-                                           size_t size);
+// Submits the send or receive that a request has started, and empties the request. Set the operation's
+// `room` to the length of that request's buffer.
+enum shmfifo_code shmfifo_submit(struct shmfifo_request *request,
+                                 struct shmfifo_operation *operation);
 
-// Like `shmfifo_check`, for all fields of the status. Pass `sizeof *status` as `size`. Fields that
-// this library is too old to know are set to zero.
-enum shmfifo_code shmfifo_check_sized(struct shmfifo_request *request,
-                                      struct shmfifo_status *status,
-                                      size_t size);
+// What `shmfifo_wait` would have given for an operation that has come back.
+enum shmfifo_code shmfifo_operation_result(const struct shmfifo_operation *operation,
+                                           struct shmfifo_status *status);
 
-// Like `shmfifo_probe`, with a status as for `shmfifo_check_sized`.
-enum shmfifo_code shmfifo_probe_sized(const struct shmfifo_endpoint *endpoint,
-                                      struct shmfifo_address from,
-                                      bool wait,
-                                      struct shmfifo_status *status,
-                                      size_t size);
+// Takes a batch: all the submitted operations that have ended, oldest first. `first` is null if there are none.
+//
+// With `progress`, it first moves what it can, and gives `SHMFIFO_AGAIN` if nothing moved or had ended.
+enum shmfifo_code shmfifo_take_ended(const struct shmfifo_endpoint *endpoint,
+                                     bool progress,
+                                     struct shmfifo_operation **first);
+
+// Waits until an operation has ended, and takes a batch. A callback or another thread may have taken the
+// one with that operation.
+enum shmfifo_code shmfifo_wait_ended(const struct shmfifo_endpoint *endpoint,
+                                     struct shmfifo_operation *operation,
+                                     struct shmfifo_operation **first);
+
+// Like `shmfifo_cancel`, from any thread. It does nothing if the operation has ended.
+enum shmfifo_code shmfifo_cancel_operation(const struct shmfifo_endpoint *endpoint,
+                                           struct shmfifo_operation *operation);
+
+// Walks the submitted operations that are under way: it replaces null with the first, one with the next,
+// and the last with null. No other thread may be submitting.
+enum shmfifo_code shmfifo_next_operation(const struct shmfifo_endpoint *endpoint,
+                                         struct shmfifo_operation **operation);
+
+// Gives the endpoint's lookout, which lasts as long as the endpoint does.
+enum shmfifo_code shmfifo_get_lookout(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_lookout **lookout);
 
 // Makes progress, and calls `callback`, until that gives `SHMFIFO_DONE`.
 //
@@ -633,3 +737,5 @@ enum shmfifo_code shmfifo_set_progress(const struct shmfifo_endpoint *endpoint,
 #endif  // __cplusplus
 
 #endif  /* SHMFIFO_H */
+
+#include "shmfifo_inline.h"

@@ -37,6 +37,39 @@ pub(crate) fn tell<T>(place: Option<&mut MaybeUninit<T>>, value: T) {
     }
 }
 
+/// Gives the caller a struct, cut or padded with zeros to the `size` that the caller was compiled with.
+///
+/// # Safety
+/// `place` is null, or `size` bytes there are writable. `T` has no padding.
+#[inline(always)]
+pub(crate) unsafe fn tell_sized<T>(place: *mut T, size: usize, value: T) {
+    /// It is apart, or the compiler would use its `memcpy` for the usual size too.
+    #[cold]
+    #[inline(never)]
+    unsafe fn resized<T>(place: *mut u8, size: usize, value: T) {
+        // SAFETY: the caller's promises, and no more is read than `value` holds.
+        unsafe {
+            place.write_bytes(0, size);
+            place.copy_from((&raw const value).cast(), size.min(size_of::<T>()));
+        }
+    }
+    // SAFETY: the caller's promises.
+    unsafe {
+        if !place.is_null() && size == size_of::<T>() {
+            place.write(value);
+        } else if !place.is_null() {
+            resized(place.cast(), size, value);
+        }
+    }
+}
+
+/// Refuses a `size` that no release's struct has, where the first had `least`.
+#[inline(always)]
+pub(crate) fn check_size(size: usize, least: usize) -> Outcome<()> {
+    let why = "is not that of the struct: pass its `sizeof`";
+    if (least..=4096).contains(&size) { Ok(()) } else { Err(refuse("size", why)) }
+}
+
 #[inline(always)]
 fn span(start: *mut c_void, len: usize) -> Outcome<NonNull<[u8]>> {
     let start = match NonNull::new(start.cast()) {

@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use crate::arguments::required;
 use crate::error::boundary;
 use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoOk};
-use crate::message::{either, shmfifo_endpoint};
-use crate::request::{shmfifo_request, stored, under_way};
+use crate::message::{shmfifo_endpoint, world};
+use crate::request::{shmfifo_request, stored};
 
 /// Has `word` put in the endpoint's completion queue when the operation ends, or now if it has.
 ///
@@ -16,7 +16,7 @@ use crate::request::{shmfifo_request, stored, under_way};
 pub unsafe extern "C" fn shmfifo_notify(request: *mut shmfifo_request, word: u64) -> shmfifo_code {
     boundary(|| {
         // SAFETY: the header's contract for pointers.
-        under_way!(unsafe { stored(request) }?, |request| request.notify(word))?;
+        unsafe { stored(request) }?.live()?.notify(word)?;
         Ok(ShmfifoOk)
     })
 }
@@ -33,9 +33,8 @@ pub extern "C" fn shmfifo_next_completion(
 ) -> shmfifo_code {
     boundary(|| {
         let place = required(word, "word")?;
-        let word = either!(&required(endpoint, "endpoint")?.0, |world| {
-            if wait { world.wait_completion() } else { world.check_completion() }
-        })?;
+        let world = world(endpoint)?;
+        let word = if wait { world.wait_completion() } else { world.check_completion() }?;
         Ok(word.map(|word| place.write(word)).map_or(ShmfifoAgain, |_| ShmfifoOk))
     })
 }
@@ -49,7 +48,7 @@ pub extern "C" fn shmfifo_test_completion(
 ) -> shmfifo_code {
     boundary(|| {
         let place = required(word, "word")?;
-        let word = either!(&required(endpoint, "endpoint")?.0, |world| world.test_completion())?;
+        let word = world(endpoint)?.test_completion()?;
         Ok(word.map(|word| place.write(word)).map_or(ShmfifoAgain, |_| ShmfifoOk))
     })
 }

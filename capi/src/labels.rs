@@ -5,11 +5,11 @@ use std::ffi::{c_char, c_void};
 
 use shmfifo::message::{Blocked, Call, Label, Labels, Reason};
 
-use crate::arguments::{required, text};
+use crate::arguments::text;
 use crate::caller::Finder;
 use crate::error::boundary;
 use crate::error::shmfifo_code::{self, ShmfifoOk};
-use crate::message::{SHMFIFO_ANY, either, shmfifo_address, shmfifo_endpoint};
+use crate::message::{SHMFIFO_ANY, shmfifo_address, shmfifo_endpoint, world};
 
 /// The room for each text in a label or a call, with its NUL. An empty text says nothing.
 pub const SHMFIFO_TEXT_ROOM: usize = 400;
@@ -73,9 +73,7 @@ pub type shmfifo_call_callback = Option<
     ),
 >;
 
-/// With no callbacks, it only keeps this library's own source lines out of reports.
-#[derive(Default)]
-pub(crate) struct Callbacks {
+struct Callbacks {
     label: shmfifo_label_callback,
     call: shmfifo_call_callback,
     finder: RefCell<Finder>,
@@ -165,7 +163,7 @@ pub unsafe extern "C" fn shmfifo_set_labels(
         };
         let finder = RefCell::new(Finder::new(libraries));
         let callbacks = Callbacks { label, call, finder, user: user.expose_provenance() };
-        either!(&required(endpoint, "endpoint")?.0, |world| world.set_labels(callbacks))?;
+        world(endpoint)?.set_labels(callbacks)?;
         Ok(ShmfifoOk)
     })
 }

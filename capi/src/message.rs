@@ -5,36 +5,35 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
 use shmfifo::Error;
-use shmfifo::message::{Address, Endpoint, Pattern, SharedEndpoint, Status};
+use shmfifo::message::{Address, Blocked, Call, Labels, Pattern, SharedEndpoint, Status};
 
-use crate::arguments::{give, readable, required, tell, writable};
+use crate::arguments::{check_size, give, readable, required, tell, tell_sized, writable};
 use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoOk};
 use crate::error::{Failure, Outcome, boundary};
-use crate::labels::Callbacks;
 use crate::segment::{settings, shmfifo_config, shmfifo_segment};
 
 /// As the rank or the tag of a receive or probe, it matches any.
 pub const SHMFIFO_ANY: u32 = u32::MAX;
 
+/// The longest message that travels in one slot.
+const ONE_SLOT: usize = 48;
+
 /// One rank of a job, sending and receiving tagged messages of any size.
-pub struct shmfifo_endpoint(pub(crate) Threads<Endpoint, SharedEndpoint>);
+pub struct shmfifo_endpoint(pub(crate) SharedEndpoint);
 
-/// Something of an endpoint for one thread, or of one for many.
-pub(crate) enum Threads<O, M> {
-    One(O),
-    Many(M),
+#[inline(always)]
+pub(crate) fn world(endpoint: Option<&shmfifo_endpoint>) -> Outcome<&SharedEndpoint> {
+    Ok(&required(endpoint, "endpoint")?.0)
 }
 
-/// Evaluates `$body` for whichever kind `$value` is.
-macro_rules! either {
-    ($value:expr, |$name:pat_param| $body:expr) => {
-        match $value {
-            $crate::message::Threads::One($name) => $body,
-            $crate::message::Threads::Many($name) => $body,
-        }
-    };
+/// The labels until the embedder gives some. They keep this library's own source lines out of reports.
+struct NoPlace;
+
+impl Labels for NoPlace {
+    fn describe(&self, _: &[Blocked], call: &mut Call) {
+        call.place = None;
+    }
 }
-pub(crate) use either;
 
 /// Where a message goes, or which messages a receive or probe matches.
 #[repr(C)]
@@ -66,7 +65,7 @@ impl From<shmfifo_address> for Pattern {
 
 /// A message that was received, probed or sent. `SHMFIFO_ERROR_TRUNCATED` fills it too.
 ///
-/// Later releases may add fields at the end, which only the calls that end in `_sized` fill.
+/// Later releases may add fields at the end, which only `shmfifo_check` and `shmfifo_probe` fill.
 #[repr(C)]
 pub struct shmfifo_status {
     /// The other rank.
@@ -75,6 +74,30 @@ pub struct shmfifo_status {
     pub tag: u32,
     /// The whole message's length in bytes.
     pub len: usize,
+}
+
+/// The size of a status in the first release.
+pub(crate) const FIRST_STATUS: usize = 8 + size_of::<usize>();
+// The status has not grown, so the calls that take no size write it whole. A new field must change them.
+const _: () = assert!(size_of::<shmfifo_status>() == FIRST_STATUS);
+
+/// Like `report`, to a status of `size` bytes.
+///
+/// # Safety
+/// `status` is null, or that many bytes there are writable.
+#[inline(always)]
+pub(crate) unsafe fn report_sized(
+    result: shmfifo::Result<Status>,
+    (status, size): (*mut shmfifo_status, usize),
+) -> Outcome {
+    let is_filled = matches!(result, Ok(_) | Err(Error::Truncated { .. }));
+    let mut whole = MaybeUninit::uninit();
+    let outcome = report(result, Some(&mut whole));
+    if is_filled {
+        // SAFETY: the caller's promise, and `report` fills a status for these results.
+        unsafe { tell_sized(status, size, whole.assume_init()) };
+    }
+    outcome
 }
 
 /// Hands the result of a transfer or probe to C.
@@ -115,15 +138,22 @@ pub extern "C" fn shmfifo_attach(
     boundary(|| {
         give(endpoint, "endpoint", || {
             let (segment, config) = (&required(segment, "segment")?.0, settings(config)?);
-            let world = if shared {
-                Threads::Many(SharedEndpoint::attach_shared(segment, rank as usize, &config)?)
-            } else {
-                Threads::One(Endpoint::attach(segment, rank as usize, &config)?)
-            };
-            either!(&world, |world| world.set_labels(Callbacks::default()))?;
+            // SAFETY: unless it is `shared`, the caller uses it from one thread at a time.
+            let world = unsafe { SharedEndpoint::new(segment, rank as usize, &config) }?;
+            world.set_labels(NoPlace)?;
+            if shared {
+                world.admit_threads();
+            }
             Ok(shmfifo_endpoint(world))
         })
     })
+}
+
+/// Has an endpoint behave from now on as if it had been attached as `shared`. Call it before any
+/// second thread calls the endpoint.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_admit_threads(endpoint: Option<&shmfifo_endpoint>) -> shmfifo_code {
+    boundary(|| world(endpoint).map(SharedEndpoint::admit_threads).map(|()| ShmfifoOk))
 }
 
 /// Sends `bytes`, and returns when they have been buffered or received.
@@ -140,9 +170,8 @@ pub unsafe extern "C" fn shmfifo_send(
     boundary(|| {
         // SAFETY: the header's contract for pointers.
         let bytes = unsafe { readable(bytes, len) }?;
-        either!(&required(endpoint, "endpoint")?.0, |world| {
-            if synchronous { world.ssend(to, bytes) } else { world.send(to, bytes) }
-        })?;
+        let world = world(endpoint)?;
+        if synchronous { world.ssend(to, bytes) } else { world.send(to, bytes) }?;
         Ok(ShmfifoOk)
     })
 }
@@ -158,12 +187,30 @@ pub unsafe extern "C" fn shmfifo_try_send(
     bytes: *const c_void,
     len: usize,
 ) -> shmfifo_code {
-    boundary(|| {
-        // SAFETY: the header's contract for pointers.
-        let bytes = unsafe { readable(bytes, len) }?;
-        either!(&required(endpoint, "endpoint")?.0, |world| world.try_send(to, bytes))?;
-        Ok(ShmfifoOk)
-    })
+    /// It is apart, so that the short way need save no registers.
+    #[inline(never)]
+    unsafe extern "C" fn try_any_way(
+        endpoint: Option<&shmfifo_endpoint>,
+        to: shmfifo_address,
+        bytes: *const c_void,
+        len: usize,
+    ) -> shmfifo_code {
+        boundary(|| {
+            // SAFETY: the header's contract for pointers.
+            let bytes = unsafe { readable(bytes, len) }?;
+            Ok(world(endpoint)?.try_send(to, bytes).map(|()| ShmfifoOk)?)
+        })
+    }
+    // SAFETY: the header's contract for pointers, and the bytes are not null.
+    let short = || unsafe { std::slice::from_raw_parts(bytes.cast(), len) };
+    match endpoint.filter(|_| len <= ONE_SLOT && !bytes.is_null()) {
+        Some(endpoint) if endpoint.0.send_at_once(to.into(), short()).is_some() => ShmfifoOk,
+        // SAFETY: the same contract.
+        _ => unsafe {
+            std::hint::cold_path();
+            try_any_way(endpoint, to, bytes, len)
+        },
+    }
 }
 
 /// Receives the oldest message that `from` matches.
@@ -178,10 +225,7 @@ pub unsafe extern "C" fn shmfifo_recv(
     boundary(|| {
         // SAFETY: the header's contract for pointers.
         let buffer = unsafe { writable(buffer, room) }?;
-        either!(&required(endpoint, "endpoint")?.0, |world| report(
-            world.recv(from, buffer),
-            status
-        ))
+        report(world(endpoint)?.recv(from, buffer), status)
     })
 }
 
@@ -189,7 +233,7 @@ pub unsafe extern "C" fn shmfifo_recv(
 #[unsafe(no_mangle)]
 pub extern "C" fn shmfifo_barrier(endpoint: Option<&shmfifo_endpoint>) -> shmfifo_code {
     boundary(|| {
-        either!(&required(endpoint, "endpoint")?.0, |world| world.barrier())?;
+        world(endpoint)?.barrier()?;
         Ok(ShmfifoOk)
     })
 }
@@ -198,7 +242,7 @@ pub extern "C" fn shmfifo_barrier(endpoint: Option<&shmfifo_endpoint>) -> shmfif
 #[unsafe(no_mangle)]
 pub extern "C" fn shmfifo_progress(endpoint: Option<&shmfifo_endpoint>) -> shmfifo_code {
     boundary(|| {
-        let moved = either!(&required(endpoint, "endpoint")?.0, |world| world.progress())?;
+        let moved = world(endpoint)?.progress()?;
         Ok(if moved { ShmfifoOk } else { ShmfifoAgain })
     })
 }
@@ -216,7 +260,47 @@ pub extern "C" fn shmfifo_watch(
 ) -> shmfifo_code {
     boundary(|| {
         let fd = required(fd, "fd")?.write(-1);
-        *fd = either!(&required(endpoint, "endpoint")?.0, |world| world.watch())?.as_raw_fd();
+        *fd = world(endpoint)?.watch()?.as_raw_fd();
+        Ok(ShmfifoOk)
+    })
+}
+
+/// How a rank's budget is used, in bytes. Later releases may add fields at the end.
+#[repr(C)]
+pub struct shmfifo_budget {
+    /// The cap on `unexpected`, apart from loans.
+    pub budget: u64,
+    /// What unexpected and claimed messages are charged.
+    pub unexpected: u64,
+    /// The most that they have been charged.
+    pub most_unexpected: u64,
+    /// Credit lent beyond the budget.
+    pub loaned: u64,
+    /// The most that has been lent.
+    pub most_loaned: u64,
+}
+
+/// Says how this rank's budget is used, in a struct of `size` bytes. Fields that this library is too old
+/// to know are set to zero. `shmfifo_get_budget` is this, with the `sizeof` the struct.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shmfifo_get_budget_sized(
+    endpoint: Option<&shmfifo_endpoint>,
+    budget: *mut shmfifo_budget,
+    size: usize,
+) -> shmfifo_code {
+    boundary(|| {
+        required(std::ptr::NonNull::new(budget), "budget")?;
+        check_size(size, size_of::<[u64; 5]>())?;
+        let accounts = world(endpoint)?.accounts()?;
+        let found = shmfifo_budget {
+            budget: accounts.budget,
+            unexpected: accounts.unexpected.now,
+            most_unexpected: accounts.unexpected.most,
+            loaned: accounts.loaned.now,
+            most_loaned: accounts.loaned.most,
+        };
+        // SAFETY: the header's contract for pointers, and the struct is five whole words.
+        unsafe { tell_sized(budget, size, found) };
         Ok(ShmfifoOk)
     })
 }
@@ -230,8 +314,7 @@ pub unsafe extern "C" fn shmfifo_close(endpoint: *mut shmfifo_endpoint) -> shmfi
     boundary(|| {
         // SAFETY: the header's contract for pointers. The callback has the pointer too, so the
         // endpoint is only borrowed, and stays where it is, for as long as the callback can run.
-        let handle = required(unsafe { endpoint.as_ref() }, "endpoint")?;
-        let closed = either!(&handle.0, |world| world.close_in_place());
+        let closed = world(unsafe { endpoint.as_ref() })?.close_in_place();
         // SAFETY: `give` made the box, and the caller gives it up. A closed endpoint runs no callback.
         drop(unsafe { Box::from_raw(endpoint) });
         closed?;

@@ -7,9 +7,9 @@ use shmfifo::message::{Buffer, BufferMut, Sink, Source};
 
 use crate::arguments::{readable, refuse, required};
 use crate::error::{Outcome, boundary, shmfifo_code};
-use crate::message::{either, shmfifo_address, shmfifo_endpoint};
+use crate::message::{shmfifo_address, shmfifo_endpoint, world};
 use crate::probe::{receive_claimed, shmfifo_message};
-use crate::request::{Kind, shmfifo_request, start};
+use crate::request::{send, shmfifo_request, start};
 
 /// One stretch of memory. It is laid out as a `struct iovec` is.
 #[repr(C)]
@@ -154,12 +154,7 @@ pub unsafe extern "C" fn shmfifo_isend_parts(
         start(request, || {
             // SAFETY: the caller keeps the parts until the send ends, and then they are not used.
             let bytes = unsafe { required(source, "source")?.source() }?;
-            either!(&required(endpoint, "endpoint")?.0, |world| {
-                let scope = world.owned();
-                let send =
-                    if synchronous { scope.issend(to, bytes) } else { scope.isend(to, bytes) };
-                Ok(Kind::store(send?))
-            })
+            send(world(endpoint)?, to, bytes, synchronous)
         })
     })
 }
@@ -176,9 +171,7 @@ pub unsafe extern "C" fn shmfifo_irecv_parts(
         start(request, || {
             // SAFETY: the caller keeps the parts until the receive ends, and then they are not used.
             let room = unsafe { required(sink, "sink")?.sink() }?;
-            either!(&required(endpoint, "endpoint")?.0, |world| {
-                Ok(Kind::store(world.owned().irecv(from, room)?))
-            })
+            Ok(world(endpoint)?.owned().irecv(from, room)?)
         })
     })
 }

@@ -3,44 +3,38 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use shmfifo::message::{BufferMut, Endpoint, ManyThreads, Message, OneThread};
+use shmfifo::message::{BufferMut, ManyThreads, Message, SharedEndpoint};
 
-use crate::arguments::{required, writable};
+use crate::arguments::{check_size, required, writable};
 use crate::error::shmfifo_code::{self, ShmfifoAgain};
 use crate::error::{Outcome, boundary};
-use crate::message::{Threads, either, report, shmfifo_address, shmfifo_endpoint, shmfifo_status};
-use crate::request::{Kind, Stored, shmfifo_request, start};
+use crate::message::{
+    FIRST_STATUS, report, report_sized, shmfifo_address, shmfifo_endpoint, shmfifo_status, world,
+};
+use crate::request::{Live, shmfifo_request, start};
 
 /// A message that no other receive or probe can match.
-pub struct shmfifo_message(Threads<Claimed<OneThread>, Claimed<ManyThreads>>);
+pub struct shmfifo_message(&'static SharedEndpoint, Message<'static, ManyThreads>);
 
-type Claimed<T> = (&'static Endpoint<T>, Message<'static, T>);
-
-/// Describes a message that `from` matches, without receiving it.
+/// Describes a message that `from` matches, without receiving it. The status is as for
+/// `shmfifo_check_sized`, and `shmfifo_probe` is this with the `sizeof` a status.
 ///
 /// Unless told to `wait`, it makes some progress, and gives `SHMFIFO_AGAIN` if none is known.
 #[unsafe(no_mangle)]
-pub extern "C" fn shmfifo_probe(
+pub unsafe extern "C" fn shmfifo_probe_sized(
     endpoint: Option<&shmfifo_endpoint>,
     from: shmfifo_address,
     wait: bool,
-    status: Option<&mut MaybeUninit<shmfifo_status>>,
+    status: *mut shmfifo_status,
+    size: usize,
 ) -> shmfifo_code {
     boundary(|| {
-        let found = either!(&required(endpoint, "endpoint")?.0, |world| {
-            if wait { Some(world.probe(from)?) } else { world.try_probe(from)? }
-        });
-        found.map_or(Ok(ShmfifoAgain), |found| report(Ok(found), status))
+        check_size(size, FIRST_STATUS)?;
+        let world = world(endpoint)?;
+        let found = if wait { Some(world.probe(from)?) } else { world.try_probe(from)? };
+        // SAFETY: the header's contract for pointers.
+        found.map_or(Ok(ShmfifoAgain), |found| unsafe { report_sized(Ok(found), (status, size)) })
     })
-}
-
-fn claim<T: Kind>(
-    world: &'static Endpoint<T>,
-    from: shmfifo_address,
-    wait: bool,
-) -> Outcome<Option<Claimed<T>>> {
-    let message = if wait { Some(world.claim(from)?) } else { world.try_claim(from)? };
-    Ok(message.map(|message| (world, message)))
 }
 
 /// A matched probe: like `shmfifo_probe`, and sets the message aside for `shmfifo_irecv_claimed`.
@@ -54,13 +48,11 @@ pub extern "C" fn shmfifo_claim(
 ) -> shmfifo_code {
     boundary(|| {
         let place = required(message, "message")?.write(std::ptr::null_mut());
-        let claimed = match &required(endpoint, "endpoint")?.0 {
-            Threads::One(world) => claim(world, from, wait)?.map(Threads::One),
-            Threads::Many(world) => claim(world, from, wait)?.map(Threads::Many),
-        };
+        let world = world(endpoint)?;
+        let claimed = if wait { Some(world.claim(from)?) } else { world.try_claim(from)? };
         let Some(claimed) = claimed else { return Ok(ShmfifoAgain) };
-        let found = either!(&claimed, |(_, message)| message.status());
-        *place = Box::into_raw(Box::new(shmfifo_message(claimed)));
+        let found = claimed.status();
+        *place = Box::into_raw(Box::new(shmfifo_message(world, claimed)));
         report(Ok(found), status)
     })
 }
@@ -84,10 +76,8 @@ pub unsafe extern "C" fn shmfifo_irecv_claimed(
 pub(crate) unsafe fn receive_claimed(
     message: *mut shmfifo_message,
     room: BufferMut<'static>,
-) -> Outcome<Stored> {
+) -> Outcome<Live> {
     // SAFETY: the caller's promise.
     let message = unsafe { Box::from_raw(required(message.as_mut(), "message")?) };
-    either!(message.0, |(world, message)| Ok(Kind::store(
-        world.owned().irecv_claimed(message, room)?
-    )))
+    Ok(message.0.owned().irecv_claimed(message.1, room)?)
 }

@@ -1,14 +1,16 @@
 //! Nonblocking operations, which live in the caller's memory.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 
-use shmfifo::message::{ManyThreads, OneThread, Request, Threading};
+use shmfifo::message::{Buffer, ManyThreads, Request, SharedEndpoint, Status};
 
-use crate::arguments::{readable, refuse, required, writable};
+use crate::arguments::{check_size, readable, refuse, required, writable};
 use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoOk};
-use crate::error::{Failure, Outcome, boundary};
-use crate::message::{either, report, shmfifo_address, shmfifo_endpoint, shmfifo_status};
+use crate::error::{Outcome, boundary};
+use crate::message::{
+    FIRST_STATUS, report, report_sized, shmfifo_address, shmfifo_endpoint, shmfifo_status, world,
+};
 
 /// Room for a send or receive under way, so that it needs no allocation of its own.
 ///
@@ -19,55 +21,44 @@ pub struct shmfifo_request {
     opaque: [u64; 12],
 }
 
+pub(crate) type Live = Request<'static, ManyThreads>;
+
 /// What a `shmfifo_request` holds. The tag comes first, so that zeroes are `Empty`.
 #[repr(u64)]
 pub(crate) enum Stored {
     Empty = 0,
-    One(Request<'static, OneThread>),
-    Many(Request<'static, ManyThreads>),
+    Live(Live),
 }
 
 const _: () = assert!(size_of::<Stored>() <= size_of::<shmfifo_request>());
 const _: () = assert!(align_of::<Stored>() <= align_of::<shmfifo_request>());
 
-/// A kind of endpoint, and how its requests are stored.
-pub(crate) trait Kind: Threading + Sized + 'static {
-    fn store(request: Request<'static, Self>) -> Stored;
-    fn stored(stored: &mut Stored) -> Option<&mut Request<'static, Self>>;
-}
+impl Stored {
+    #[inline(always)]
+    pub(crate) fn live(&mut self) -> Outcome<&mut Live> {
+        let why = "is empty: it was never started, or its end was already reported";
+        if let Self::Live(request) = self { Ok(request) } else { Err(refuse("request", why)) }
+    }
 
-macro_rules! kind {
-    ($threading:ty, $variant:ident) => {
-        impl Kind for $threading {
-            #[inline(always)]
-            fn store(request: Request<'static, Self>) -> Stored {
-                Stored::$variant(request)
-            }
+    /// Empties it without ending the operation. A request on a borrowed buffer owns nothing.
+    #[inline(always)]
+    pub(crate) fn forget(&mut self) {
+        std::mem::forget(std::mem::replace(self, Self::Empty));
+    }
 
-            fn stored(stored: &mut Stored) -> Option<&mut Request<'static, Self>> {
-                if let Stored::$variant(request) = stored { Some(request) } else { None }
-            }
+    /// What `look` finds of the result. If the operation has ended, that empties the request.
+    #[inline(always)]
+    fn result(
+        &mut self,
+        look: impl FnOnce(&mut Live) -> shmfifo::Result<Option<Status>>,
+    ) -> Outcome<Option<shmfifo::Result<Status>>> {
+        let request = self.live()?;
+        let result = look(request).transpose();
+        if result.is_some() && request.buffer().is_some() {
+            self.forget();
         }
-    };
-}
-kind!(OneThread, One);
-kind!(ManyThreads, Many);
-
-/// Evaluates `$body` with the request that is stored, of either kind.
-macro_rules! under_way {
-    ($stored:expr, |$request:ident| $body:expr) => {
-        match $stored {
-            $crate::request::Stored::One($request) => $body,
-            $crate::request::Stored::Many($request) => $body,
-            $crate::request::Stored::Empty => return Err($crate::request::empty()),
-        }
-    };
-}
-pub(crate) use under_way;
-
-#[cold]
-pub(crate) fn empty() -> Failure {
-    refuse("request", "is empty: it was never started, or its end was already reported")
+        Ok(result)
+    }
 }
 
 /// # Safety
@@ -82,15 +73,25 @@ pub(crate) unsafe fn stored<'a>(request: *mut shmfifo_request) -> Outcome<&'a mu
 #[inline(always)]
 pub(crate) fn start(
     request: Option<&mut MaybeUninit<shmfifo_request>>,
-    begin: impl FnOnce() -> Outcome<Stored>,
+    begin: impl FnOnce() -> Outcome<Live>,
 ) -> Outcome {
     let place = required(request, "request")?.as_mut_ptr().cast::<Stored>();
     // SAFETY: the place is ours to write, and fits by the assertions above.
     unsafe {
         place.write(Stored::Empty);
-        place.write(begin()?);
+        place.write(Stored::Live(begin()?));
     }
     Ok(ShmfifoOk)
+}
+
+#[inline(always)]
+pub(crate) fn send(
+    world: &'static SharedEndpoint,
+    to: shmfifo_address,
+    bytes: Buffer<'static>,
+    synchronous: bool,
+) -> Outcome<Live> {
+    Ok(if synchronous { world.owned().issend(to, bytes) } else { world.owned().isend(to, bytes) }?)
 }
 
 /// Starts a send, which keeps `bytes` until it ends.
@@ -109,12 +110,7 @@ pub unsafe extern "C" fn shmfifo_isend(
         start(request, || {
             // SAFETY: the caller keeps the bytes until the send ends, and then they are not used.
             let bytes = unsafe { readable(bytes, len) }?;
-            either!(&required(endpoint, "endpoint")?.0, |world| {
-                let scope = world.owned();
-                let send =
-                    if synchronous { scope.issend(to, bytes) } else { scope.isend(to, bytes) };
-                Ok(Kind::store(send?))
-            })
+            send(world(endpoint)?, to, bytes.into(), synchronous)
         })
     })
 }
@@ -132,29 +128,27 @@ pub unsafe extern "C" fn shmfifo_irecv(
         start(request, || {
             // SAFETY: the caller keeps the room until the receive ends, and then it is not used.
             let buffer = unsafe { writable(buffer, room) }?;
-            either!(&required(endpoint, "endpoint")?.0, |world| {
-                Ok(Kind::store(world.owned().irecv(from, buffer)?))
-            })
+            Ok(world(endpoint)?.owned().irecv(from, buffer)?)
         })
     })
 }
 
-/// Gives the operation's result if it has ended, and otherwise `SHMFIFO_AGAIN`.
+/// Gives the operation's result if it has ended, and otherwise `SHMFIFO_AGAIN`. The status has `size`
+/// bytes, and fields that this library is too old to know are set to zero. `shmfifo_check` is this, with
+/// the `sizeof` a status.
 ///
 /// It moves nothing: `shmfifo_progress` does that, for all requests at once.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn shmfifo_check(
+pub unsafe extern "C" fn shmfifo_check_sized(
     request: *mut shmfifo_request,
-    status: Option<&mut MaybeUninit<shmfifo_status>>,
+    status: *mut shmfifo_status,
+    size: usize,
 ) -> shmfifo_code {
-    boundary(|| {
-        // SAFETY: the header's contract for pointers.
-        let stored = unsafe { stored(request) }?;
-        let Some(result) = under_way!(stored, |request| request.check().transpose()) else {
-            return Ok(ShmfifoAgain);
-        };
-        forget_ended(stored);
-        report(result, status)
+    // SAFETY: the header's contract for pointers.
+    boundary(|| unsafe {
+        check_size(size, FIRST_STATUS)?;
+        let result = stored(request)?.result(Request::check)?;
+        result.map_or(Ok(ShmfifoAgain), |result| report_sized(result, (status, size)))
     })
 }
 
@@ -167,21 +161,9 @@ pub unsafe extern "C" fn shmfifo_test(
 ) -> shmfifo_code {
     boundary(|| {
         // SAFETY: the header's contract for pointers.
-        let stored = unsafe { stored(request) }?;
-        let Some(result) = under_way!(stored, |request| request.test().transpose()) else {
-            return Ok(ShmfifoAgain);
-        };
-        if result.is_ok() || under_way!(stored, |request| request.buffer().is_some()) {
-            forget_ended(stored);
-        }
-        report(result, status)
+        let result = unsafe { stored(request) }?.result(Request::test)?;
+        result.map_or(Ok(ShmfifoAgain), |result| report(result, status))
     })
-}
-
-/// An operation that has ended on a borrowed buffer owns nothing.
-#[inline(always)]
-fn forget_ended(stored: &mut Stored) {
-    std::mem::forget(std::mem::replace(stored, Stored::Empty));
 }
 
 /// Waits for the operation to end, and gives its result.
@@ -195,12 +177,8 @@ pub unsafe extern "C" fn shmfifo_wait(
 ) -> shmfifo_code {
     boundary(|| {
         // SAFETY: the header's contract for pointers.
-        let stored = unsafe { stored(request) }?;
-        let result = under_way!(stored, |request| request.wait());
-        if result.is_ok() || under_way!(stored, |request| request.buffer().is_some()) {
-            forget_ended(stored);
-        }
-        report(result, status)
+        let result = unsafe { stored(request) }?.result(|request| request.wait().map(Some))?;
+        result.map_or(Ok(ShmfifoAgain), |result| report(result, status))
     })
 }
 
@@ -219,40 +197,27 @@ pub unsafe extern "C" fn shmfifo_wait_any(
         if requests.is_null() || count == 0 {
             return Err(refuse("requests", "is null, or there are none"));
         }
-        // SAFETY: the header's contract for pointers, for the list and for each request.
-        index.write(unsafe {
-            let requests = std::slice::from_raw_parts(requests, count);
-            match stored(requests[0])? {
-                Stored::Many(_) => wait_any::<ManyThreads>(requests)?,
-                _ => wait_any::<OneThread>(requests)?,
+        // The crate wants them side by side. They own nothing, so copies can stand in for them while
+        // they are not used, as long as the copies are put back and never dropped.
+        let (mut places, mut copies) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        // SAFETY: the header's contract for pointers, for the list and for each request. A
+        // `ManuallyDrop` is laid out as its content, and what a copy replaces is not dropped.
+        let found = unsafe {
+            for &request in std::slice::from_raw_parts(requests, count) {
+                let place = stored(request)?.live()?;
+                copies.push(ManuallyDrop::new(std::ptr::read(place)));
+                places.push(place);
             }
-        });
+            let found =
+                Live::wait_any(std::slice::from_raw_parts_mut(copies.as_mut_ptr().cast(), count));
+            for (place, copy) in places.into_iter().zip(copies) {
+                std::ptr::write(place, ManuallyDrop::into_inner(copy));
+            }
+            found?
+        };
+        index.write(found.ok_or_else(|| refuse("requests", "have all been reported already"))?);
         Ok(ShmfifoOk)
     })
-}
-
-/// # Safety
-/// As for `stored`, for each request.
-unsafe fn wait_any<T: Kind>(requests: &[*mut shmfifo_request]) -> Outcome<usize> {
-    let count = requests.len();
-    // The crate wants them side by side. They own nothing, so copies can stand in for them while
-    // they are not used, as long as the copies are put back and never dropped.
-    let (mut places, mut copies) = (Vec::with_capacity(count), Vec::with_capacity(count));
-    for &request in requests {
-        // SAFETY: the caller's promise.
-        let place = T::stored(unsafe { stored(request) }?).ok_or_else(empty)?;
-        // SAFETY: see above.
-        copies.push(MaybeUninit::new(unsafe { std::ptr::read(place) }));
-        places.push(place);
-    }
-    // SAFETY: all `count` were just initialized, and a `MaybeUninit` is laid out as its content.
-    let side_by_side = unsafe { std::slice::from_raw_parts_mut(copies.as_mut_ptr().cast(), count) };
-    let found = Request::<T>::wait_any(side_by_side);
-    for (place, copy) in places.into_iter().zip(copies) {
-        // SAFETY: the copy is still initialized, and what it replaces is not dropped.
-        unsafe { std::ptr::write(place, copy.assume_init()) };
-    }
-    found?.ok_or_else(empty)
 }
 
 /// Tries to cancel. The operation then ends with `SHMFIFO_ERROR_CANCELLED`, or as usual if it was
@@ -261,13 +226,14 @@ unsafe fn wait_any<T: Kind>(requests: &[*mut shmfifo_request]) -> Outcome<usize>
 pub unsafe extern "C" fn shmfifo_cancel(request: *mut shmfifo_request) -> shmfifo_code {
     boundary(|| {
         // SAFETY: the header's contract for pointers.
-        under_way!(unsafe { stored(request) }?, |request| request.cancel());
+        unsafe { stored(request) }?.live()?.cancel();
         Ok(ShmfifoOk)
     })
 }
 
 /// Empties a request without waiting: a send goes on, and a receive is cancelled if it has not
-/// matched. Unless it had ended, its buffer must last until the endpoint is closed.
+/// matched. Unless it had ended, its buffer must last until the endpoint is closed. A synchronous send
+/// reads its buffer only from the start of its receive to that receive's end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shmfifo_request_free(request: *mut shmfifo_request) -> shmfifo_code {
     boundary(|| {

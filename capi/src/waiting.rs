@@ -7,7 +7,7 @@ use shmfifo::message::Progress;
 use crate::arguments::required;
 use crate::error::boundary;
 use crate::error::shmfifo_code::{self, ShmfifoOk};
-use crate::message::{either, shmfifo_endpoint};
+use crate::message::{shmfifo_endpoint, world};
 
 /// The wait is over.
 pub const SHMFIFO_DONE: c_int = 0;
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn shmfifo_wait_with(
     boundary(|| {
         // SAFETY: the header's contract for pointers, and it is called only in this call.
         let progress = unsafe { wrap(required(callback, "callback")?, user) };
-        either!(&required(endpoint, "endpoint")?.0, |world| world.wait_with(progress))?;
+        world(endpoint)?.wait_with(progress)?;
         Ok(ShmfifoOk)
     })
 }
@@ -83,7 +83,7 @@ pub unsafe extern "C" fn shmfifo_set_progress(
     boundary(|| {
         // SAFETY: the caller keeps both valid, on every thread that waits, until the close.
         let progress = unsafe { wrap(required(callback, "callback")?, user) };
-        either!(&required(endpoint, "endpoint")?.0, |world| world.set_progress(progress))?;
+        world(endpoint)?.set_progress(progress)?;
         Ok(ShmfifoOk)
     })
 }

@@ -9,7 +9,9 @@ fn passes(program: &str) {
     let scratch = tempfile::tempdir().unwrap();
     let binary = scratch.path().join(program);
     let mut compile = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    compile.args(["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-I"]).arg(capi.join("include"));
+    compile
+        .args(["-std=gnu11", "-pthread", "-Wall", "-Wextra", "-Werror", "-I"])
+        .arg(capi.join("include"));
     compile.arg(capi.join(format!("tests/{program}.c"))).arg(library).arg("-o").arg(&binary);
     assert!(compile.status().unwrap().success());
 
@@ -56,4 +58,19 @@ fn reports_use_the_embedders_words() {
 #[test]
 fn the_progress_callback_may_call_an_endpoint_that_is_closing() {
     passes("closing");
+}
+
+#[test]
+fn submitted_operations_come_back_once_in_batches() {
+    passes("submission");
+}
+
+#[test]
+fn retired_and_revoked_groups_discard_their_messages() {
+    passes("groups");
+}
+
+#[test]
+fn the_lookout_is_quiet_only_while_a_poll_would_find_nothing() {
+    passes("lookout");
 }

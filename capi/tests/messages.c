@@ -109,7 +109,7 @@ static void sized_calls_zero_unknown_fields_and_write_no_further(shmfifo_endpoin
     CHECK(use.known.unexpected == 256 + 4 && use.later == 0 && use.behind == 1);
     GIVES(ERROR_ARGUMENT, shmfifo_get_budget_sized(world, &use.known, sizeof &use));
     GIVES(OK, shmfifo_irecv(world, tagged(6), NULL, 0, &request));
-    GIVES(ERROR_ARGUMENT, shmfifo_check_sized(&request, NULL, status_size));
+    GIVES(ERROR_ARGUMENT, shmfifo_check_sized(&request, &status.known, 1));
     status.known.len = status.later = 1;
     GIVES(ERROR_TRUNCATED, shmfifo_check_sized(&request, &status.known, status_size));
     CHECK(status.known.len == 4 && status.later == 0 && status.behind == 1);

@@ -1,4 +1,4 @@
-//! shmfifo's own fragment layer and deadlock proof, compiled over loom's atomics and cells.
+//! shmfifo's own fragment layer, lock and deadlock proof, compiled over loom's atomics and cells.
 //!
 //! Only the storage and the system calls are replaced. The models are in `tests/models`, and the
 //! script `weaken` checks that each ordering in the source matters to one of them.
@@ -6,6 +6,8 @@
 #![allow(dead_code, unused_imports, reason = "the layers above use more of the source than this")]
 #![allow(clippy::arc_with_non_send_sync, reason = "loom runs every thread on one of the system's")]
 
+#[path = "../../src/address.rs"]
+mod address;
 #[path = "../../src/config/mod.rs"]
 mod config;
 #[path = "../../src/copy.rs"]
@@ -18,18 +20,18 @@ mod error;
 pub mod fragment;
 #[path = "../../src/memcheck.rs"]
 mod memcheck;
-mod message;
 mod segment;
 #[path = "../../src/units.rs"]
 mod units;
+mod wait;
 
 pub use config::{Config, WaitPolicy};
 pub use error::{Error, Result};
-pub use message::threads::Threads;
-pub use message::waits::{block, prove, unblock};
 pub use segment::Segment;
 pub use segment::event::Descriptor;
 pub use segment::sys::{FENCES_PER_HEAVY_FENCE, Process};
+pub use wait::proofs::{block, prove, unblock};
+pub use wait::threads::Threads;
 
 /// Watches as the message layer does: `look` runs between the two halves of the watch, and says
 /// whether it found work.

@@ -7,9 +7,6 @@
 
 #include "ompi/mca/pml/base/pml_base_sendreq.h"
 
-/* ob1's tag for a whole message, whose callback data is its request. Its header is not installed. */
-enum { WHOLE_MESSAGE = MCA_BTL_TAG_PML + 1 };
-
 static void return_room(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t *base,
                         int status) {
     (void)module, (void)to, (void)status;
@@ -17,7 +14,8 @@ static void return_room(mca_btl_base_module_t *module, peer *to, mca_btl_base_de
 }
 
 bool adopt_if_buffered(descriptor *send) {
-    if (send->tag != WHOLE_MESSAGE) return false;
+    if (send->tag != TAG_MATCH) return false;
+    /* A whole message's callback data is its request. */
     const mca_pml_base_send_request_t *request = send->base.des_cbdata;
     if (request->req_send_mode != MCA_PML_BASE_SEND_BUFFERED) return false;
     /* ob1's header is shorter than MPI_BSEND_OVERHEAD. */

@@ -1,7 +1,5 @@
 /* The BTL as Open MPI sees it: its parameters, its start, its peers and its end. */
-#define _GNU_SOURCE
 #include "btl.h"
-#include "standby.h"
 
 #include "opal/class/opal_bitmap.h"
 #include "opal/mca/base/mca_base_var.h"
@@ -14,13 +12,15 @@
 enum { HEADER_ROOM = 64 };
 #define DEFAULT_EAGER_LIMIT "32k"
 
-btl_state btl = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+btl_state btl;
 static char *eager_limit_text;
 static size_t eager_limit;
 static int eager_limit_index;
 static parameters own = {.component = &btl_component.btl_version, .list = (setting[]){COMMON_SETTINGS, {0}}};
 static segment_name name;
 static bool is_on_standby;
+/* The endpoint for long messages, unless the site mode lends the PML's. */
+static shmfifo_endpoint *own_endpoint;
 
 static int register_parameters(void) {
     register_settings(&own);
@@ -68,11 +68,12 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     return modules;
 }
 
-const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config) {
+const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config, shmfifo_endpoint *const *messages) {
     if (shmfifo_fragment_attach(segment, local.rank, config, &btl.endpoint) < 0) return shmfifo_last_error();
     share_failures();
     /* The kernel cannot copy to an accelerator, and a sender does not know where a receive's buffer is. */
-    start_kernel_copy(is_on(config, "kernel_copy") && !has_accelerator());
+    btl.has_kernel_copy = is_on(config, "kernel_copy") && !has_accelerator();
+    btl.messages = messages;
     set_limits(shmfifo_fragment_size(btl.endpoint));
     size_t in_force = btl_module.btl_eager_limit - HEADER_ROOM;
     if (!is_on_standby && eager_limit_text && *eager_limit_text && in_force < eager_limit && local.rank == 0)
@@ -85,8 +86,10 @@ const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config) {
 
 static void attach_as_asked(void) {
     name_settings(&own);
-    shmfifo_segment *segment = open_segment(&own, name);
-    insist(start_btl(segment, own.config));
+    learn_name(&own, name);
+    own_endpoint = attach_for_long_messages(own.config, name);
+    shmfifo_segment *segment = join_segment(name, own.config);
+    insist(start_btl(segment, own.config, &own_endpoint));
     shmfifo_segment_free(segment);
 }
 
@@ -100,16 +103,14 @@ bool can_btl_stand_in(const shmfifo_config *config, size_t other_limit) {
 }
 
 void stop_btl(void) {
-    end_kernel_copy();
     if (btl.endpoint) require(shmfifo_fragment_free(btl.endpoint));
-    for (uint32_t rank = 0; btl.peers && rank < local.ranks; rank++) {
-        discard_pulls(&btl.peers[rank]);
-        discard_pushes(&btl.peers[rank]);
-    }
+    /* This may wait for a peer, so it comes second: that peer may be waiting for us to read its fragments.
+     * It can fail only for a send that was never received. */
+    if (own_endpoint) shmfifo_close(own_endpoint);
+    own_endpoint = NULL;
     free_spare_descriptors();
     free(btl.peers);
-    btl.endpoint = NULL;
-    btl.peers = btl.backlogged = btl.pulling = btl.pushing = NULL;
+    btl = (btl_state){0};
 }
 
 static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs, peer **peers,
@@ -129,19 +130,19 @@ static int add_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **
     return OPAL_SUCCESS;
 }
 
+/* Open MPI removes local peers only as it ends, and before the PML closes its endpoint. */
 static int del_procs(mca_btl_base_module_t *module, size_t count, opal_proc_t **procs, peer **peers) {
     (void)module, (void)count, (void)procs, (void)peers;
+    abandon_transfers();
     return OPAL_SUCCESS;
 }
 
 static int finalize(mca_btl_base_module_t *module) {
     (void)module;
-    end_kernel_copy();
     if (btl.endpoint) {
         if (own.wants_report)
             fprintf(stderr, "shmfifo btl: rank %u sent %" PRIu64 " fragments, of which %" PRIu64
-                    " had to wait, among %u local ranks, and read %" PRIu64 " bytes with the kernel\n",
-                    OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks, btl.bytes_read);
+                    " had to wait, among %u local ranks\n", OPAL_PROC_MY_NAME.vpid, btl.sent, btl.queued, local.ranks);
         btl_flush_at_end();
     }
     stop_btl();
@@ -152,11 +153,9 @@ static int finalize(mca_btl_base_module_t *module) {
 
 static void dump(mca_btl_base_module_t *module, peer *to, int verbose) {
     (void)module, (void)verbose;
-    size_t waiting = 0;
     lock();
-    for (const descriptor *send = to->head; send; send = send->next) waiting++;
+    fprintf(stderr, "shmfifo btl: %" PRIu64 " sends wait for local rank %u\n", to->queued, to->rank);
     unlock();
-    fprintf(stderr, "shmfifo btl: %zu sends wait for local rank %u\n", waiting, to->rank);
 }
 
 mca_btl_base_module_t btl_module = {
@@ -172,7 +171,7 @@ mca_btl_base_module_t btl_module = {
     .btl_get_limit = SIZE_MAX,
     /* ob1 would move longer messages with puts, which we do not have. */
     .btl_min_rdma_pipeline_size = SIZE_MAX,
-    .btl_registration_handle_size = sizeof(identity),
+    .btl_registration_handle_size = REGISTRATION_BYTES,
     .btl_add_procs = add_procs,
     .btl_del_procs = del_procs,
     .btl_finalize = finalize,

@@ -6,19 +6,15 @@
 /* What `btl_send` returns to ob1. */
 enum { SEND_QUEUED = 0, SEND_GONE = 1 };
 
-/* A rank closes only in MPI_Finalize, so what is left for it is what it never meant to receive. */
-static inline void require_unless_closed(shmfifo_code code) {
-    if (OPAL_UNLIKELY(code < 0) && code != SHMFIFO_ERROR_PEER_CLOSED) require(code);
-}
-
 static inline bool was_sent(shmfifo_code code) {
     require_unless_closed(code);
     btl.sent += code != SHMFIFO_AGAIN;
     return code != SHMFIFO_AGAIN;
 }
 
-bool try_send_parts(const peer *to, uint8_t tag, const void *header, size_t header_size,
-                    const void *payload, size_t payload_size) {
+/* The caller holds the lock, as for `try_send`, `count`, `list_if_backlogged` and `retry_queues`. */
+static inline bool try_send_parts(const peer *to, uint8_t tag, const void *header, size_t header_size,
+                                  const void *payload, size_t payload_size) {
     return was_sent(shmfifo_fragment_try_send(btl.endpoint, to->rank, tag, header, header_size,
                                               payload, payload_size));
 }
@@ -44,23 +40,22 @@ static void count(peer *to, const descriptor *send, int change) {
     require(shmfifo_fragment_report_pending(btl.endpoint, to->rank, to->queued, to->queued_bytes));
 }
 
-static void enqueue(peer *to, descriptor *send) {
-    send->next = NULL;
-    *(to->head ? &to->tail->next : &to->head) = send;
-    to->tail = send;
-    btl.queued++;
-    count(to, send, 1);
-    if (!to->is_backlogged) {
-        to->is_backlogged = true;
-        to->next_backlogged = btl.backlogged;
-        btl.backlogged = to;
-    }
+static void list_if_backlogged(peer *to) {
+    if (to->is_backlogged || !to->head) return;
+    to->is_backlogged = true;
+    to->next_backlogged = btl.backlogged;
+    btl.backlogged = to;
 }
 
 static int send_later(peer *to, descriptor *send) {
     int outcome = adopt_if_buffered(send) ? SEND_GONE : SEND_QUEUED;
+    send->next = NULL;
     lock();
-    enqueue(to, send);
+    *(to->head ? &to->tail->next : &to->head) = send;
+    to->tail = send;
+    btl.queued++;
+    count(to, send, 1);
+    list_if_backlogged(to);
     unlock();
     return outcome;
 }
@@ -76,15 +71,6 @@ int btl_send(mca_btl_base_module_t *module, peer *to, mca_btl_base_descriptor_t 
     if (OPAL_UNLIKELY(!is_gone)) return send_later(to, send);
     complete(to, send, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
     return SEND_GONE;
-}
-
-void send_control(peer *to, uint8_t tag, const void *message, size_t size) {
-    if (!to->head && try_send_parts(to, tag, message, size, NULL, 0)) return;
-    descriptor *send = (descriptor *)btl_alloc(&btl_module, to, MCA_BTL_NO_ORDER, size,
-                                               MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
-    memcpy(send->segments[0].seg_addr.pval, message, size);
-    send->tag = tag;
-    enqueue(to, send);
 }
 
 /* A header, and a payload that is scattered in the user's memory. */
@@ -126,9 +112,9 @@ int btl_sendi(mca_btl_base_module_t *module, peer *to, opal_convertor_t *convert
 }
 
 /* Sends what now has room, and returns how many sends that was. */
-static int retry_queues(void) {
+__attribute__((noinline)) static int retry_queues(void) {
     int sent = 0;
-    /* Callbacks send, and so may add to the list. They see our peers as still being in it. */
+    /* Callbacks and other threads send, and so may add to the list. They see our peers as still being in it. */
     peer *rest = btl.backlogged;
     btl.backlogged = NULL;
     for (peer *to; (to = rest);) {
@@ -136,60 +122,42 @@ static int retry_queues(void) {
         for (descriptor *send; (send = to->head) && try_send(to, send); sent++) {
             to->head = send->next;
             count(to, send, -1);
+            unlock();
             complete(to, send, true);
+            lock();
         }
-        to->is_backlogged = to->head != NULL;
-        if (to->is_backlogged) {
-            to->next_backlogged = btl.backlogged;
-            btl.backlogged = to;
-        }
+        to->is_backlogged = false;
+        list_if_backlogged(to);
     }
     return sent;
 }
 
-/* Does the work that no arrival prompts, and returns how many sends and reads that was. */
-__attribute__((noinline)) static int advance(void) {
-    /* Chunks and queued sends want the same room, so they take turns at going first. */
-    static bool chunks_go_first;
-    chunks_go_first = !chunks_go_first;
-    int moved = chunks_go_first ? push_chunks() : 0;
-    moved += retry_queues();
-    if (!chunks_go_first) moved += push_chunks();
-    return moved + read_from_absent_senders();
-}
-
-__attribute__((noinline)) static void deliver_own(uint32_t source, uint8_t tag, const void *bytes,
-                                                  size_t len) {
-    peer *from = &btl.peers[source];
-    if (tag == TAG_CHUNK) take_chunk(from, bytes, len);
-    else if (tag == TAG_PULL) take_pull(from, bytes, len);
-    else take_stop(from, bytes, len);
-}
-
+/* While the library waits for this handler, other threads may take the lock and send, as the handler may. */
 static void deliver(void *user, uint32_t source, uint8_t tag, const void *bytes, size_t len) {
     (void)user;
-    if (tag >= TAG_PULL && tag <= TAG_STOP) {
-        deliver_own(source, tag, bytes, len);
-        return;
-    }
     if (OPAL_UNLIKELY(tag >= MCA_BTL_TAG_MAX || !mca_btl_base_active_message_trigger[tag].cbfunc))
         fail("local rank %u sent a fragment with the unknown tag %u", source, tag);
+    /* The message layer has an announcement too, which must leave its lane even if no receive wants it yet. */
+    if (OPAL_UNLIKELY(tag == TAG_RGET)) btl.has_transfers = true;
+    unlock();
     hand_up(&btl_module, &btl.peers[source], tag, bytes, len);
+    lock();
 }
 
 int btl_progress(void) {
-    if (opal_using_threads() && pthread_mutex_trylock(&btl.lock) != 0) return 0;
+    if (!try_lock()) return 0;
     size_t moved = 0;
-    /* A callback may ask for progress in its turn. */
-    if (!btl.is_progressing && btl.endpoint) {
-        btl.is_progressing = true;
-        /* The next poll may be far off, so this one finishes each long message that it could read alone. */
-        do {
-            size_t arrived = 0;
-            require_unless_closed(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &arrived));
-            moved += arrived + (btl.backlogged || btl.pushing || btl.pulling ? advance() : 0);
-        } while (OPAL_UNLIKELY(btl.pulling != NULL));
-        btl.is_progressing = false;
+    /* A callback may ask for progress in its turn, and so may another thread meanwhile. */
+    if (!btl.is_polling && btl.endpoint) {
+        btl.is_polling = true;
+        require_unless_closed(shmfifo_fragment_poll(btl.endpoint, 0, deliver, NULL, &moved));
+        if (OPAL_UNLIKELY(btl.backlogged != NULL)) moved += retry_queues();
+        if (OPAL_UNLIKELY(btl.has_transfers)) {
+            unlock();
+            moved += advance_transfers();
+            lock();
+        }
+        btl.is_polling = false;
     }
     unlock();
     return moved;
@@ -200,10 +168,10 @@ static void discard(void *user, uint32_t source, uint8_t tag, const void *bytes,
 }
 
 void btl_flush_at_end(void) {
-    /* ob1 has been unloaded by now, so nothing is delivered, and no callback is made. */
+    /* ob1 has been unloaded by now, so nothing is delivered, and no callback is made. No other thread is in MPI. */
     for (peer *to = btl.backlogged; to; to = to->next_backlogged) {
         for (const descriptor *send = to->head; send; send = send->next) {
-            if (send->tag != TAG_STOP && send->tag != TAG_FIN) continue;
+            if (send->tag != TAG_FIN) continue;
             const mca_btl_base_segment_t *message = &send->segments[0];
             require_unless_closed(shmfifo_fragment_send_blocking(
                 btl.endpoint, to->rank, send->tag, message->seg_addr.pval, message->seg_len, -1, discard, NULL));

@@ -3,7 +3,7 @@
  * ob1 asks `btl_get` for the whole message even if the receive is shorter, and reports the truncation
  * only afterwards. Doing as asked would write past the user's buffer. So we find the receive through
  * ob1's record of the get, which it passes as the callback's data. */
-#include "transfer.h"
+#include "btl.h"
 
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/pml_base_request.h"

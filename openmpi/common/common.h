@@ -14,6 +14,10 @@
 extern mca_pml_base_component_t pml_component;
 extern mca_btl_base_component_t btl_component;
 
+/* The context of the BTL's long messages. In the site mode they share the PML's endpoint, where no
+ * communicator has it. */
+#define BTL_CONTEXT (SHMFIFO_ANY - 2)
+
 /* Whether a convertor's buffer is in memory that the CPU cannot reach. */
 static inline bool is_on_accelerator(const opal_convertor_t *convertor) {
     return (convertor->flags & (ON_ACCELERATOR | UNIFIED_MEMORY)) == ON_ACCELERATOR;
@@ -117,8 +121,14 @@ int local_rank_of(opal_process_name_t name);
 static inline bool spans_machines(void) { return local.ranks < ompi_process_info.num_procs; }
 const char *draw_name(const char *framework, segment_name name);
 /* Has the first local rank publish a name for the component's segment. It must come before the
- * exchange in MPI_Init, and `open_segment` after it. */
+ * exchange in MPI_Init, and `learn_name` after it. */
 void announce_segment(const parameters *own, segment_name name);
-shmfifo_segment *open_segment(const parameters *own, const segment_name announced);
+void learn_name(const parameters *own, segment_name name);
+/* Creates the segment in the first local rank, and opens it in the others. */
+shmfifo_segment *join_segment(const char *name, const shmfifo_config *config);
+/* `learn_name` and then `join_segment`. */
+shmfifo_segment *open_segment(const parameters *own, segment_name name);
+/* The room that is left in a directory's file system, or 0 if that cannot be found. */
+uint64_t free_bytes(const char *directory);
 
 #endif

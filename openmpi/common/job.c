@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 neighbours local;
@@ -68,23 +69,35 @@ void announce_segment(const parameters *own, segment_name name) {
     if (code != OPAL_SUCCESS) fail("cannot publish the segment's name: error %d", code);
 }
 
-shmfifo_segment *open_segment(const parameters *own, const segment_name announced) {
-    shmfifo_segment *segment;
-    /* The file is made this late so that a job that fails to start leaves none behind. */
-    if (local.rank == 0) {
-        require(shmfifo_segment_create(announced, local.ranks, own->config, &segment));
-        return segment;
-    }
+void learn_name(const parameters *own, segment_name name) {
+    if (local.rank == 0) return;
     opal_process_name_t first = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = local.vpids[0]};
     const char *framework = own->component->mca_type_name;
-    char *name = NULL;
+    char *published = NULL;
     size_t size = 0;
     int code;
-    OPAL_MODEX_RECV(code, own->component, &first, (void **)&name, &size);
+    OPAL_MODEX_RECV(code, own->component, &first, (void **)&published, &size);
     if (code != OPAL_SUCCESS || size != sizeof(segment_name))
         fail("rank %u does not use the shmfifo %s: give every rank the same `--mca %s`", first.vpid, framework,
              framework);
-    require(shmfifo_segment_open(name, own->config, &segment));
-    free(name);
+    memcpy(name, published, size);
+    free(published);
+}
+
+shmfifo_segment *join_segment(const char *name, const shmfifo_config *config) {
+    shmfifo_segment *segment;
+    /* The file is made this late so that a job that fails to start leaves none behind. */
+    if (local.rank == 0) require(shmfifo_segment_create(name, local.ranks, config, &segment));
+    else require(shmfifo_segment_open(name, config, &segment));
     return segment;
+}
+
+shmfifo_segment *open_segment(const parameters *own, segment_name name) {
+    learn_name(own, name);
+    return join_segment(name, own->config);
+}
+
+uint64_t free_bytes(const char *directory) {
+    struct statvfs space;
+    return statvfs(directory, &space) == 0 ? (uint64_t)space.f_bavail * space.f_frsize : 0;
 }

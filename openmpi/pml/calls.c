@@ -1,8 +1,8 @@
-/* The MPI call in which a thread has waited long. The stack gives its name, and what it waits for
- * gives its arguments, so calls pay nothing for this. */
 #define _GNU_SOURCE
-#include "communicator.h"
-#include "words.h"
+#include "calls.h"
+
+#include "names.h"
+#include "request.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -10,8 +10,6 @@
 
 /* The requests of a wait that are spelt out. */
 enum { MOST_LEFT = 3 };
-
-_Thread_local const request_array *long_awaited;
 
 static bool drop_prefix(const char **name, const char *prefix) {
     bool has_it = strncasecmp(*name, prefix, strlen(prefix)) == 0;
@@ -45,7 +43,7 @@ static const char *agreement_of(const char *name) {
 }
 
 static shmfifo_awaited awaited_by(const request *ours) {
-    return (shmfifo_awaited){.address = ours->address, .is_send = !ours->is_receive};
+    return (shmfifo_awaited){.address = ours->operation.address, .is_send = !ours->is_receive};
 }
 
 static void append_operation(text to, shmfifo_awaited awaited) {
@@ -80,7 +78,6 @@ static const shmfifo_awaited *choose(const char *name, const shmfifo_awaited *aw
     const shmfifo_awaited *second_best = NULL;
     for (const shmfifo_awaited *each = awaited; each < awaited + count; each++) {
         bool is_own = is_internal(each->address.context);
-        if (is_own && each->address.tag == FAREWELL_TAG) continue;
         if (each->is_probe == probes && is_own != is_point_to_point) return each;
         if (!second_best) second_best = each;
     }
@@ -102,7 +99,7 @@ static void describe_call(void *unused, const shmfifo_awaited *awaited, size_t c
     call->text[0] = '\0';
     if (call->is_last) return append(call->text, "%s()", name);
 
-    const request_array *all = long_awaited ? long_awaited : pml.waiting_for_all.handles ? &pml.waiting_for_all : NULL;
+    const request_array *all = own_state()->awaited;
     ompi_request_t *first = NULL;
     for (size_t i = 0; all && i < all->count && !first; i++)
         if (is_pending(all->handles[i])) first = all->handles[i];

@@ -1,6 +1,6 @@
 /* Datatypes with gaps. Open MPI's convertor packs them straight to where their bytes travel, and
  * unpacks them from there. */
-#include "pml.h"
+#include "data.h"
 
 #include "opal/datatype/opal_datatype_internal.h"
 

@@ -1,6 +1,6 @@
-/* Messages that were never received and requests that were never finished, in one warning for the job. */
-#include "communicator.h"
-#include "words.h"
+#include "leaks.h"
+
+#include "names.h"
 
 #include "ompi/runtime/params.h"
 
@@ -15,6 +15,8 @@ typedef struct {
     size_t count, kinds;
     text examples;
 } leaks;
+
+bool wants_leak_warning;
 
 static leaks messages = {.noun = "message", .fate = "never received"};
 static leaks unfinished = {.noun = "request", .fate = "never finished"};
@@ -34,16 +36,21 @@ static void note(leaks *all, const char *what, const ompi_communicator_t *comm, 
     all->kinds++;
 }
 
-void note_unreceived(const ompi_communicator_t *comm, shmfifo_address from) {
-    if (!is_internal(from.context) || from.tag != FAREWELL_TAG) note(&messages, "from", comm, from);
+/* The library has discarded those of the communicators that the program freed. */
+static void note_discarded(void) {
+    uint64_t count;
+    shmfifo_address first;
+    require(shmfifo_take_discarded(pml.endpoint, &count, &first));
+    if (count) note(&messages, "from", NULL, first), messages.count += count - 1;
 }
 
-void note_unfinished_requests(void) {
-    /* Those that the program has freed are in the background, and Open MPI's own have callbacks. */
-    for (request *each = requests.active.next; each != &requests.active; each = each->next)
-        if (!each->is_background && !each->ompi.req_complete_cb)
-            note(&unfinished, each->is_receive ? "a receive from" : "a send to", each->ompi.req_mpi_object.comm,
-                 each->address);
+void note_unreceived(const ompi_communicator_t *comm, shmfifo_address from) {
+    note_discarded();
+    note(&messages, "from", comm, from);
+}
+
+void note_unfinished(const ompi_communicator_t *comm, shmfifo_address other, bool is_receive) {
+    note(&unfinished, is_receive ? "a receive from" : "a send to", comm, other);
 }
 
 static void sum_up(text to, const leaks *all) {
@@ -54,6 +61,7 @@ static void sum_up(text to, const leaks *all) {
 
 void warn_of_leaks(void) {
     text own = "";
+    note_discarded();
     if (wants_leak_warning) sum_up(own, &messages), sum_up(own, &unfinished);
     /* Ranks that were told not to wait for each other each speak for themselves. */
     bool gathers = !ompi_async_mpi_finalize;

@@ -1,11 +1,10 @@
-/* Meeting the other ranks in MPI_Finalize.
- *
- * Open MPI's own barrier there is not made of messages, and so could prove no deadlock. Ours must end
- * before that one begins, since mpirun can crash or hang if a job is aborted while ranks are in it.
+/* Open MPI's own barrier in MPI_Finalize is not made of messages, and so could prove no deadlock. Ours must
+ * end before that one begins, since mpirun can crash or hang if a job is aborted while ranks are in it.
  * MPI_Finalize first deletes the attributes of MPI_COMM_SELF, the oldest last, so ours is one of those.
  * It stops at one whose deletion fails, and then the rank comes to the meeting from a later poll. */
-#include "communicator.h"
-#include "words.h"
+#include "leaving.h"
+
+#include "request.h"
 
 #include "ompi/attribute/attribute.h"
 #include "ompi/runtime/params.h"
@@ -17,7 +16,7 @@ void meet_other_ranks(void) {
     if (!pml.is_closing) note_unfinished_requests();
     if (pml.before_leaving && !pml.is_closing) pml.before_leaving();
     if (ompi_async_mpi_finalize) return;
-    shmfifo_code code = IN_TURN(shmfifo_barrier(pml.endpoint));
+    shmfifo_code code = shmfifo_barrier(pml.endpoint);
     if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
 }
 

@@ -1,6 +1,4 @@
-/* The library's contexts, tags and ranks, as an MPI programmer knows them. */
-#include "communicator.h"
-#include "words.h"
+#include "names.h"
 
 #include "ompi/mca/coll/base/coll_tags.h"
 
@@ -41,15 +39,15 @@ void append_communicator(text to, const ompi_communicator_t *comm, bool prose) {
     append(to, "%s of size %d [world rank%s", OMPI_COMM_IS_INTER(comm) ? "an intercommunicator to a group" : "a communicator",
            peers, peers == 1 ? "" : "s");
     for (int peer = 0; peer < peers && peer < MOST_MEMBERS; peer++)
-        append(to, " %u", local.vpids[state_of(comm)->rank_of_peer[peer]]);
+        append(to, " %u", local.vpids[rank_of(comm, peer)]);
     append(to, peers > MOST_MEMBERS ? " ...]" : "]");
 }
 
 const char *purpose_of(shmfifo_address address) {
     if (address.context == SHMFIFO_ANY || address.context == LEAKS_CONTEXT) return "MPI_Finalize";
+    if (address.context == BTL_CONTEXT) return "a long message of ob1";
     if (!is_internal(address.context)) return NULL;
     switch ((int)address.tag) {
-    case FAREWELL_TAG: return "MPI_Comm_free";
     case MCA_COLL_BASE_TAG_ALLGATHER: return "MPI_Allgather";
     case MCA_COLL_BASE_TAG_ALLGATHERV: return "MPI_Allgatherv";
     case MCA_COLL_BASE_TAG_ALLREDUCE: return "MPI_Allreduce";
@@ -81,9 +79,9 @@ void label_address(void *unused, shmfifo_address address, shmfifo_label *label) 
     (void)unused;
     pthread_mutex_lock(&naming);
     const ompi_communicator_t *comm = communicator_of(address.context);
-    if (address.context == LEAKS_CONTEXT) append(label->context, "MPI_COMM_WORLD");
+    if (address.context >= BTL_CONTEXT) append(label->context, "MPI_COMM_WORLD");
     else append_communicator(label->context, comm, true);
-    if (comm && address.rank < local.ranks) label->rank = state_of(comm)->peer_of_rank[address.rank];
+    if (comm && address.rank < local.ranks) label->rank = group_of(comm)->member_of_rank[address.rank];
     pthread_mutex_unlock(&naming);
     if (purpose_of(address)) append(label->purpose, "%s", purpose_of(address));
 }
@@ -94,7 +92,7 @@ void append_arguments(text to, shmfifo_awaited awaited) {
     const ompi_communicator_t *comm = communicator_of(address.context);
     if (comm && !purpose_of(address)) {
         if (address.rank >= local.ranks) append(to, "MPI_ANY_SOURCE, ");
-        else append(to, "%s %d, ", awaited.is_send ? "dest" : "source", state_of(comm)->peer_of_rank[address.rank]);
+        else append(to, "%s %d, ", awaited.is_send ? "dest" : "source", group_of(comm)->member_of_rank[address.rank]);
         if (address.tag == SHMFIFO_ANY) append(to, "MPI_ANY_TAG, ");
         else append(to, "tag %u, ", address.tag);
     }

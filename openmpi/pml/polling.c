@@ -1,39 +1,10 @@
-/* A rank that has more than our messages to serve, and cannot know when: those of a host PML, of
- * partitioned sends, or of collectives that travel by their own means. It never sleeps in the library,
- * but waits as Open MPI does, whose progress engine polls the library too. */
-#include "pml.h"
+#include "polling.h"
 
-#include <pthread.h>
-
-/* A session can bring threads to a program that began with one, and any of them may run our poll. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local int turns_held;
-
-void admit_late_threads(void) {
-    if (!has_threads()) pml.takes_turns = pml.has_threads = true;
-}
-
-void begin_turn(void) {
-    if (turns_held++ == 0) pthread_mutex_lock(&turn);
-}
-
-void end_turn(void) {
-    if (--turns_held == 0) pthread_mutex_unlock(&turn);
-}
-
-int leave_turns(void) {
-    int depth = turns_held;
-    if (depth) turns_held = 1, end_turn();
-    return depth;
-}
-
-void retake_turns(int depth) {
-    if (depth) begin_turn(), turns_held = depth;
-}
+#include "wait.h"
 
 /* Open MPI's tests look before they poll, so alone they would miss what is ready to end. */
 static inline void catch_up(void) {
-    if (__atomic_load_n(&requests.active.next, __ATOMIC_RELAXED) != &requests.active) IN_TURN((test_requests(), 0));
+    if (!shmfifo_is_quiet(pml.lookout)) complete_ended(true);
 }
 
 static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status) {

@@ -1,5 +1,7 @@
-/* Probes, matched probes, and the receiving of what those have claimed. */
-#include "background.h"
+#include "probe.h"
+
+#include "progress.h"
+#include "wait.h"
 
 #include "ompi/message/message.h"
 
@@ -10,7 +12,7 @@ static ompi_message_t *wrap(shmfifo_message *claimed, ompi_communicator_t *comm,
     OBJ_RETAIN(comm);
     message->comm = comm;
     message->req_ptr = claimed;
-    message->peer = state_of(comm)->peer_of_rank[found->rank];
+    message->peer = group_of(comm)->member_of_rank[found->rank];
     message->count = found->len;
     return message;
 }
@@ -33,19 +35,27 @@ __attribute__((always_inline)) static inline bool look(const search *wanted, boo
                                 : shmfifo_probe(pml.endpoint, from, block, &found);
     require(code);
     if (message) *message = claimed ? wrap(claimed, comm, &found) : MPI_MESSAGE_NULL;
-    if (code == SHMFIFO_OK) describe(wanted->status, comm, &found);
+    if (code == SHMFIFO_OK) describe(wanted->status, comm, found);
     return code == SHMFIFO_OK;
 }
 
 static int look_again(void *wanted, bool before_nap) {
     /* Without threads, a blocked wait would prove a deadlock from its operations, which leave this probe out. */
-    return look(wanted, false) ? SHMFIFO_DONE : run_engine(before_nap && has_threads());
+    return look(wanted, false) ? SHMFIFO_DONE : run_engine(before_nap && pml.has_threads);
 }
 
-static int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
-                       ompi_message_t **message, ompi_status_public_t *status) {
+__attribute__((noinline)) static int look_once(int peer, int tag, ompi_communicator_t *comm, int *matched,
+                                               ompi_message_t **message, ompi_status_public_t *status) {
     *matched = look(&(search){peer, tag, comm, message, status}, false);
-    if (!*matched && is_engine_due()) opal_progress();
+    if (!*matched) run_engine_if_due(false);
+    return OMPI_SUCCESS;
+}
+
+static inline int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
+                              ompi_message_t **message, ompi_status_public_t *status) {
+    if (!shmfifo_probe_is_vain(pml.lookout, rank_of(comm, peer))) return look_once(peer, tag, comm, matched, message, status);
+    if (message) *message = MPI_MESSAGE_NULL;
+    *matched = false;
     return OMPI_SUCCESS;
 }
 
@@ -53,16 +63,13 @@ static int pml_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message
                       ompi_status_public_t *status) {
     search wanted = {peer, tag, comm, message, status};
     if (may_block()) look(&wanted, true);
-    else if (pml.takes_turns) while (!look(&wanted, false)) OUT_OF_TURN(opal_progress());
     else require(shmfifo_wait_with(pml.endpoint, look_again, &wanted));
     return OMPI_SUCCESS;
 }
 
 static int pml_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                       ompi_status_public_t *status) {
-    *matched = look(&(search){peer, tag, comm, NULL, status}, false);
-    if (!*matched && is_engine_due()) opal_progress();
-    return OMPI_SUCCESS;
+    return pml_improbe(peer, tag, comm, matched, NULL, status);
 }
 
 static int pml_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {

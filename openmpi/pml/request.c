@@ -1,24 +1,52 @@
-/* Open MPI's requests, each around one of the library's: their life from start to completion. */
-#include "background.h"
-#include "plain.h"
+#include "request.h"
 
+#include "leaks.h"
+
+#include "opal/runtime/opal_progress.h"
+
+#include <stdatomic.h>
 #include <stdlib.h>
 
-request_lists requests = {
-    .active = {.previous = &requests.active, .next = &requests.active},
-    .notified = &requests.active,
-};
-
+thread_state only_thread;
 size_t short_send_limit = 4096;
 /* How many short buffered sends hold attached room. */
 static volatile int32_t short_copies;
 
-static inline request *oldest(void) {
-    return requests.active.next == &requests.active ? NULL : requests.active.next;
+/* Open MPI's destructor for a request frees nothing, and is gone if a thread ends after MPI_Finalize. */
+static void free_spares(thread_state *own) {
+    while (own->spares) free(take_spare(own));
 }
 
-static int free_request(ompi_request_t **handle);
-static int cancel_request(ompi_request_t *handle, int flag);
+static void end_thread(void *own) { free_spares(own), free(own); }
+
+static pthread_key_t thread_key;
+
+__attribute__((constructor)) static void make_thread_key(void) {
+    if (pthread_key_create(&thread_key, end_thread) != 0) abort();
+}
+
+thread_state *state_of_this_thread(void) {
+    thread_state *own = pthread_getspecific(thread_key);
+    if (OPAL_UNLIKELY(!own) && (!(own = calloc(1, sizeof *own)) || pthread_setspecific(thread_key, own)))
+        fail("out of memory for a thread's requests");
+    return own;
+}
+
+void admit_threads(void) {
+    if (pml.has_threads) return;
+    require(shmfifo_admit_threads(pml.endpoint));
+    pml.has_threads = true;
+    free_spares(&only_thread);
+}
+
+static int cancel_request(ompi_request_t *handle, int flag) {
+    (void)flag;
+    if (!is_pending(handle)) return OMPI_SUCCESS;
+    require(shmfifo_cancel_operation(pml.endpoint, &((request *)handle)->operation));
+    /* A send to ourselves needs only our own answer, so its fate can be known at once. */
+    complete_ended(true);
+    return OMPI_SUCCESS;
+}
 
 static request *allocate(void) {
     request *fresh = malloc(sizeof *fresh);
@@ -32,58 +60,43 @@ static request *allocate(void) {
     return fresh;
 }
 
-static void deallocate(request *old) {
-    old->ompi.req_state = OMPI_REQUEST_INVALID;
-    OBJ_DESTRUCT(&old->ompi);
-    free(old);
-}
-
 request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent) {
-    lock();
-    request **spares = &requests.spares[requests.spares[ANY] ? ANY : PLAIN], *fresh = *spares;
-    if (fresh) *spares = fresh->next, requests.spare_count--;
-    unlock();
-    if (OPAL_UNLIKELY(!fresh)) fresh = allocate();
-
+    request *fresh = take_spare(own_state()) ?: allocate();
     OMPI_REQUEST_INIT(&fresh->ompi, persistent);
     fresh->ompi.req_status = ompi_status_empty;
     fresh->ompi.req_mpi_object.comm = comm;
     fresh->user = user;
-    fresh->address = address;
+    fresh->operation.address = address;
+    fresh->operation.room = size_of(user);
     fresh->mode = MCA_PML_BASE_SEND_STANDARD;
-    fresh->size = size_of(user);
-    fresh->is_plain = fresh->is_receive = fresh->is_active = fresh->is_copy = false;
-    fresh->holders = 1;
+    fresh->is_receive = fresh->is_copy = false;
+    fresh->holders = HELD_BY_USER;
     /* The user may free either first, and the communicator's contexts must not be reused. */
     OBJ_RETAIN(comm);
     OMPI_DATATYPE_RETAIN(user.type);
     return fresh;
 }
 
-/* Leaves a spare request as a plain receive is while it is active. */
-static void make_plain(request *spare) {
-    OMPI_REQUEST_INIT(&spare->ompi, false);
-    spare->ompi.req_state = OMPI_REQUEST_ACTIVE;
-    spare->ompi.req_status = ompi_status_empty;
-    spare->is_plain = spare->is_receive = spare->is_active = true;
-    spare->is_background = false;
-    spare->holders = 2;
+static void recycle(request *old) {
+    thread_state *own = own_state();
+    OMPI_REQUEST_FINI(&old->ompi);
+    if (old->user.type) OMPI_DATATYPE_RELEASE(old->user.type);
+    OBJ_RELEASE(old->ompi.req_mpi_object.comm);
+    if (own->spare_count >= MOST_SPARES) return free(old);
+    OMPI_REQUEST_INIT(&old->ompi, false);
+    old->ompi.req_state = OMPI_REQUEST_ACTIVE;
+    old->ompi.req_status = ompi_status_empty;
+    old->user.type = NULL, old->is_receive = true;
+    old->holders = HELD_BY_USER + 1;
+    give_spare(own, old);
 }
 
-static inline void let_go(request *held) {
-    if (add_to(&held->holders, -1) > 0) return;
-    OMPI_REQUEST_FINI(&held->ompi);
-    if (!held->is_plain) OMPI_DATATYPE_RELEASE(held->user.type);
-    OBJ_RELEASE(held->ompi.req_mpi_object.comm);
-    lock();
-    bool is_kept = requests.spare_count < MOST_SPARES;
-    if (is_kept) {
-        if (held->is_receive) make_plain(held);
-        request **spares = &requests.spares[held->is_receive ? PLAIN : ANY];
-        held->next = *spares, *spares = held, requests.spare_count++;
-    }
-    unlock();
-    if (!is_kept) deallocate(held);
+int free_request(ompi_request_t **handle) {
+    request *freed = (request *)*handle;
+    *handle = MPI_REQUEST_NULL;
+    if (add_to(&freed->holders, -HELD_BY_USER) == 0) recycle(freed);
+    else add_to(&pml.in_background, 1);
+    return OMPI_SUCCESS;
 }
 
 static inline void begin_run(request *run) {
@@ -93,163 +106,113 @@ static inline void begin_run(request *run) {
     run->ompi.req_status._cancelled = false;
 }
 
-static inline void activate(request *started) {
-    begin_run(started);
-    add_to(&started->holders, 1);
-    lock();
-    started->is_active = true;
-    started->is_background = is_background_tag(started->address.tag);
-    requests.in_background += started->is_background;
+/* It must come before the library has the run, since another thread may then complete it. */
+static inline void activate(request *run) {
+    begin_run(run);
+    add_to(&run->holders, 1);
+    if (is_background_tag(run->operation.address.tag)) add_to(&pml.in_background, 1);
     pml.events++;
-    enlist(started);
-    unlock();
 }
 
-/* The caller has the lock. */
-static inline void deactivate(request *ended) {
-    ended->is_active = false;
-    requests.in_background -= ended->is_background;
-    delist(ended);
+int submit(request *run, shmfifo_request *started) {
+    activate(run);
+    require(shmfifo_submit(started, &run->operation));
+    return OMPI_SUCCESS;
 }
 
 static void free_extra(request *ended) {
     if (ended->is_copy) RETURN_ATTACHED(ended->ompi.req_mpi_object.comm, ended->extra);
     else free_parts(ended->extra);
-    if (ended->is_copy && ended->size <= short_send_limit) add_to(&short_copies, -1);
+    if (ended->is_copy && ended->operation.room <= short_send_limit) add_to(&short_copies, -1);
     ended->extra = NULL;
 }
 
-__attribute__((noinline)) static void complete(request *ended, shmfifo_code code, const shmfifo_status *message) {
+static void complete(shmfifo_operation *operation) {
+    request *ended = owner_of(operation);
     ompi_status_public_t *status = &ended->ompi.req_status;
+    shmfifo_status message = {operation->rank, operation->tag, operation->len};
+    shmfifo_code code = operation->has_failed ? shmfifo_operation_result(operation, &message) : SHMFIFO_OK;
     /* A request that the program has left behind may outlast its peer. */
     if (OPAL_UNLIKELY(code == SHMFIFO_ERROR_CANCELLED || (code == SHMFIFO_ERROR_PEER_CLOSED && is_finalizing()))) {
         *status = ompi_status_empty;
         status->_cancelled = true;
     } else {
-        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, message);
+        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, &message);
     }
     if (ended->extra) free_extra(ended);
+    /* Its collective goes on only in Open MPI's engine, and may have no request under way until then. */
+    if (is_background_tag(ended->operation.address.tag)) pml.rounds_owed = ROUNDS_TO_SETTLE, add_to(&pml.in_background, -1);
     bool has_failed = status->MPI_ERROR != MPI_SUCCESS;
     ompi_request_complete(&ended->ompi, true);
     /* A wait looks at its requests again when it sees these change, so they come afterwards. */
     if (OPAL_UNLIKELY(has_failed)) add_to(&pml.failures, 1);
     add_to(&pml.completions, 1);
     pml.events++;
-    let_go(ended);
+    if (add_to(&ended->holders, -1) == 0) add_to(&pml.in_background, -1), recycle(ended);
 }
 
-/* Completes an active request if it has ended. The caller has the lock, which is then dropped for a
- * while, so that the list may change. */
-static bool complete_if_ended(request *active) {
-    shmfifo_status message;
-    shmfifo_code code = shmfifo_check(&active->operation, &message);
-    if (code == SHMFIFO_AGAIN) return false;
-    deactivate(active);
-    unlock();
-    complete(active, code, &message);
-    lock();
-    return true;
-}
-
-void conclude_briefly(request *any, shmfifo_code code, const shmfifo_status *message) {
-    if (code != SHMFIFO_AGAIN) deactivate(any);
-    unlock();
-    if (code != SHMFIFO_AGAIN) complete(any, code, message);
-}
-
-void test_request(request *any) {
-    shmfifo_status message;
-    lock();
-    conclude_briefly(any, any->is_active ? shmfifo_test(&any->operation, &message) : SHMFIFO_AGAIN, &message);
-}
-
-void block_on(request *any) {
-    shmfifo_status message;
-    if (has_threads()) conclude_briefly(any, await_briefly(any, &message), &message);
-    else if (any->is_active) conclude(any, await_operation(any, &message), &message);
-}
-
-void conclude(request *active, shmfifo_code code, const shmfifo_status *message) {
-    /* It was passed over while it was awaited. */
-    if (code == SHMFIFO_AGAIN) return require(shmfifo_notify(&active->operation, (uintptr_t)active));
-    deactivate(active);
-    complete(active, code, message);
-}
-
-/* A request joins the completion queue here and not as it starts, since most are waited for at once. */
-static inline void enqueue_active(void) {
-    while (requests.notified->next != &requests.active) {
-        request *next = requests.notified = requests.notified->next;
-        if (next != requests.awaited) require(shmfifo_notify(&next->operation, (uintptr_t)next));
+int complete_batch(shmfifo_operation *first) {
+    /* A request's callback may run the program's code, which may wait for another thread. That thread may be
+     * waiting for a request further on in the batch, so the rest are left here meanwhile, for any thread to take. */
+    static shmfifo_operation *_Atomic set_aside;
+    int count = 0;
+    for (; first || (set_aside && (first = atomic_exchange(&set_aside, NULL))); count++) {
+        shmfifo_operation *ended = first;
+        first = ended->next;
+        if (first && pml.has_threads && owner_of(ended)->ompi.req_complete_cb) {
+            shmfifo_operation *none = NULL;
+            if (!atomic_compare_exchange_strong(&set_aside, &none, first)) count += complete_batch(first);
+            first = NULL;
+        }
+        complete(ended);
     }
+    return count;
 }
 
-static inline bool complete_word(uint64_t word) {
-    return word != (uintptr_t)requests.awaited && complete_if_ended((request *)(uintptr_t)word);
-}
-
-int complete_ended(void) {
-    int completed = 0;
-    lock();
-    enqueue_active();
-    for (uint64_t word; oldest() && shmfifo_next_completion(pml.endpoint, false, &word) == SHMFIFO_OK;)
-        completed += complete_word(word);
-    unlock();
-    return completed;
-}
-
-void test_requests(void) {
-    uint64_t word;
-    lock();
-    enqueue_active();
-    shmfifo_code code = shmfifo_test_completion(pml.endpoint, &word);
-    if (code == SHMFIFO_OK) complete_word(word);
-    unlock();
-    if (OPAL_LIKELY(code == SHMFIFO_AGAIN)) return;
+int complete_ended(bool progress) {
+    shmfifo_operation *ended;
+    shmfifo_code code = shmfifo_take_ended(pml.endpoint, progress, &ended);
     require(code);
-    pml_progress();
+    int events = progress && code == SHMFIFO_OK;
+    if (events) pml.events++;
+    return ended || pml.has_threads ? events + complete_batch(ended) : events;
 }
 
-/* Ends a run that has needed no operation. */
+/* Ends a run that needs no more of the library. */
 static int complete_at_once(request *send) {
+    if (send->extra) free_extra(send);
     begin_run(send);
     return ompi_request_complete(&send->ompi, true);
 }
 
-/* Makes a send that the library has begun active. A small one has ended already. */
-static int follow_send(request *send) {
+/* Begins a run with a send that the library has started. A small one has ended already. */
+static int follow_send(request *send, shmfifo_request *started) {
     pml.sends++;
-    activate(send);
-    lock();
-    if (send->is_active) complete_if_ended(send);
-    unlock();
-    return OMPI_SUCCESS;
-}
-
-void adopt_send(request *send, const shmfifo_request *operation) {
-    send->operation = *operation;
-    activate(send);
+    shmfifo_code code = shmfifo_check(started, NULL);
+    require(code);
+    return code == SHMFIFO_OK ? complete_at_once(send) : submit(send, started);
 }
 
 static void *take_attached_room(ompi_communicator_t *comm, size_t len) {
     void *room = TAKE_ATTACHED(comm, len);
     if (room) return room;
     /* Sends that have ended may still hold some. */
-    complete_ended();
+    complete_ended(false);
     /* A long send can count on the room that short ones have borrowed. */
-    while (!(room = TAKE_ATTACHED(comm, len)) && len > short_send_limit && short_copies) OUT_OF_TURN(opal_progress());
+    while (!(room = TAKE_ATTACHED(comm, len)) && len > short_send_limit && short_copies) opal_progress();
     return room;
 }
 
 /* The user's request completes at once, and one of our own sends a copy from the attached buffer. */
-static int start_copy(request *send, void *room) {
-    if (send->size) pack(send->user, room);
-    request *copy = new_request(send->ompi.req_mpi_object.comm, send->user, send->address, false);
+static int start_copy(request *send, void *room, size_t size) {
+    shmfifo_request started;
+    if (size) pack(send->user, room);
+    request *copy = new_request(send->ompi.req_mpi_object.comm, send->user, send->operation.address, false);
     copy->is_copy = true;
     copy->extra = room;
-    if (copy->size <= short_send_limit) add_to(&short_copies, 1);
-    require(shmfifo_isend(pml.endpoint, copy->address, room, copy->size, false, &copy->operation));
-    follow_send(copy);
+    if (size <= short_send_limit) add_to(&short_copies, 1);
+    require(shmfifo_isend(pml.endpoint, copy->operation.address, room, size, false, &started));
+    follow_send(copy, &started);
     free_request(&(ompi_request_t *){&copy->ompi});
     return complete_at_once(send);
 }
@@ -257,90 +220,72 @@ static int start_copy(request *send, void *room) {
 int start_send(request *send) {
     bool is_synchronous = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS, has_gaps = !is_contiguous(send->user);
     const void *bytes = start_of(send->user);
-    if (!is_synchronous && !has_gaps && shmfifo_try_send(pml.endpoint, send->address, bytes, send->size) == SHMFIFO_OK) {
+    size_t size = size_of(send->user);
+    if (!is_synchronous && !has_gaps && shmfifo_try_send(pml.endpoint, send->operation.address, bytes, size) == SHMFIFO_OK) {
         pml.sends++;
         return complete_at_once(send);
     }
     if (send->mode == MCA_PML_BASE_SEND_BUFFERED) {
-        void *room = take_attached_room(send->ompi.req_mpi_object.comm, send->size ?: 1);
-        if (room) return start_copy(send, room);
+        void *room = take_attached_room(send->ompi.req_mpi_object.comm, size ?: 1);
+        if (room) return start_copy(send, room, size);
         /* A short one goes on as a standard send, which waits for room as ob1's would. */
-        if (send->size > short_send_limit) return OMPI_ERR_BUFFER;
+        if (size > short_send_limit) return OMPI_ERR_BUFFER;
     }
-    if (has_gaps) {
-        if (!(send->extra = new_parts(send->user, false))) return OMPI_ERR_OUT_OF_RESOURCE;
-        require(shmfifo_isend_parts(pml.endpoint, send->address, send->extra, is_synchronous, &send->operation));
-    } else {
-        require(shmfifo_isend(pml.endpoint, send->address, bytes, send->size, is_synchronous, &send->operation));
-    }
-    return follow_send(send);
+    shmfifo_request started;
+    if (has_gaps && !(send->extra = new_parts(send->user, false))) return OMPI_ERR_OUT_OF_RESOURCE;
+    require(has_gaps ? shmfifo_isend_parts(pml.endpoint, send->operation.address, send->extra, is_synchronous, &started)
+                     : shmfifo_isend(pml.endpoint, send->operation.address, bytes, size, is_synchronous, &started));
+    return follow_send(send, &started);
 }
 
 int start_receive(request *receive, shmfifo_message *claimed) {
-    shmfifo_request *operation = &receive->operation;
+    shmfifo_request started;
+    data user = receive->user;
     receive->is_receive = true;
-    if (is_contiguous(receive->user)) {
-        void *buffer = start_of(receive->user);
-        require(claimed ? shmfifo_irecv_claimed(claimed, buffer, receive->size, operation)
-                        : shmfifo_irecv(pml.endpoint, receive->address, buffer, receive->size, operation));
+    if (!is_contiguous(user)) {
+        if (!(receive->extra = new_parts(user, true))) return OMPI_ERR_OUT_OF_RESOURCE;
+        require(claimed ? shmfifo_irecv_claimed_parts(claimed, receive->extra, &started)
+                        : shmfifo_irecv_parts(pml.endpoint, receive->operation.address, receive->extra, &started));
+    } else if (claimed) {
+        require(shmfifo_irecv_claimed(claimed, start_of(user), size_of(user), &started));
     } else {
-        if (!(receive->extra = new_parts(receive->user, true))) return OMPI_ERR_OUT_OF_RESOURCE;
-        require(claimed ? shmfifo_irecv_claimed_parts(claimed, receive->extra, operation)
-                        : shmfifo_irecv_parts(pml.endpoint, receive->address, receive->extra, operation));
+        activate(receive);
+        receive->operation.buffer = start_of(user);
+        require(shmfifo_submit_recv(pml.endpoint, &receive->operation));
+        return OMPI_SUCCESS;
     }
-    activate(receive);
-    return OMPI_SUCCESS;
+    return submit(receive, &started);
 }
 
 int pml_start(size_t count, ompi_request_t **handles) {
     for (size_t i = 0; i < count; i++) {
         request *next = handles[i] ? as_ours(handles[i]) : NULL;
         if (!next) continue;
-        if (next->is_active) return OMPI_ERR_REQUEST;
-        int error = IN_TURN(next->is_receive ? start_receive(next, NULL) : start_send(next));
+        if (!REQUEST_COMPLETE(&next->ompi)) return OMPI_ERR_REQUEST;
+        int error = next->is_receive ? start_receive(next, NULL) : start_send(next);
         if (error != OMPI_SUCCESS) return error;
     }
     return OMPI_SUCCESS;
 }
 
-HOT static int free_request(ompi_request_t **handle) {
-    request *freed = (request *)*handle;
-    *handle = MPI_REQUEST_NULL;
-    lock();
-    if (OPAL_UNLIKELY(freed->is_active) && !freed->is_background) {
-        freed->is_background = true;
-        requests.in_background++;
-    }
-    unlock();
-    let_go(freed);
-    return OMPI_SUCCESS;
+static void note_if_unfinished(shmfifo_operation *operation) {
+    const request *run = owner_of(operation);
+    /* Open MPI's own have callbacks or the tags of collectives. */
+    if (run->holders > HELD_BY_USER && !run->ompi.req_complete_cb && !is_background_tag(operation->address.tag))
+        note_unfinished(run->ompi.req_mpi_object.comm, operation->address, run->is_receive);
 }
 
-static int cancel(request *doomed) {
-    lock();
-    if (doomed->is_active) {
-        require(shmfifo_cancel(&doomed->operation));
-        /* A send to ourselves needs only our own answer, so its fate can be known at once. */
-        require(shmfifo_progress(pml.endpoint));
-        complete_if_ended(doomed);
-    }
-    unlock();
-    return OMPI_SUCCESS;
-}
-
-static int cancel_request(ompi_request_t *handle, int flag) {
-    (void)flag;
-    return IN_TURN(cancel((request *)handle));
+void note_unfinished_requests(void) {
+    shmfifo_operation *ended, *each;
+    require(shmfifo_take_ended(pml.endpoint, false, &ended));
+    for (each = ended; each; each = each->next) note_if_unfinished(each);
+    while (shmfifo_next_operation(pml.endpoint, &each), each) note_if_unfinished(each);
+    complete_batch(ended);
 }
 
 void drop_all_requests(void) {
-    /* Their communicators are gone, so those still active cannot be completed or let go. The
-     * library counts them as leaked. */
-    for (request *active; (active = oldest()); deactivate(active)) shmfifo_cancel(&active->operation);
-    for (request **spares = &requests.spares[ANY]; spares <= &requests.spares[PLAIN]; spares++) {
-        for (request *old; (old = *spares); requests.spare_count--) {
-            *spares = old->next;
-            deallocate(old);
-        }
-    }
+    /* Their communicators are gone, so those still under way cannot be completed. The library counts them as leaked. */
+    for (shmfifo_operation *each = NULL; shmfifo_next_operation(pml.endpoint, &each), each;)
+        shmfifo_cancel_operation(pml.endpoint, each);
+    free_spares(own_state());
 }

@@ -5,7 +5,7 @@
 #ifndef SHMFIFO_SITE_LENDING_H
 #define SHMFIFO_SITE_LENDING_H
 
-#include "site.h"
+#include "host.h"
 
 #include <time.h>
 

@@ -1,12 +1,11 @@
-/* How the ranks of one machine agree to use shmfifo, or to go on without it.
- *
- * Whatever can fail is tried before the exchange in MPI_Init, the making of the files included. Each
+/* Whatever can fail is tried before the exchange in MPI_Init, the making of the files included. Each
  * rank publishes the result as its *offer*, and all read all, so all come to the same decision. What
  * is left is to attach, and the library lets no rank finish that unless all do. */
-#include "site.h"
+#include "offers.h"
 
 #include "../btl/standby.h"
-#include "../pml/words.h"
+#include "../pml/leaks.h"
+#include "../pml/request.h"
 
 #include "opal/mca/btl/base/base.h"
 
@@ -14,7 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #define KEY "shmfifo.offer"
 
@@ -38,11 +36,6 @@ typedef struct {
 
 static offer own;
 static shmfifo_segment *segments[SEGMENTS];
-
-static uint64_t free_bytes(const char *directory) {
-    struct statvfs space;
-    return statvfs(directory, &space) == 0 ? (uint64_t)space.f_bavail * space.f_frsize : 0;
-}
 
 static const char *create_segments(const char *directory) {
     uint64_t before = free_bytes(directory);
@@ -153,7 +146,8 @@ static const char *open_if_needed(const offer *first, int kind) {
 /* The BTL comes first, so that a rank that fails there keeps the others from starting the PML. */
 static const char *attach(const offer *first, bool with_btl) {
     const char *fault = NULL;
-    if (with_btl && !(fault = open_if_needed(first, FOR_BTL))) fault = start_btl(segments[FOR_BTL], pml_parameters.config);
+    if (with_btl && !(fault = open_if_needed(first, FOR_BTL)))
+        fault = start_btl(segments[FOR_BTL], pml_parameters.config, &pml.endpoint);
     if (!fault && !(fault = open_if_needed(first, FOR_PML))) fault = start_pml(segments[FOR_PML]);
     return fault;
 }

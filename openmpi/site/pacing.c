@@ -1,6 +1,4 @@
-/* Flow control for the communicators that the host carries: the sender's side.
- *
- * The host completes a short send at once, and its receiver keeps it without limit. So a sender counts
+/* The host completes a short send at once, and its receiver keeps it without limit. So a sender counts
  * what it sends to each peer, and each time that fills a *window* it sends the message as a *marker*:
  * a copy, in synchronous mode, whose end tells it that the receiver has matched that message. The
  * program waits at a *gate*, which opens once the marker before this one has been matched. A receiver that
@@ -9,9 +7,11 @@
  * The program may rely on buffering, which only the receiver can judge. So a sender that is held back
  * asks it for a loan: see lending.h. The host sends in order, so once the question that follows a marker
  * has left, the marker has too, and needs no more of this rank's calls. No gate opens before that. */
+#include "pacing.h"
+
 #include "lending.h"
 
-#include "../pml/background.h"
+#include "../pml/progress.h"
 
 #include "ompi/mca/bml/base/base.h"
 #include "opal/runtime/opal_progress.h"
@@ -221,7 +221,7 @@ int wait_at_gate(ompi_request_t **handle) {
     while (!REQUEST_COMPLETE(*handle)) {
         opal_progress();
         /* The receiver may need this CPU, and has said that it has no use for more messages yet. */
-        bool may_doze = LOAD(held->is_refused) && !handles_in(&ompi_mpi_windows) && !requests.in_background;
+        bool may_doze = LOAD(held->is_refused) && !handles_in(&ompi_mpi_windows) && !pml.in_background;
         if (may_doze && micros_on(CLOCK_MONOTONIC) - held->made_at > PATIENCE) usleep(DOZE);
     }
     return ompi_request_wait(handle, MPI_STATUS_IGNORE);

@@ -1,6 +1,7 @@
-/* The PML's calls when each must be looked at: there is a host with communicators of its own, or an
- * accelerator whose buffers we cannot reach. */
+#include "router.h"
+
 #include "lending.h"
+#include "pacing.h"
 
 #include "ompi/message/message.h"
 
@@ -8,7 +9,7 @@ typedef mca_pml_base_send_mode_t send_mode;
 
 static bool checks_buffers;
 
-#define ROUTE(comm, call) (is_carried(comm) ? IN_TURN(direct.call) : host.call)
+#define ROUTE(comm, call) (is_carried(comm) ? direct.call : host.call)
 
 static inline void check(const void *base, size_t count, ompi_datatype_t *type) {
     if (OPAL_UNLIKELY(checks_buffers) && is_out_of_reach((data){(void *)base, count, type}))
@@ -107,7 +108,7 @@ static int route_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_me
     ompi_communicator_t *comm = (*message)->comm;
     check(base, count, type);
     COUNT(lately.receives);
-    if (is_carried(comm)) return IN_TURN(direct.pml_imrecv(base, count, type, message, handle));
+    if (is_carried(comm)) return direct.pml_imrecv(base, count, type, message, handle);
     int error = host.pml_imrecv(base, count, type, message, handle);
     OBJ_RELEASE(comm);
     return error;
@@ -118,7 +119,7 @@ static int route_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_mes
     ompi_communicator_t *comm = (*message)->comm;
     check(base, count, type);
     COUNT(lately.receives);
-    if (is_carried(comm)) return IN_TURN(direct.pml_mrecv(base, count, type, message, status));
+    if (is_carried(comm)) return direct.pml_mrecv(base, count, type, message, status);
     int error = host.pml_mrecv(base, count, type, message, status);
     OBJ_RELEASE(comm);
     return error;

@@ -1,7 +1,7 @@
 /* Long messages whose sender is outside MPI for all or part of the transfer. Rank 1 sends to rank 0.
  *
- * Usage: overlap CASE DIRECTORY [KERNEL], on two ranks. The ranks signal with files in DIRECTORY.
- * KERNEL makes process_vm_readv misbehave, as described there. */
+ * Usage: overlap CASE DIRECTORY [KERNEL], on two ranks, or on more of which the rest do nothing.
+ * The ranks signal with files in DIRECTORY. KERNEL makes process_vm_readv misbehave, as described there. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -29,6 +29,8 @@ static const int SIZES[] = {65537, 98304, 300001, 3 * MIB + 5};
 static int rank;
 static const char *directory, *kernel;
 static atomic_int kernel_calls;
+/* The bytes of messages that the kernel has read, which leaves out the 8-byte checks of the cookie. */
+static atomic_long bytes_read;
 /* What the receiver does in its fifth call of the kernel, or null. */
 static void (*in_fifth_call)(void);
 
@@ -38,7 +40,8 @@ static void failed(int line, const char *condition) {
 }
 
 /* This takes the place of the C library's. The kernel may be "refusing", or the process ID may be
- * that of a "stranger" with other bytes, or come to be so once its process has been "replaced". */
+ * that of a "stranger" with other bytes, or come to be so once its process has been "replaced", which takes
+ * two milliseconds and happens after the first read of a message. */
 ssize_t process_vm_readv(pid_t pid, const struct iovec *here, unsigned long count, const struct iovec *there,
                          unsigned long their_count, unsigned long flags) {
     int call = kernel_calls++;
@@ -48,9 +51,12 @@ ssize_t process_vm_readv(pid_t pid, const struct iovec *here, unsigned long coun
         return -1;
     }
     ssize_t moved = syscall(SYS_process_vm_readv, pid, here, count, there, their_count, flags);
-    if (!strcmp(kernel, "stranger") || (!strcmp(kernel, "replaced") && call >= 3))
+    bool is_replaced = !strcmp(kernel, "replaced") && bytes_read > 0;
+    if (!strcmp(kernel, "stranger") || is_replaced)
         for (unsigned long i = 0; i < count; i++)
             memset(here[i].iov_base, 0xee, here[i].iov_len);
+    if (moved > 0 && moved != sizeof(uint64_t)) bytes_read += moved;
+    if (!strcmp(kernel, "replaced") && bytes_read > 0) usleep(2000);
     return moved;
 }
 
@@ -153,13 +159,13 @@ static void reversed(void) {
 
 static void let_sender_return(void) { tell(0), await(1); }
 
-/* The sender comes back once the receiver has made two reads, or has given up. With their checks of
- * the cookie, two reads take five calls. */
+/* The sender comes back once the receiver has made a few reads, or has given up. It gives up at its first
+ * check of the cookie, or at the one after its first read if the sender is replaced. */
 static void returning(void) {
     enum { SIZE = 8 * MIB };
     uint8_t *bytes = rank == SENDER ? message(SIZE, 1) : buffer(SIZE);
     MPI_Request request;
-    int is_done = 0, is_cancelled;
+    int is_done = 0, is_cancelled, calls = 0;
     settle();
     if (rank == SENDER) {
         MPI_Isend(bytes, SIZE, MPI_BYTE, RECEIVER, 1, WORLD, &request);
@@ -168,7 +174,7 @@ static void returning(void) {
         tell(1);
     } else {
         MPI_Irecv(bytes, SIZE, MPI_BYTE, SENDER, 1, WORLD, &request);
-        int calls = !*kernel || !strcmp(kernel, "replaced") ? 5 : 1;
+        calls = !*kernel ? 5 : !strcmp(kernel, "replaced") ? 3 : 1;
         /* While the kernel reads, one poll goes on to the end of the message. */
         if (!*kernel) in_fifth_call = let_sender_return;
         while (kernel_calls < calls) MPI_Request_get_status(request, &is_done, MPI_STATUS_IGNORE);
@@ -182,6 +188,7 @@ static void returning(void) {
     MPI_Wait(&request, &status);
     MPI_Test_cancelled(&status, &is_cancelled);
     CHECK(!is_cancelled);
+    if (*kernel && rank == RECEIVER) CHECK(kernel_calls == calls);
     expect(bytes, SIZE, 1);
 }
 
@@ -285,6 +292,26 @@ static void repeated(void) {
     expect(bytes, SIZE, 0);
 }
 
+/* Many messages go to a datatype with gaps, and so are never read. They leave nothing behind in either
+ * rank's heap, and nothing in the way of those that are. */
+static void unread(void) {
+    enum { SIZE = 70000, WARM_UP = 100, MESSAGES = 3000 };
+    MPI_Datatype halves;
+    MPI_Type_vector(2, SIZE / 2, SIZE, MPI_BYTE, &halves);
+    MPI_Type_commit(&halves);
+    size_t before = 0;
+    for (int i = -WARM_UP; i < MESSAGES; i++) {
+        uint8_t *bytes = buffer(2 * SIZE);
+        if (i == 0) before = mallinfo2().uordblks;
+        if (rank == SENDER) MPI_Send(bytes, SIZE, MPI_BYTE, RECEIVER, 0, WORLD);
+        else MPI_Recv(bytes, 1, halves, SENDER, 0, WORLD, MPI_STATUS_IGNORE);
+        release(bytes, 2 * SIZE);
+    }
+    CHECK(mallinfo2().uordblks < before + 10 * MESSAGES);
+    MPI_Type_free(&halves);
+    away();
+}
+
 /* Fails if this machine does not let one rank read another. */
 static void allowed(void) {
     uint64_t word = 0, where[] = {getpid(), (uintptr_t)&rank};
@@ -300,7 +327,8 @@ int main(int argc, char **argv) {
         void (*run)(void);
     } cases[] = {{"away", away},           {"reversed", reversed},     {"returning", returning},
                  {"fitful", fitful},       {"threads", threads},       {"truncated", truncated},
-                 {"repeated", repeated},   {"other-ways", other_ways}, {"allowed", allowed}};
+                 {"repeated", repeated},   {"other-ways", other_ways}, {"allowed", allowed},
+                 {"unread", unread}};
     if (argc < 3) return 2;
     directory = argv[2];
     kernel = argc > 3 ? argv[3] : "";
@@ -309,7 +337,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     while (found < COUNT(cases) && strcmp(cases[found].name, argv[1])) found++;
     CHECK(found < COUNT(cases));
-    cases[found].run();
-    printf("rank %d passed, with %d calls of the kernel\n", rank, kernel_calls);
+    if (rank <= SENDER) cases[found].run();
+    printf("rank %d passed, and read %ld bytes with the kernel\n", rank, bytes_read);
     MPI_Finalize();
 }

@@ -31,6 +31,17 @@ class TwoHosts(unittest.TestCase):
             expected = {(str(host), "shmfifo" if rank // 2 + 1 == host else "tcp", str(rank)) for host in (1, 2) for rank in ALL}
             self.assertEqual(set(re.findall(choice, result.err)), expected)
 
+    def test_the_btl_moves_long_messages_through_the_pmls_endpoint(self):
+        for case in (("threads",), ("fitful", "refusing"), ("unread",), ("truncated",)):
+            with self.subTest(case):
+                result = self.finishes(BUILD / "overlap", case[0], scratch(), *case[1:])
+                self.assertEqual((result.out.count("passed"), warnings(result)), (4, []), result)
+                self.assertLessEqual({0, 1}, result.senders("btl"), result)
+
+    def test_long_sends_that_are_never_received_do_not_hold_up_the_end(self):
+        result = self.finishes("env", "OMPI_MPI_THREAD_LEVEL=3", BUILD / "misuse", "leftovers")
+        self.assertEqual(warnings(result), [])
+
     def test_the_pml_declines_and_says_why(self):
         result = launch("site", PRESSURE, "funnel", 10, mca={"pml": "shmfifo"})
         self.assertNotEqual(result.code, 0)

@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 import unittest
+from pathlib import Path
 
 from harness import BUILD, MPIRUN, environment, execute, options
 
@@ -77,6 +78,14 @@ class Inspect(unittest.TestCase):
             self.assertIn("ob1", finding["text"])
             self.assertEqual([rank["messages"] for rank in snapshot["ranks"]], [None] * 3)
             self.assertIn("posted receives are unavailable", inspect(pid).out)
+
+    def test_the_btls_two_files_show_as_one_job_and_share_one_pool(self):
+        with stuck("btl", "cycle", {"btl_shmfifo_pool_size": "8M"}) as pid:
+            snapshot, _ = diagnosed(pid, "standstill", None)
+            links = Path(f"/proc/{snapshot['ranks'][0]['pid']}/fd").iterdir()
+            sizes = {link.readlink(): link.stat().st_size for link in links if "shmfifo-btl" in link.readlink().name}
+            self.assertEqual(len(sizes), 2, sizes)
+            self.assertLess(sum(sizes.values()), 3 * (8.5 * 2**20), sizes)
 
     def test_over_the_btl_a_cycle_is_only_a_standstill(self):
         with stuck("btl", "cycle") as pid:

@@ -3,7 +3,6 @@
 import functools
 import re
 import unittest
-from dataclasses import dataclass
 
 from harness import BUILD, launch, run, scratch
 
@@ -18,20 +17,12 @@ AWAY_BYTES = 65537 + 98304 + 300001 + (3 << 20) + 5
 RETURNING_BYTES = 8 << 20
 
 
-@dataclass
-class Use:
-    """What both ranks together asked of the kernel, and the bytes that they kept."""
-
-    calls: int
-    bytes_read: int
-
-
 def passes(case, *kernel, prefix=(), **how):
+    """Runs a case over the BTL, and gives the bytes that the kernel read for it."""
     result = run("btl", 2, *prefix, OVERLAP, case, scratch(), *kernel, **how)
-    calls = re.findall(r"passed, with (\d+) calls", result.out)
-    read = re.findall(r"read (\d+) bytes with the kernel", result.err)
-    assert len(calls) == len(read) == 2, result
-    return Use(sum(map(int, calls)), sum(map(int, read)))
+    read = re.findall(r"passed, and read (\d+) bytes with the kernel", result.out)
+    assert len(read) == 2, result
+    return sum(map(int, read))
 
 
 @functools.cache
@@ -58,13 +49,12 @@ class OverlapWithTheKernel(unittest.TestCase):
 
     @at_both_sizes
     def test_a_receive_ends_while_its_sender_is_away(self, mca):
-        self.assertEqual(passes("away", mca=mca).bytes_read, AWAY_BYTES)
+        self.assertEqual(passes("away", mca=mca), AWAY_BYTES)
 
     def test_it_does_so_beside_other_btls(self):
         for others in ("tcp", "vader", "vader,tcp"):
             with self.subTest(others):
-                use = passes("away", mca={"btl": f"self,shmfifo,{others}"})
-                self.assertEqual(use.bytes_read, AWAY_BYTES)
+                self.assertEqual(passes("away", mca={"btl": f"self,shmfifo,{others}"}), AWAY_BYTES)
 
     def test_receives_end_in_any_order_while_their_sender_is_away(self):
         passes("reversed")
@@ -75,7 +65,7 @@ class OverlapWithTheKernel(unittest.TestCase):
 
     @at_both_sizes
     def test_a_sender_that_returns_in_mid_transfer_shares_the_copying(self, mca):
-        self.assertIn(passes("returning", mca=mca).bytes_read, range(1, RETURNING_BYTES))
+        self.assertIn(passes("returning", mca=mca), range(1, RETURNING_BYTES))
 
     @at_both_sizes
     def test_a_short_receive_is_truncated_and_nothing_beyond_it_is_written(self, mca):
@@ -83,10 +73,36 @@ class OverlapWithTheKernel(unittest.TestCase):
 
     @at_both_sizes
     def test_nothing_is_kept_from_a_process_that_has_replaced_the_sender(self, mca):
-        self.assertEqual(passes("returning", "replaced", mca=mca).calls, 5)
+        passes("returning", "replaced", mca=mca)
+
+    def test_messages_that_ob1_moves_after_all_leave_nothing_behind(self):
+        self.assertEqual(passes("unread"), AWAY_BYTES)
 
     def test_the_parameter_overrides_the_variable(self):
         passes("away", mca={"btl_shmfifo_kernel_copy": "on"}, env={"SHMFIFO_KERNEL_COPY": "off"})
+
+
+class OverlapWhateverTheKernelDoes(unittest.TestCase):
+    @at_both_sizes
+    def test_ranks_that_come_and_go_exchange_messages(self, mca):
+        for case in ("fitful", "threads", "other-ways"):
+            for kernel in ((), ("refusing",), ("stranger",)):
+                with self.subTest(case=case, kernel=kernel):
+                    passes(case, *kernel, mca=mca)
+
+    def test_a_receiver_that_cannot_read_stops_trying_and_gets_the_bytes_from_its_sender(self):
+        for kernel in ("refusing", "stranger"):
+            with self.subTest(kernel):
+                self.assertEqual(passes("returning", kernel), 0)
+
+    def test_nothing_is_read_if_either_rank_has_the_kernel_copy_off(self):
+        for rank in (0, 1):
+            with self.subTest(rank=rank):
+                script = f'[ $OMPI_COMM_WORLD_RANK != {rank} ] || export OMPI_MCA_btl_shmfifo_kernel_copy=off; exec "$@"'
+                self.assertEqual(passes("fitful", prefix=("sh", "-c", script, "sh")), 0)
+
+    def test_no_heap_grows_with_the_number_of_messages(self):
+        passes("repeated")
 
 
 class OverlapOverThePml(unittest.TestCase):

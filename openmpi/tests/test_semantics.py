@@ -79,6 +79,14 @@ class Semantics(unittest.TestCase):
     def test_a_message_does_not_outlive_its_communicator(self, component):
         self.assertEqual(run(component, 2, BUILD / "misuse", "freed-communicator").out, "got 2\n")
 
+    def test_a_thread_can_send_over_the_btl_while_another_is_in_a_callback(self):
+        result = run("btl", 2, BUILD / "callback", mca={"coll_adapt_priority": 100}, timeout=20)
+        self.assertEqual(result.out, "passed\n")
+
+    def test_a_callback_does_not_hold_up_another_threads_request_over_the_pml(self):
+        result = run("pml", 2, BUILD / "callback", "behind", mca={"coll_adapt_priority": 100}, timeout=20)
+        self.assertEqual(result.out, "passed\n")
+
     def test_the_btl_drops_what_is_sent_to_a_rank_that_has_finalized(self):
         result = launch("btl", 2, BUILD / "misuse", "unreceived", mca={"async_mpi_finalize": 1})
         self.assertEqual((result.code, result.senders("btl")), (0, {0}), result)

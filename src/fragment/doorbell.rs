@@ -71,6 +71,10 @@ impl Doorbell {
         move || bell.load(Relaxed) != 0
     }
 
+    pub(super) fn word(&self) -> &AtomicU64 {
+        &self.bell
+    }
+
     /// The groups that have rung. What they published before ringing is visible.
     pub(super) fn answer(&self) -> u64 {
         // Pairs with the Release in `Button::ring_unless_hot`.

@@ -10,6 +10,7 @@ use super::slot::Position;
 use super::{Delivery, Outbox};
 use crate::error::Result;
 use crate::segment::Member;
+use crate::segment::memory::AtomicU64;
 
 /// The most lanes that are hot.
 const MOST_HOT: usize = 8;
@@ -97,6 +98,13 @@ impl Inbox {
         true
     }
 
+    /// The words that an arrival would change, each with its value until then, or `None` for one that has.
+    #[inline(always)]
+    pub(super) fn idle_words(&self) -> impl Iterator<Item = Option<(&AtomicU64, u64)>> {
+        let bell = (self.due == 0).then_some((self.doorbell.word(), 0));
+        std::iter::once(bell).chain(self.hot.iter().map(|&hot| self.inlets[hot].lane.vacancy()))
+    }
+
     /// Shows `look` the next entry of a hot lane, and leaves it there. If that finds something, no other
     /// lane is polled before that entry has been read, and until then there is no other peek.
     #[inline(always)]
@@ -112,13 +120,21 @@ impl Inbox {
         // The first hot lane may have had the last turn.
         self.send_to_back(0);
         let mut found = None;
-        self.skim(wanted, spins, outbox, |_, got| {
-            found = look(got).map(|found| (got.source, found));
-            Flow::Refuse
-        });
+        self.skim(
+            wanted,
+            spins,
+            outbox,
+            #[inline(always)]
+            |_, got| {
+                found = look(got).map(|found| (got.source, found));
+                Flow::Refuse
+            },
+        );
         let (source, found) = found?;
         let at = self.hot.iter().position(|&hot| hot == source)?;
-        self.hot.rotate_left(at);
+        if at > 0 {
+            self.hot.rotate_left(at);
+        }
         self.peeked = Some((source, self.inlets[source].lane.position()));
         Some(found)
     }
@@ -146,7 +162,7 @@ impl Inbox {
     }
 
     /// The same for [`Inlet::skim`], and for one of several hot lanes too: that of the `wanted`
-    /// sender or, with none named, the next that has something.
+    /// sender or, with none named, the next that has something. It returns that sender too.
     #[inline(always)]
     pub(super) fn skim<B: AsRef<[u8]>>(
         &mut self,
@@ -154,14 +170,15 @@ impl Inbox {
         spins: u32,
         outbox: &mut Outbox<B>,
         mut take: impl FnMut(&mut Outbox<B>, Delivery<'_>) -> Flow,
-    ) -> usize {
+    ) -> Option<(usize, usize)> {
         let (source, spins) = match self.hot[..] {
             [only] => (Some(only), spins),
             // Senders on hot lanes do not ring, so a spin on one would be blind to the others.
             _ => (self.choose(wanted), 0),
         };
-        let Some(source) = source.filter(|_| self.may_skip_poll()) else { return 0 };
-        self.inlets[source].skim(spins, &self.doorbell, &self.common.catalogue, outbox, &mut take)
+        let source = source.filter(|_| self.may_skip_poll())?;
+        let (doorbell, catalogue) = (&self.doorbell, &self.common.catalogue);
+        Some((source, self.inlets[source].skim(spins, doorbell, catalogue, outbox, &mut take)))
     }
 
     #[inline(never)]

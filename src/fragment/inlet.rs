@@ -153,7 +153,7 @@ impl Inlet {
         // An entry that finds us waiting is probably alone and urgent. Looking behind it would
         // cost a cache miss before the caller could answer.
         let batch = if std::mem::take(&mut self.was_empty) { 1 } else { BATCH };
-        let mut read = 0;
+        let mut left = batch;
         loop {
             let flow = {
                 let bytes = if header.is_single() {
@@ -164,13 +164,13 @@ impl Inlet {
                 } else {
                     // SAFETY: the header is the pool owner's, and the borrow ends before `release`.
                     let bytes = unsafe { catalogue.bytes(&self.pool, header) };
-                    let Some(bytes) = bytes else { return (read, End::Odd) };
+                    let Some(bytes) = bytes else { return (batch - left, End::Odd) };
                     bytes
                 };
                 handler(outbox, Delivery { source: self.source, tag: header.tag(), bytes: &bytes })
             };
             if flow == Flow::Refuse {
-                return (read, End::Usual);
+                return (batch - left, End::Usual);
             }
             if header.is_single() {
                 self.lane.advance(0);
@@ -182,13 +182,14 @@ impl Inlet {
                 self.release();
                 outbox.after_fragment(self.source, header.kind());
             }
-            read += 1;
+            left -= 1;
             if flow == Flow::Stop {
-                return (read, End::Stopped);
+                return (batch - left, End::Stopped);
             }
-            let Some(next) = (read < batch).then(|| self.lane.peek()).flatten() else {
-                return (read, End::Usual);
-            };
+            if left == 0 {
+                return (batch - left, End::Usual);
+            }
+            let Some(next) = self.lane.peek() else { return (batch - left, End::Usual) };
             header = next;
         }
     }

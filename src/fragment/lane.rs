@@ -39,8 +39,14 @@ impl Ring {
     /// The header word at the position.
     #[inline(always)]
     fn head(&self) -> &AtomicU64 {
+        self.head_at(self.position)
+    }
+
+    /// The same, for a copy of the position.
+    #[inline(always)]
+    fn head_at(&self, position: Position) -> &AtomicU64 {
         // SAFETY: a position's index is always below the limit, and slots are aligned.
-        unsafe { self.slots.u64_unchecked(self.position.offset()) }
+        unsafe { self.slots.u64_unchecked(position.offset()) }
     }
 
     /// The header word that lies `ahead` slots past the position.
@@ -207,15 +213,43 @@ impl Writer {
     /// Hands the reader the next entry, which covers `inline` bytes of the lane and must fit.
     #[inline(always)]
     pub(super) fn publish(&mut self, tag: u8, len: usize, kind: Kind, inline: usize) {
+        self.fill_and_publish((tag, len, kind), inline, |_| ());
+    }
+
+    /// Has `fill` write an entry of one slot, which must be free, and publishes it.
+    #[inline(always)]
+    pub(super) fn write_single(&mut self, tag: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        assert!(len <= SINGLE_MAX && self.has_room(0));
+        self.fill_and_publish(
+            (tag, len, Kind::Inline),
+            0,
+            #[inline(always)]
+            |ring| {
+                // SAFETY: as in `inline`.
+                fill(&mut unsafe { ring.slots.bytes_mut(ring.position.offset() + HEADER, len) });
+            },
+        );
+    }
+
+    /// What is read before `fill` need not be read again after its stores.
+    #[inline(always)]
+    fn fill_and_publish(
+        &mut self,
+        (tag, len, kind): (u8, usize, Kind),
+        inline: usize,
+        fill: impl FnOnce(&mut Ring),
+    ) {
         let ring = &mut self.ring;
         let (position, slots) = (ring.position, ring.slots_for(inline));
+        let header = Header::new(position.lap(), tag, len, kind);
+        fill(ring);
         // Pairs with the Acquire in `Reader::published`.
-        ring.head().store(Header::new(position.lap(), tag, len, kind).0, Release);
+        ring.head_at(position).store(header.0, Release);
         ring.position = position.after(slots, ring.limit);
         if slots > 1 {
             self.tally.add(pair::EXTRA_SLOTS, u64::from(slots - 1));
         }
-        if ring.position.index() == 0 {
+        if position.index() + slots >= ring.limit {
             std::hint::cold_path();
             self.tally.add(pair::LAPS, 1);
             self.find_end();
@@ -284,6 +318,13 @@ impl Reader {
         // Pairs with the Release in `Writer::publish`.
         let header = Header(head.load(Acquire));
         (header.lap() == position.lap()).then_some(header)
+    }
+
+    /// The next header's word and what it holds, unless that has been published.
+    #[inline(always)]
+    pub(super) fn vacancy(&self) -> Option<(&AtomicU64, u64)> {
+        let (head, position) = (self.ring.head(), self.ring.position);
+        Some((head, head.load(Relaxed))).filter(|&(_, word)| Header(word).lap() != position.lap())
     }
 
     /// Spins for the next header.

@@ -167,10 +167,10 @@ impl Link {
         self.announce();
     }
 
-    /// Publishes an inline entry of one slot.
+    /// Fills and publishes an inline entry of one slot, for which there must be room.
     #[inline(always)]
-    pub(super) fn publish_single(&mut self, tag: u8, len: usize) {
-        self.lane.publish(tag, len, Kind::Inline, 0);
+    pub(super) fn write_single(&mut self, tag: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.lane.write_single(tag, len, fill);
         self.announce();
     }
 

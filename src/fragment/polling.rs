@@ -3,6 +3,7 @@
 use super::inlet::Flow;
 use super::{Delivery, Endpoint, Outbox};
 use crate::error::{Error, Result};
+use crate::segment::memory::AtomicU64;
 
 impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Retries pending sends and delivers what has arrived, without waiting.
@@ -102,24 +103,28 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         )
     }
 
-    /// The same for deliveries of any size, which may be there already. It returns how many were
-    /// taken.
+    /// The same for deliveries of any size, which may be there already. If any were taken, it
+    /// returns their sender.
     #[inline(always)]
     pub(crate) fn skim(
         &mut self,
         wanted: Option<usize>,
         mut take: impl FnMut(Delivery<'_>) -> Flow,
-    ) -> usize {
+    ) -> Option<usize> {
         if !self.may_catch() {
-            return 0;
+            return None;
         }
-        self.inbox.skim(
+        let (source, taken) = self.inbox.skim(
             wanted,
             self.pace.spins(),
             &mut self.outbox,
             #[inline(always)]
             |_, delivery| take(delivery),
-        )
+        )?;
+        if taken > 1 {
+            self.sleeper.received(taken - 1);
+        }
+        (taken > 0).then_some(source)
     }
 
     /// The same, where the delivery stays in its lane, to be read before any other. It spins only if it
@@ -139,6 +144,11 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     #[inline(always)]
     pub(crate) fn is_quiet(&mut self) -> bool {
         self.inbox.is_quiet()
+    }
+
+    #[inline(always)]
+    pub(crate) fn idle_words(&self) -> impl Iterator<Item = Option<(&AtomicU64, u64)>> {
+        self.inbox.idle_words()
     }
 
     /// Among more ranks than CPUs, lets `source` run, a few times for each count of `turns`. False

@@ -24,7 +24,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         timeout: Option<Duration>,
         handler: impl FnMut(&mut Outbox<B>, Delivery<'_>),
     ) -> Result<()> {
-        if self.outbox.write_single(dest, tag, &[], bytes) {
+        if self.outbox.write_single(dest, tag, (&[], bytes), || ()) {
             return Ok(());
         }
         self.send_any(dest, tag, bytes, timeout, handler)

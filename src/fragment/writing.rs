@@ -16,26 +16,34 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         header: &[u8],
         payload: &[u8],
     ) -> Result<bool> {
-        Ok(self.write_single(dest, tag, header, payload)
+        Ok(self.write_single(dest, tag, (header, payload), || ())
             || self.write_any(dest, tag, header, payload)?)
     }
 
-    /// The short way, for what fits one slot that is known to be free.
+    /// The short way, for what fits one slot that is known to be free. It calls `once_sure` first, so that
+    /// its caller has nothing to keep in registers meanwhile.
     #[inline(always)]
     pub(crate) fn write_single(
         &mut self,
         dest: usize,
         tag: u8,
-        header: &[u8],
-        payload: &[u8],
+        (header, payload): (&[u8], &[u8]),
+        once_sure: impl FnOnce(),
     ) -> bool {
         let len = header.len() + payload.len();
         if len > SINGLE_MAX {
             return false;
         }
         let Some(link) = self.clear_link(dest, len) else { return false };
-        gather(&mut link.lane.inline(len), header, payload);
-        link.publish_single(tag, len);
+        link.write_single(
+            tag,
+            len,
+            #[inline(always)]
+            |to| {
+                once_sure();
+                gather(to, header, payload);
+            },
+        );
         true
     }
 

@@ -8,8 +8,8 @@ use super::snapshot::{
 };
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
-use crate::message::{Level, notice};
-use crate::report::{Group, Queue, Waiting};
+use crate::message::{Level, begins_message};
+use crate::report::{Group, Queue, Waiting, notice};
 use crate::segment::bulletin::{INTERVAL_MS, Notice, SILENCE_MS};
 use crate::segment::identity;
 use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
@@ -130,7 +130,7 @@ fn read_pair(
     let (from, to) = (&boards[sender], &boards[receiver]);
     // A rank may close with control messages unread, and nothing is lost by that.
     let has_left = to.presence == Presence::Closed && to.has_messages();
-    let counts = |tag| !has_left || notice::begins_message(tag);
+    let counts = |tag| !has_left || begins_message(tag);
     let lane = Survey::of(file.layout.limit, counts, |at, bytes| file.read(start + at, bytes))?;
     let (out, back) = (&from.rows()[receiver], &to.rows()[sender]);
     let (slots, sends) = (lane.slots_written(out[pair::LAPS]), Gauge::of(out, pair::SENDS));

@@ -2,11 +2,11 @@
 
 use std::task::Waker;
 
-use super::driver::Caller;
 use super::endpoint::Endpoint;
 use super::requests::OpId;
 use super::threading::Threading;
 use crate::error::Result;
+use crate::wait::Caller;
 
 impl<T: Threading> Endpoint<T> {
     /// Makes some progress, and says whether an operation has ended. If not, `waker` will be woken.

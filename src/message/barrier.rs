@@ -1,13 +1,13 @@
 //! The barrier. In each round every rank hears from one twice as far away, and so of twice as many.
 
 use std::panic::Location;
+use std::sync::PoisonError;
 
-use super::address::{ANY, Key};
 use super::buffer::Held;
-use super::driver::Crossing;
-use super::endpoint::Endpoint;
+use super::endpoint::{Crossing, Endpoint};
 use super::requests::{NO_SCOPE, Started};
 use super::threading::Threading;
+use crate::address::{ANY, Key};
 use crate::error::{Error, Result};
 
 impl<T: Threading> Endpoint<T> {
@@ -20,7 +20,8 @@ impl<T: Threading> Endpoint<T> {
         if let Some(&(rank, pid)) = self.missed.get() {
             return Err(Error::PeerDied { rank, pid });
         }
-        let mut crossing = self.access.with(|engine| std::mem::take(&mut engine.crossing));
+        let kept = || self.crossing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut crossing = std::mem::take(&mut *kept());
         let mut crossed = self.cross(&mut crossing);
         if let Err(Error::PeerClosed { .. }) = crossed {
             // A rank that left because of a death is not the cause.
@@ -30,7 +31,7 @@ impl<T: Threading> Endpoint<T> {
             self.missed.get_or_init(|| (rank, pid));
         }
         if crossed.is_err() {
-            self.access.with(|engine| engine.crossing = crossing);
+            *kept() = crossing;
         }
         crossed
     }

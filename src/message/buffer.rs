@@ -9,6 +9,7 @@ use bytemuck::Pod;
 
 use super::packing::{Call, Sink, Source};
 use crate::copy::{copy, copy_bypassing};
+use crate::unwind::AbortOnUnwind;
 
 /// Bytes for a nonblocking send to keep until it completes: a `Vec<u8>`, a `&[u8]` or a
 /// `&mut` [`Source`].
@@ -285,18 +286,30 @@ impl Held {
         }
     }
 
+    /// Gives a receive a whole chunk, for the offset `at`, if it has room for that in one stretch.
+    #[inline(always)]
+    pub(super) fn write_whole(&mut self, at: usize, chunk: &[u8]) -> bool {
+        // The extent of a sink is negative as a signed number, so one comparison serves.
+        let end = isize::try_from(at.saturating_add(chunk.len()));
+        let fits = end.is_ok_and(|end| end <= self.0.extent as isize);
+        if fits {
+            // SAFETY: in bounds of one stretch, and exclusive by the promise made to `new` for a receive.
+            copy(
+                unsafe {
+                    NonNull::slice_from_raw_parts(self.0.start.add(at), chunk.len()).as_mut()
+                },
+                chunk,
+            );
+        }
+        fits
+    }
+
     /// Gives a receive as much of a chunk, for the offset `at`, as it has room for.
     #[inline(always)]
     pub(super) fn write(&mut self, at: usize, chunk: &[u8]) {
-        // The extent of a sink is negative as a signed number, so one comparison serves.
-        let end = isize::try_from(at.saturating_add(chunk.len()));
-        if !end.is_ok_and(|end| end <= self.0.extent as isize) {
-            return self.write_cut_or_unpack(at, chunk);
+        if !self.write_whole(at, chunk) {
+            self.write_cut_or_unpack(at, chunk);
         }
-        // SAFETY: in bounds of one stretch, and exclusive by the promise made to `new` for a receive.
-        let to =
-            unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), chunk.len()).as_mut() };
-        copy(to, chunk);
     }
 
     #[cold]
@@ -318,25 +331,5 @@ impl Held {
                 self.0.start.cast::<Call>().read()(self.0.start, at, bytes)
             });
         }
-    }
-}
-
-/// Unwinding while an operation is under way would free a buffer that the engine, or a peer, may still
-/// write.
-pub(super) struct AbortOnUnwind;
-
-impl AbortOnUnwind {
-    #[inline(always)]
-    pub(super) fn during<R>(act: impl FnOnce() -> R) -> R {
-        let guard = Self;
-        let result = act();
-        std::mem::forget(guard);
-        result
-    }
-}
-
-impl Drop for AbortOnUnwind {
-    fn drop(&mut self) {
-        std::process::abort();
     }
 }

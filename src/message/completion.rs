@@ -2,11 +2,12 @@
 
 use std::panic::Location;
 
-use super::driver::{Engine, Goal, Report};
+use super::driver::Engine;
 use super::endpoint::Endpoint;
-use super::requests::{OpId, Requests};
+use super::requests::OpId;
 use super::threading::Threading;
 use crate::error::Result;
+use crate::wait::{Goal, Report};
 
 impl<T: Threading> Endpoint<T> {
     /// Takes the oldest word from the completion queue: see
@@ -64,13 +65,13 @@ impl<T: Threading> Endpoint<T> {
 
 struct NextWord(Option<u64>);
 
-impl Goal for NextWord {
+impl Goal<Engine> for NextWord {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         self.0 = self.0.or_else(|| engine.requests().next_completion());
         Ok(self.0.is_some() || engine.requests().expected_completions() == 0)
     }
 
-    fn explain(&self, requests: &Requests, report: &mut Report<'_>) {
-        requests.to_notify().for_each(|id| id.explain(requests, report));
+    fn explain(&self, engine: &Engine, report: &mut Report<'_>) {
+        engine.operations().to_notify().for_each(|id| id.explain(engine, report));
     }
 }

@@ -1,37 +1,41 @@
 //! One rank's handle: attaching, the blocking calls, and leaving.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::Location;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
-use super::address::{Address, Key, Pattern, Status};
-use super::buffer::{AbortOnUnwind, Allocation, Held, Span};
-use super::deadline::Deadline;
-use super::driver::{Caller, Engine, Fate, Goal, Mode, Settled};
-use super::progress::Callback;
+use super::buffer::{Allocation, Held, Span};
+use super::driver::{Engine, Fate, Mode, Settled};
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
 use super::transfer::Attention;
+use crate::address::{Address, Key, Pattern, Status};
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
 use crate::fragment::Tasks;
+use crate::group::Group;
 use crate::report::Labels;
 use crate::segment::Segment;
 use crate::segment::sys::Lineage;
+use crate::unwind::AbortOnUnwind;
+use crate::wait::{Callback, Caller, Deadline, Goal, Turns};
 
 /// One rank of a job, sending and receiving tagged messages of any size.
 ///
 /// Messages from one sender that match the same receive arrive in the order sent. Nothing moves
 /// except inside a call on the endpoint or one of its requests.
 pub struct Endpoint<T: Threading = OneThread> {
-    pub(super) access: T,
+    pub(super) access: Turns<Engine, T>,
+    /// It keeps an endpoint whose lock is not shared from being `Sync`.
+    threading: PhantomData<T>,
     pub(super) attention: Attention,
     pub(super) tasks: Arc<Tasks>,
     rank: usize,
@@ -39,8 +43,18 @@ pub struct Endpoint<T: Threading = OneThread> {
     lineage: Lineage,
     /// A rank whose death has broken a barrier, and so all later ones, with its process ID.
     pub(super) missed: OnceLock<(usize, u32)>,
+    /// A barrier that an error interrupted. Only `barrier` takes this mutex, and never over a wait.
+    pub(super) crossing: Mutex<Crossing>,
     pub(super) callback: OnceLock<Callback>,
     is_closed: AtomicBool,
+}
+
+/// How far a rank has got through a barrier.
+#[derive(Default)]
+pub(super) struct Crossing {
+    pub(super) round: u32,
+    pub(super) heard: Option<Started>,
+    pub(super) has_told: bool,
 }
 
 /// An [`Endpoint`] that threads can share.
@@ -54,43 +68,59 @@ impl Endpoint {
 
     /// Like [`join`](Self::join), with the given settings.
     pub fn join_with(config: &Config) -> Result<Self> {
-        Self::launched(config)
+        let (segment, rank) = Segment::from_launcher()?;
+        Self::attach(&segment, rank, config)
     }
 
     /// Becomes `rank` of the segment, and waits for all other ranks to attach too.
     pub fn attach(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
-        Self::new(segment, rank, config)
+        // SAFETY: this kind of endpoint is not `Sync`.
+        unsafe { Self::new(segment, rank, config) }
     }
 }
 
 impl SharedEndpoint {
     /// Like [`Endpoint::join_with`], for an endpoint that threads can share.
     pub fn join_shared(config: &Config) -> Result<Self> {
-        Self::launched(config)
+        let (segment, rank) = Segment::from_launcher()?;
+        Self::attach_shared(&segment, rank, config)
     }
 
     /// Like [`Endpoint::attach`], for an endpoint that threads can share.
     pub fn attach_shared(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
-        Self::new(segment, rank, config)
+        // SAFETY: no other thread can have it yet.
+        unsafe { Self::new(segment, rank, config) }.inspect(Self::admit_threads)
+    }
+
+    /// Has an endpoint from [`new`](Self::new) lock as one that threads share from now on.
+    #[doc(hidden)]
+    pub fn admit_threads(&self) {
+        if !self.is_inherited() {
+            self.access.share();
+        }
     }
 }
 
 impl<T: Threading> Endpoint<T> {
-    fn launched(config: &Config) -> Result<Self> {
-        let (segment, rank) = Segment::from_launcher()?;
-        Self::new(&segment, rank, config)
-    }
-
-    fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
+    /// Attaches as an endpoint for one thread does, whatever its type. It is for the C library, and may
+    /// change in any release.
+    ///
+    /// # Safety
+    /// Until `admit_threads` is called, only one thread at a time may use it.
+    #[doc(hidden)]
+    pub unsafe fn new(segment: &Segment, rank: usize, config: &Config) -> Result<Self> {
         let engine = Engine::attach(segment, rank, config)?;
         Ok(Self {
             attention: engine.attention(),
             tasks: engine.tasks(),
-            access: T::new(engine),
+            // SAFETY: the caller's promise.
+            access: unsafe { Turns::new(engine) },
+            threading: PhantomData,
             rank,
             ranks: segment.ranks(),
             lineage: Lineage::current(),
             missed: OnceLock::new(),
+            crossing: Mutex::default(),
             callback: OnceLock::new(),
             is_closed: AtomicBool::new(false),
         })
@@ -174,9 +204,9 @@ impl<T: Threading> Endpoint<T> {
     #[track_caller]
     pub fn recv(&self, from: impl Into<Pattern>, buffer: &mut [u8]) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        let status = self.access.with(
+        let status = self.access.lingering(
             #[inline(always)]
-            |engine| if T::may_linger(engine) { engine.recv_small(pattern, buffer) } else { None },
+            |engine, may_spin| if may_spin { engine.recv_small(pattern, buffer) } else { None },
         );
         if let Some(status) = status { Ok(status) } else { self.recv_and_wait(pattern, buffer) }
     }
@@ -184,9 +214,9 @@ impl<T: Threading> Endpoint<T> {
     #[inline(never)]
     #[track_caller]
     fn recv_and_wait(&self, pattern: Key, buffer: &mut [u8]) -> Result<Status> {
-        if let Some(status) = self.access.with(
+        if let Some(status) = self.access.lingering(
             #[inline(always)]
-            |engine| if T::may_linger(engine) { engine.recv_medium(pattern, buffer) } else { None },
+            |engine, may_spin| if may_spin { engine.recv_medium(pattern, buffer) } else { None },
         ) {
             return Ok(status);
         }
@@ -259,13 +289,13 @@ impl<T: Threading> Endpoint<T> {
     /// peers, so a failure to get it must be waited out, or the peer given up.
     pub(super) fn settle(
         &self,
-        goal: &mut impl Goal,
+        goal: &mut dyn Goal<Engine>,
         cancelled: bool,
         caller: Caller,
     ) -> Result<()> {
-        self.access.with(|engine| engine.is_committed = cancelled);
+        self.access.with(|engine| engine.set_committed(cancelled));
         let settled = self.block_until(goal, false, caller);
-        self.access.with(|engine| engine.is_committed = false);
+        self.access.with(|engine| engine.set_committed(false));
         match &settled {
             Err(Error::Corrupt { rank, .. }) if cancelled => {
                 self.access.with(|engine| engine.give_up_on(*rank))
@@ -355,6 +385,45 @@ impl<T: Threading> Endpoint<T> {
         // The earlier labels are dropped outside the engine, since dropping them may call the endpoint.
         drop(self.access.with(|engine| engine.set_labels(Box::new(labels))));
         Ok(())
+    }
+
+    /// A [`Group`] of these ranks, in this order. It takes no message to make one.
+    pub fn group(&self, id: u32, ranks: impl IntoIterator<Item = usize>) -> Result<Group> {
+        Group::new(id, ranks.into_iter(), self.ranks)
+    }
+
+    /// Ends this rank's use of a group, so that a later one can have its id.
+    ///
+    /// The group's messages that this rank has not received are discarded, and so is all that a member
+    /// sends in it until that member has retired it too. So two ranks may use the id with each other
+    /// again once both have made this call, even if messages of the old group are still on their way.
+    ///
+    /// The call waits for nobody. It fails if a send in the group has yet to leave.
+    pub fn retire(&self, group: &Group) -> Result<()> {
+        self.require_own(group)?;
+        self.access.with(|engine| engine.retire(group))
+    }
+
+    /// Until a group is retired, discards each message in its first context that no receive is waiting for.
+    /// Members that send to this rank can then go on, though it will receive no more.
+    pub fn revoke(&self, group: &Group) -> Result<()> {
+        self.require_own(group)?;
+        self.access.with(|engine| engine.revoke(group))
+    }
+
+    /// How many messages those two have discarded, with the source, tag and context of the first. It is for
+    /// the C library, and may change in any release.
+    #[doc(hidden)]
+    pub fn take_discarded(&self) -> Result<Option<(u64, [u32; 3])>> {
+        self.usable_ranks()?;
+        let discarded = self.access.with(Engine::take_discarded);
+        Ok(discarded.map(|(count, key)| (count, [key.peer, key.tag(), key.context()])))
+    }
+
+    fn require_own(&self, group: &Group) -> Result<()> {
+        let ranks = self.usable_ranks()?;
+        let stranger = group.ranks().find(|&rank| rank >= ranks);
+        stranger.map_or(Ok(()), |rank| Err(Error::NoSuchRank { rank, ranks }))
     }
 
     /// Where this rank's memory is.

@@ -27,46 +27,47 @@
 //! ```
 
 mod accounts;
-mod address;
 mod awaiting;
 mod barrier;
 mod buffer;
 mod completion;
-mod deadline;
 mod driver;
 mod endpoint;
 mod flow;
 mod items;
 mod matching;
-mod observe;
 mod packing;
 mod probe;
-mod progress;
 mod request;
 mod requests;
 mod scope;
+mod submission;
 mod table;
+mod tallies;
 mod threading;
 mod transfer;
 mod typed;
 mod waiting;
-mod waits;
 mod wire;
 
 pub use self::accounts::{Accounts, Level, PeerAccounts};
-pub use self::address::{Address, Pattern, Status};
 pub use self::buffer::{Buffer, BufferMut};
-pub use self::deadline::within;
 pub use self::endpoint::{Endpoint, SharedEndpoint};
-pub(crate) use self::observe::notice;
 pub use self::packing::{Sink, Source};
 pub use self::probe::Message;
-pub use self::progress::Progress;
 pub use self::request::Request;
+#[doc(hidden)]
+pub use self::requests::Record;
 pub use self::scope::Scope;
 pub use self::threading::{ManyThreads, OneThread, Threading};
 pub use self::typed::Typed;
+pub(crate) use self::wire::begins_message;
+pub use crate::address::{Address, Pattern, Status};
 pub use crate::deadlock::{Blocked, Deadlock, Reason};
+pub use crate::group::Group;
 #[doc(hidden)]
 pub use crate::report::Site;
 pub use crate::report::{Call, Label, Labels};
+#[doc(hidden)]
+pub use crate::wait::Lookout;
+pub use crate::wait::{Progress, within};

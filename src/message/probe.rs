@@ -5,13 +5,13 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use super::address::{Pattern, Status};
 use super::buffer::{Held, Span};
 use super::driver::{Engine, Search};
 use super::endpoint::Endpoint;
 use super::matching::ClaimId;
 use super::requests::{NO_SCOPE, ScopeId, Started};
 use super::threading::{OneThread, Threading};
+use crate::address::{Pattern, Status};
 use crate::error::Result;
 
 /// A message that no other receive or probe can match. Dropping it discards it.
@@ -78,7 +78,8 @@ impl<T: Threading> Endpoint<T> {
     #[track_caller]
     pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        let next = self.access.with(|engine| engine.probe_in_lane(pattern, T::may_linger(engine)));
+        let next =
+            self.access.lingering(|engine, may_spin| engine.probe_in_lane(pattern, may_spin));
         if let Some(status) = next { Ok(status) } else { self.search(Search::probe(pattern)) }
     }
 
@@ -88,16 +89,16 @@ impl<T: Threading> Endpoint<T> {
     #[inline(always)]
     #[track_caller]
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
-        let pattern = from.into().key(self.usable_ranks()?)?;
-        let caller = Location::caller();
-        self.access.with(
+        let (pattern, caller) = (from.into().key(self.usable_ranks()?)?, Location::caller());
+        // With no lookout to arm, a turn of its own spares a vain probe the copying of its result.
+        if !T::MAY_SHARE && self.access.with(|engine| engine.probes_in_vain(pattern)) {
+            return Ok(None);
+        }
+        self.polling(
             #[inline(always)]
-            |engine| {
-                if engine.probes_in_vain(pattern) {
-                    Ok(None)
-                } else {
-                    engine.try_probe(pattern, caller)
-                }
+            |engine| match T::MAY_SHARE && engine.probes_in_vain(pattern) {
+                true => Ok(None),
+                false => engine.try_probe(pattern, caller),
             },
         )
     }
@@ -111,9 +112,8 @@ impl<T: Threading> Endpoint<T> {
     /// A matched probe that does not wait.
     #[track_caller]
     pub fn try_claim(&self, from: impl Into<Pattern>) -> Result<Option<Message<'_, T>>> {
-        let pattern = from.into().key(self.usable_ranks()?)?;
-        let caller = Location::caller();
-        let claim = self.access.with(|engine| match engine.probes_in_vain(pattern) {
+        let (pattern, caller) = (from.into().key(self.usable_ranks()?)?, Location::caller());
+        let claim = self.polling(|engine| match engine.probes_in_vain(pattern) {
             true => Ok(None),
             false => engine.try_search(Search::claim(pattern), caller),
         })?;

@@ -3,18 +3,21 @@
 use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
+use std::ptr::NonNull;
 use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 
-use super::address::{Address, Status};
-use super::buffer::{AbortOnUnwind, Held, Lease};
-use super::driver::{Engine, Goal, Mode, Report};
+use super::buffer::{Held, Lease};
+use super::driver::{Engine, Mode};
 use super::endpoint::Endpoint;
 use super::items::counted;
-use super::requests::{End, Outcome, Requests, ScopeId, Started};
+use super::requests::{End, Lent, Outcome, Record, ScopeId, Started};
 use super::threading::{OneThread, Threading};
+use crate::address::{Address, Status};
 use crate::error::{Error, Result};
+use crate::unwind::AbortOnUnwind;
+use crate::wait::{Goal, Report};
 
 /// A send or receive of items of type `I`, under way.
 ///
@@ -198,6 +201,19 @@ impl<'a, T: Threading, I: Pod> Request<'a, T, I> {
         Ok(())
     }
 
+    /// Has the operation's outcome go to `record`, and returns its id. It is for the C library, and may
+    /// change in any release.
+    ///
+    /// # Safety
+    /// As for [`Endpoint::submit_recv`]. Unless it fails, the request must then be forgotten.
+    #[doc(hidden)]
+    pub unsafe fn submit(&mut self, record: NonNull<Record>) -> Result<u32> {
+        self.endpoint.usable_ranks()?;
+        // SAFETY: the caller's promise.
+        let (record, room) = (unsafe { Lent::new(record) }, self.lease.span.len());
+        Ok(self.endpoint.access.with(|engine| engine.submit(&self.state, record, room)).number())
+    }
+
     /// Tries to cancel. A later wait gives [`Error::Cancelled`], or the
     /// usual result if it was too late. A send that its receiver has heard of waits for its answer.
     pub fn cancel(&mut self) {
@@ -289,7 +305,7 @@ struct AnyOf<'r, 'a, T: Threading, I> {
     looked_at: Option<u64>,
 }
 
-impl<T: Threading, I: Pod> Goal for AnyOf<'_, '_, T, I> {
+impl<T: Threading, I: Pod> Goal<Engine> for AnyOf<'_, '_, T, I> {
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         let completed = engine.requests().completed();
         if self.looked_at.replace(completed) == Some(completed) {
@@ -304,10 +320,10 @@ impl<T: Threading, I: Pod> Goal for AnyOf<'_, '_, T, I> {
         Ok(found.map(|found| self.found = found).is_some())
     }
 
-    fn explain(&self, requests: &Requests, report: &mut Report<'_>) {
+    fn explain(&self, engine: &Engine, report: &mut Report<'_>) {
         for request in self.requests {
             if let Started::Pending(id) = request.state {
-                id.explain(requests, report);
+                id.explain(engine, report);
             }
         }
     }

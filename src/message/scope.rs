@@ -6,15 +6,17 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use bytemuck::Pod;
 
-use super::address::{Address, Pattern};
-use super::buffer::{AbortOnUnwind, Buffer, BufferMut, Lease};
-use super::driver::{Caller, Settled};
+use super::buffer::{Buffer, BufferMut, Lease};
+use super::driver::Settled;
 use super::endpoint::Endpoint;
 use super::probe::Message;
 use super::request::Request;
 use super::requests::{NO_SCOPE, ScopeId};
 use super::threading::{OneThread, Threading};
+use crate::address::{Address, Pattern};
 use crate::error::{Error, Result};
+use crate::unwind::AbortOnUnwind;
+use crate::wait::Caller;
 
 /// Starts operations on buffers that live for `'env`. See [`Endpoint::scope`].
 pub struct Scope<'scope, 'env: 'scope, T: Threading = OneThread> {

@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::address::{Address, Pattern, Status};
 use super::endpoint::Endpoint;
 use super::items::{Incoming, Items, Outgoing, counted};
 use super::probe::Message;
 use super::request::Request;
 use super::scope::Scope;
 use super::threading::{OneThread, Threading};
+use crate::address::{Address, Pattern, Status};
 use crate::error::Result;
 
 /// Sends and receives items of type `I`: any number, array or struct that is [`bytemuck::Pod`].

@@ -1,16 +1,14 @@
-//! The loop of every call that waits, and the embedder's progress engine within it.
+//! How the endpoint's calls wait, and the embedder's progress engine within those waits.
 
 use std::panic::{AssertUnwindSafe, Location};
-use std::time::Duration;
 
-use super::buffer::AbortOnUnwind;
-use super::deadline::Deadline;
-use super::driver::{Anything, Caller, Engine, Goal, Rest};
+use super::driver::{Anything, Engine};
 use super::endpoint::Endpoint;
-use super::progress::Progress;
 use super::requests::OpId;
-use super::threading::{Look, Patience, Threading};
+use super::threading::Threading;
 use crate::error::{Error, Result};
+use crate::unwind::AbortOnUnwind;
+use crate::wait::{Caller, Deadline, Goal, Progress, Wait};
 
 impl<T: Threading> Endpoint<T> {
     /// Makes progress, and calls `progress`, until that gives [`Progress::Done`].
@@ -66,7 +64,7 @@ impl<T: Threading> Endpoint<T> {
     /// Makes progress until an operation has ended.
     #[inline(always)]
     pub(super) fn block_on(&self, mut id: OpId, caller: Caller) -> Result<()> {
-        if self.access.with(|engine| T::may_linger(engine) && engine.await_in_lane(id)) {
+        if self.access.lingering(|engine, may_spin| may_spin && engine.await_in_lane(id)) {
             return Ok(());
         }
         std::hint::cold_path();
@@ -76,7 +74,7 @@ impl<T: Threading> Endpoint<T> {
     /// Makes progress until the goal is reached.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn block(&self, goal: &mut impl Goal) -> Result<()> {
+    pub(super) fn block(&self, goal: &mut dyn Goal<Engine>) -> Result<()> {
         self.block_until(goal, true, Location::caller())
     }
 
@@ -84,7 +82,7 @@ impl<T: Threading> Endpoint<T> {
     #[inline(never)]
     pub(super) fn block_until(
         &self,
-        goal: &mut impl Goal,
+        goal: &mut dyn Goal<Engine>,
         may_stop: bool,
         caller: Caller,
     ) -> Result<()> {
@@ -98,70 +96,30 @@ impl<T: Threading> Endpoint<T> {
         self.wait(goal, progress.as_mut().map(|progress| progress as _), false, deadline, caller)
     }
 
-    #[inline(always)]
     fn wait(
         &self,
-        goal: &mut impl Goal,
+        goal: &mut dyn Goal<Engine>,
         progress: Option<&mut dyn FnMut(bool) -> Progress>,
         is_engaged: bool,
         deadline: Option<Deadline>,
         caller: Caller,
     ) -> Result<()> {
-        let waited = self
-            .attention
-            .during(|| self.poll_and_rest(goal, progress, is_engaged, deadline, caller));
+        let wait = Wait { turns: &self.access, goal, progress, is_engaged, deadline, caller };
+        // The wait may have ended the tasks' operations before the watcher's thread noticed.
+        let waited = self.attention.during(|| wait.run(&|| self.wake_tasks()));
         self.access.with(|engine| engine.leave_wait(goal));
         waited
     }
 
-    /// While `is_engaged`, the embedder's `progress` runs after each step.
+    /// A turn for a call that polls, and that the lookout may answer while it finds nothing.
     #[inline(always)]
-    fn poll_and_rest(
+    pub(super) fn polling<R>(
         &self,
-        goal: &mut impl Goal,
-        mut progress: Option<&mut dyn FnMut(bool) -> Progress>,
-        mut is_engaged: bool,
-        deadline: Option<Deadline>,
-        caller: Caller,
-    ) -> Result<()> {
-        let mut patience = Patience::default();
-        loop {
-            let news =
-                match self.access.look(goal, &mut patience, is_engaged || deadline.is_some())? {
-                    Look::Reached => return Ok(()),
-                    Look::Again => None,
-                    Look::Tired => Some(self.access.with(|engine: &mut Engine| engine.news())),
-                };
-            let due = progress.as_mut().filter(|_| is_engaged || news.is_some());
-            let found = due.map_or(Progress::Blocked, |call| call(news.is_some()));
-            is_engaged |= found != Progress::Blocked;
-            patience.set_serving(found == Progress::Serving);
-            let left = deadline.map(Deadline::left);
-            match (found, news) {
-                (Progress::Done, _) => return Err(Error::Interrupted),
-                _ if let (Some(deadline), Some(Duration::ZERO)) = (deadline, left) => {
-                    return self.access.with(|engine| engine.time_out(goal, deadline.allowed));
-                }
-                (Progress::Moved, _) => patience = Patience::default(),
-                (_, None) => {}
-                (_, Some(news)) => {
-                    // This wait may have ended their operations before the watcher's thread noticed.
-                    self.wake_tasks();
-                    let rest = Rest {
-                        news,
-                        is_brief: found != Progress::Blocked || T::IS_SHARED && progress.is_some(),
-                        is_blocking: found != Progress::Idle && left.is_none(),
-                        waited: patience.waited(),
-                        left,
-                        caller,
-                    };
-                    if found == Progress::Serving {
-                        self.access.with(|engine| engine.prepare_to_follow(goal, rest))?;
-                    } else {
-                        self.access.rest(goal, &mut patience, rest)?;
-                    }
-                }
-            }
-        }
+        poll: impl FnOnce(&mut Engine) -> Result<Option<R>>,
+    ) -> Result<Option<R>> {
+        self.access.with(
+            #[inline(always)]
+            |engine| engine.poll_beside(T::MAY_SHARE.then_some(&self.access.lookout), poll),
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! What waiting needs from the system, and the knowledge of forks.
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Once;
@@ -55,8 +55,47 @@ pub(crate) fn cpu_time() -> Duration {
 /// A number that no other living thread of this process has.
 #[inline(always)]
 pub(crate) fn thread_number() -> usize {
+    let number: usize;
+    // SAFETY: by the ABI, the thread's control block starts with its own address. This is what
+    // `pthread_self` returns, without a call for which the caller would have to save its registers.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) number, options(nostack, pure, readonly, preserves_flags));
+    }
     // SAFETY: the call takes no arguments and cannot fail.
-    unsafe { libc::pthread_self() as usize }
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        number = libc::pthread_self() as usize;
+    }
+    number
+}
+
+/// Spins, then yields, then sleeps, until it has seen `flag` clear. It orders nothing.
+pub(crate) fn poll_until_clear(flag: &AtomicBool) {
+    for tries in (0u64..).take_while(|_| flag.load(std::sync::atomic::Ordering::Relaxed)) {
+        match tries {
+            ..32 => std::hint::spin_loop(),
+            32..256 => std::thread::yield_now(),
+            _ => std::thread::sleep(Duration::from_micros(50)),
+        }
+    }
+}
+
+/// A value that its user lets one thread at a time reach. The models check that.
+pub(crate) struct Exclusive<T>(UnsafeCell<T>);
+
+impl<T> Exclusive<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    /// # Safety
+    /// No other call may overlap this one.
+    #[inline(always)]
+    pub(crate) unsafe fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the caller's promise.
+        act(unsafe { &mut *self.0.get() })
+    }
 }
 
 /// The kernel's ID for this thread. Unlike its number, it can be asked about after the thread has ended.

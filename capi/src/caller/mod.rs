@@ -23,7 +23,6 @@ pub(crate) struct Entry {
     pub(crate) site: Option<Site>,
 }
 
-#[derive(Default)]
 pub(crate) struct Finder {
     /// How the file names of the runtime's shared libraries start.
     libraries: Vec<String>,

@@ -74,7 +74,7 @@ atomic!(AtomicU32, u32);
 atomic!(AtomicU64, u64);
 
 #[derive(Default)]
-pub(crate) struct AtomicBool(AtomicU32);
+pub(crate) struct AtomicBool(pub(super) AtomicU32);
 
 impl AtomicBool {
     pub(crate) fn load(&self, order: Ordering) -> bool {
@@ -83,6 +83,18 @@ impl AtomicBool {
 
     pub(crate) fn store(&self, value: bool, order: Ordering) {
         self.0.store(value.into(), order);
+        super::sys::futex_wake(&self.0);
+    }
+
+    pub(crate) fn compare_exchange(
+        &self,
+        old: bool,
+        new: bool,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<bool, bool> {
+        let found = self.0.compare_exchange(old.into(), new.into(), success, failure);
+        if panicking() { Ok(old) } else { found.map(|_| old).map_err(|_| !old) }
     }
 
     pub(crate) fn swap(&self, value: bool, order: Ordering) -> bool {

@@ -82,6 +82,35 @@ pub(crate) fn futex_wake(word: &AtomicU32) {
     woken.iter().for_each(|(_, thread)| thread.unpark());
 }
 
+loom::thread_local! {
+    static OWN_BYTE: Box<u8> = Box::default();
+}
+
+pub(crate) fn thread_number() -> usize {
+    if panicking() { 0 } else { OWN_BYTE.with(|byte| (&raw const **byte).addr()) }
+}
+
+/// Loom would let pollers take turns for ever, so they sleep until the flag's next store.
+pub(crate) fn poll_until_clear(flag: &AtomicBool) {
+    futex_wait(&flag.0, 1, Duration::MAX);
+}
+
+/// Loom fails the model if two calls are not ordered.
+pub(crate) struct Exclusive<T>(loom::cell::UnsafeCell<T>);
+
+impl<T> Exclusive<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(loom::cell::UnsafeCell::new(value))
+    }
+
+    /// # Safety
+    /// No other call may overlap this one.
+    pub(crate) unsafe fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the caller's promise, which loom checks.
+        self.0.with_mut(|value| act(unsafe { &mut *value }))
+    }
+}
+
 /// Time stands still, so that no notice is ever due.
 pub(crate) fn coarse_millis() -> u64 {
     0

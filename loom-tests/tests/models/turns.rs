@@ -27,6 +27,11 @@ fn a_call_that_ends_the_nappers_wait_wakes_it() {
 }
 
 #[test]
+fn the_short_way_is_not_taken_past_a_napper() {
+    share(3, 0, [|rank| rank.wait(0), |rank| rank.end_quickly(0)]);
+}
+
+#[test]
 fn a_poll_by_another_thread_does_not_hide_an_arrival() {
     share(3, 1, [|rank| rank.wait(0), Threads::poll]);
 }
@@ -46,6 +51,6 @@ fn a_call_that_ends_a_followers_wait_wakes_it_through_the_napper() {
 }
 
 #[test]
-fn a_thread_that_dozes_is_summoned_by_the_one_that_reads_its_message() {
+fn a_thread_that_dozes_is_woken_by_the_one_that_reads_its_message() {
     share(3, 1, [|rank| rank.doze(0), |rank| rank.wait(0)]);
 }

@@ -1,16 +1,22 @@
-//! What the engine says of itself: accounts for the caller, and notices for observers.
+//! What the engine says of itself: accounts for the caller, notices for observers, and its leaks.
 
 use super::engine::Engine;
-use super::goal::Goal;
-use super::voice::has_room_for_words;
+use super::goals::Anything;
+use super::maintain::MOST_POLLS;
+use crate::address::ANY;
+use crate::deadlock::Blocked;
 use crate::message::accounts::{Accounts, Level, PeerAccounts};
-use crate::message::address::ANY;
-use crate::message::observe::Statement;
-use crate::message::observe::notice::{Census, MOST_SAMPLED, STATEMENT_ROOM};
+use crate::message::flow::charge;
+use crate::message::matching::ClaimId;
 use crate::message::requests::{Kind, OpId};
-use crate::message::waits::Record;
-use crate::report::{Envelope, Queue};
+use crate::report::Queue;
+use crate::report::notice::MOST_SAMPLED;
 use crate::segment::sys::coarse_millis;
+use crate::segment::tally::totals;
+use crate::wait::{Goal, Record};
+
+/// The most things that the embedder is told a call waits for.
+const MOST_AWAITED: usize = 32;
 
 impl Engine {
     pub fn accounts(&mut self) -> Accounts {
@@ -20,12 +26,12 @@ impl Engine {
             pool,
             budget,
             unexpected,
-            unexpected_messages: parts.unexpected.queue().len(),
-            unmatched_receives: parts.posted.len() + parts.recent.iter().count(),
+            unexpected_messages: parts.queues.unexpected.queue().len(),
+            unmatched_receives: parts.queues.posted.len() + parts.queues.recent.iter().count(),
             loaned,
-            loans: parts.loans,
-            stall_warnings: self.warned_about.len() as u64,
-            payload_bytes: parts.payloads.usage().0 as u64,
+            loans: parts.loans.count,
+            stall_warnings: self.stalls.warned_about.len() as u64,
+            payload_bytes: parts.queues.payloads.usage().0 as u64,
             queue_bytes: parts.queue_bytes() as u64,
             any_source_buffers: self.buffers(ANY as usize)[1],
         }
@@ -47,64 +53,104 @@ impl Engine {
 
     /// The user bytes held by sends to `rank` and by receives from it. It may be the wildcard.
     pub(super) fn buffers(&self, rank: usize) -> [Level; 2] {
-        let recent = self.parts.recent.iter().map(|id| &self.parts.requests[id]);
+        let recent = self.parts.queues.recent.iter().map(|id| &self.parts.requests[id]);
         let own = recent.filter(|op| op.key().rank() == rank);
         self.parts.tallies.buffers(rank, own.map(|op| op.buffer().len() as u64).sum())
     }
 
-    /// Posts a notice. A rank that is not blocked may be after any of its operations.
+    /// Names this thread's call in a notice, unless that has just been done or the wait has ended. A
+    /// thread that is blocked always does, since it may have gone from one call to another with nothing done.
     #[cold]
-    pub(super) fn post_notice(&mut self, goal: &dyn Goal, is_blocked: bool) {
-        if self.voice.has_spoken() {
-            self.review_suspicion();
-        }
-        let (parts, mut record, census) = (&self.parts, Record::default(), &mut self.voice.census);
-        census.clear();
-        let mut any_source = false;
-        let mut await_it = |reason, key, len| any_source |= record.await_one(reason, key, len);
-        goal.explain(&parts.requests, &mut await_it);
-        for (n, (id, op)) in parts.requests.unfinished(OpId::new(0)).enumerate() {
-            if !is_blocked {
-                id.explain(&parts.requests, &mut await_it);
+    pub(super) fn speak(&mut self, goal: &dyn Goal<Self>, is_blocked: bool, now: u64) {
+        self.review_suspicion();
+        let is_asked = self.detector.hearing.is_unanswered();
+        let is_due = is_blocked || is_asked || !self.voice.has_just_spoken(now);
+        if is_due && self.detector.must_speak(now) {
+            if !self.parts.has_run_out {
+                self.voice.name_call(&self.awaited(goal, is_blocked), is_blocked, now);
+                self.post_notice(goal, is_blocked);
             }
-            if n < MOST_SAMPLED {
-                let queue = if op.kind() == Kind::Receive { Queue::Posted } else { Queue::Pending };
-                census.count(queue, op.key(), op.buffer().len() as u64);
+            self.detector.hearing.answer();
+        }
+    }
+
+    /// The first few things that could end the wait. A rank that is not blocked may be after any.
+    fn awaited(&self, goal: &dyn Goal<Self>, is_blocked: bool) -> Vec<Blocked> {
+        let mut all = Vec::new();
+        let mut add = |record: &Record| {
+            let is_new = |new: &Blocked| all.len() < MOST_AWAITED && !all.contains(new);
+            all.extend(record.blocked(self.parts.rank).filter(is_new));
+        };
+        goal.explain(self, &mut |reason, key, len| add(&Record::of(reason, key, len)));
+        if !is_blocked {
+            add(&self.detector.vain_probes);
+            Anything.explain(self, &mut |reason, key, len| add(&Record::of(reason, key, len)));
+        }
+        all
+    }
+
+    /// The wait as a notice gives it. A rank that is not blocked may be after any of its operations.
+    fn shown_wait(&self, goal: &dyn Goal<Self>, is_blocked: bool) -> Record {
+        let mut record = goal.record(self);
+        if !is_blocked {
+            Anything.explain(self, &mut |reason, key, len| record.await_one(reason, key, len));
+            if !record.is_described() {
+                record.merge(&self.detector.vain_probes);
             }
         }
-        for (_, entry) in parts.unexpected.queue().iter().take(MOST_SAMPLED) {
-            census.count(Queue::Unexpected, entry.key, entry.value.len);
-        }
-        if !is_blocked && !record.is_described() {
-            record.merge(&self.vain_probes.0);
-            any_source |= self.vain_probes.1;
-        }
-        for rank in 0..parts.gone.len() {
-            let could_send =
-                any_source && rank != parts.rank && self.net.member.require(rank).is_ok();
-            if could_send || !is_blocked && self.probed.awaits(rank) {
+        for rank in 0..self.parts.ranks() {
+            let could_send = rank != self.parts.rank && self.net.member.require(rank).is_ok();
+            if record.is_for_any() && could_send || !is_blocked && self.detector.probed.awaits(rank)
+            {
                 record.add(rank);
             }
         }
-        let census = &self.voice.census;
-        let has_words = self.voice.has_labels() || self.voice.has_spoken();
-        if has_words && !has_room_for_words() {
-            return;
+        record
+    }
+
+    #[cold]
+    pub(super) fn post_notice(&mut self, goal: &dyn Goal<Self>, is_blocked: bool) {
+        if self.voice.has_spoken() {
+            self.review_suspicion();
         }
-        let words = has_words.then(|| self.statement(&record, census).write(STATEMENT_ROOM));
-        let body = census.body((is_blocked, &record), words.as_deref().unwrap_or_default());
+        let record = self.shown_wait(goal, is_blocked);
+        let (parts, census) = (&self.parts, &mut self.voice.census);
+        census.clear();
+        for (_, op) in parts.requests.unfinished(OpId::new(0)).take(MOST_SAMPLED) {
+            let queue = if op.kind() == Kind::Receive { Queue::Posted } else { Queue::Pending };
+            census.count(queue, op.key(), op.buffer().len() as u64);
+        }
+        for (_, entry) in parts.queues.unexpected.queue().iter().take(MOST_SAMPLED) {
+            census.count(Queue::Unexpected, entry.key, entry.value.len);
+        }
+        let operation = record.blocked(parts.rank).map(|op| (op, charge(op.len)));
+        let words = (!parts.has_run_out).then(|| self.voice.statement(operation, coarse_millis()));
+        let words = words.flatten().unwrap_or_default();
         parts.show_memory();
+        let body = self.voice.census.body((is_blocked, &record), &words);
         self.net.bulletin.post(&self.net.member, parts.activity(), body);
     }
 
-    fn statement(&self, record: &Record, census: &Census) -> Statement {
-        let (voice, operation) = (&self.voice, record.blocked(self.parts.rank));
-        let labels = || census.groups().map(|group| voice.label(group.envelope())).collect();
-        Statement {
-            calls: voice.calls(coarse_millis()),
-            cure: operation.and_then(|operation| voice.cure(&operation)),
-            label: operation.and_then(|operation| voice.label(Envelope::of(&operation, None))),
-            labels: voice.has_labels().then(labels),
+    /// Counts the requests that are alive, for observers.
+    pub fn count_leaks(&self) {
+        let requests = &self.parts.requests;
+        let leaked = requests.with_requests().count() + requests.ended.count();
+        self.parts.tallies.set_total(totals::LEAKED_REQUESTS, leaked as u64);
+    }
+
+    /// Warns of the messages that have come and not been received, and the requests that are alive.
+    #[cold]
+    pub fn warn_of_leaks(&mut self) {
+        if !self.voice.config.leak_warning {
+            return;
         }
+        // What is still in the lanes counts too. Closing meets any error that matters again.
+        self.net.look_everywhere();
+        let _ = (0..MOST_POLLS).find(|_| !self.progress().is_ok_and(|moved| moved > 0));
+        let (queues, requests) = (&self.parts.queues, &self.parts.requests);
+        let arrived = queues.unexpected.queue().iter().map(|(_, entry)| entry.key);
+        let claimed = queues.claims.iter_from(ClaimId::new(0)).map(|(_, claim)| claim.key);
+        let requests = requests.with_requests().map(|op| (op.key(), op.kind() == Kind::Receive));
+        self.voice.warn_of_leaks(self.parts.rank, arrived.chain(claimed), requests);
     }
 }

@@ -1,61 +1,69 @@
 //! Decoding each fragment that arrives, and handing it to the parts that it concerns.
 
 use super::parts::Parts;
+use crate::address::{ANY, Key};
 use crate::error::Result;
 use crate::fragment::{Delivery, Flow};
-use crate::message::address::{ANY, Key};
 use crate::message::flow::{Offer, charge};
 use crate::message::matching::{Body, Step};
 use crate::message::requests::{End, OpId, Stage};
 use crate::message::wire::{self, Control, Deferred, Remote, garbled};
 
 impl Parts {
-    /// The key and payload of a whole eager message that needs nothing but its receive and its
-    /// refund. It therefore needs no memory and can have no error.
+    /// Whether a whole eager message needs nothing but its receive and its refund. Receiving such
+    /// messages leaves this true.
+    #[inline(always)]
+    pub(super) fn is_easy(&self) -> bool {
+        self.credit.is_easy() && self.queues.sightings.queue().is_empty()
+    }
+
+    /// The key and payload of a *plain* message: a whole eager one that comes while all
+    /// [is easy](Self::is_easy), which the caller must know. It needs no memory and can have no error.
     #[inline(always)]
     pub(super) fn plain<'a>(&self, got: Delivery<'a>) -> Option<(Key, &'a [u8])> {
         let ([label], payload) = wire::split(got.bytes).filter(|_| got.tag == wire::EAGER)?;
-        let is_plain = self.credit.is_easy() && self.sightings.queue().is_empty();
-        is_plain.then_some((Key::labelled(label, got.source), payload))
+        let key = Key::labelled(label, got.source);
+        (!self.queues.retired.is_stale(key)).then_some((key, payload))
     }
 
-    /// Gives a plain message to its receive, and refuses any other delivery.
+    /// Gives a plain message to its receive, and refuses any other delivery. It adds the message's
+    /// charge to `refund`, which the caller must give the sender.
     ///
     /// After the last receive it stops, since looking behind the message would cost a cache miss.
     #[inline(always)]
-    pub(super) fn match_whole(&mut self, got: Delivery<'_>) -> Flow {
+    pub(super) fn match_plain(&mut self, got: Delivery<'_>, refund: &mut u64) -> Flow {
         let Some((key, payload)) = self.plain(got) else { return Flow::Refuse };
-        if self.posted.wants(key) {
+        if self.queues.posted.wants(key) {
             self.fill_posted(key, payload);
-        } else if self.requests.complete_recent(self.recent.oldest(), key, payload) {
-            self.recent.pop();
+        } else if self.requests.complete_recent(self.queues.recent.oldest(), key, payload) {
+            self.queues.recent.pop();
         } else if !self.fill_younger(key, payload) {
             return Flow::Refuse;
         }
-        self.credit.refund_easily(got.source, charge(payload.len() as u64));
-        if !self.recent.is_empty() {
+        *refund += charge(payload.len() as u64);
+        if !self.queues.recent.is_empty() {
             return Flow::Continue;
         }
         std::hint::cold_path();
-        if self.posted.len() == 0 { Flow::Stop } else { Flow::Continue }
+        if self.queues.posted.len() == 0 { Flow::Stop } else { Flow::Continue }
     }
 
     #[inline(never)]
     fn fill_posted(&mut self, key: Key, payload: &[u8]) {
-        let id = self.posted.take(key, &mut self.requests).expect("a receive wants it");
+        let id = self.queues.posted.take(key, &mut self.requests).expect("a receive wants it");
         self.fill(id, key, payload);
     }
 
     /// Gives a message to a recent receive that is near the oldest, as in an exchange with neighbours.
     #[inline(never)]
     fn fill_younger(&mut self, key: Key, payload: &[u8]) -> bool {
-        self.recent.take_younger(|id| self.requests.complete_recent(id, key, payload))
+        self.queues.recent.take_younger(|id| self.requests.complete_recent(id, key, payload))
     }
 
     /// Ends a receive with a whole message.
     fn fill(&mut self, id: OpId, key: Key, payload: &[u8]) {
         self.requests
-            .matched(id, key, payload.len() as u64, self.unexpected.take_age())
+            .matched(id, key, payload.len() as u64, self.queues.unexpected.take_age())
             .fill(0, payload);
         self.requests.complete(id, End::Moved);
     }
@@ -67,7 +75,8 @@ impl Parts {
         Delivery { source, tag, bytes }: Delivery<'_>,
     ) -> Result<()> {
         self.file_recent()?;
-        self.reserving(Self::reserve_step)?;
+        let may_discard = !self.queues.retired.is_empty();
+        self.reserving(if may_discard { Self::reserve_op } else { Self::reserve_step })?;
         let garbled = || garbled(source);
         match tag {
             wire::EAGER => {
@@ -75,8 +84,8 @@ impl Parts {
                 self.on_eager(Key::labelled(label, source), payload.len() as u64, payload)
             }
             wire::HEAD => {
-                let is_free =
-                    !self.transfers.is_filling(source) && self.unexpected.filling(source).is_none();
+                let is_free = !self.transfers.is_filling(source)
+                    && self.queues.unexpected.filling(source).is_none();
                 let most = self.credit.ledger().possible_credit();
                 let is_possible = |&([_, len], start): &([u64; 2], &[u8])| {
                     is_free && (start.len() as u64..=most).contains(&len)
@@ -90,7 +99,7 @@ impl Parts {
                 self.end_fetches();
                 Ok(())
             }
-            wire::MORE => self.unexpected.extend(source, bytes, &mut self.payloads),
+            wire::MORE => self.queues.unexpected.extend(source, bytes, &mut self.queues.payloads),
             wire::DATA => {
                 let ([recv, offset], chunk) = wire::split(bytes).ok_or_else(garbled)?;
                 self.on_data((source, recv as u32), chunk.len() as u64, Some((offset, chunk)))
@@ -120,12 +129,13 @@ impl Parts {
             Control::Parked { need, worked } => {
                 credit.on_parked(rank, need, out);
                 self.reward_work(rank, worked);
+                self.ask_for_discards(rank);
             }
             Control::Need { need } => credit.on_need(rank, need, out),
             Control::Resume => backlog.on_resume(requests),
             Control::Ask { label, is_probe } => backlog.on_ask(key(label), is_probe, requests),
             Control::Offer { label, len, remote, traits } => {
-                let age = self.unexpected.take_age();
+                let age = self.queues.unexpected.take_age();
                 self.on_offer(Offer { key: key(label), len, remote, traits, age })?;
             }
             Control::Take { send } => {
@@ -150,22 +160,31 @@ impl Parts {
                 }
                 requests.complete(id, End::Cancelled);
             }
+            Control::Farewell { group } => {
+                self.reserving(|parts| parts.queues.retired.reserve(1))?;
+                self.queues.retired.on_farewell(group, rank);
+            }
         }
         Ok(())
     }
 
     /// An eager message has come, or the `start` of one.
     fn on_eager(&mut self, key: Key, len: u64, start: &[u8]) -> Result<()> {
-        let Some(id) = self.posted.take(key, &mut self.requests) else {
-            self.reserving(|parts| parts.unexpected.store(key, len, start, &mut parts.payloads))?;
+        let is_stale = self.queues.retired.is_stale(key);
+        let take = || self.queues.posted.take(key, &mut self.requests);
+        let Some(id) = (!is_stale).then(take).flatten() else {
+            self.reserving(|parts| {
+                parts.queues.unexpected.store(key, len, start, &mut parts.queues.payloads)
+            })?;
             self.hold(key, len);
+            self.discard_if_retired(key);
             return Ok(());
         };
         self.refund(key, len);
         if start.len() as u64 == len {
             self.fill(id, key, start);
         } else {
-            self.requests.matched(id, key, len, self.unexpected.take_age());
+            self.requests.matched(id, key, len, self.queues.unexpected.take_age());
             self.transfers.begin_filling(id, start, &mut self.requests);
         }
         Ok(())
@@ -183,11 +202,11 @@ impl Parts {
             return Err(garbled(rank));
         }
         let paid = if deferred == Some(Deferred::ForRoom) { len } else { 0 };
-        if self.posted.wants(key) {
+        if let Some(id) = self.queues.receive_for(key, &self.requests) {
             self.refund(key, paid);
             if self.take_ticket(rank, remote) {
-                let id = self.posted.take(key, &mut self.requests).expect("a receive wants it");
-                let age = self.unexpected.take_age();
+                self.queues.posted.remove(id, &mut self.requests);
+                let age = self.queues.unexpected.take_age();
                 self.pull(id, (key, len, age), remote);
             } else {
                 self.outgoing.reply(rank, Control::Cancelled { send: remote.op });
@@ -195,10 +214,14 @@ impl Parts {
             return Ok(());
         }
         self.reserving(|parts| {
-            parts.unexpected.reserve_for(key).and_then(|()| parts.fetches.reserve())
+            parts.queues.unexpected.reserve_for(key).and_then(|()| parts.queues.fetches.reserve())
         })?;
-        let fetch = deferred.map(|_| self.fetches.add(key, len, remote, paid));
-        self.unexpected.store_announced(key, len, fetch.map_or(Body::Remote(remote), Body::Fetch));
+        let fetch = deferred.map(|_| self.queues.fetches.add(key, len, remote, paid));
+        self.queues.unexpected.store_announced(
+            key,
+            len,
+            fetch.map_or(Body::Remote(remote), Body::Fetch),
+        );
         self.hold(key, paid);
         if let Some(Deferred::ForCredit { worked }) = deferred {
             self.fetch_with(rank, 0);
@@ -207,6 +230,7 @@ impl Parts {
             // If it lacks memory, maintenance tries it again.
             let _ = self.fetch(id);
         }
+        self.discard_if_retired(key);
         Ok(())
     }
 
@@ -221,13 +245,13 @@ impl Parts {
         self.credit.hold(key.rank(), charge(buffered));
         self.unsight(key, None);
         self.show_payloads();
-        self.show_growth(self.unexpected.queue().len());
+        self.show_growth(self.queues.unexpected.queue().len());
     }
 
     /// Starts a receive on a message that is still in its sender's buffer.
     pub(super) fn pull(&mut self, id: OpId, (key, len, age): (Key, u64, u64), remote: Remote) {
         let is_empty = self.requests.matched(id, key, len, age).wanted() == 0;
-        match self.gone[key.rank()] {
+        match self.departures.ends[key.rank()] {
             Some(end) if !is_empty => self.requests.complete(id, end),
             _ => self.transfers.begin(id, remote, &mut self.requests, &mut self.outgoing),
         }
@@ -254,10 +278,10 @@ impl Parts {
         if is_too_long || offer.key.tag() == ANY {
             return Err(garbled(offer.key.rank()));
         }
-        match self.posted.first_matching(offer.key, &self.requests) {
+        match self.queues.receive_for(offer.key, &self.requests) {
             Some(id) if offer.is_oldest_for(self.requests[id].key()) => {
                 if self.take_ticket(offer.key.rank(), offer.remote) {
-                    self.posted.remove(id, &mut self.requests);
+                    self.queues.posted.remove(id, &mut self.requests);
                     self.take_offer(offer);
                     self.pull(id, (offer.key, offer.len, offer.age), offer.remote);
                 } else {
@@ -272,6 +296,7 @@ impl Parts {
                     self.sight(offer)?;
                 }
                 self.credit.asking.keep(offer, &mut self.outgoing);
+                self.discard_if_retired(offer.key);
             }
         }
         Ok(())
@@ -294,12 +319,12 @@ impl Parts {
             let is_it = |body: &Body| match *body {
                 Body::Remote(remote) => remote.op == send,
                 Body::Fetch(id) => {
-                    matches!(self.fetches.table()[id].step, Step::Possible(remote) if remote.op == send)
+                    matches!(self.queues.fetches.table()[id].step, Step::Possible(remote) if remote.op == send)
                 }
                 _ => false,
             };
-            let Some(id) = self.unexpected.find_body(key, is_it) else { return };
-            let taken = self.unexpected.take(id);
+            let Some(id) = self.queues.unexpected.find_body(key, is_it) else { return };
+            let taken = self.queues.unexpected.take(id);
             if let Body::Fetch(id) = taken.arrival.body {
                 self.discard_fetch(id);
             }

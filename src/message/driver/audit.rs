@@ -16,22 +16,29 @@ impl Engine {
         };
         parts.credit.audit();
         assert_eq!(count(None, &[Stage::New]), 0);
-        assert_eq!(count(None, &[Stage::Posted]), parts.posted.len());
-        assert_eq!(count(None, &[Stage::Recent]), parts.recent.iter().count());
+        assert_eq!(count(None, &[Stage::Posted]), parts.queues.posted.len());
+        assert_eq!(count(None, &[Stage::Recent]), parts.queues.recent.iter().count());
         let moving = [Stage::Matched, Stage::Pulling, Stage::Pushing, Stage::Pushed];
         assert_eq!(count(None, &moving), parts.transfers.len());
 
-        let mut held = vec![0; parts.gone.len()];
-        for (_, entry) in parts.unexpected.queue().iter() {
+        let mut held = vec![0; parts.ranks()];
+        for (_, entry) in parts.queues.unexpected.queue().iter() {
             assert!(!ops().any(|op| op.is_unmatched() && op.key().matches(entry.key)));
             held[entry.key.rank()] +=
                 charge(entry.value.buffered()) * u64::from(entry.value.is_charged);
         }
-        parts.sightings.queue().iter().for_each(|(_, entry)| held[entry.key.rank()] += charge(0));
-        for (_, claim) in parts.claims.iter_from(Id::new(0)).filter(|(_, c)| c.arrival.is_charged) {
+        parts
+            .queues
+            .sightings
+            .queue()
+            .iter()
+            .for_each(|(_, entry)| held[entry.key.rank()] += charge(0));
+        for (_, claim) in
+            parts.queues.claims.iter_from(Id::new(0)).filter(|(_, c)| c.arrival.is_charged)
+        {
             held[claim.key.rank()] += charge(claim.arrival.buffered());
         }
-        for (_, fetch) in parts.fetches.table().iter_from(Id::new(0)) {
+        for (_, fetch) in parts.queues.fetches.table().iter_from(Id::new(0)) {
             held[fetch.key.rank()] += fetch.charged;
         }
         for (rank, backlog) in parts.backlogs.iter().enumerate() {

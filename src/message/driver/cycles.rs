@@ -1,15 +1,21 @@
-//! Ranks that wait for each other: lending to end a cycle, and warning of one that is only suspected.
+//! Ranks that wait for each other: lending to end their cycle, and reporting one that no loan can end.
+
+use std::time::Duration;
 
 use super::engine::Engine;
-use super::goal::{Anything, Goal};
+use super::goals::Anything;
 use super::parts::Parts;
 use crate::error::Result;
-use crate::message::waits::{Cycle, Effort, Evidence, Record, Suspected, suspect_cycle};
+use crate::report;
 use crate::segment::sys::{coarse_millis, cpu_time};
+use crate::wait::{Cycle, Effort, Evidence, Goal, Nap, Record};
+
+/// The nap of a rank that has proved a deadlock, and waits for the others to name their calls.
+const HEARING_NAP: Duration = Duration::from_millis(10);
 
 /// What a loan can do for a cycle.
 #[derive(PartialEq)]
-pub(super) enum Relief {
+enum Relief {
     /// This rank has made one.
     Lent,
     /// Another rank can make one, and has been woken.
@@ -18,7 +24,35 @@ pub(super) enum Relief {
 }
 
 impl Engine {
-    pub(super) fn relieve_cycle(&mut self, cycle: &Cycle, is_proved: bool) -> Result<Relief> {
+    /// Says that the rank is blocked, and returns the `nap` that it may take. If that completes a cycle,
+    /// it lends or fails instead.
+    pub(super) fn block(&mut self, mut record: Record, nap: Nap) -> Result<Option<Nap>> {
+        if self.parts.can_lend() {
+            record.offer_loans();
+        }
+        let Some(cycle) = self.detector.block(&self.net.member, record) else {
+            return Ok(Some(nap));
+        };
+        match self.relieve_cycle(&cycle, true)? {
+            Relief::Lent => return Ok(None),
+            Relief::Elsewhere => return Ok(Some(nap)),
+            Relief::None => {}
+        }
+        let (member, is_committed) = (&self.net.member, self.reserve.is_committed);
+        let wake = |rank| self.net.outbox.wake(rank);
+        if !self.detector.has_heard(member, (&cycle, is_committed), coarse_millis(), wake) {
+            return Ok(Some(Nap { timeout: HEARING_NAP, ..nap }));
+        }
+        let error = report::proved(member, &cycle, self.voice.has_labels());
+        // Only another rank can act on the error, and it needs to find this one blocked.
+        if is_committed && self.detector.is_blocked() {
+            nap.take();
+        }
+        self.detector.end_inquiry(member, &cycle, is_committed);
+        Err(error)
+    }
+
+    fn relieve_cycle(&mut self, cycle: &Cycle, is_proved: bool) -> Result<Relief> {
         let can_lend =
             |lender| cycle.iter().any(|(rank, record)| *rank == lender && record.can_lend());
         let mut loans = cycle.iter().filter_map(|(borrower, record)| {
@@ -26,7 +60,7 @@ impl Engine {
         });
         let me = self.parts.rank;
         if let Some((_, borrower)) = loans.clone().find(|&(lender, _)| lender == me) {
-            let has_lent = self.lend(borrower, "is in a wait cycle with it", is_proved)?;
+            let has_lent = self.lend(borrower, true, is_proved)?;
             return Ok(if has_lent { Relief::Lent } else { Relief::None });
         }
         let lender = loans.next().map(|(lender, _)| self.net.outbox.wake(lender));
@@ -36,9 +70,8 @@ impl Engine {
     /// Stops being suspected if the rank has got something done.
     #[cold]
     pub(super) fn review_suspicion(&mut self) {
-        if self.suspicion.review(self.parts.activity()) {
-            self.vain_probes = Default::default();
-            self.voice.fall_silent();
+        if self.detector.review(self.parts.activity()) {
+            self.voice.forget_calls();
         }
     }
 
@@ -48,24 +81,20 @@ impl Engine {
     /// other work, while a flood waits for it. So until it has once had to lend, it gets more time.
     pub(super) fn suspect_poller(&mut self) -> Result<()> {
         self.review_suspicion();
-        let is_only_looking = self.vain_probes.1 && self.parts.requests.table().len() == 0;
-        if is_only_looking && self.is_patient(coarse_millis()) {
-            Ok(())
-        } else {
-            self.suspect(None, 0)
-        }
+        let is_only_looking =
+            self.detector.vain_probes.is_for_any() && self.parts.requests.table().len() == 0;
+        let is_spared = is_only_looking && self.is_patient(coarse_millis());
+        if is_spared { Ok(()) } else { self.suspect(None, 0) }
     }
 
     /// Whether the rank has never had to end a cycle, and has not been idle for the stall timeout.
     /// A paced loan ends its idleness, so the time for which it has held a sender counts instead.
     fn is_patient(&mut self, now: u64) -> bool {
-        let held = self
-            .parts
-            .longest_held()
-            .filter(|_| self.parts.is_paced())
-            .map_or(0, |(_, millis)| millis);
-        !self.parts.has_ended_cycle
-            && u128::from(self.suspicion.idle(now).max(held)) < self.stall_timeout.as_millis()
+        let held = self.parts.longest_held().filter(|_| self.parts.is_paced());
+        let held = held.map_or(0, |(_, millis)| millis);
+        !self.parts.loans.has_ended_cycle
+            && u128::from(self.detector.suspicion.idle(now).max(held))
+                < self.detector.stall_timeout.as_millis()
     }
 
     /// Notes that the rank has waited or polled in vain, and may now `nap` for so many milliseconds.
@@ -75,46 +104,34 @@ impl Engine {
     /// after any of its operations, or anything that it has probed for.
     pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
         self.review_suspicion();
-        let now = coarse_millis();
+        let (now, suspicion) = (coarse_millis(), &mut self.detector.suspicion);
         // A rank that spins instead of sleeping would seem to compute.
         let (polls, sleeps) = (self.timers.polls + self.timers.steps, self.net.pace.sleeps());
         let effort = || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) };
-        let is_ripe = self.suspicion.is_ripe(now);
+        let is_ripe = suspicion.is_ripe(now);
         // Paced lending frees the senders of a rank that computes between its polls, so it can be left out.
-        if only.is_none()
-            && (self.parts.is_paced() && self.suspicion.may_compute(now, effort) || !is_ripe)
-        {
+        let computes =
+            only.is_none() && self.parts.is_paced() && suspicion.may_compute(now, effort);
+        if computes || only.is_none() && !is_ripe {
             return Ok(());
         }
         let mut record = only.unwrap_or_else(|| self.all_waits());
         // A rank that waits for nothing of ours has most likely been kept waiting by the network.
         let is_patient =
-            self.has_other_transports && !record.is_described() && self.is_patient(now);
+            self.parts.loans.has_other_transports && !record.is_described() && self.is_patient(now);
         if self.parts.can_lend() && !is_patient {
             record.offer_loans();
         }
-        let timeout = self.stall_timeout.min(self.hang_timeout).as_millis() as u64;
-        let evidence = || match () {
-            _ if self.callers.are_all_blocked() => Evidence::Blocked,
-            // An event loop may be idle for ever, with work to come from elsewhere.
-            _ if self.is_watched => Evidence::Idle,
-            _ => Evidence::Stuck,
-        };
-        self.suspicion.show(&record, (now, nap), timeout, effort, evidence);
-        let Some(Suspected { cycle, evidence, idle }) = suspect_cycle(&self.net.member, now) else {
+        let Some(found) = self.detector.suspect(&self.net.member, &record, (now, nap), effort)
+        else {
             return Ok(());
         };
-        if self.relieve_cycle(&cycle, false)? != Relief::None || self.lend_outside_cycle(now)? {
-            return Ok(());
-        }
-        let is_due = match evidence {
-            Evidence::Idle => false,
-            Evidence::Stuck => u128::from(idle) >= self.hang_timeout.as_millis(),
-            Evidence::Blocked => true,
-        };
-        let is_first = cycle.iter().all(|(rank, _)| *rank >= self.parts.rank);
-        if is_due && is_first && self.suspicion.should_warn() {
-            self.report_suspected(&cycle, evidence == Evidence::Blocked);
+        if self.relieve_cycle(&found.cycle, false)? == Relief::None
+            && !self.lend_outside_cycle(now)?
+            && let Some(after) = self.detector.claim_warning(&self.net.member, &found, now)
+        {
+            let cycle = (&found.cycle[..], found.evidence == Evidence::Blocked);
+            report::warn_of_suspected(&self.net.member, cycle, after, self.voice.has_labels());
         }
         Ok(())
     }
@@ -123,42 +140,39 @@ impl Engine {
     /// transport's barrier, and so for a sender that one of them holds back. True if this lent to one.
     fn lend_outside_cycle(&mut self, now: u64) -> Result<bool> {
         let Some((sender, _)) = self.parts.longest_held() else { return Ok(false) };
-        Ok(!self.is_patient(now)
-            && self.lend(sender, "it may be waiting for by other means", false)?)
+        Ok(!self.is_patient(now) && self.lend(sender, false, false)?)
     }
 
-    fn lend(&mut self, borrower: usize, because: &str, is_proved: bool) -> Result<bool> {
-        let is_guess = !is_proved && !self.callers.are_all_blocked();
+    fn lend(&mut self, borrower: usize, is_in_cycle: bool, is_proved: bool) -> Result<bool> {
+        let is_guess = !is_proved && !self.detector.callers.are_all_blocked();
         if is_guess && self.parts.needs_proof(borrower) && self.is_patient(coarse_millis()) {
             return Ok(false);
         }
-        self.wake_up();
-        self.parts.reserving(Parts::reserve_step)?;
-        let has_lent = self.parts.lend_for_cycle(borrower, because, is_proved);
+        self.detector.unblock();
+        let parts = &mut self.parts;
+        parts.reserving(Parts::reserve_step)?;
+        let has_lent = parts.lend_for_cycle(borrower);
+        // Under paced lending a mere suspicion gets no warning, since the program may be safe.
+        let is_notable = has_lent && (is_proved || !parts.is_paced());
+        if is_notable && !std::mem::replace(&mut parts.loans.has_warned, true) {
+            self.voice.warn_of_loan(parts.rank, borrower, is_in_cycle);
+        }
         self.send_replies();
         Ok(has_lent)
     }
 
     /// The record of all the operations and vain probes.
-    pub(super) fn all_waits(&mut self) -> Record {
-        let (requests, ranks) = (&self.parts.requests, self.parts.gone.len());
-        let add = |record: &mut Record, reason, key, len| {
-            if record.await_one(reason, key, len) {
-                (0..ranks).for_each(|rank| record.add(rank));
-            }
-        };
-        let mut record = *self.suspicion.operations.get_or_insert_with(|| {
-            let mut record = Record::default();
-            Anything.explain(requests, &mut |reason, key, len| add(&mut record, reason, key, len));
-            record
-        });
-        let (probes, any_source) = self.vain_probes;
-        record.merge(&probes);
+    fn all_waits(&mut self) -> Record {
+        let known = self.detector.suspicion.operations;
+        let mut record = known.unwrap_or_else(|| Anything.record(self));
+        self.detector.suspicion.operations = Some(record);
+        record.merge(&self.detector.vain_probes);
         // With neither, it waits for something that we cannot see, which any rank may bring.
-        let is_for_any = any_source || !record.is_described();
-        (0..ranks).filter(|_| is_for_any).for_each(|rank| record.add(rank));
-        record.retain(ranks, |rank| {
-            self.parts.gone[rank].is_none() && self.net.member.require(rank).is_ok()
+        if record.is_for_any() || !record.is_described() {
+            (0..self.parts.ranks()).for_each(|rank| record.add(rank));
+        }
+        record.retain(self.parts.ranks(), |rank| {
+            self.parts.departures.ends[rank].is_none() && self.net.member.require(rank).is_ok()
         });
         record
     }

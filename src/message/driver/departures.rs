@@ -10,16 +10,16 @@ use crate::segment::tally::pair;
 impl Engine {
     /// Checks on every rank that an operation, a probe, a reply or some credit depends on.
     pub(super) fn check_on_peers(&mut self) {
-        let mut involved = std::mem::take(&mut self.probed);
+        let mut involved = std::mem::take(&mut self.detector.probed);
         let ops = self.parts.requests.unfinished(OpId::new(0));
         ops.filter_map(|(_, op)| op.key().source()).for_each(|rank| involved.add(rank));
-        for rank in 0..self.parts.gone.len() {
+        for rank in 0..self.parts.ranks() {
             let parts = &self.parts;
             // A message that will never be whole would keep claims from those behind it.
             if involved.awaits(rank)
                 || parts.outgoing.busy().has(rank)
-                || parts.unexpected.filling(rank).is_some()
-                || parts.fetches.senders().has(rank)
+                || parts.queues.unexpected.filling(rank).is_some()
+                || parts.queues.fetches.senders().has(rank)
                 || parts.credit.depends_on(rank)
             {
                 self.is_gone(rank);
@@ -40,7 +40,7 @@ impl Engine {
 
     pub(super) fn depart_if_silent(&mut self, rank: usize, error: &Error) -> bool {
         let is_silent = !self.net.has_arrival_from(rank);
-        if is_silent && self.parts.gone[rank].is_none() {
+        if is_silent && self.parts.departures.ends[rank].is_none() {
             self.parts.depart(
                 rank,
                 match *error {
@@ -60,7 +60,7 @@ impl Engine {
 
     /// Fails if any rank is known to have died.
     pub fn require_no_death(&self) -> Result<()> {
-        let ranks = 0..self.parts.gone.len();
+        let ranks = 0..self.parts.ranks();
         let mut absences = ranks.filter_map(|rank| self.net.member.require(rank).err());
         absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)
     }
@@ -72,27 +72,27 @@ impl Parts {
     fn depart(&mut self, rank: usize, end: End) {
         // What has been fetched goes to its receive before that is failed.
         self.end_fetches();
-        self.gone[rank] = Some(end);
-        self.departures += 1;
+        self.departures.ends[rank] = Some(end);
+        self.departures.count += 1;
         self.tallies.row(rank).stall(pair::NO_CREDIT, false);
         self.outgoing.close(rank);
         self.backlogs[rank].close();
         self.transfers.close(rank, &self.requests);
         self.credit.close(rank);
-        for _ in 0..self.sightings.forget_all(rank) {
+        for _ in 0..self.queues.sightings.forget_all(rank) {
             self.credit.release(rank, charge(0), &mut self.outgoing);
         }
-        if let Some(id) = self.unexpected.filling(rank) {
-            let taken = self.unexpected.take(id);
+        if let Some(id) = self.queues.unexpected.filling(rank) {
+            let taken = self.queues.unexpected.take(id);
             self.discard(taken);
         }
-        while let Some((id, _)) = self.fetches.next_from(rank) {
-            self.fetches.fail(id, end);
+        while let Some((id, _)) = self.queues.fetches.next_from(rank) {
+            self.queues.fetches.fail(id, end);
         }
         let mut next = OpId::new(0);
         while let Some(id) = self.requests.next_in(next, None) {
             if self.requests[id].key().rank() == rank {
-                self.unpost(id);
+                self.queues.unpost(id, &mut self.requests);
                 self.requests.complete(id, end);
             }
             next = id.after();

@@ -4,9 +4,9 @@
 
 use super::engine::Engine;
 use super::parts::Parts;
+use crate::address::{Key, Status};
 use crate::copy::copy;
 use crate::fragment::{Delivery, Flow};
-use crate::message::address::{Key, Status};
 use crate::message::flow::charge;
 use crate::message::requests::{OpId, Stage};
 
@@ -54,16 +54,22 @@ impl Engine {
     pub fn probe_in_lane(&mut self, pattern: Key, may_wait: bool) -> Option<Status> {
         let parts = &self.parts;
         if !parts.knows_of_no_message()
-            || !parts.recent.is_empty()
+            || !parts.is_easy()
+            || !parts.queues.recent.is_empty()
             || !parts.outgoing.busy().is_empty()
         {
             return None;
         }
-        self.net.peek(pattern.source(), may_wait, |got| {
-            let (key, payload) = parts.plain(got)?;
-            (pattern.matches(key) && !parts.posted.wants(key))
-                .then(|| key.status(payload.len() as u64))
-        })
+        self.net.peek(
+            pattern.source(),
+            may_wait,
+            #[inline(always)]
+            |got| {
+                let (key, payload) = parts.plain(got)?;
+                (pattern.matches(key) && !parts.queues.posted.wants(key))
+                    .then(|| key.status(payload.len() as u64))
+            },
+        )
     }
 
     /// Waits a little for a receive that has not matched, in its sender's lane. False if a wait must follow.
@@ -71,20 +77,24 @@ impl Engine {
     pub fn await_in_lane(&mut self, id: OpId) -> bool {
         let (parts, mut turns) = (&mut self.parts, 0);
         loop {
-            let op = &parts.requests[id];
-            if !op.is_unmatched() || !parts.outgoing.busy().is_empty() {
+            // A submitted operation is removed at its end.
+            let Some(op) = parts.requests.table().get(id) else { return true };
+            if !op.is_unmatched() || !parts.outgoing.busy().is_empty() || !parts.is_easy() {
                 return op.stage() == Stage::Done;
             }
             let wanted = op.key().source();
             if parts.has_business_beyond(1) && self.net.has_arrival_besides(wanted) {
                 return false;
             }
-            let taken = self.net.skim(
+            let mut refund = 0;
+            let source = self.net.skim(
                 wanted,
                 #[inline(always)]
-                |got| parts.match_whole(got),
+                |got| parts.match_plain(got, &mut refund),
             );
-            if taken == 0 && !wanted.is_some_and(|source| self.net.give_way(source, &mut turns)) {
+            if let Some(source) = source {
+                parts.credit.refund_easily(source, refund);
+            } else if !wanted.is_some_and(|source| self.net.give_way(source, &mut turns)) {
                 return false;
             }
         }
@@ -95,10 +105,10 @@ impl Engine {
     fn may_read_lane(&mut self, pattern: Key) -> bool {
         let parts = &mut self.parts;
         parts.outgoing.busy().is_empty()
-            && parts.credit.asking.parked().is_empty()
+            && parts.is_easy()
             && (!parts.has_business_beyond(0)
-                || parts.recent.is_empty()
-                    && parts.unexpected.find(pattern).is_none()
+                || parts.queues.recent.is_empty()
+                    && parts.queues.unexpected.find(pattern).is_none()
                     && !self.net.has_arrival_besides(pattern.source()))
     }
 }
@@ -107,14 +117,14 @@ impl Parts {
     /// Whether there are more operations than the caller's `own`, or signs of other senders.
     #[inline(always)]
     fn has_business_beyond(&self, own: usize) -> bool {
-        self.requests.table().len() > own || !self.unexpected.queue().is_empty()
+        self.requests.table().len() > own || !self.queues.unexpected.queue().is_empty()
     }
 
     /// Receives a plain message that matches and fits, unless an older receive wants it.
     #[inline(always)]
     fn take_directly(&self, pattern: Key, buffer: &mut [u8], got: Delivery<'_>) -> Option<Status> {
         let (key, payload) = self.plain(got)?;
-        if !pattern.matches(key) || self.posted.wants(key) {
+        if !pattern.matches(key) || self.queues.posted.wants(key) {
             return None;
         }
         copy(buffer.get_mut(..payload.len())?, payload);

@@ -16,27 +16,24 @@ impl Engine {
         let reserve = |parts: &mut Parts| {
             parts.file_recent()?;
             parts.reserve_step()?;
-            parts.unexpected.reserve_for(key).and_then(|()| parts.fetches.reserve())
+            parts.queues.unexpected.reserve_for(key).and_then(|()| parts.queues.fetches.reserve())
         };
         let Some(len) =
             parts.requests.whole_message(id).filter(|_| parts.reserving(reserve).is_ok())
         else {
             return self.detach(id, Some(vector));
         };
-        let fetch = parts.fetches.adopt(key, len, vector);
+        let fetch = parts.queues.fetches.adopt(key, len, vector);
         parts.requests.keep_for_engine(id, fetch.number().into());
         let arrival = Arrival { len, body: Body::Fetch(fetch), is_charged: false };
         let taken = Taken { key, arrival, age, so_far: None };
-        match parts.posted.take(key, &mut parts.requests) {
+        match parts.queues.posted.take(key, &mut parts.requests) {
             Some(receive) => parts.deliver(&taken, receive),
-            None => parts.unexpected.restore(taken),
+            None => parts.queues.unexpected.restore(taken),
         }
         parts.end_fetches();
         self.moved += 1;
-        if self.is_watched {
-            // No arrival tells the descriptor of this message.
-            self.wake_self();
-        }
+        self.tell_watcher();
     }
 }
 
@@ -45,11 +42,11 @@ impl Parts {
     /// of the sender's share which it cannot spend, and the spare makes up the rest. If a fetch lacks
     /// memory, maintenance tries it again.
     pub(super) fn fetch_with(&mut self, rank: usize, mut credit: u64) -> u64 {
-        while let Some((id, lacking)) = self.fetches.next_from(rank)
+        while let Some((id, lacking)) = self.queues.fetches.next_from(rank)
             && self.credit.hold_with_spare(rank, lacking, lacking.saturating_sub(credit))
         {
             credit = credit.saturating_sub(lacking);
-            self.fetches.note_charged(id);
+            self.queues.fetches.note_charged(id);
             if self.fetch(id).is_err() {
                 break;
             }
@@ -59,7 +56,7 @@ impl Parts {
 
     /// Begins a fetch that has been charged for, with a receive of the engine's own.
     pub(super) fn fetch(&mut self, id: FetchId) -> Result<()> {
-        let fetch = &self.fetches.table()[id];
+        let fetch = &self.queues.fetches.table()[id];
         let (key, len, &Step::Possible(remote)) = (fetch.key, fetch.len, &fetch.step) else {
             return Ok(());
         };
@@ -72,7 +69,7 @@ impl Parts {
         // the receive end. If the engine is dropped first, the fetch leaks it.
         let op = self.requests.add(key, unsafe { Held::new(room.span) }, Kind::Receive, NO_SCOPE);
         self.requests.keep_for_engine(op, id.number().into());
-        self.fetches.begin(id, room.take_allocation());
+        self.queues.fetches.begin(id, room.take_allocation());
         self.pull(op, (key, len, 0), remote);
         self.end_fetches();
         Ok(())
@@ -83,10 +80,10 @@ impl Parts {
         while let Some((word, outcome)) = self.requests.next_for_engine() {
             let id = FetchId::new(word as u32);
             // A departure fails a fetch and ends that receive too, whose number may be another's by now.
-            match self.fetches.end(id, outcome.end()) {
+            match self.queues.fetches.end(id, outcome.end()) {
                 Some(receive) if outcome.end() == End::Moved => self.deliver_fetch(id, receive),
                 Some(_) => self.discard_fetch(id),
-                None => self.fetches.store(id, &mut self.payloads),
+                None => self.queues.fetches.store(id, &mut self.queues.payloads),
             }
             self.show_payloads();
         }
@@ -94,7 +91,7 @@ impl Parts {
 
     /// Gives a fetch, at any step, to the receive that has matched its message.
     pub(super) fn deliver_fetch(&mut self, id: FetchId, receive: OpId) {
-        let (fetch, op) = (&self.fetches.table()[id], &mut self.requests[receive]);
+        let (fetch, op) = (&self.queues.fetches.table()[id], &mut self.requests[receive]);
         match fetch.step {
             Step::Possible(remote) => {
                 let message = (fetch.key, fetch.len, op.age);
@@ -102,11 +99,11 @@ impl Parts {
             }
             Step::UnderWay(_) => {
                 op.step(Stage::Filling);
-                return self.fetches.await_end(id, receive);
+                return self.queues.fetches.await_end(id, receive);
             }
             Step::Ended(end) => {
                 if end == End::Moved {
-                    op.fill(0, fetch.bytes(&self.payloads));
+                    op.fill(0, fetch.bytes(&self.queues.payloads));
                 }
                 self.requests.complete(receive, end);
             }
@@ -116,7 +113,7 @@ impl Parts {
 
     /// Frees a fetch that is not under way, and refunds it.
     pub(super) fn discard_fetch(&mut self, id: FetchId) {
-        let fetch = self.fetches.remove(id, &mut self.payloads);
+        let fetch = self.queues.fetches.remove(id, &mut self.queues.payloads);
         if fetch.charged > 0 {
             self.credit.release(fetch.key.rank(), fetch.charged, &mut self.outgoing);
         }

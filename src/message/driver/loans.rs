@@ -2,7 +2,6 @@
 
 use super::parts::Parts;
 use crate::config::BudgetPolicy;
-use crate::error::{Named, warn};
 use crate::message::flow::{Credit, Holdup, charge};
 use crate::message::matching::Fetches;
 use crate::segment::sys::coarse_millis;
@@ -21,48 +20,58 @@ fn holdup(credit: &Credit, fetches: &Fetches, rank: usize) -> Option<Holdup> {
 
 impl Parts {
     pub(super) fn can_lend(&self) -> bool {
-        self.policy != BudgetPolicy::Error && self.credit.ledger().can_lend()
+        self.loans.policy != BudgetPolicy::Error && self.credit.ledger().can_lend()
     }
 
     pub(super) fn is_paced(&self) -> bool {
-        self.policy == BudgetPolicy::GrowOnStall
+        self.loans.policy == BudgetPolicy::GrowOnStall
     }
 
-    pub(super) fn holds_senders(&self) -> bool {
-        !self.credit.asking.parked().is_empty() || !self.fetches.senders().is_empty()
+    /// Whether some sender waits for a loan that is due at a time, and not at an arrival.
+    pub(super) fn is_pacing(&self) -> bool {
+        self.is_paced() && self.holds_senders()
+    }
+
+    fn holds_senders(&self) -> bool {
+        !self.credit.asking.parked().is_empty() || !self.queues.fetches.senders().is_empty()
     }
 
     pub(super) fn holdup(&self, rank: usize) -> Option<Holdup> {
-        holdup(&self.credit, &self.fetches, rank)
+        holdup(&self.credit, &self.queues.fetches, rank)
     }
 
     /// The sender that has been held longest with none of its messages received, and the milliseconds.
     pub(super) fn longest_held(&self) -> Option<(usize, u64)> {
-        let held = self.credit.asking.parked().iter().chain(self.fetches.senders().iter());
-        held.map(|&rank| (rank, self.pacer.held_for(rank))).max_by_key(|&(_, millis)| millis)
+        let held = self.credit.asking.parked().iter().chain(self.queues.fetches.senders().iter());
+        held.map(|&rank| (rank, self.loans.pacer.held_for(rank))).max_by_key(|&(_, millis)| millis)
     }
 
     /// Does what can be done for the senders that are held: first within the budget, then on loan.
     pub(super) fn relieve(&mut self, now: u64) {
         if !self.holds_senders() {
             if self.credit.ledger().levels().2.now == 0 {
-                self.pacer.renew_advance();
+                self.loans.pacer.renew_advance();
             }
             return;
         }
-        let ranks = 0..self.gone.len();
+        let ranks = 0..self.ranks();
         for rank in ranks.clone() {
             self.fetch_with(rank, 0);
-            if let Some((_, lacking)) = self.fetches.next_from(rank) {
+            if let Some((_, lacking)) = self.queues.fetches.next_from(rank) {
                 self.credit.recall_for(rank, lacking, &mut self.outgoing);
             }
         }
-        self.credit.relieve(!self.fetches.senders().is_empty(), &mut self.outgoing);
-        let held = ranks.clone().filter_map(|rank| holdup(&self.credit, &self.fetches, rank));
-        held.clone().for_each(|held| self.pacer.look_at(held, now));
+        self.credit.relieve(!self.queues.fetches.senders().is_empty(), &mut self.outgoing);
+        let held =
+            ranks.clone().filter_map(|rank| holdup(&self.credit, &self.queues.fetches, rank));
+        held.clone().for_each(|held| self.loans.pacer.look_at(held, now));
         if self.is_paced() {
-            if self.pacer.is_trickle_due(now) {
-                self.pacer.trickle(held, (self.credit.all_taken(), self.has_lent_enough()), now);
+            if self.loans.pacer.is_trickle_due(now) {
+                self.loans.pacer.trickle(
+                    held,
+                    (self.credit.all_taken(), self.has_lent_enough()),
+                    now,
+                );
             }
             ranks.for_each(|rank| self.lend_what_is_due(rank, now));
         }
@@ -71,7 +80,7 @@ impl Parts {
     /// Hears that a sender has run out of credit after so many microseconds of work.
     pub(super) fn reward_work(&mut self, rank: usize, worked: u32) {
         if self.is_paced() {
-            self.pacer.credit_work(rank, worked);
+            self.loans.pacer.credit_work(rank, worked);
             self.lend_what_is_due(rank, coarse_millis());
         }
     }
@@ -80,11 +89,11 @@ impl Parts {
     pub(super) fn needs_proof(&self, rank: usize) -> bool {
         self.is_paced()
             && self.credit.need(rank).is_none_or(|need| need.are_long)
-            && !self.fetches.has_short_from(rank)
+            && !self.queues.fetches.has_short_from(rank)
     }
 
     fn has_lent_enough(&self) -> bool {
-        self.credit.ledger().has_lent_fair_part(self.gone.len())
+        self.credit.ledger().has_lent_fair_part(self.ranks())
     }
 
     fn lend_what_is_due(&mut self, rank: usize, now: u64) {
@@ -92,29 +101,16 @@ impl Parts {
         else {
             return;
         };
-        self.pacer.look_at(held, now);
-        if let Some(credit) = self.pacer.take_due(held, self.has_lent_enough()) {
+        self.loans.pacer.look_at(held, now);
+        if let Some(credit) = self.loans.pacer.take_due(held, self.has_lent_enough()) {
             self.lend(rank, credit);
         }
     }
 
-    /// Doubles the share of a sender that is held, and says whether it did. Under paced lending a mere
-    /// suspicion gets no warning, since the program may be safe.
-    pub(super) fn lend_for_cycle(&mut self, rank: usize, because: &str, is_proved: bool) -> bool {
+    /// Doubles the share of a sender that is held, and says whether it did.
+    pub(super) fn lend_for_cycle(&mut self, rank: usize) -> bool {
         let Some(held) = self.holdup(rank).filter(|_| self.can_lend()) else { return false };
-        self.has_ended_cycle = true;
-        if (is_proved || !self.is_paced()) && !std::mem::replace(&mut self.has_warned_of_loan, true)
-        {
-            warn(format_args!(
-                "rank {} is lending memory beyond its budget of {} bytes to rank {rank}, which \
-                 {because}. The program relies on buffering: post receives before sending, or raise \
-                 {}. Loans end at {}, and are not announced again",
-                self.rank,
-                self.credit.ledger().levels().0,
-                Named("budget"),
-                Named("loan_ceiling"),
-            ));
-        }
+        self.loans.has_ended_cycle = true;
         self.lend(rank, held.share.max(held.need).max(charge(0)));
         true
     }
@@ -124,6 +120,6 @@ impl Parts {
         let credit = self.credit.open_loan(rank, credit);
         let left = self.fetch_with(rank, credit);
         self.credit.grant_loan(rank, left, &mut self.outgoing);
-        self.loans += 1;
+        self.loans.count += 1;
     }
 }

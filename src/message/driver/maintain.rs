@@ -1,22 +1,19 @@
-//! All the timed work, whether the caller blocks, polls or waits on the descriptor.
+//! Calls that poll, and all the timed work, whether the caller blocks, polls or waits on the descriptor.
 
 use std::time::{Duration, Instant};
 
-use super::engine::Engine;
-use super::goal::Goal;
+use super::engine::{Engine, Stalls};
 use super::parts::Parts;
-use super::voice::{Caller, has_room_for_words};
-use crate::error::{Named, Result, warn};
+use crate::error::Result;
 use crate::fragment::BATCH;
 use crate::message::requests::{OpId, Outcome};
 use crate::segment::sys::coarse_millis;
+use crate::wait::{Caller, Detector, Goal, Lookout};
 
 /// Milliseconds between *rounds*, which do the work that grows with the ranks and the operations.
 const ROUND_MS: u64 = 200;
 /// Giving memory back, and faulting it in again, is slow. Bursts closer than this are one.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
-/// The steps of a wait between two looks at the clock. A wait that is idle naps much sooner.
-const STEPS_PER_LOOK: u64 = 4096;
 /// The most calls that pass without a look at the clock.
 const MOST_STRIDE: u32 = 15;
 
@@ -34,30 +31,20 @@ pub(super) enum Activity {
 }
 
 impl Engine {
-    /// One step of a wait.
-    #[inline(always)]
-    pub fn step(&mut self, goal: &dyn Goal) -> Result<usize> {
-        let moved = self.progress_while(true)?;
-        self.timers.steps += 1;
-        if self.timers.steps.is_multiple_of(STEPS_PER_LOOK) {
-            self.maintain(goal, Activity::Busy)?;
-            // Questions and offers can keep a wait from ever napping.
-            if moved == 0 {
-                self.suspect(None, 0)?;
-            }
-        }
-        Ok(moved)
-    }
-
     /// One step for a caller who polls, however seldom. With `to_catch_up`, it takes more until it
     /// finds nothing or ends an operation, so that the caller hears of a message however many
     /// others are ahead of it. It returns how much the first step did.
     #[inline(always)]
-    pub fn poll(&mut self, goal: &dyn Goal, to_catch_up: bool, caller: Caller) -> Result<usize> {
+    pub fn poll(
+        &mut self,
+        goal: &dyn Goal<Self>,
+        to_catch_up: bool,
+        caller: Caller,
+    ) -> Result<usize> {
         if self.is_quiet() {
             return Ok(0);
         }
-        self.called_from(caller);
+        self.voice.caller = caller;
         self.poll_fully(goal, to_catch_up)
     }
 
@@ -68,7 +55,7 @@ impl Engine {
             if self.is_quiet() {
                 return Ok(None);
             }
-            self.called_from(caller);
+            self.voice.caller = caller;
             self.poll_fully(&{ id }, true)?;
         }
         Ok(self.collect(id))
@@ -77,16 +64,55 @@ impl Engine {
     /// Whether a poll would have nothing to read, write or time. If so, this counts as one.
     #[inline(always)]
     pub fn is_quiet(&mut self) -> bool {
-        let is_quiet = self.timers.countdown > 0
-            && self.parts.outgoing.busy().is_empty()
-            && !self.parts.transfers.awaits_senders()
-            && self.net.is_quiet();
+        let is_quiet =
+            self.timers.countdown > 0 && self.has_only_to_listen() && self.net.is_quiet();
         self.timers.countdown -= u32::from(is_quiet);
         is_quiet
     }
 
+    /// Whether only an arrival can give the rank something to do.
+    #[inline(always)]
+    fn has_only_to_listen(&self) -> bool {
+        self.parts.outgoing.busy().is_empty() && !self.parts.transfers.awaits_senders()
+    }
+
+    /// Has each poll that goes through `poll_beside` keep the lookout up to date from now on.
+    pub fn use_lookout(&mut self) {
+        self.timers.has_lookout = true;
+    }
+
+    /// Counts the polls that the lookout has answered, runs `poll`, and arms the lookout if that was vain.
+    #[inline(always)]
+    pub fn poll_beside<T>(
+        &mut self,
+        lookout: Option<&Lookout>,
+        poll: impl FnOnce(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let Some(lookout) = lookout.filter(|_| self.timers.has_lookout) else { return poll(self) };
+        self.timers.countdown = self.timers.countdown.min(lookout.polls_left());
+        let found = poll(self)?;
+        lookout.set_clock(self.timers.countdown, self.timers.look);
+        if found.is_none() && self.timers.countdown > 0 {
+            self.arm(lookout);
+        }
+        Ok(found)
+    }
+
     #[inline(never)]
-    fn poll_fully(&mut self, goal: &dyn Goal, to_catch_up: bool) -> Result<usize> {
+    fn arm(&self, lookout: &Lookout) {
+        if self.has_only_to_listen() && self.parts.requests.ended.is_empty() {
+            // A probe that the detector has yet to hear of must come to the engine.
+            let Detector { vain_probes, probed, .. } = &self.detector;
+            let all = if self.parts.has_nothing_to_probe() { u64::MAX } else { 0 };
+            let known = vain_probes.bits().iter().zip(probed.bits()).map(|(a, b)| a & b & all);
+            let words = self.parts.ranks().div_ceil(64);
+            lookout.allow_probes(known.take(words), vain_probes.is_for_any() && all != 0);
+            lookout.arm(self.net.idle_words());
+        }
+    }
+
+    #[inline(never)]
+    fn poll_fully(&mut self, goal: &dyn Goal<Self>, to_catch_up: bool) -> Result<usize> {
         let completed = self.parts.requests.completed();
         let moved = self.progress_while(false)?;
         if moved == 0 && !self.parts.transfers.awaits_senders() {
@@ -121,7 +147,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn go_on(&mut self, goal: &dyn Goal, mut moved: usize, completed: u64) -> Result<()> {
+    fn go_on(&mut self, goal: &dyn Goal<Self>, mut moved: usize, completed: u64) -> Result<()> {
         let has_ended = |engine: &Self| engine.parts.requests.completed() != completed;
         for polls in 1.. {
             // Looking behind a lone message that has ended a request would delay the caller. But a
@@ -142,7 +168,7 @@ impl Engine {
 
     /// Counts a call that does not wait, and now and then looks at the clock.
     #[inline(always)]
-    pub(super) fn tick(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
+    pub(super) fn tick(&mut self, goal: &dyn Goal<Self>, activity: Activity) -> Result<()> {
         let Some(left) = self.timers.countdown.checked_sub(1) else {
             return self.look_at_clock(goal, activity);
         };
@@ -153,7 +179,7 @@ impl Engine {
     /// Maintains if the clock has moved. While it has not, looks grow rarer, so that a caller who
     /// polls often seldom reads it, and one who polls seldom always does.
     #[cold]
-    fn look_at_clock(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
+    fn look_at_clock(&mut self, goal: &dyn Goal<Self>, activity: Activity) -> Result<()> {
         let (timers, now) = (&mut self.timers, coarse_millis());
         let has_moved = std::mem::replace(&mut timers.look, now) != now;
         timers.polls += u64::from(timers.stride) + 1;
@@ -167,21 +193,21 @@ impl Engine {
 
     /// Relieves parked senders, looks for stalls, departures and spare memory, and tells observers.
     #[cold]
-    pub(super) fn maintain(&mut self, goal: &dyn Goal, activity: Activity) -> Result<()> {
+    pub(super) fn maintain(&mut self, goal: &dyn Goal<Self>, activity: Activity) -> Result<()> {
         let millis = coarse_millis();
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
         self.net.member.renew_pulse(millis);
         self.parts.reserving(Parts::reserve_step)?;
         if is_round
             || activity != Activity::Busy
-            || self.parts.is_paced() && self.parts.pacer.is_trickle_due(millis)
+            || self.parts.is_paced() && self.parts.loans.pacer.is_trickle_due(millis)
         {
             self.parts.relieve(millis);
         }
         self.report_stalls();
         self.send_replies();
         self.retry_cancels();
-        if activity != Activity::Busy && self.may_have_to_speak(millis) {
+        if activity != Activity::Busy && self.detector.must_speak(millis) {
             self.speak(goal, activity == Activity::Blocked, millis);
         }
         if self.net.bulletin.is_due() {
@@ -190,13 +216,13 @@ impl Engine {
         if is_round {
             self.timers.round = millis;
             self.trim_after_burst();
-            if !self.is_committed {
-                self.reserve.restore();
-            }
+            self.reserve.restore();
+            self.parts.has_run_out = false;
             self.net.recall_shuttles();
             self.net.outbox.forget_drought();
             self.check_on_peers();
-            let mut present = (0..self.parts.gone.len()).filter(|&p| self.parts.gone[p].is_none());
+            let mut present =
+                (0..self.parts.ranks()).filter(|&p| self.parts.departures.ends[p].is_none());
             present.try_for_each(|rank| self.net.outbox.require_intact(rank))?;
             self.survey(goal)?;
         }
@@ -216,31 +242,19 @@ impl Engine {
     /// Tells the user, once for each receiver, of sends that are parked for long. Paced lending leaves no
     /// sender stalled, and so has nothing to tell.
     fn report_stalls(&mut self) {
-        let is_paced = self.parts.is_paced();
-        for at in (0..self.parked_at.len()).rev() {
-            let (rank, parts) = (self.parked_at[at], &mut self.parts);
-            let backlog = &mut parts.backlogs[rank];
+        let (is_paced, timeout) = (self.parts.is_paced(), self.detector.stall_timeout);
+        let (Stalls { parked_at, warned_about }, parts) = (&mut self.stalls, &mut self.parts);
+        for at in (0..parked_at.len()).rev() {
+            let (rank, backlog) = (parked_at[at], &mut parts.backlogs[parked_at[at]]);
             if !backlog.is_parked() {
-                self.parked_at.remove_at(at);
+                parked_at.remove_at(at);
             }
-            let Some((oldest, stalled)) =
-                backlog.stalled(Instant::now(), self.stall_timeout).filter(|_| !is_paced)
-            else {
-                continue;
-            };
-            if !self.warned_about.has(rank) && has_room_for_words() {
-                self.warned_about.insert(rank);
-                let (me, sends, op) = (parts.rank, backlog.queue().len(), &parts.requests[oldest]);
-                warn(format_args!(
-                    "rank {me} has waited {stalled:.1?} for rank {rank}, whose budget is full of \
-                     messages that it has not received ({sends} parked here, the oldest of {} bytes \
-                     {}). If rank {rank} is only slow, all is well. If it never will receive first, \
-                     raise {} or set {} to grow-on-stall",
-                    op.len(),
-                    self.voice.words_for(op.key()),
-                    Named("budget"),
-                    Named("budget_policy"),
-                ));
+            if let Some((oldest, stalled)) = backlog.stalled(Instant::now(), timeout)
+                && !(is_paced || parts.has_run_out || warned_about.has(rank))
+            {
+                warned_about.insert(rank);
+                let oldest = (parts.requests[oldest].key(), parts.requests[oldest].len());
+                self.voice.warn_of_stall(parts.rank, backlog.queue().len(), stalled, oldest);
             }
         }
     }

@@ -1,7 +1,8 @@
-//! The engine, for one thread at a time. It reads the lanes and the clocks, and calls the parts.
+//! The engine. It reads the lanes and the clocks, and calls the parts.
 //!
-//! [`Engine::progress`] reads what has arrived, which changes only the parts, and then *pumps* each
-//! peer for which there is something to write. [`Engine::maintain`] does all the timed work.
+//! `progress` reads what has arrived, which changes only the parts, and then *pumps* each peer for which
+//! there is something to write. `maintain` does all the timed work. The endpoint's lock guards everything
+//! here: each method runs within one turn of one thread.
 
 mod accounts;
 mod arrivals;
@@ -11,27 +12,24 @@ mod departures;
 mod direct;
 mod engine;
 mod fetching;
-mod goal;
-mod leaks;
+mod goals;
 mod loans;
 mod maintain;
 mod parts;
 mod probing;
 mod progress;
 mod receiving;
-mod reports;
 mod reserve;
+mod retiring;
 mod sending;
-mod speaking;
-mod voice;
+#[cfg(test)]
+mod tests;
 mod waiting;
 mod watching;
 mod withdrawing;
 
-pub use self::engine::{Crossing, Engine};
-pub use self::goal::{Anything, Goal, Report, Settled};
+pub use self::engine::Engine;
+pub use self::goals::{Anything, Settled, Submitted};
 pub use self::probing::Search;
 pub use self::sending::Mode;
-pub use self::voice::Caller;
-pub use self::waiting::Rest;
 pub use self::withdrawing::Fate;

@@ -3,46 +3,48 @@
 use crate::config::{BudgetPolicy, Config};
 use crate::error::Result;
 use crate::message::flow::{Backlog, Credit, MOST_KEPT, Pacer};
-use crate::message::matching::{Fetches, Payloads, Posted, Recent, Sightings, Taken, Unexpected};
-use crate::message::observe::Tallies;
+use crate::message::matching::Queues;
 use crate::message::requests::{End, Requests};
-use crate::message::table::Slab;
+use crate::message::tallies::Tallies;
 use crate::message::transfer::{Tickets, Transfers};
 use crate::message::wire::Outgoing;
 use crate::segment::tally::{RecentWords, totals};
 
-/// Payload memory of this many bytes makes a burst, after which it goes back to the system.
-const BURST: usize = 256 << 10;
+/// The rules for lending beyond the budget, and what has been lent.
+pub(super) struct Loans {
+    pub(super) policy: BudgetPolicy,
+    pub(super) pacer: Pacer,
+    /// Whether the rank may be waiting for messages that come by other means.
+    pub(super) has_other_transports: bool,
+    /// How many loans have been made, whether one was to end a cycle, and whether the user was told of that.
+    pub(super) count: u64,
+    pub(super) has_ended_cycle: bool,
+    pub(super) has_warned: bool,
+}
+
+/// What ends the operations with each rank that has gone, and how many ranks have.
+pub(super) struct Departures {
+    pub(super) ends: Box<[Option<End>]>,
+    pub(super) count: u64,
+}
 
 /// All that an arrival can change. It is apart from the engine, whose lanes are borrowed meanwhile.
 pub(super) struct Parts {
     pub(super) rank: usize,
     pub(super) requests: Requests,
-    pub(super) posted: Posted,
-    /// These are younger than all in `posted`.
-    pub(super) recent: Recent,
-    pub(super) unexpected: Unexpected,
-    /// The messages that a matched probe has set aside, each for one receive alone.
-    pub(super) claims: Slab<Taken>,
-    pub(super) fetches: Fetches,
-    pub(super) sightings: Sightings,
-    pub(super) payloads: Payloads,
+    pub(super) queues: Queues,
     pub(super) credit: Credit,
-    pub(super) pacer: Pacer,
+    pub(super) loans: Loans,
     pub(super) backlogs: Box<[Backlog]>,
     pub(super) transfers: Transfers,
     /// For each peer, the tickets of its sends to this rank, and of this rank's to it.
     pub(super) tickets: Box<[[Tickets; 2]]>,
     pub(super) outgoing: Outgoing,
     pub(super) tallies: Tallies,
-    /// What ends the operations with each rank that has gone, and how many ranks have.
-    pub(super) gone: Box<[Option<End>]>,
-    pub(super) departures: u64,
-    pub(super) policy: BudgetPolicy,
-    /// How many loans have been made, and whether one was to end a cycle.
-    pub(super) loans: u64,
-    pub(super) has_ended_cycle: bool,
-    pub(super) has_warned_of_loan: bool,
+    pub(super) departures: Departures,
+    /// Whether an allocation has failed since the last round of maintenance. Rust aborts if there is no
+    /// memory for a text, so the rank then leaves the words out of its notices.
+    pub(super) has_run_out: bool,
 }
 
 impl Parts {
@@ -57,33 +59,34 @@ impl Parts {
         Self {
             rank,
             requests: Requests::new(tallies.clone()),
-            posted: Posted::default(),
-            recent: Recent::new(words),
-            unexpected: Unexpected::new(ranks),
-            claims: Slab::new(),
-            fetches: Fetches::new(ranks, config.paced_limit as u64),
-            pacer: Pacer::new(ranks, config.budget as u64),
-            tickets,
-            sightings: Sightings::new(),
-            payloads: Payloads::new(),
+            queues: Queues::new(ranks, config.paced_limit as u64, words),
             credit,
+            loans: Loans {
+                policy: config.budget_policy,
+                pacer: Pacer::new(ranks, config.budget as u64),
+                has_other_transports: config.other_transports,
+                count: 0,
+                has_ended_cycle: false,
+                has_warned: false,
+            },
             backlogs,
             transfers,
+            tickets,
             outgoing: Outgoing::new(ranks),
             tallies,
-            gone: vec![None; ranks].into(),
-            departures: 0,
-            policy: config.budget_policy,
-            loans: 0,
-            has_ended_cycle: false,
-            has_warned_of_loan: false,
+            departures: Departures { ends: vec![None; ranks].into(), count: 0 },
+            has_run_out: false,
         }
+    }
+
+    pub(super) fn ranks(&self) -> usize {
+        self.backlogs.len()
     }
 
     /// Room is always kept to receive each claimed message, so that this cannot fail.
     #[inline(always)]
     pub(super) fn promised(&self) -> usize {
-        self.claims.len()
+        self.queues.claims.len()
     }
 
     /// The most replies that one step can queue: one for each kept offer, three for each peer and a
@@ -112,33 +115,29 @@ impl Parts {
     ) -> Result<T> {
         reserve(self).or_else(|_| {
             self.trim();
-            reserve(self)
+            reserve(self).inspect_err(|_| self.has_run_out = true)
         })
+    }
+
+    pub(super) fn file_recent(&mut self) -> Result<()> {
+        self.reserving(|parts| parts.queues.file_recent(&mut parts.requests))
     }
 
     /// A number that changes whenever an operation starts or ends, or a message is sent, stored,
     /// claimed, matched or copied. Questions and offers leave it alone.
     pub(super) fn activity(&self) -> u64 {
         let spent = self.backlogs.iter().map(|backlog| backlog.allowance.spent());
-        let counts = [self.requests.table().len(), self.unexpected.queue().len(), self.promised()];
+        let counts =
+            [self.requests.table().len(), self.queues.unexpected.queue().len(), self.promised()];
         let others = [self.requests.completed(), self.credit.all_taken(), self.transfers.steps()];
         let all = spent.chain(others).chain(counts.map(|count| count as u64));
         all.fold(0, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
     }
 
-    /// Whether a burst of messages has mostly passed, and has left memory to give back.
-    pub(super) fn has_spare_payloads(&self) -> bool {
-        let (used, mapped) = self.payloads.usage();
-        mapped >= BURST && used <= mapped / 4 || self.unexpected.queue().is_oversized()
-    }
-
-    /// The same for a burst of any kind.
+    /// Whether a burst has mostly passed, and has left memory to give back.
     pub(super) fn has_spare_memory(&self) -> bool {
-        self.has_spare_payloads()
+        self.queues.has_spare_memory()
             || self.requests.table().is_oversized()
-            || self.claims.is_oversized()
-            || self.fetches.table().is_oversized()
-            || self.sightings.queue().is_oversized()
             || self.backlogs.iter().any(|backlog| backlog.queue().is_oversized())
     }
 
@@ -148,12 +147,7 @@ impl Parts {
         self.requests.shrink(1 + self.promised());
         self.transfers.shrink(1 + self.promised());
         self.outgoing.shrink(1 + self.replies_in_a_step());
-        self.posted.shrink();
-        self.unexpected.shrink();
-        self.claims.shrink(0);
-        self.fetches.shrink();
-        self.sightings.shrink();
-        self.payloads.shrink();
+        self.queues.shrink();
         self.backlogs.iter_mut().for_each(Backlog::shrink);
         self.show_memory();
     }
@@ -162,12 +156,7 @@ impl Parts {
         self.requests.heap_bytes()
             + self.transfers.heap_bytes()
             + self.outgoing.heap_bytes()
-            + self.posted.heap_bytes()
-            + self.unexpected.queue().heap_bytes()
-            + self.claims.heap_bytes()
-            + self.fetches.heap_bytes()
-            + self.sightings.heap_bytes()
-            + self.payloads.heap_bytes()
+            + self.queues.heap_bytes()
             + self.backlogs.iter().map(|backlog| backlog.queue().heap_bytes()).sum::<usize>()
     }
 
@@ -179,7 +168,7 @@ impl Parts {
     }
 
     pub(super) fn show_payloads(&self) {
-        self.tallies.set_total(totals::PAYLOAD_BYTES, self.payloads.usage().0 as u64);
+        self.tallies.set_total(totals::PAYLOAD_BYTES, self.queues.payloads.usage().0 as u64);
     }
 
     pub(super) fn show_memory(&self) {

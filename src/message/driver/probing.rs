@@ -3,19 +3,18 @@
 use bytemuck::Pod;
 
 use super::engine::Engine;
-use super::goal::{Goal, Report};
 use super::maintain::MOST_POLLS;
 use super::parts::Parts;
 use super::receiving::Found;
-use super::voice::Caller;
+use crate::address::{Key, Status};
 use crate::deadlock::Reason;
 use crate::error::{Error, Result};
-use crate::message::address::{Key, Status};
 use crate::message::buffer::Held;
 use crate::message::flow::{Offer, Question, charge};
 use crate::message::items::room_for;
 use crate::message::matching::{Body, ClaimId, Sighting};
-use crate::message::requests::{End, Requests, ScopeId, Started};
+use crate::message::requests::{End, ScopeId, Started};
+use crate::wait::{Caller, Goal, Report};
 
 /// The goal of a probe, which finds a [`Status`], or of a claim.
 pub struct Search<T> {
@@ -61,19 +60,19 @@ impl<T> Search<T> {
     }
 }
 
-impl<T> Goal for Search<T> {
+impl<T> Goal<Engine> for Search<T> {
     #[inline(always)]
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         if self.found.is_none() && !engine.parts.knows_of_no_message() {
             self.look_among_known(engine)?;
         }
         if self.found.is_none() {
-            engine.note_vain_probe(self.question.pattern);
+            engine.detector.note_vain_probe(self.question.pattern);
         }
         Ok(self.found.is_some())
     }
 
-    fn explain(&self, _: &Requests, report: &mut Report<'_>) {
+    fn explain(&self, _: &Engine, report: &mut Report<'_>) {
         report(Reason::Probe, self.question.pattern, 0);
     }
 }
@@ -82,19 +81,11 @@ impl Engine {
     /// Whether a probe is sure to find nothing, as most do. If so, it has been made.
     #[inline(always)]
     pub fn probes_in_vain(&mut self, pattern: Key) -> bool {
-        let is_vain =
-            self.parts.knows_of_no_message() && self.parts.departures == 0 && self.is_quiet();
+        let is_vain = self.parts.has_nothing_to_probe() && self.is_quiet();
         if is_vain {
-            self.note_vain_probe(pattern);
+            self.detector.note_vain_probe(pattern);
         }
         is_vain
-    }
-
-    #[inline(always)]
-    fn note_vain_probe(&mut self, pattern: Key) {
-        let (probes, any_source) = &mut self.vain_probes;
-        *any_source |= probes.await_one(Reason::Probe, pattern, 0);
-        pattern.source().into_iter().for_each(|rank| self.probed.add(rank));
     }
 
     /// Searches without waiting, in all that has arrived. It fails if it names a rank that is dead.
@@ -109,7 +100,7 @@ impl Engine {
             }
         }
         let Some(rank) = search.question.pattern.source() else { return Ok(None) };
-        if let Some(End::PeerDied { pid }) = self.parts.gone[rank] {
+        if let Some(End::PeerDied { pid }) = self.parts.departures.ends[rank] {
             return Err(Error::PeerDied { rank, pid });
         }
         Ok(None)
@@ -129,7 +120,7 @@ impl Engine {
         scope: ScopeId,
         may_give_back: bool,
     ) -> Started {
-        let taken = self.parts.claims.remove(id);
+        let taken = self.parts.queues.claims.remove(id);
         let started = self.parts.receive(taken, buffer, scope, may_give_back);
         self.trim_if_drained();
         self.send_replies();
@@ -138,9 +129,15 @@ impl Engine {
 }
 
 impl Parts {
+    /// Whether only an arrival could give a probe a message or an error.
+    #[inline(always)]
+    pub(super) fn has_nothing_to_probe(&self) -> bool {
+        self.known_messages() as u64 | self.departures.count == 0
+    }
+
     fn status(&self, found: Found) -> Status {
         match found {
-            Found::Unexpected(id) => self.unexpected.status(id),
+            Found::Unexpected(id) => self.queues.unexpected.status(id),
             Found::Offer(offer) => offer.key.status(offer.len),
         }
     }
@@ -149,7 +146,8 @@ impl Parts {
         let found = self.find(pattern);
         let age = found.map_or(u64::MAX, |found| self.age(found));
         // A sighting that a posted receive matches is that receive's.
-        if let Some((key, sighting)) = self.sightings.find(pattern, |key| !self.posted.wants(key))
+        if let Some((key, sighting)) =
+            self.queues.sightings.find(pattern, |key| !self.queues.posted.wants(key))
             && sighting.age < age
         {
             return Ok(Some(key.status(sighting.len)));
@@ -163,16 +161,22 @@ impl Parts {
     /// Keeps an offer's send visible to probes. It is charged like an announcement, on loan if need
     /// be. Past the loan ceiling, the send is visible only while its offer is kept.
     pub(super) fn sight(&mut self, Offer { key, len, remote, traits, age }: Offer) -> Result<()> {
-        self.reserving(|parts| parts.sightings.reserve())?;
-        if self.sightings.has(key) || self.credit.hold_unpaid(key.rank(), charge(0)) {
-            self.sightings.note(key, Sighting { len, send: remote.op, age }, traits.is_first);
+        self.reserving(|parts| parts.queues.sightings.reserve())?;
+        if self.queues.sightings.any(key).is_some()
+            || self.credit.hold_unpaid(key.rank(), charge(0))
+        {
+            self.queues.sightings.note(
+                key,
+                Sighting { len, send: remote.op, age },
+                traits.is_first,
+            );
         }
         Ok(())
     }
 
     /// Ends the sighting with this key, if there is one of this `send` or none is named.
     pub(super) fn unsight(&mut self, key: Key, send: Option<u32>) {
-        if !self.sightings.queue().is_empty() && self.sightings.forget(key, send) {
+        if !self.queues.sightings.queue().is_empty() && self.queues.sightings.forget(key, send) {
             self.credit.release(key.rank(), charge(0), &mut self.outgoing);
         }
     }
@@ -186,13 +190,17 @@ impl Parts {
         while let Some(found) = self.find(pattern) {
             let status = self.status(found);
             let may_fetch = match found {
-                Found::Unexpected(id) if self.unexpected.filling(status.rank) == Some(id) => break,
+                Found::Unexpected(id)
+                    if self.queues.unexpected.filling(status.rank) == Some(id) =>
+                {
+                    break;
+                }
                 Found::Unexpected(_) => false,
                 Found::Offer(offer) => offer.traits.is_eager,
             };
             self.reserving(|parts| {
                 parts.reserve_op()?;
-                parts.claims.reserve(1).and_then(|()| parts.fetches.reserve())
+                parts.queues.claims.reserve(1).and_then(|()| parts.queues.fetches.reserve())
             })?;
             let prepared = prepare(status)?;
             if !self.secure(found) {
@@ -201,9 +209,9 @@ impl Parts {
             let mut taken = self.take(found);
             if let (Body::Remote(remote), true) = (&taken.arrival.body, may_fetch) {
                 taken.arrival.body =
-                    Body::Fetch(self.fetches.add(taken.key, taken.arrival.len, *remote, 0));
+                    Body::Fetch(self.queues.fetches.add(taken.key, taken.arrival.len, *remote, 0));
             }
-            return Ok(Some(((status, self.claims.insert(taken)), prepared)));
+            return Ok(Some(((status, self.queues.claims.insert(taken)), prepared)));
         }
         Ok(None)
     }

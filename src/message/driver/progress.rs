@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use super::parts::Parts;
 use crate::error::{Error, Result};
-use crate::fragment::{Flow, Outbox, Room};
+use crate::fragment::{Delivery, Flow, Outbox, Room};
 use crate::message::wire::Lanes;
 use crate::segment::tally::pair;
 
@@ -52,7 +52,7 @@ impl Engine {
         let (parts, mut failure, mut may_leave) = (&mut self.parts, None, false);
         let read = self.net.poll_with(
             #[inline(always)]
-            |_, delivery| match parts.match_whole(delivery) {
+            |_, delivery| match parts.match_if_easy(delivery) {
                 Flow::Refuse if !std::mem::take(&mut may_leave) => {
                     let completed = parts.requests.completed();
                     match parts.on_delivery(delivery) {
@@ -75,7 +75,7 @@ impl Engine {
         let written = if self.parts.outgoing.busy().is_empty() { 0 } else { self.pump_all()? };
         if read + written > 0 {
             self.moved += read as u64;
-            if self.suspicion.is_shown() {
+            if self.detector.suspicion.is_shown() {
                 self.review_suspicion();
             }
         } else if self.parts.transfers.awaits_senders() && failure.is_none() {
@@ -139,7 +139,7 @@ impl Engine {
         let is_held_back = backlog.is_parked() && !backlog.queue().is_empty();
         parts.tallies.row(rank).stall(pair::NO_CREDIT, is_held_back);
         if is_held_back {
-            self.parked_at.insert(rank);
+            self.stalls.parked_at.insert(rank);
         }
         if !parts.has_output(rank) {
             self.parts.outgoing.mark_idle(rank);
@@ -149,6 +149,16 @@ impl Engine {
 }
 
 impl Parts {
+    #[inline(always)]
+    fn match_if_easy(&mut self, got: Delivery<'_>) -> Flow {
+        let mut refund = 0;
+        let flow = if self.is_easy() { self.match_plain(got, &mut refund) } else { Flow::Refuse };
+        if flow != Flow::Refuse {
+            self.credit.refund_easily(got.source, refund);
+        }
+        flow
+    }
+
     pub(super) fn has_output(&self, rank: usize) -> bool {
         self.backlogs[rank].has_output()
             || self.outgoing.has_replies(rank)
@@ -164,7 +174,8 @@ impl Parts {
         let Self { requests, outgoing, transfers, .. } = self;
         if !outgoing.has_replies(rank) {
             if let Some(age) = self.credit.asking.due(rank) {
-                written += self.credit.asking.pump(lanes, rank, self.posted.patterns_from(age))?;
+                written +=
+                    self.credit.asking.pump(lanes, rank, self.queues.posted.patterns_from(age))?;
             }
             written += self.backlogs[rank].pump(lanes, requests, outgoing)?;
             written += outgoing.pump(lanes, rank)?;

@@ -3,12 +3,12 @@
 use super::engine::Engine;
 use super::maintain::Activity;
 use super::parts::Parts;
+use crate::address::Key;
 use crate::error::Result;
-use crate::message::address::Key;
 use crate::message::buffer::Held;
 use crate::message::flow::{Offer, charge};
 use crate::message::matching::{Arrival, Body, Taken, UnexpectedId};
-use crate::message::requests::{End, Kind, OpId, Outcome, ScopeId, Stage, Started};
+use crate::message::requests::{End, Kind, Lent, NO_SCOPE, OpId, Outcome, ScopeId, Started};
 
 /// Where a match was found.
 #[derive(Clone, Copy)]
@@ -28,18 +28,15 @@ impl Engine {
         scope: ScopeId,
         may_give_back: bool,
     ) -> Result<Started> {
-        let parts = &mut self.parts;
-        // In the commonest case there is nothing to search, nobody to ask, and room already.
-        if let Some(place) = parts.recent.place_for(buffer.len())
+        if let Some(place) = self.parts.place_in_ring(pattern, buffer.len())
             && !may_give_back
-            && parts.knows_of_no_message()
-            && (parts.departures == 0 || parts.end_for(pattern).is_none())
-            && parts.requests.table().has_room(1 + parts.promised())
         {
-            let (room, id) =
-                (buffer.len(), parts.requests.add_recent(pattern, buffer, scope, place));
-            parts.recent.push(place, id, pattern, room);
-            return Ok(Started::Pending(id));
+            return Ok(Started::Pending(self.parts.post_recent(
+                (pattern, buffer),
+                scope,
+                place,
+                None,
+            )));
         }
         // Were this returned whole, the result above would go through memory too, as two stores that
         // one load must then wait for.
@@ -47,6 +44,19 @@ impl Engine {
             Started::Pending(id) => Started::Pending(id),
             Started::Done(outcome) => Started::Done(outcome),
         })
+    }
+
+    /// Submits a receive if it can be recent, takes no new memory, and no claim or departure is in its way.
+    #[inline(always)]
+    pub fn submit_recent(&mut self, pattern: Key, buffer: Held, record: Lent) -> Option<OpId> {
+        let parts = &mut self.parts;
+        let place = parts.queues.recent.place_for(buffer.len())?;
+        let others = parts.known_messages() | parts.promised() | parts.departures.count as usize;
+        let has_room = others == 0 && parts.requests.table().has_vacancy();
+        has_room.then(
+            #[inline(always)]
+            || parts.post_recent((pattern, buffer), NO_SCOPE, place, Some(record)),
+        )
     }
 
     #[inline(never)]
@@ -62,7 +72,7 @@ impl Engine {
         let _ = self.tick(&OpId::NONE, Activity::Busy);
         let parts = &mut self.parts;
         parts.file_recent()?;
-        parts.reserving(|parts| parts.reserve_op().and_then(|()| parts.posted.reserve()))?;
+        parts.reserving(|parts| parts.reserve_op().and_then(|()| parts.queues.posted.reserve()))?;
         let started = match parts.find_to_take(pattern) {
             Some(found) => {
                 let taken = parts.take(found);
@@ -77,7 +87,8 @@ impl Engine {
     }
 
     pub(super) fn trim_if_drained(&mut self) {
-        if self.parts.unexpected.queue().is_empty() && self.parts.has_spare_payloads() {
+        if self.parts.queues.unexpected.queue().is_empty() && self.parts.queues.has_spare_payloads()
+        {
             self.trim_after_burst();
         }
     }
@@ -87,35 +98,45 @@ impl Parts {
     /// Whether every message that could match a new receive or probe has yet to be read from a lane.
     #[inline(always)]
     pub(super) fn knows_of_no_message(&self) -> bool {
-        let (here, sighted) = (self.unexpected.queue().len(), self.sightings.queue().len());
-        here | sighted | self.credit.asking.parked().len() == 0
+        self.known_messages() == 0
     }
 
-    /// Moves the recent receives to the table, where every search finds them.
-    pub(super) fn file_recent(&mut self) -> Result<()> {
-        while !self.recent.is_empty() {
-            if let Some(id) = self.recent.oldest().some() {
-                self.reserving(|parts| parts.posted.reserve())?;
-                self.requests.count(id);
-                self.posted.post(id, &mut self.requests);
-            }
-            self.recent.pop();
-        }
-        Ok(())
+    /// A number that is zero only then.
+    #[inline(always)]
+    pub(super) fn known_messages(&self) -> usize {
+        let (here, sighted) =
+            (self.queues.unexpected.queue().len(), self.queues.sightings.queue().len());
+        here | sighted | self.credit.asking.parked().len()
     }
 
-    /// Takes a receive out of matching, if it has not matched.
-    pub(super) fn unpost(&mut self, id: OpId) {
-        match self.requests[id].stage() {
-            Stage::Recent => self.recent.remove(self.requests[id].place() as u8),
-            Stage::Posted => self.posted.remove(id, &mut self.requests),
-            _ => {}
-        }
+    /// A new receive's place among the recent ones. In the commonest case it gets one: there is nothing
+    /// to search, nobody to ask, and room already.
+    #[inline(always)]
+    fn place_in_ring(&self, pattern: Key, room: usize) -> Option<u8> {
+        let place = self.queues.recent.place_for(room)?;
+        let may_skip = self.knows_of_no_message()
+            && (self.departures.count == 0 || self.end_for(pattern).is_none())
+            && self.requests.table().has_room(1 + self.promised());
+        may_skip.then_some(place)
+    }
+
+    #[inline(always)]
+    fn post_recent(
+        &mut self,
+        new: (Key, Held),
+        scope: ScopeId,
+        place: u8,
+        record: Option<Lent>,
+    ) -> OpId {
+        let (pattern, room) = (new.0, new.1.len());
+        let id = self.requests.add_recent(new, scope, place, record);
+        self.queues.recent.push(place, id, pattern, room);
+        id
     }
 
     /// How a receive must end, if the one rank that could match it has gone.
     fn end_for(&self, pattern: Key) -> Option<End> {
-        self.gone[pattern.source()?]
+        *self.departures.ends.get(pattern.rank())?
     }
 
     fn post_and_ask(&mut self, pattern: Key, buffer: Held, scope: ScopeId) -> Started {
@@ -123,11 +144,11 @@ impl Parts {
             return Started::Done(Outcome::of(pattern, 0, end));
         }
         if !self.credit.asking.parked().is_empty() {
-            let age = self.posted.renew(pattern);
+            let age = self.queues.posted.renew(pattern);
             self.credit.asking.ask_about(pattern, age, &mut self.outgoing);
         }
         let id = self.requests.add(pattern, buffer, Kind::Receive, scope);
-        self.posted.post(id, &mut self.requests);
+        self.queues.posted.post(id, &mut self.requests);
         // The tables grow only on this way, so this is where observers hear of it.
         self.show_growth(self.requests.table().len() - 1);
         Started::Pending(id)
@@ -135,7 +156,7 @@ impl Parts {
 
     /// The oldest message that `pattern` matches, of those that are here or on offer.
     pub(super) fn find(&mut self, pattern: Key) -> Option<Found> {
-        let here = self.unexpected.find(pattern);
+        let here = self.queues.unexpected.find(pattern);
         if self.credit.asking.parked().is_empty() {
             return here.map(Found::Unexpected);
         }
@@ -146,14 +167,14 @@ impl Parts {
 
     pub(super) fn age(&self, found: Found) -> u64 {
         match found {
-            Found::Unexpected(id) => self.unexpected.queue()[id].age,
+            Found::Unexpected(id) => self.queues.unexpected.queue()[id].age,
             Found::Offer(offer) => offer.age,
         }
     }
 
     /// The same, passing over sends that have been taken back. What it finds must be taken next.
     #[inline(always)]
-    fn find_to_take(&mut self, pattern: Key) -> Option<Found> {
+    pub(super) fn find_to_take(&mut self, pattern: Key) -> Option<Found> {
         loop {
             let found = self.find(pattern)?;
             if self.secure(found) {
@@ -166,7 +187,7 @@ impl Parts {
     #[inline(always)]
     pub(super) fn take(&mut self, found: Found) -> Taken {
         match found {
-            Found::Unexpected(id) => self.unexpected.take(id),
+            Found::Unexpected(id) => self.queues.unexpected.take(id),
             Found::Offer(offer @ Offer { key, len, remote, age, .. }) => {
                 self.take_offer(offer);
                 let arrival = Arrival { len, body: Body::Remote(remote), is_charged: false };
@@ -188,7 +209,7 @@ impl Parts {
         let is_here = taken.so_far.is_none()
             && matches!(taken.arrival.body, Body::Small(_) | Body::Stored(_));
         let started = if is_here && !may_give_back {
-            buffer.write(0, taken.arrival.bytes(&self.payloads));
+            buffer.write(0, taken.arrival.bytes(&self.queues.payloads));
             Started::Done(Outcome::of(taken.key, taken.arrival.len, End::Moved))
         } else {
             let id = self.requests.add(taken.key, buffer, Kind::Receive, scope);
@@ -202,8 +223,10 @@ impl Parts {
     /// Gives a message that was taken to a receive that is on no list.
     #[inline(never)]
     pub(super) fn deliver(&mut self, &Taken { key, ref arrival, age, so_far }: &Taken, id: OpId) {
-        let (op, bytes) =
-            (self.requests.matched(id, key, arrival.len, age), arrival.bytes(&self.payloads));
+        let (op, bytes) = (
+            self.requests.matched(id, key, arrival.len, age),
+            arrival.bytes(&self.queues.payloads),
+        );
         match (&arrival.body, so_far) {
             (&Body::Remote(remote), _) => self.pull(id, (key, arrival.len, age), remote),
             (&Body::Fetch(fetch), _) => self.deliver_fetch(fetch, id),
@@ -223,7 +246,7 @@ impl Parts {
         if arrival.is_charged {
             self.credit.release(key.rank(), charge(arrival.buffered()), &mut self.outgoing);
         }
-        arrival.discard(&mut self.payloads);
+        arrival.discard(&mut self.queues.payloads);
         self.show_payloads();
     }
 }

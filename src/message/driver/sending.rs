@@ -1,12 +1,12 @@
 //! Starting a send, at once or through its destination's backlog, and cancelling operations.
 
 use super::engine::Engine;
+use crate::address::Key;
 use crate::copy::gather_long;
 use crate::error::{Error, Result};
 use crate::fragment::{Outbox, Room};
-use crate::message::address::Key;
 use crate::message::buffer::{Allocation, Held};
-use crate::message::flow::charge;
+use crate::message::flow::{Allowance, charge};
 use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
 use crate::message::wire::{self, Control, EAGER_CHUNK, Lanes};
 
@@ -30,19 +30,25 @@ impl Engine {
     /// Sends a message with no operation, if it is small and nothing is in its way.
     #[inline(always)]
     pub fn send_now(&mut self, key: Key, bytes: &[u8]) -> bool {
-        let (rank, charge) = (key.rank(), charge(bytes.len() as u64));
-        let allowance = &mut self.parts.backlogs[rank].allowance;
-        let may_go = allowance.covers(charge) && allowance.is_eager(bytes.len());
-        if !may_go || self.parts.outgoing.busy().has(rank) {
-            return false;
-        }
-        let outbox = &mut self.net.outbox;
-        let sent = outbox.write_single(rank, wire::EAGER, &key.label.to_le_bytes(), bytes)
-            || bytes.len() <= MOST_WHOLE && write_whole(outbox, key, bytes);
-        if sent {
-            allowance.spend(charge);
-        }
-        sent
+        let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
+        write_single(allowance, outbox, key, bytes)
+            || bytes.len() <= MOST_WHOLE && write_whole(allowance, outbox, key, bytes)
+    }
+
+    /// The same for a message of one slot.
+    #[inline(always)]
+    pub fn send_single(&mut self, key: Key, bytes: &[u8]) -> bool {
+        let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
+        write_single(allowance, outbox, key, bytes)
+    }
+
+    /// What sends a message of `len` bytes, if it is eager, has credit and would overtake nothing.
+    #[inline(always)]
+    fn way_for(&mut self, key: Key, len: usize) -> Option<(&mut Allowance, &mut Outbox)> {
+        let allowance = &mut self.parts.backlogs.get_mut(key.rank())?.allowance;
+        let may_go = allowance.covers(charge(len as u64)) && allowance.is_eager(len);
+        (may_go && !self.parts.outgoing.busy().has(key.rank()))
+            .then_some((allowance, &mut self.net.outbox))
     }
 
     /// Tries `send_now` again, if all that it lacked was news of credit.
@@ -51,20 +57,16 @@ impl Engine {
         let (rank, charge) = (key.rank(), charge(bytes.len() as u64));
         self.net.member.require(rank)?;
         let backlog = &mut self.parts.backlogs[rank];
-        let may_help = bytes.len() <= MOST_WHOLE && self.parts.gone[rank].is_none();
+        let may_help = bytes.len() <= MOST_WHOLE && self.parts.departures.ends[rank].is_none();
         let is_news = may_help && !backlog.allowance.covers(charge) && backlog.refresh(charge);
         if is_news && self.send_now(key, bytes) { Ok(()) } else { Err(Error::Full { rank }) }
     }
 
     /// What `send_now` does, for a source.
     fn pack_now(&mut self, key: Key, source: &mut Held) -> bool {
-        let (rank, len, outbox) = (key.rank(), source.len(), &mut self.net.outbox);
-        let allowance = &mut self.parts.backlogs[rank].allowance;
-        let may_go = allowance.covers(charge(len as u64)) && allowance.is_eager(len);
-        if !may_go || self.parts.outgoing.busy().has(rank) {
-            return false;
-        }
-        let Some((room, bypass)) = find_whole_room(outbox, rank, len) else { return false };
+        let len = source.len();
+        let Some((allowance, outbox)) = self.way_for(key, len) else { return false };
+        let Some((room, bypass)) = find_whole_room(outbox, key.rank(), len) else { return false };
         outbox.fill_chunk(room, (wire::EAGER, &[key.label]), (source, 0..len), bypass);
         allowance.spend(charge(len as u64));
         true
@@ -85,7 +87,7 @@ impl Engine {
         let (parts, rank) = (&mut self.parts, key.rank());
         // A send that has failed gives no request, which could be dropped with nobody told.
         let over = |outcome: Outcome| outcome.result(usize::MAX).map(|_| Started::Done(outcome));
-        if let Some(end) = parts.gone[rank] {
+        if let Some(end) = parts.departures.ends[rank] {
             return over(Outcome::of(key, 0, end));
         }
         parts
@@ -154,7 +156,7 @@ impl Engine {
                 .reply(rank, Control::Cancel { label: op.key().label, send: id.number() });
         }
         if op.is_unmatched() {
-            parts.unpost(id);
+            parts.queues.unpost(id, &mut parts.requests);
             parts.requests.complete(id, End::Cancelled);
         } else if let Stage::Queued | Stage::Listed = stage {
             parts.backlogs[rank].withdraw(id, &mut parts.requests);
@@ -162,10 +164,7 @@ impl Engine {
             parts.outgoing.mark_busy(rank);
         }
         self.send_replies();
-        if self.is_watched {
-            // No arrival tells the descriptor of this end.
-            self.wake_self();
-        }
+        self.tell_watcher();
     }
 
     pub(super) fn retry_cancels(&mut self) {
@@ -199,15 +198,21 @@ impl Engine {
     }
 }
 
+#[inline(always)]
+fn write_single(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
+    let spend = || allowance.spend(charge(bytes.len() as u64));
+    outbox.write_single(key.rank(), wire::EAGER, (&key.label.to_le_bytes(), bytes), spend)
+}
+
 /// Writes a message of several slots, or of one fragment. Any error is left for the backlog to find.
 #[inline(never)]
-fn write_whole(outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
+fn write_whole(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     let (rank, header) = (key.rank(), &key.label.to_le_bytes());
-    if outbox.write_slots(rank, wire::EAGER, header, bytes) {
-        return true;
+    if !outbox.write_slots(rank, wire::EAGER, header, bytes) {
+        let Some((room, bypass)) = find_whole_room(outbox, rank, bytes.len()) else { return false };
+        outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, bypass));
     }
-    let Some((room, bypass)) = find_whole_room(outbox, rank, bytes.len()) else { return false };
-    outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, bypass));
+    allowance.spend(charge(bytes.len() as u64));
     true
 }
 

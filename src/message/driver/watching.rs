@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::engine::Engine;
 use super::maintain::Activity;
 use super::parts::Parts;
-use super::voice::Caller;
 use crate::error::Result;
 use crate::fragment::{Audience, Tasks};
 use crate::message::requests::OpId;
+use crate::wait::Caller;
 
 impl Engine {
     /// Arms the descriptor for an event loop.
@@ -63,17 +63,17 @@ impl Engine {
     /// Announces the sleep, does what there is to do, and says whether there was anything.
     #[inline(always)]
     fn begin_watch(&mut self, audience: Audience, caller: Caller) -> Result<bool> {
-        self.called_from(caller);
+        self.voice.caller = caller;
         self.net.begin_watch(audience)?;
-        self.is_watched = true;
+        self.detector.is_watched = true;
         let moved = self.progress()? + self.read_from_absent(true)?;
         // The watcher's thread has checked that they live, and may have woken us for a death.
-        (0..self.parts.gone.len()).for_each(|rank| _ = self.is_known_gone(rank));
+        (0..self.parts.ranks()).for_each(|rank| _ = self.is_known_gone(rank));
         let round = self.timers.round;
         self.maintain(&OpId::NONE, Activity::Idle)?;
         // A rank that expects something must come back now and then, to be seen waiting and to lend.
-        let is_pacing = self.parts.is_paced() && self.parts.holds_senders();
-        if self.parts.requests.table().len() > 0 || self.vain_probes.0.is_described() || is_pacing {
+        let has_probed = self.detector.vain_probes.is_described();
+        if self.parts.requests.table().len() > 0 || has_probed || self.parts.is_pacing() {
             self.net.end_watch_soon();
             if self.timers.round != round {
                 self.suspect_poller()?;

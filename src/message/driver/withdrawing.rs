@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use super::parts::Parts;
 use super::receiving::Found;
-use crate::message::address::Key;
+use crate::address::Key;
 use crate::message::buffer::{Held, Lease};
 use crate::message::matching::Body;
 use crate::message::requests::{End, OpId, Outcome, Stage};
@@ -71,8 +71,8 @@ impl Parts {
     pub(super) fn secure(&mut self, found: Found) -> bool {
         let (key, send) = match found {
             Found::Offer(offer) => (offer.key, offer.remote),
-            Found::Unexpected(id) => match self.unexpected.queue()[id].value.body {
-                Body::Remote(send) => (self.unexpected.queue()[id].key, send),
+            Found::Unexpected(id) => match self.queues.unexpected.queue()[id].value.body {
+                Body::Remote(send) => (self.queues.unexpected.queue()[id].key, send),
                 _ => return true,
             },
         };

@@ -9,9 +9,10 @@ use super::ledger::charge;
 use crate::segment::memory::{AtomicU64, Word};
 
 pub struct Allowance {
-    spent: u64,
-    /// The credit that we are known to have been granted, or zero while we may not spend any.
+    /// The credit that we are known to have been granted, and how much of that is left to spend. While
+    /// we may not spend any, they are what has been spent, and zero.
     limit: u64,
+    left: i64,
     /// Shorter messages are eager.
     eager_below: usize,
     granted: Word<AtomicU64>,
@@ -36,8 +37,8 @@ impl Allowance {
         let eager_below = affordable.min(eager_limit as u64 + 1) as usize;
         let ample = possible_credit / 8;
         Self {
-            spent: 0,
             limit: 0,
+            left: 0,
             eager_below,
             granted,
             ample,
@@ -56,13 +57,13 @@ impl Allowance {
     /// Whether the credit that is known covers `charge`. It reads no shared memory.
     #[inline(always)]
     pub fn covers(&self, charge: u64) -> bool {
-        self.spent + charge <= self.limit
+        charge.cast_signed() <= self.left
     }
 
     /// The same, after looking for news of credit if need be.
     pub(super) fn can_spend(&mut self, charge: u64) -> bool {
         if !self.covers(charge) {
-            self.limit = self.granted();
+            self.set_limit(self.granted());
             if self.covers(charge) && !self.covers(self.ample) {
                 self.lean_looks = self.lean_looks.saturating_add(1);
                 self.wants_more |=
@@ -80,7 +81,7 @@ impl Allowance {
 
     #[inline(always)]
     pub fn spend(&mut self, charge: u64) {
-        self.spent += charge;
+        self.left -= charge.cast_signed();
     }
 
     /// Counts the time from now as work, since a send has gone.
@@ -95,7 +96,7 @@ impl Allowance {
 
     /// Pauses, and makes `covers` false until `can_spend` is next called.
     pub(super) fn suspend(&mut self) {
-        self.limit = 0;
+        self.set_limit(self.spent());
         self.pause();
     }
 
@@ -110,10 +111,14 @@ impl Allowance {
     }
 
     pub fn unspent(&self) -> u64 {
-        self.granted().saturating_sub(self.spent)
+        self.granted().saturating_sub(self.spent())
     }
 
     pub fn spent(&self) -> u64 {
-        self.spent
+        self.limit.wrapping_sub(self.left.cast_unsigned())
+    }
+
+    fn set_limit(&mut self, limit: u64) {
+        (self.left, self.limit) = (limit.wrapping_sub(self.spent()).cast_signed(), limit);
     }
 }

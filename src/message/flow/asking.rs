@@ -5,9 +5,9 @@
 //! sender's side.
 
 use super::offers::{Kept, Offer};
+use crate::address::{ANY, Key};
 use crate::error::Result;
 use crate::fragment::RankSet;
-use crate::message::address::{ANY, Key};
 use crate::message::wire::{Control, Lanes, Outgoing};
 
 /// The most posted patterns looked at before other work has its turn.
@@ -198,7 +198,7 @@ impl Asking {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::address::ANY_TAG;
+    use crate::address::ANY_TAG;
     use crate::message::wire::{Remote, Tape};
 
     fn with_parked_sender() -> (Asking, Outgoing) {

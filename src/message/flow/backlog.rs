@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use super::allowance::Allowance;
 use super::ledger::charge;
 use super::offers::MOST_KEPT;
+use crate::address::{ANY_TAG, Key};
 use crate::error::Result;
-use crate::message::address::{ANY_TAG, Key};
 use crate::message::requests::{Cancel, End, Kind, Op, OpId, Requests, Stage};
 use crate::message::table::{List, Queue};
 use crate::message::wire::{self, Control, Deferred, Lanes, Need, Outgoing, Traits};
@@ -120,6 +120,11 @@ impl Backlog {
     fn need(&self, requests: &Requests) -> Need {
         let credit = self.oldest().map_or(0, |id| charge_for(&requests[id]));
         Need { credit, are_long: self.long == self.queue.len() }
+    }
+
+    /// Whether any send that `pattern` matches is here.
+    pub fn has_any(&mut self, pattern: Key) -> bool {
+        self.queue.first_matched_by(pattern).is_some()
     }
 
     /// Whether part of this send has gone, so that it is too late to cancel.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::asking::Asking;
 use super::ledger::{Account, Ledger, charge};
 use super::offers::Offer;
-use crate::message::observe::Tallies;
+use crate::message::tallies::Tallies;
 use crate::message::wire::{Control, Need, Outgoing};
 use crate::segment::memory::{AtomicU64, Word};
 

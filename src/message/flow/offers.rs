@@ -3,7 +3,7 @@
 //! A few are *kept* unanswered, so that a probe or a later receive finds them. A kept offer is
 //! younger than every unexpected message from its sender, and matches no posted receive.
 
-use crate::message::address::{ANY, Key};
+use crate::address::{ANY, Key};
 use crate::message::wire::{Remote, Traits};
 
 /// The most offers kept, from all senders.

@@ -5,9 +5,9 @@
 //! that is dropped after it has matched becomes a fetch too, so that its message is not lost.
 
 use super::payloads::{Payload, Payloads};
+use crate::address::Key;
 use crate::error::Result;
 use crate::fragment::RankSet;
-use crate::message::address::Key;
 use crate::message::buffer::Allocation;
 use crate::message::requests::{End, OpId};
 use crate::message::table::{Id, List, Slab};

@@ -4,13 +4,12 @@
 mod fetches;
 mod payloads;
 mod posted;
+mod queues;
 mod recent;
 mod sightings;
 mod unexpected;
 
 pub use self::fetches::{FetchId, Fetches, Step};
-pub use self::payloads::Payloads;
-pub use self::posted::Posted;
-pub use self::recent::Recent;
-pub use self::sightings::{Sighting, Sightings};
-pub use self::unexpected::{Arrival, Body, ClaimId, Taken, Unexpected, UnexpectedId};
+pub use self::queues::Queues;
+pub use self::sightings::Sighting;
+pub use self::unexpected::{Arrival, Body, ClaimId, Taken, UnexpectedId};

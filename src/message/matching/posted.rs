@@ -4,8 +4,8 @@
 //! So a match costs the same whatever else is posted, and in whatever order messages come. A group
 //! that empties stays, since programs reuse their patterns, until the table is full and is rebuilt.
 
+use crate::address::{ANY_SOURCE, ANY_TAG, Key};
 use crate::error::{Error, Result};
-use crate::message::address::{ANY_SOURCE, ANY_TAG, Key};
 use crate::message::requests::{Op, OpId, Requests, Stage};
 use crate::message::table::List;
 

@@ -3,7 +3,7 @@
 //! Most small messages match one of the oldest of these, and so need no hash and no counting, which
 //! halves a nonblocking receive's instructions. Any other arrival first *files* them all in the table.
 
-use crate::message::address::Key;
+use crate::address::Key;
 use crate::message::requests::OpId;
 use crate::segment::tally::RecentWords;
 

@@ -3,8 +3,8 @@
 //! A *sighting* is only knowledge: the oldest message with this key that has yet to come has this
 //! length. It ends when a message with its key comes or is taken, or when the send is cancelled.
 
+use crate::address::{ANY, Key};
 use crate::error::Result;
-use crate::message::address::{ANY, Key};
 use crate::message::table::Queue;
 
 #[derive(Clone, Copy)]
@@ -36,10 +36,6 @@ impl Sightings {
         self.all.reserve().and(self.firsts.reserve())
     }
 
-    pub fn has(&mut self, key: Key) -> bool {
-        self.all.first_matched_by(key).is_some()
-    }
-
     /// Records a sighting, or only that a known one `is_first`. There must be room.
     pub fn note(&mut self, key: Key, sighting: Sighting, is_first: bool) {
         for queue in [&mut self.all, &mut self.firsts].into_iter().take(1 + usize::from(is_first)) {
@@ -53,6 +49,11 @@ impl Sightings {
     pub fn find(&mut self, pattern: Key, is_free: impl Fn(Key) -> bool) -> Option<(Key, Sighting)> {
         let queue = if pattern.tag() == ANY { &mut self.firsts } else { &mut self.all };
         queue.find(pattern, |key, _| is_free(key)).map(|id| (queue[id].key, queue[id].value))
+    }
+
+    /// The key of some sighting that `pattern` matches.
+    pub fn any(&mut self, pattern: Key) -> Option<Key> {
+        self.all.first_matched_by(pattern).map(|id| self.all[id].key)
     }
 
     /// Ends the sighting with this key, if it is of this `send` or none is named. False if not.
@@ -84,7 +85,7 @@ impl Sightings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::address::ANY_TAG;
+    use crate::address::ANY_TAG;
 
     #[test]
     fn only_the_first_in_its_context_answers_a_probe_for_any_tag() {

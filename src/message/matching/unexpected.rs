@@ -2,9 +2,9 @@
 
 use super::fetches::FetchId;
 use super::payloads::{Payload, Payloads};
+use crate::address::{ANY, Key, Status};
 use crate::copy::copy;
 use crate::error::Result;
-use crate::message::address::{ANY, Key, Status};
 use crate::message::table::{EntryId, Id, Queue};
 use crate::message::wire::{Remote, garbled};
 

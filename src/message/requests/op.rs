@@ -1,7 +1,7 @@
 //! One operation, and the stages that it goes through. `docs/architecture.md` draws them.
 
 use super::outcome::Outcome;
-use crate::message::address::Key;
+use crate::address::Key;
 use crate::message::buffer::Held;
 use crate::message::table::Id;
 use crate::message::wire::Remote;
@@ -86,8 +86,8 @@ pub enum Cancel {
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Owner {
     Request,
-    /// Its request, for which a thread sleeps.
-    Sleeper,
+    /// It has no request. Its word is the address of its caller's record, which gets its outcome.
+    Submitter,
     /// Its request was dropped.
     Nobody,
     /// It is a send that was taken back, and only waits for its receiver to say that it knows.
@@ -113,10 +113,10 @@ pub struct Op {
     pub(super) key: Key,
     /// The message's length.
     pub(super) len: u64,
-    /// A word of the part that has the operation in this stage. At the end, the peer and the
-    /// kind of end.
+    /// Set by `advance`: its place in the ring while `Recent`, its age while `Posted`, and its entry in a
+    /// backlog or among the transfers after that. Once `Done`, the peer and the kind of end.
     pub(super) place: u64,
-    /// What its owner knows it by.
+    /// The word that its owner gave, if its end is to be queued.
     pub(super) word: u64,
     /// For a receive that has matched, its message's place in the order of arrivals.
     pub age: u64,
@@ -127,6 +127,8 @@ pub struct Op {
     pub cancel: Cancel,
     /// Whether it is a send that has been given a ticket.
     pub has_ticket: bool,
+    /// Whether a thread that sleeps while another polls must be woken at its end.
+    pub is_followed: bool,
 }
 
 impl Op {
@@ -146,6 +148,7 @@ impl Op {
             owner,
             cancel,
             has_ticket: false,
+            is_followed: false,
         }
     }
 
@@ -158,6 +161,12 @@ impl Op {
     #[inline(always)]
     pub(super) fn outcome(&self) -> Outcome {
         Outcome::from_words(self.key.label, self.place, self.len)
+    }
+
+    /// The address of its record, if it was submitted.
+    #[inline(always)]
+    pub fn submitted_as(&self) -> Option<u64> {
+        (self.owner == Owner::Submitter).then_some(self.word)
     }
 
     pub fn is_withdrawn(&self) -> bool {

@@ -1,7 +1,7 @@
 //! How an operation ended.
 
+use crate::address::{Key, Status};
 use crate::error::{Error, Result};
-use crate::message::address::{Key, Status};
 use crate::message::wire;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -32,6 +32,7 @@ impl End {
 /// It is all whole words, because a copy of narrower fields that were just stored would have to
 /// wait for the send before them to reach the cache.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Outcome {
     label: u64,
     /// The peer, then the kind of end, then whether the user has been told.
@@ -40,6 +41,8 @@ pub struct Outcome {
 }
 
 const REPORTED: u64 = 1 << 63;
+/// It makes the high half of a record's summary zero only if there is a status, so that C need look at no more.
+const CUT_SHORT: u64 = 1 << 62;
 
 impl Outcome {
     #[inline(always)]
@@ -92,6 +95,12 @@ impl Outcome {
             3 => End::PeerDied { pid: self.detail as u32 },
             _ => End::Corrupt,
         }
+    }
+
+    /// The same for a record, whose buffer has `room` bytes.
+    pub(super) fn marked(self, room: usize) -> Self {
+        let mark = if self.detail > room as u64 { CUT_SHORT } else { 0 };
+        Self { summary: self.summary & !REPORTED | mark, ..self }
     }
 
     pub fn is_cancelled(self) -> bool {

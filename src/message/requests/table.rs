@@ -1,4 +1,4 @@
-//! All of a rank's operations, and the one place where they end.
+//! All of a rank's operations, from their start to their end.
 
 use std::ops::{Index, IndexMut};
 
@@ -7,11 +7,12 @@ use hashbrown::HashMap;
 use super::completions::Completions;
 use super::op::{Kind, NO_SCOPE, Op, OpId, OpenScope, Owner, ScopeId, Stage, Started};
 use super::outcome::{End, Outcome};
+use super::records::{Ended, Lent};
+use crate::address::{ANY, Key};
 use crate::error::Result;
-use crate::message::address::{ANY, Key};
 use crate::message::buffer::{Allocation, Held};
-use crate::message::observe::Tallies;
 use crate::message::table::{Id, List, Slab};
+use crate::message::tallies::Tallies;
 use crate::message::wire::{garbled, pair};
 
 pub struct Requests {
@@ -26,8 +27,10 @@ pub struct Requests {
     completions: Completions,
     /// A queue like it, of the ids of the operations that async tasks wait for.
     for_tasks: Completions,
+    pub ended: Ended,
+    /// How many operations have ended, and how many of those were followed.
     completed: u64,
-    summons: u64,
+    followed_ends: u64,
     tallies: Tallies,
 }
 
@@ -46,8 +49,9 @@ impl Requests {
             for_engine: List::EMPTY,
             completions: Completions::new(Owner::Queue),
             for_tasks: Completions::new(Owner::Task),
+            ended: Ended::default(),
             completed: 0,
-            summons: 0,
+            followed_ends: 0,
             tallies,
         }
     }
@@ -69,10 +73,20 @@ impl Requests {
         id
     }
 
-    /// The same for a recent receive with this `place`. It is not counted until it is filed.
+    /// The same for a recent receive with this `place`. It is not counted until it is filed. It may
+    /// be submitted with a `record`.
     #[inline(always)]
-    pub fn add_recent(&mut self, pattern: Key, buffer: Held, scope: ScopeId, place: u8) -> OpId {
-        let op = Op::new(pattern, buffer, Kind::Receive, scope, Stage::Recent);
+    pub fn add_recent(
+        &mut self,
+        (pattern, buffer): (Key, Held),
+        scope: ScopeId,
+        place: u8,
+        record: Option<Lent>,
+    ) -> OpId {
+        let mut op = Op::new(pattern, buffer, Kind::Receive, scope, Stage::Recent);
+        if let Some(record) = record {
+            (op.owner, op.word) = (Owner::Submitter, record.into_word());
+        }
         self.ops.insert(Op { place: place.into(), len: 0, ..op })
     }
 
@@ -99,35 +113,37 @@ impl Requests {
 
     /// Ends an operation that is on no list. Nothing touches its buffer again.
     pub fn complete(&mut self, id: OpId, end: End) {
-        self.complete_if(id, |op| Some(end.encode(op.len)));
+        self.complete_with(id, end.encode(self.ops[id].len));
+    }
+
+    /// The same with the kind of end and its detail.
+    fn complete_with(&mut self, id: OpId, (code, detail): (u8, u64)) {
+        let op = &mut self.ops[id];
+        let is_counted = op.stage != Stage::Recent;
+        (op.stage, op.place, op.len) = (Stage::Done, pair(op.key.peer, code.into()), detail);
+        self.completed += 1;
+        self.tell_of_end(id, is_counted);
     }
 
     /// Ends a recent receive with a whole message, if there is such a receive and it matches.
     #[inline(always)]
     pub fn complete_recent(&mut self, id: OpId, key: Key, payload: &[u8]) -> bool {
-        self.complete_if(
-            id,
-            #[inline(always)]
-            |op| {
-                if op.key != key {
-                    op.key = Some(key).filter(|&key| op.key.matches(key))?;
-                }
-                op.fill(0, payload);
-                Some(End::Moved.encode(payload.len() as u64))
-            },
-        )
-    }
-
-    /// Every operation ends here, with the end that `decide` gives.
-    #[inline(always)]
-    fn complete_if(&mut self, id: OpId, decide: impl FnOnce(&mut Op) -> Option<(u8, u64)>) -> bool {
-        let Some(op) = self.ops.get_mut(id) else { return false };
-        let Some((code, detail)) = decide(op) else { return false };
-        let is_counted = std::mem::replace(&mut op.stage, Stage::Done) != Stage::Recent;
-        (op.place, op.len) = (pair(op.key.peer, code.into()), detail);
+        let Some(mut entry) = self.ops.entry(id) else { return false };
+        let (op, len) = (entry.value(), payload.len() as u64);
+        if !op.key.matches(key) {
+            return false;
+        }
         self.completed += 1;
-        if is_counted || op.owner != Owner::Request {
-            self.tell_of_end(id, is_counted);
+        if op.owner == Owner::Submitter && op.buffer.write_whole(0, payload) {
+            // SAFETY: `add_recent` or `submit` set the word, and the operation ends only once.
+            self.ended.push(unsafe { Lent::from_word(op.word) }, Outcome::of(key, len, End::Moved));
+            entry.remove();
+            return true;
+        }
+        (op.stage, op.key, op.place, op.len) = (Stage::Done, key, key.peer.into(), len);
+        op.fill(0, payload);
+        if op.owner != Owner::Request {
+            self.tell_of_end(id, false);
         }
         true
     }
@@ -135,14 +151,20 @@ impl Requests {
     /// Tells the tallies and the scope, if they count it, and then its owner.
     #[inline(never)]
     fn tell_of_end(&mut self, id: OpId, is_counted: bool) {
-        let Op { key, kind, scope, owner, ref buffer, .. } = self.ops[id];
+        let Op { key, kind, scope, owner, word, is_followed, ref buffer, .. } = self.ops[id];
+        let room = buffer.len();
         if is_counted {
-            self.tallies.end(key.rank(), kind == Kind::Receive, buffer.len());
+            self.followed_ends += u64::from(is_followed);
+            self.tallies.end(key.rank(), kind == Kind::Receive, room);
             self.scopes.get_mut(scope).into_iter().for_each(|scope| scope.unfinished -= 1);
         }
         match owner {
             Owner::Request => return,
-            Owner::Sleeper => return self.summons += 1,
+            Owner::Submitter => {
+                let outcome = self.ops.remove(id).outcome().marked(room);
+                // SAFETY: `add_recent` or `submit` set the word, and the operation ends only once.
+                return self.ended.push(unsafe { Lent::from_word(word) }, outcome);
+            }
             Owner::Queue => return self.completions.push(&mut self.ops, id),
             Owner::Task => return self.for_tasks.push(&mut self.ops, id),
             Owner::Engine => return self.ops.push(&mut self.for_engine, id),
@@ -207,6 +229,21 @@ impl Requests {
         }
     }
 
+    /// Has the outcome of an operation on `room` bytes go to `record`, now if it has ended, and returns its id.
+    pub fn submit(&mut self, started: &Started, record: Lent, room: usize) -> OpId {
+        let id = if let Started::Pending(id) = *started { id } else { OpId::NONE };
+        let outcome =
+            if let Started::Done(done) = *started { Some(done) } else { self.collect(id) };
+        if let Some(outcome) = outcome {
+            self.completed += 1;
+            self.ended.push(record, outcome.marked(room));
+        } else {
+            self.withdraw(id);
+            (self.ops[id].owner, self.ops[id].word) = (Owner::Submitter, record.into_word());
+        }
+        id
+    }
+
     /// Gives a send another buffer, with the same bytes or with none.
     pub fn replace_buffer(&mut self, id: OpId, buffer: Held) {
         let op = &mut self.ops[id];
@@ -244,7 +281,7 @@ impl Requests {
         self.withdraw(id);
         self.completions.expect(&mut self.ops, id, word);
         match *started {
-            Started::Done(outcome) => _ = self.complete_if(id, |_| Some(outcome.encoded())),
+            Started::Done(outcome) => self.complete_with(id, outcome.encoded()),
             // Whoever waits for the queue has not seen this end yet.
             Started::Pending(id) => self.completed += u64::from(self.is_done(id)),
         }
@@ -275,16 +312,9 @@ impl Requests {
         self.unfinished(Id::new(0)).filter(|(_, op)| op.owner == Owner::Queue).map(|(id, _)| id)
     }
 
-    /// Has an operation's end change `summons`, which wakes the threads that follow.
-    pub fn summon_at_end(&mut self, id: OpId) {
-        if let Some(op) = self.ops.get_mut(id).filter(|op| op.owner == Owner::Request) {
-            op.owner = Owner::Sleeper;
-        }
-    }
-
     #[inline(always)]
-    pub fn summons(&self) -> u64 {
-        self.summons
+    pub fn followed_ends(&self) -> u64 {
+        self.followed_ends
     }
 
     /// Has `next_for_engine` give an operation's end, with this word.
@@ -313,7 +343,7 @@ impl Requests {
         ops.find(|(_, op)| scope.is_none_or(|scope| op.scope == scope)).map(|(id, _)| id)
     }
 
-    /// How many operations still have a request.
+    /// The operations whose end a caller still expects.
     pub fn with_requests(&self) -> impl Iterator<Item = &Op> {
         let all = self.ops.iter_from(Id::new(0)).map(|(_, op)| op);
         all.filter(|op| !matches!(op.owner, Owner::Nobody | Owner::Withdrawn | Owner::Engine))

@@ -8,8 +8,8 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry as Bucket;
 
 use super::slab::{Id, List, Slab};
+use crate::address::Key;
 use crate::error::Result;
-use crate::message::address::Key;
 
 pub struct Entry<T, const W: usize> {
     pub key: Key,

@@ -80,6 +80,28 @@ pub struct Slab<T> {
     pin: Id<T>,
 }
 
+pub struct Entry<'a, T> {
+    node: &'a mut Node<T>,
+    id: Id<T>,
+    free: &'a mut Id<T>,
+    len: &'a mut usize,
+}
+
+impl<T> Entry<'_, T> {
+    #[inline(always)]
+    pub fn value(&mut self) -> &mut T {
+        self.node.value.as_mut().expect("a live entry")
+    }
+
+    /// It must be on no list.
+    #[inline(always)]
+    pub fn remove(self) -> Option<T> {
+        self.node.next = std::mem::replace(self.free, self.id);
+        *self.len -= 1;
+        self.node.value.take()
+    }
+}
+
 impl<T> Slab<T> {
     pub const fn new() -> Self {
         Self { nodes: Vec::new(), free: Id::NONE, len: 0, pin: Id::NONE }
@@ -93,6 +115,12 @@ impl<T> Slab<T> {
     #[inline(always)]
     pub fn has_room(&self, entries: usize) -> bool {
         self.len + entries <= self.nodes.capacity()
+    }
+
+    /// Whether the next entry can take the place of one that was removed, which is the quickest way.
+    #[inline(always)]
+    pub fn has_vacancy(&self) -> bool {
+        (self.free.0 as usize) < self.nodes.len()
     }
 
     /// Makes room for `entries` more.
@@ -133,11 +161,14 @@ impl<T> Slab<T> {
     /// Removes an entry that is on no list.
     #[inline(always)]
     pub fn remove(&mut self, id: Id<T>) -> T {
-        let node = &mut self.nodes[id.0 as usize];
-        let value = node.value.take().expect("a live entry");
-        node.next = std::mem::replace(&mut self.free, id);
-        self.len -= 1;
-        value
+        self.entry(id).and_then(Entry::remove).expect("a live entry")
+    }
+
+    /// An entry that can be removed without being looked up again.
+    #[inline(always)]
+    pub fn entry(&mut self, id: Id<T>) -> Option<Entry<'_, T>> {
+        let node = self.nodes.get_mut(id.0 as usize).filter(|node| node.value.is_some())?;
+        Some(Entry { node, id, free: &mut self.free, len: &mut self.len })
     }
 
     #[inline(always)]

@@ -120,7 +120,6 @@ impl Transfers {
                 self.read(id, 0..half, requests, out);
                 let lot = self.table[id].lot.filter(|_| !is_waiting && self.table[id].is_read);
                 if let Some(rest) = lot.and_then(|lot| self.routes[rank].inward.draw(lot, len)) {
-                    self.table[id].start = None;
                     self.read(id, rest, requests, out);
                 }
                 self.oldest_undrawn(rank, out);
@@ -173,7 +172,8 @@ impl Transfers {
             let Some(stretch) = transfer.lot.and_then(|lot| route.inward.draw(lot, most)) else {
                 continue;
             };
-            transfer.start = None;
+            // A trial of the kernel's way ends only once it has been timed, whoever does the copying.
+            transfer.start = transfer.start.filter(|_| transfer.method == Method::Kernel);
             self.read(id, stretch, requests, out);
             reads += 1;
             // The sender has had the time of this read to come back.

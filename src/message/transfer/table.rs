@@ -9,9 +9,9 @@ use super::counter::{Counter, Lot};
 use super::kernel::Window;
 use crate::error::Result;
 use crate::fragment::RankSet;
-use crate::message::observe::Tallies;
 use crate::message::requests::{OpId, Requests};
 use crate::message::table::{Id, List, Slab};
+use crate::message::tallies::Tallies;
 use crate::message::wire::{Identity, Method, Remote};
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
@@ -184,7 +184,7 @@ impl Transfers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::address::Key;
+    use crate::address::Key;
     use crate::message::requests::{Kind, Stage};
     use crate::message::transfer::Cookie;
     use crate::message::wire::{self, Control, Outgoing, Tape};

@@ -18,6 +18,11 @@ pub const MORE: u8 = 2;
 pub const DATA: u8 = 3;
 pub const ANNOUNCE: u8 = 4;
 
+/// Whether a fragment of this kind is the first of a message.
+pub fn begins_message(kind: u8) -> bool {
+    matches!(kind, EAGER | HEAD | ANNOUNCE)
+}
+
 #[cold]
 pub fn garbled(rank: usize) -> Error {
     Error::Corrupt { rank, what: "a message that makes no sense" }
@@ -199,6 +204,10 @@ pub enum Control {
     Cancelled {
         send: u32,
     },
+    /// The sender has retired the group with this id.
+    Farewell {
+        group: u32,
+    },
 }
 
 impl Control {
@@ -236,6 +245,7 @@ impl Control {
             Self::Return { credit } => (17, [0, credit, 0, 0, 0]),
             Self::Cancel { label, send } => (18, [send.into(), label, 0, 0, 0]),
             Self::Cancelled { send } => (19, [send.into(), 0, 0, 0, 0]),
+            Self::Farewell { group } => (20, [0, group.into(), 0, 0, 0]),
         }
     }
 
@@ -271,6 +281,7 @@ impl Control {
             17 => Self::Return { credit: a },
             18 => Self::Cancel { label: a, send },
             19 => Self::Cancelled { send },
+            20 => Self::Farewell { group: a as u32 },
             _ => return None,
         })
     }
@@ -293,6 +304,6 @@ mod tests {
             assert_eq!((encoded_tag, Control::decode(tag, &bytes)), (tag, Some(control)));
             kinds += 1;
         }
-        assert_eq!(kinds, 15);
+        assert_eq!(kinds, 16);
     }
 }

@@ -1,0 +1,172 @@
+//! The words in a rank's notice. They are lines of fields, with tabs between the fields.
+//!
+//! | First field | The others |
+//! |---|---|
+//! | `call` | text, place, detail, collective, agreement, and `last` or nothing |
+//! | `site` | the last call's [`Site`]: path, version, address, names, and pointers as `REGISTER=ADDRESS` |
+//! | `cure` | its text |
+//! | `wait` | the label of the operation that is waited for: context, purpose and peer |
+//! | `groups` | none. The groups have labels, of which as many follow as fit |
+//! | `=`, `-` | the next group's label, or that it has none |
+
+use super::labels::{Call, Label};
+use super::site::Site;
+
+/// The most bytes of a field.
+const MOST_FIELD: usize = 400;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Statement {
+    pub calls: Vec<Call>,
+    pub cure: Option<String>,
+    pub label: Option<Label>,
+    /// A label for each group, in their order, if the embedder gives any.
+    pub labels: Option<Vec<Option<Label>>>,
+}
+
+fn line(fields: &[&str]) -> String {
+    let field =
+        |text: &&str| text[..text.floor_char_boundary(MOST_FIELD)].replace(char::is_control, " ");
+    Vec::from_iter(fields.iter().map(field)).join("\t") + "\n"
+}
+
+fn text(field: &Option<String>) -> &str {
+    field.as_deref().unwrap_or_default()
+}
+
+fn number(field: Option<impl ToString>) -> String {
+    field.map(|number| number.to_string()).unwrap_or_default()
+}
+
+fn label_line(kind: &str, label: &Label) -> String {
+    line(&[kind, &label.context, text(&label.purpose), &number(label.peer)])
+}
+
+fn call_line(call: &Call) -> String {
+    let (collective, last) = (number(call.collective), if call.is_last { "last" } else { "" });
+    let [place, detail, agreement] = [&call.place, &call.detail, &call.agreement].map(text);
+    line(&["call", &call.text, place, detail, &collective, agreement, last])
+        + &call.site.as_deref().map(site_line).unwrap_or_default()
+}
+
+fn site_line(site: &Site) -> String {
+    let [version, pc] = [site.version, site.pc].map(|number| number.to_string());
+    let pointers =
+        Vec::from_iter(site.pointers.iter().map(|(register, to)| format!("{register}={to}")));
+    line(&["site", &site.path, &version, &pc, &site.entry.join(" "), &pointers.join(" ")])
+}
+
+fn parse_site(fields: &[&str]) -> Option<Site> {
+    let &[path, version, pc, entry, pointers] = fields else { return None };
+    let pointer = |pair: &str| {
+        let (register, to) = pair.split_once('=')?;
+        register.parse().ok().zip(to.parse().ok())
+    };
+    Some(Site {
+        path: path.into(),
+        version: version.parse().ok()?,
+        pc: pc.parse().ok()?,
+        entry: entry.split(' ').map(String::from).collect(),
+        pointers: pointers.split(' ').filter_map(pointer).collect(),
+    })
+}
+
+impl Statement {
+    /// As many whole lines as fit in `room` bytes. One that is empty takes no memory.
+    pub fn write(&self, room: usize) -> String {
+        let labels = self.labels.iter().flatten();
+        let lines = (self.labels.iter().map(|_| line(&["groups"])))
+            .chain(self.label.iter().map(|label| label_line("wait", label)))
+            .chain(self.cure.iter().map(|cure| line(&["cure", cure])))
+            .chain(self.calls.iter().map(call_line))
+            .chain(labels.map(|label| label.as_ref().map_or(line(&["-"]), |l| label_line("=", l))));
+        let mut len = 0;
+        let fits = |line: &String| {
+            len += line.len();
+            len <= room
+        };
+        lines.take_while(fits).collect()
+    }
+
+    /// Reads what `write` wrote, and passes over any line that it cannot have.
+    pub fn parse(lines: &str) -> Self {
+        let some = |field: &str| (!field.is_empty()).then(|| field.to_owned());
+        let label = |context: &str, purpose, peer: &str| {
+            Some(Label { context: context.into(), purpose: some(purpose), peer: peer.parse().ok() })
+        };
+        let mut read = Self::default();
+        for line in lines.lines() {
+            match (&Vec::from_iter(line.split('\t'))[..], &mut read.labels) {
+                (&["call", text, place, detail, collective, agreement, last], _) => {
+                    read.calls.push(Call {
+                        text: text.into(),
+                        place: some(place),
+                        site: None,
+                        detail: some(detail),
+                        collective: collective.parse().ok(),
+                        agreement: some(agreement),
+                        is_last: !last.is_empty(),
+                    });
+                }
+                (["site", fields @ ..], _) if let Some(call) = read.calls.last_mut() => {
+                    call.site = parse_site(fields).map(Box::new)
+                }
+                (&["cure", cure], _) => read.cure = some(cure),
+                (&["wait", context, purpose, peer], _) => {
+                    read.label = label(context, purpose, peer)
+                }
+                (&["groups"], labels) => *labels = Some(Vec::new()),
+                (&["=", context, purpose, peer], Some(labels)) => {
+                    labels.push(label(context, purpose, peer))
+                }
+                (&["-"], Some(labels)) => labels.push(None),
+                _ => {}
+            }
+        }
+        read
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn statement() -> Statement {
+        let label = Label { context: "world".into(), purpose: Some("a sum".into()), peer: Some(3) };
+        let call = Call {
+            text: "sum(world)".into(),
+            place: Some("main at a.c:7".into()),
+            site: Some(Box::new(Site {
+                path: "/a b/c".into(),
+                version: 1,
+                pc: 2,
+                entry: vec!["sum".into(), "sum_".into()],
+                pointers: vec![(3, 4), (5, 6)],
+            })),
+            collective: Some(9),
+            is_last: true,
+            ..Call::default()
+        };
+        let labels = Some(vec![None, Some(label.clone())]);
+        Statement { calls: vec![call], cure: Some("raise it".into()), label: Some(label), labels }
+    }
+
+    #[test]
+    fn a_statement_reads_as_it_was_written_and_loses_its_last_labels_first() {
+        let (whole, mut expected) = (statement().write(4096), statement());
+        assert_eq!(Statement::parse(&whole), expected);
+        expected.labels = Some(vec![None]);
+        assert_eq!(Statement::parse(&statement().write(whole.len() - 1)), expected);
+    }
+
+    #[test]
+    fn no_text_can_break_out_of_its_field() {
+        let hostile = Statement {
+            cure: Some(format!("a\ngroups\t{}", "é".repeat(500))),
+            ..Statement::default()
+        };
+        let read = Statement::parse(&hostile.write(4096));
+        assert_eq!(read.cure.unwrap(), format!("a groups {}", "é".repeat(195)));
+        assert_eq!(read.labels, None);
+    }
+}
