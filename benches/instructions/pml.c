@@ -117,8 +117,9 @@ static void exchange_beside_uncollected(pthread_barrier_t *turn) {
 }
 
 static void count_polls(const char *path, void (*poll)(int)) {
-    poll(VAIN_CALLS);
     for (int window = 0; window < COUNTED; window++) {
+        /* After a pause, as for writing the last count, polls look at the clock more often for a while. */
+        poll(VAIN_CALLS);
         counted(poll, VAIN_CALLS);
         printf("%s%s %d\n", path, level, VAIN_CALLS);
     }
