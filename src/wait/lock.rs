@@ -8,7 +8,7 @@
 //! instruction either. It then only catches a callback that calls the endpoint from inside.
 
 use std::marker::PhantomData;
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::segment::sys::{AtomicBool, Exclusive, poll_until_clear};
@@ -31,6 +31,7 @@ unsafe impl<T: Send, K> Sync for Lock<T, K> {}
 
 // A panic of the user's code under the lock aborts the process, so no state is half changed.
 impl<T, K> RefUnwindSafe for Lock<T, K> {}
+impl<T, K> UnwindSafe for Lock<T, K> {}
 
 struct Unlock<'a>(&'a AtomicBool);
 
