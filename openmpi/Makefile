@@ -25,7 +25,7 @@ MPIFORT ?= $(call tool,mpifort)
 # Each Open MPI gets a directory of its own.
 BUILD := build/$(VERSION)-$(firstword $(shell pkg-config --cflags --libs $(OMPI) 2>/dev/null | cksum))
 LIBRARY := libshmfifo-openmpi-$(SERIES).so
-LOADERS := mca_btl_shmfifo.so mca_pml_shmfifo.so
+LOADERS := mca_btl_shmfifo.so mca_pml_shmfifo.so mca_coll_shmfifo.so
 DIRECTORY = $(PREFIX)/components
 install-site uninstall-site: DIRECTORY = $(or $(shell $(call tool,ompi_info) --parsable --path pkglibdir | cut -d: -f3-), \
     $(error ompi_info does not give Open MPI's directory: set DIRECTORY to it))
@@ -37,10 +37,12 @@ PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless a
 # Each of these is one file in tests/.
 SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large callback)
 PROGRAMS += $(SINGLES)
-HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h site/*.h) $(wildcard $(CAPI)/include/*.h)
+HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h coll/*.h site/*.h) $(wildcard $(CAPI)/include/*.h)
 SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c) loader/entry.c
+# Open MPI 6 has changed the arguments of every collective.
+SOURCES += $(if $(filter 6.0,$(SERIES)),coll/machines.c,$(wildcard coll/*.c))
 
-# From 5.0 on, Open MPI's headers include those of PMIx, and some that it does not install.
+# Open MPI's headers include some that it does not install, and from 5.0 on those of PMIx.
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)) \
     $(if $(filter 4.1,$(SERIES)),,$(shell pkg-config --cflags pmix 2>/dev/null))) -idirafter missing
 # Open MPI's inline free lists use a 16-byte compare-and-swap.

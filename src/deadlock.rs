@@ -51,11 +51,31 @@ pub enum Reason {
     Probe,
     /// It is in a barrier.
     Barrier,
+    /// It is in a collective of a group, which another member has not reached.
+    Collective,
+}
+
+/// The collective that uses this tag, in words.
+pub(crate) fn collective_name(tag: u32) -> &'static str {
+    const NAMES: [&str; 9] = [
+        "a barrier",
+        "a broadcast",
+        "a reduce",
+        "an allreduce",
+        "a gather",
+        "a scatter",
+        "an allgather",
+        "an alltoall",
+        "a reduce-scatter",
+    ];
+    NAMES.get((tag >> 26) as usize % 16).unwrap_or(&"a collective")
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Budget, Self::Rendezvous, Self::Synchronous, Self::Receive, Self::Probe];
+    pub(crate) const ALL: [Self; 7] = {
+        use Reason::*;
+        [Budget, Rendezvous, Synchronous, Receive, Probe, Barrier, Collective]
+    };
 }
 
 impl Blocked {
@@ -73,6 +93,10 @@ impl Blocked {
                 format!("probes for {} from {peer}", which.trim_start_matches("with "))
             }
             Reason::Barrier => format!("is in a barrier, waiting for {peer}"),
+            Reason::Collective => {
+                let name = collective_name(self.tag.unwrap_or(u32::MAX));
+                format!("is in {name} of group {}, waiting for {peer}", self.context / 2)
+            }
         }
     }
 }

@@ -152,6 +152,15 @@ pub enum Error {
     #[non_exhaustive]
     PartialItem { rank: usize, tag: u32, len: usize, item: &'static str, size: usize },
 
+    /// The members of a group disagree about a collective. It has ended, and its results may be wrong. If it
+    /// `is_cut`, some are missing.
+    #[error(
+        "this rank and rank {rank} disagree on the {what} of a collective: all members must make the \
+         same collective calls, in the same order"
+    )]
+    #[non_exhaustive]
+    Mismatch { rank: usize, what: &'static str, is_cut: bool },
+
     /// The process of a [launched](crate::launch) rank failed, and no other rank had left before it.
     #[error("rank {rank} {}{}", how_ended(*status), if *has_attached { "" } else { " before it attached" })]
     #[non_exhaustive]

@@ -5,7 +5,8 @@
 //! - [`Segment`]: the file. One process creates it for a fixed number of *ranks*; others open it.
 //! - [`fragment`]: ordered, exactly-once delivery of bounded fragments between ranks, with bounded
 //!   memory and no congestion deadlock.
-//! - [`message`]: tagged messages of any size with MPI's semantics, within a memory budget.
+//! - [`message`]: tagged messages of any size with MPI's semantics, within a memory budget, and the
+//!   [collectives](message::Among) of any group of ranks.
 //! - [`inspect`]: snapshots of a job's queues and memory, with a diagnosis.
 //!
 //! [`Config`] holds the settings of every layer, and [`Error`] their failures. [`launch`] starts the
@@ -23,6 +24,8 @@
 compile_error!("shmfifo needs Linux");
 
 mod address;
+mod buffer;
+mod collective;
 mod config;
 mod copy;
 mod deadlock;

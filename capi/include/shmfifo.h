@@ -84,7 +84,59 @@ typedef enum shmfifo_code {
     SHMFIFO_ERROR_FORKED = -19,
     // The library has a bug.
     SHMFIFO_ERROR_INTERNAL = -20,
+    // The members of a group disagree about a collective, which has ended all the same.
+    SHMFIFO_ERROR_MISMATCH = -21,
 } shmfifo_code;
+
+// Which collective, and the blocks that it uses at each member. The others are ignored.
+typedef enum shmfifo_kind {
+    // None.
+    SHMFIFO_BARRIER,
+    // One block: the input at the root, and the output elsewhere.
+    SHMFIFO_BROADCAST,
+    // One block of input, and at the root one of output, which may be the input.
+    SHMFIFO_REDUCE,
+    // One block of input, and one of output, which may be the input.
+    SHMFIFO_ALLREDUCE,
+    // One block of input, and at the root one of output for each member.
+    SHMFIFO_GATHER,
+    // At the root a block of input for each member, and everywhere one of output.
+    SHMFIFO_SCATTER,
+    // One block of input, and one of output for each member.
+    SHMFIFO_ALLGATHER,
+    // A block of input and one of output for each member.
+    SHMFIFO_ALLTOALL,
+    // A block of input for each member, and one of output, which may start where the first of those does.
+    SHMFIFO_REDUCE_SCATTER,
+} shmfifo_kind;
+
+// The types of number that have built-in reductions.
+typedef enum shmfifo_number {
+    SHMFIFO_INT8,
+    SHMFIFO_UINT8,
+    SHMFIFO_INT16,
+    SHMFIFO_UINT16,
+    SHMFIFO_INT32,
+    SHMFIFO_UINT32,
+    SHMFIFO_INT64,
+    SHMFIFO_UINT64,
+    SHMFIFO_FLOAT,
+    SHMFIFO_DOUBLE,
+} shmfifo_number;
+
+// The built-in reductions. Floats have only the first four. Integers wrap, and the last three give 0 or 1.
+typedef enum shmfifo_operator {
+    SHMFIFO_SUM,
+    SHMFIFO_PRODUCT,
+    SHMFIFO_MIN,
+    SHMFIFO_MAX,
+    SHMFIFO_BIT_AND,
+    SHMFIFO_BIT_OR,
+    SHMFIFO_BIT_XOR,
+    SHMFIFO_AND,
+    SHMFIFO_OR,
+    SHMFIFO_XOR,
+} shmfifo_operator;
 
 // Settings. Where a function takes them, null means what `shmfifo_config_new` gives.
 typedef struct shmfifo_config shmfifo_config;
@@ -103,6 +155,108 @@ typedef struct shmfifo_message shmfifo_message;
 
 // A mapped file through which a fixed number of ranks talk.
 typedef struct shmfifo_segment shmfifo_segment;
+
+// Some ranks of a job, numbered from zero as its members. The caller only reads it.
+typedef struct shmfifo_group {
+    // Each member's rank. At the index -1 it has -1, which as a rank is `SHMFIFO_ANY`.
+    const int16_t *rank_of_member;
+    // Each rank's member, or `UINT16_MAX` if it is none.
+    const uint16_t *member_of_rank;
+    // The context for a program's messages, which is twice the id. The next is for a runtime's own.
+    uint32_t context;
+    // The library's.
+    void *opaque;
+} shmfifo_group;
+
+// Copies `len` bytes of a message, from `offset` on: to `bytes` for a send, and from them for a
+// receive.
+//
+// It is called for consecutive stretches, in order and once each, from within the endpoint's calls on
+// any thread. It must not call the endpoint.
+typedef void (*shmfifo_copy_callback)(void *user, size_t offset, void *bytes, size_t len);
+
+// One stretch of memory. It is laid out as a `struct iovec` is.
+typedef struct shmfifo_slice {
+    // It may be null if there are no bytes.
+    void *start;
+    // How many bytes there are.
+    size_t len;
+} shmfifo_slice;
+
+// The source of a send or the sink of a receive: a callback, or else a list of slices.
+//
+// An operation keeps it where it is until it ends, along with the list and all that they refer to.
+typedef struct shmfifo_parts {
+    // If this is null, `slices` is used.
+    shmfifo_copy_callback callback;
+    // The callback's first argument.
+    void *user;
+    // With a callback, the length of a send, or the room of a receive.
+    size_t len;
+    // A list of `count`, whose bytes follow each other in the message.
+    struct shmfifo_slice *slices;
+    // How many slices there are.
+    size_t count;
+    // The library's.
+    uint64_t opaque[6];
+} shmfifo_parts;
+
+// Some bytes of a collective's input or output.
+typedef struct shmfifo_block {
+    // It may be null if there are no bytes.
+    void *start;
+    // How many bytes there are.
+    size_t len;
+    // Unless it is null, it has the bytes instead. A reduction cannot use one.
+    struct shmfifo_parts *parts;
+} shmfifo_block;
+
+// A collective's input, or its output.
+typedef struct shmfifo_buffer {
+    // The one block. If there is one for each member and `list` is null, the others follow this, and are as long.
+    struct shmfifo_block first;
+    // Null, or a block for each member. The list itself is needed only while the collective starts.
+    const struct shmfifo_block *list;
+    // Zero, or a bit for each type in it, on which its sender and its receiver must agree. A `shmfifo_number`
+    // has the bit of its value, and the bits from 10 on are for other types.
+    uint16_t signature;
+} shmfifo_buffer;
+
+// Replaces each item in the `len` bytes at `later` with the one at `earlier` combined with it, where the earlier
+// comes from a lower member. It is called from within the endpoint's calls on any thread, and must not call
+// the endpoint.
+typedef void (*shmfifo_combine_callback)(void *user, const void *earlier, void *later, size_t len);
+
+// One member's arguments for a collective. Start from zeroes.
+//
+// All members must make the same calls in the same order, with the same root, lengths, reduction and
+// signatures. A reduction combines their items as `x0 . (x1 . (x2 ...))`, so a sum of floats has the same bits
+// at every member and in every run.
+typedef struct shmfifo_collective {
+    // A `shmfifo_kind`.
+    uint8_t kind;
+    // A `shmfifo_number`, for a reduction that has no callback.
+    uint8_t number;
+    // A `shmfifo_operator`, for the same.
+    uint8_t operation;
+    // Whether the block that a member has for itself is where it belongs, and so is not to be copied. It must
+    // be, if it has `parts` on either side.
+    bool is_in_place;
+    // Whether a start stands for a call that blocks. Members that block and members that do not can then meet.
+    bool stands_for_blocking;
+    // The member that is the root, if the kind has one.
+    uint32_t root;
+    // What the member gives.
+    struct shmfifo_buffer input;
+    // What it gets.
+    struct shmfifo_buffer output;
+    // Null, or a reduction's own way to combine items.
+    shmfifo_combine_callback combine;
+    // The callback's first argument.
+    void *user;
+    // With a callback, the bytes in an item.
+    size_t item_size;
+} shmfifo_collective;
 
 // Room for a send or receive under way, so that it needs no allocation of its own.
 //
@@ -128,18 +282,6 @@ typedef void (*shmfifo_handler)(void *user,
                                 uint8_t tag,
                                 const void *bytes,
                                 size_t len);
-
-// Some ranks of a job, numbered from zero as its members. The caller only reads it.
-typedef struct shmfifo_group {
-    // Each member's rank. At the index -1 it has -1, which as a rank is `SHMFIFO_ANY`.
-    const int16_t *rank_of_member;
-    // Each rank's member, or `UINT16_MAX` if it is none.
-    const uint16_t *member_of_rank;
-    // The context for a program's messages, which is twice the id. The next is for a runtime's own.
-    uint32_t context;
-    // The library's.
-    void *opaque;
-} shmfifo_group;
 
 // Where a message goes, or which messages a receive or probe matches.
 typedef struct shmfifo_address {
@@ -229,39 +371,6 @@ typedef struct shmfifo_budget {
     uint64_t most_loaned;
 } shmfifo_budget;
 
-// Copies `len` bytes of a message, from `offset` on: to `bytes` for a send, and from them for a
-// receive.
-//
-// It is called for consecutive stretches, in order and once each, from within the endpoint's calls on
-// any thread. It must not call the endpoint.
-typedef void (*shmfifo_copy_callback)(void *user, size_t offset, void *bytes, size_t len);
-
-// One stretch of memory. It is laid out as a `struct iovec` is.
-typedef struct shmfifo_slice {
-    // It may be null if there are no bytes.
-    void *start;
-    // How many bytes there are.
-    size_t len;
-} shmfifo_slice;
-
-// The source of a send or the sink of a receive: a callback, or else a list of slices.
-//
-// An operation keeps it where it is until it ends, along with the list and all that they refer to.
-typedef struct shmfifo_parts {
-    // If this is null, `slices` is used.
-    shmfifo_copy_callback callback;
-    // The callback's first argument.
-    void *user;
-    // With a callback, the length of a send, or the room of a receive.
-    size_t len;
-    // A list of `count`, whose bytes follow each other in the message.
-    struct shmfifo_slice *slices;
-    // How many slices there are.
-    size_t count;
-    // The library's.
-    uint64_t opaque[6];
-} shmfifo_parts;
-
 // The caller's record of a send or a receive, usually inside its own request, which its address then names.
 //
 // From its submission until a batch gives it back, it must stay where it is, and only its `buffer`, `room`
@@ -296,6 +405,21 @@ typedef int (*shmfifo_progress_callback)(void *user, bool before_nap);
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Takes part in a collective of a group that this rank is in, and returns when its own part is over.
+//
+// If members disagree, it gives `SHMFIFO_ERROR_MISMATCH`, or `SHMFIFO_ERROR_TRUNCATED` if some bytes are missing
+// as a result, and the job warns once. After any other error this member has given the collective up.
+enum shmfifo_code shmfifo_collective_run(const struct shmfifo_endpoint *endpoint,
+                                         const struct shmfifo_group *group,
+                                         const struct shmfifo_collective *collective);
+
+// Starts the same. It keeps the blocks' bytes and parts until it ends, and any number may be under way. The
+// request's status means nothing, and cancelling it gives the collective up.
+enum shmfifo_code shmfifo_collective_start(const struct shmfifo_endpoint *endpoint,
+                                           const struct shmfifo_group *group,
+                                           const struct shmfifo_collective *collective,
+                                           struct shmfifo_request *request);
 
 // Has `word` put in the endpoint's completion queue when the operation ends, or now if it has.
 //

@@ -71,7 +71,7 @@ pub(crate) fn check_size(size: usize, least: usize) -> Outcome<()> {
 }
 
 #[inline(always)]
-fn span(start: *mut c_void, len: usize) -> Outcome<NonNull<[u8]>> {
+pub(crate) fn span(start: *mut c_void, len: usize) -> Outcome<NonNull<[u8]>> {
     let start = match NonNull::new(start.cast()) {
         Some(start) if len <= isize::MAX as usize => start,
         None if len == 0 => NonNull::dangling(),

@@ -58,6 +58,8 @@ pub enum shmfifo_code {
     ShmfifoErrorForked = -19,
     /// The library has a bug.
     ShmfifoErrorInternal = -20,
+    /// The members of a group disagree about a collective, which has ended all the same.
+    ShmfifoErrorMismatch = -21,
 }
 
 /// A failure whose cause has been recorded for this thread.
@@ -103,7 +105,8 @@ impl From<Error> for Failure {
             Error::Timeout { .. } => ShmfifoErrorTimeout,
             Error::PeerClosed { .. } => ShmfifoErrorPeerClosed,
             Error::PeerDied { .. } | Error::NeverAttached { .. } => ShmfifoErrorPeerDied,
-            Error::Truncated { .. } => ShmfifoErrorTruncated,
+            Error::Truncated { .. } | Error::Mismatch { is_cut: true, .. } => ShmfifoErrorTruncated,
+            Error::Mismatch { .. } => ShmfifoErrorMismatch,
             Error::Cancelled => ShmfifoErrorCancelled,
             Error::Deadlock(_) => ShmfifoErrorDeadlock,
             Error::BadSegment { .. } => ShmfifoErrorBadSegment,
@@ -159,6 +162,7 @@ pub extern "C" fn shmfifo_strerror(code: c_int) -> *const c_char {
         (ShmfifoErrorInCallback, c"not allowed in a callback"),
         (ShmfifoErrorForked, c"inherited across a fork"),
         (ShmfifoErrorInternal, c"internal error"),
+        (ShmfifoErrorMismatch, c"members disagree"),
     ];
     let known = words.iter().find(|(known, _)| *known as c_int == code);
     known.map_or(c"unknown code", |(_, text)| text).as_ptr()

@@ -23,7 +23,8 @@ pub struct shmfifo_group {
     pub opaque: *mut c_void,
 }
 
-fn own(group: Option<&shmfifo_group>) -> Outcome<&Group> {
+#[inline(always)]
+pub(crate) fn own(group: Option<&shmfifo_group>) -> Outcome<&Group> {
     // SAFETY: by the header's contract for pointers, `shmfifo_group_init` or `shmfifo_group_free` set it.
     required(group.and_then(|group| unsafe { group.opaque.cast::<Group>().as_ref() }), "group")
 }

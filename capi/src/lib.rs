@@ -10,6 +10,7 @@
 
 mod arguments;
 mod caller;
+mod collective;
 mod completion;
 mod error;
 mod fragment;

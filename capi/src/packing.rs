@@ -113,7 +113,7 @@ impl shmfifo_parts {
 
     /// # Safety
     /// All that this refers to stays valid until the send ends.
-    unsafe fn source(&'static mut self) -> Outcome<Buffer<'static>> {
+    pub(crate) unsafe fn source(&'static mut self) -> Outcome<Buffer<'static>> {
         if let Some(copy) = self.copier() {
             let source =
                 Source::new(possible(self.len)?, move |at, to: &mut [u8]| copy(at, &raw mut *to));
@@ -126,7 +126,7 @@ impl shmfifo_parts {
 
     /// # Safety
     /// All that this refers to stays valid, and otherwise unused, until the receive ends.
-    unsafe fn sink(&'static mut self) -> Outcome<BufferMut<'static>> {
+    pub(crate) unsafe fn sink(&'static mut self) -> Outcome<BufferMut<'static>> {
         if let Some(copy) = self.copier() {
             let sink = Sink::new(self.len, move |at, from: &[u8]| copy(at, from));
             return Ok(self.keep(sink).into());

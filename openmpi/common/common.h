@@ -1,4 +1,4 @@
-/* What the BTL and the PML share: their settings, the job's segments, and how to end a job. */
+/* What the components share: their settings, the job's segments, and how to end a job. */
 #ifndef SHMFIFO_OMPI_COMMON_H
 #define SHMFIFO_OMPI_COMMON_H
 
@@ -13,6 +13,7 @@
 /* Open MPI sees the loader's copies of these. */
 extern mca_pml_base_component_t pml_component;
 extern mca_btl_base_component_t btl_component;
+extern mca_coll_base_component_t coll_component;
 
 /* The context of the BTL's long messages. In the site mode they share the PML's endpoint, where no
  * communicator has it. */

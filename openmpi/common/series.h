@@ -20,6 +20,7 @@
 #include "opal/runtime/opal_params.h"
 
 #define PML_VERSION MCA_PML_BASE_VERSION_2_0_0
+#define COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define TO_THIS_MACHINE OPAL_PMIX_LOCAL
 #define TO_THE_JOB OPAL_PMIX_GLOBAL
 #define LOCAL_PEERS_KEY OPAL_PMIX_LOCAL_PEERS
@@ -60,6 +61,9 @@ static inline void hand_up(mca_btl_base_module_t *module, struct mca_btl_base_en
 #define HAS_REVOKING
 #endif
 #define PML_VERSION MCA_PML_BASE_VERSION_2_1_0
+#if OMPI_MAJOR_VERSION == 5
+#define COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#endif
 #define TO_THIS_MACHINE PMIX_LOCAL
 #define TO_THE_JOB PMIX_GLOBAL
 #define LOCAL_PEERS_KEY PMIX_LOCAL_PEERS

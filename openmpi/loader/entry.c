@@ -7,6 +7,7 @@
 #include "../common/common.h"
 
 #include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
 #include "ompi/mca/pml/base/pml_base_sendreq.h"
 #include "ompi/message/message.h"
 #include "ompi/proc/proc.h"
@@ -42,6 +43,8 @@ static bool find_other_layout(char *difference, size_t room) {
         LAYOUT(ompi_request_t),
         LAYOUT(ompi_message_t),
         LAYOUT(mca_pml_base_send_request_t),
+        LAYOUT(mca_coll_base_module_t),
+        LAYOUT(ompi_coll_base_nbc_request_t),
     };
     for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
         size_t size = layouts[i].class->cls_sizeof;
@@ -62,6 +65,10 @@ const char *shmfifo_open_mpi_component(const char *framework, int release, void 
     if (find_other_layout(difference, sizeof difference)) return difference;
     _Static_assert(sizeof pml_component <= COMPONENT_ROOM && sizeof btl_component <= COMPONENT_ROOM, "too large");
     if (strcmp(framework, "pml") == 0) memcpy(room, &pml_component, sizeof pml_component);
-    else memcpy(room, &btl_component, sizeof btl_component);
+    else if (strcmp(framework, "btl") == 0) memcpy(room, &btl_component, sizeof btl_component);
+#ifdef COLL_VERSION
+    else if (strcmp(framework, "coll") == 0) memcpy(room, &coll_component, sizeof coll_component);
+#endif
+    else return "it has no such component";
     return NULL;
 }

@@ -84,7 +84,22 @@ static void prepare_to_pack(opal_convertor_t *convertor, data user) {
                                              user.base, 0, convertor);
 }
 
+static void prepare_to_unpack(opal_convertor_t *convertor, data user) {
+    OBJ_CONSTRUCT(convertor, opal_convertor_t);
+    opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &user.type->super, user.count,
+                                             user.base, 0, convertor);
+}
+
+void unpack(const void *from, data user) {
+    if (is_contiguous(user)) return (void)memcpy(start_of(user), from, size_of(user));
+    packer state;
+    prepare_to_unpack(&state.convertor, user);
+    unpack_chunk(&state, 0, (void *)from, size_of(user));
+    OBJ_DESTRUCT(&state.convertor);
+}
+
 void pack(data user, void *to) {
+    if (is_contiguous(user)) return (void)memcpy(to, start_of(user), size_of(user));
     opal_convertor_t convertor;
     prepare_to_pack(&convertor, user);
     pack_some(&convertor, to, size_of(user));
@@ -116,14 +131,12 @@ shmfifo_parts *new_parts(data user, bool is_receive) {
         state->parts.callback = unpack_whole_elements;
         prepare_to_pack(&state->ruler->convertor, user);
     }
-    OBJ_CONSTRUCT(&state->convertor, opal_convertor_t);
-    opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &user.type->super, user.count,
-                                             user.base, 0, &state->convertor);
+    prepare_to_unpack(&state->convertor, user);
     return &state->parts;
 }
 
-void free_parts(shmfifo_parts *parts) {
-    if (parts->callback == unpack_whole_elements) OBJ_DESTRUCT(&((packer *)parts)->ruler->convertor);
+void free_parts(void *parts) {
+    if (((shmfifo_parts *)parts)->callback == unpack_whole_elements) OBJ_DESTRUCT(&((packer *)parts)->ruler->convertor);
     OBJ_DESTRUCT(&((packer *)parts)->convertor);
     free(parts);
 }

@@ -24,8 +24,9 @@ static inline bool is_contiguous(data user) {
 static inline void *start_of(data user) { return (void *)((uintptr_t)user.base + user.type->super.true_lb); }
 
 void pack(data user, void *to);
+void unpack(const void *from, data user);
 /* Whether it lies on an accelerator, where the CPU cannot reach it. */
 bool is_out_of_reach(data user);
 /* The source or the sink for one message with gaps, or null if there is no memory for it. */
 shmfifo_parts *new_parts(data user, bool is_receive);
-void free_parts(shmfifo_parts *parts);
+void free_parts(void *parts);

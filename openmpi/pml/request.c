@@ -41,7 +41,7 @@ void admit_threads(void) {
 
 static int cancel_request(ompi_request_t *handle, int flag) {
     (void)flag;
-    if (!is_pending(handle)) return OMPI_SUCCESS;
+    if (!is_pending(handle) || ((request *)handle)->is_collective) return OMPI_SUCCESS;
     require(shmfifo_cancel_operation(pml.endpoint, &((request *)handle)->operation));
     /* A send to ourselves needs only our own answer, so its fate can be known at once. */
     complete_ended(true);
@@ -57,6 +57,7 @@ static request *allocate(void) {
     fresh->ompi.req_free = free_request;
     fresh->ompi.req_cancel = cancel_request;
     fresh->extra = NULL;
+    fresh->is_collective = false;
     return fresh;
 }
 
@@ -70,10 +71,18 @@ request *new_request(ompi_communicator_t *comm, data user, shmfifo_address addre
     fresh->operation.room = size_of(user);
     fresh->mode = MCA_PML_BASE_SEND_STANDARD;
     fresh->is_receive = fresh->is_copy = false;
+    fresh->end_extra = free_parts;
     fresh->holders = HELD_BY_USER;
     /* The user may free either first, and the communicator's contexts must not be reused. */
     OBJ_RETAIN(comm);
     OMPI_DATATYPE_RETAIN(user.type);
+    return fresh;
+}
+
+request *new_collective(ompi_communicator_t *comm, shmfifo_address address) {
+    request *fresh = new_request(comm, (data){NULL, 0, MPI_BYTE}, address, false);
+    memset(&fresh->ompi + 1, 0, sizeof fresh->collective - sizeof fresh->ompi);
+    fresh->is_collective = true;
     return fresh;
 }
 
@@ -86,7 +95,7 @@ static void recycle(request *old) {
     OMPI_REQUEST_INIT(&old->ompi, false);
     old->ompi.req_state = OMPI_REQUEST_ACTIVE;
     old->ompi.req_status = ompi_status_empty;
-    old->user.type = NULL, old->is_receive = true;
+    old->user.type = NULL, old->is_receive = true, old->is_collective = false;
     old->holders = HELD_BY_USER + 1;
     give_spare(own, old);
 }
@@ -122,7 +131,7 @@ int submit(request *run, shmfifo_request *started) {
 
 static void free_extra(request *ended) {
     if (ended->is_copy) RETURN_ATTACHED(ended->ompi.req_mpi_object.comm, ended->extra);
-    else free_parts(ended->extra);
+    else ended->end_extra(ended->extra);
     if (ended->is_copy && ended->operation.room <= short_send_limit) add_to(&short_copies, -1);
     ended->extra = NULL;
 }
@@ -136,6 +145,8 @@ static void complete(shmfifo_operation *operation) {
     if (OPAL_UNLIKELY(code == SHMFIFO_ERROR_CANCELLED || (code == SHMFIFO_ERROR_PEER_CLOSED && is_finalizing()))) {
         *status = ompi_status_empty;
         status->_cancelled = true;
+    } else if (ended->is_collective) {
+        status->MPI_ERROR = error_of_collective(code);
     } else {
         status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, &message);
     }
@@ -271,7 +282,7 @@ int pml_start(size_t count, ompi_request_t **handles) {
 static void note_if_unfinished(shmfifo_operation *operation) {
     const request *run = owner_of(operation);
     /* Open MPI's own have callbacks or the tags of collectives. */
-    if (run->holders > HELD_BY_USER && !run->ompi.req_complete_cb && !is_background_tag(operation->address.tag))
+    if (run->holders > HELD_BY_USER && !run->ompi.req_complete_cb && !run->is_collective && !is_background_tag(operation->address.tag))
         note_unfinished(run->ompi.req_mpi_object.comm, operation->address, run->is_receive);
 }
 

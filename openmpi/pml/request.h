@@ -7,21 +7,26 @@
 
 #include "data.h"
 
-#include "ompi/mca/coll/base/coll_tags.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
 
 #include <pthread.h>
 
 typedef struct request {
-    ompi_request_t ompi;
+    /* Open MPI takes the request of any collective to have these fields, and keeps its datatypes there. */
+    union {
+        ompi_request_t ompi;
+        ompi_coll_base_nbc_request_t collective;
+    };
     /* Its address and room are set for every request, and its buffer only for a contiguous receive. */
     shmfifo_operation operation;
     /* HELD_BY_USER until it is freed, plus one for each run that has not been completed. */
     volatile int32_t holders;
-    bool is_receive;
+    bool is_receive, is_collective;
     /* Whether it sends a buffered send's copy, which is in `extra`. */
     bool is_copy;
-    /* A buffered send's room in the attached buffer, or the parts of data with gaps. */
+    /* A buffered send's room in the attached buffer, or else something that `end_extra` frees. */
     void *extra;
+    void (*end_extra)(void *);
     struct request *next_spare;
     /* A *plain* receive is contiguous and is started once, so it needs none of this. Its type is null. */
     data user;
@@ -88,12 +93,20 @@ static inline int hand_over(request *made, int error, ompi_request_t **handle) {
     return error;
 }
 
+/* The MPI error for a collective's result. The library has warned of members that disagree, and the job goes on
+ * wherever it would over ob1. */
+static inline int error_of_collective(shmfifo_code code) {
+    if (code != SHMFIFO_ERROR_TRUNCATED && code != SHMFIFO_ERROR_MISMATCH) require(code);
+    return code == SHMFIFO_ERROR_TRUNCATED ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
 /* A buffered send of up to this many bytes needs no attached room, as with ob1. */
 extern size_t short_send_limit;
 
 /* Lets calls overlap from now on. */
 void admit_threads(void);
 request *new_request(ompi_communicator_t *comm, data user, shmfifo_address address, bool persistent);
+request *new_collective(ompi_communicator_t *comm, shmfifo_address address);
 int free_request(ompi_request_t **handle);
 /* Each takes the data from `user`, and a claimed message may be null. */
 int start_send(request *send);

@@ -23,6 +23,8 @@ typedef struct {
     /* Each flag below is set once and stays. This one says that calls can overlap, which
      * opal_using_threads() does not: that is also true under MPI_THREAD_FUNNELED. */
     bool has_threads;
+    /* Whether buffers may be on an accelerator, so that each must be checked. */
+    bool checks_buffers;
     /* Whether the rank has begun to poll. */
     bool is_polling;
     /* Whether the program has made its last call, MPI_Finalize. */

@@ -7,12 +7,10 @@
 
 typedef mca_pml_base_send_mode_t send_mode;
 
-static bool checks_buffers;
-
 #define ROUTE(comm, call) (is_carried(comm) ? direct.call : host.call)
 
 static inline void check(const void *base, size_t count, ompi_datatype_t *type) {
-    if (OPAL_UNLIKELY(checks_buffers) && is_out_of_reach((data){(void *)base, count, type}))
+    if (OPAL_UNLIKELY(pml.checks_buffers) && is_out_of_reach((data){(void *)base, count, type}))
         fail("the PML cannot reach a buffer on an accelerator: use `--mca pml_shmfifo_enable on` in place of "
              "`--mca pml shmfifo`, which leaves such jobs to Open MPI's own transports");
 }
@@ -150,6 +148,6 @@ void start_routing(void) {
         .pml_improbe = route_improbe, .pml_mprobe = route_mprobe, .pml_imrecv = route_imrecv,
         .pml_mrecv = route_mrecv,
     };
-    checks_buffers = has_accelerator();
+    pml.checks_buffers = has_accelerator();
     install_calls(&routed);
 }

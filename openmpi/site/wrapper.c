@@ -5,6 +5,7 @@
 #include "pacing.h"
 #include "router.h"
 
+#include "../coll/machines.h"
 #include "../pml/polling.h"
 #include "../pml/progress.h"
 
@@ -83,6 +84,7 @@ int stand_beside_the_winner(void) {
     if (!make_offer(!is_watched && !began_with_session && !tolerates_faults() && !takes_device_buffers))
         return OMPI_SUCCESS;
     offer_lending();
+    publish_machine();
     host = mca_pml;
     mca_pml.pml_del_comm = del_comm;
     mca_pml.pml_add_procs = add_first_procs;

@@ -57,7 +57,7 @@ impl Pace {
     }
 
     /// Yields, if the CPU is known to be wanted and this is an early `turn` of a wait.
-    pub(super) fn yield_in_crowd(&mut self, turn: u32) -> bool {
+    pub(crate) fn yield_in_crowd(&mut self, turn: u32) -> bool {
         let is_crowded = self.wait == WaitPolicy::Adaptive && self.spins == 0;
         let yields = is_crowded && turn < TIMED_EVERY / 2;
         if yields {

@@ -2,8 +2,11 @@
 
 mod retired;
 
+use std::sync::{Arc, OnceLock};
+
 pub(crate) use self::retired::Retired;
 use crate::address::{ANY, Address, Pattern};
+use crate::collective::Roster;
 use crate::error::{Error, Result};
 
 /// In a table of members, a rank that is not one.
@@ -12,7 +15,7 @@ const NO_MEMBER: u16 = u16::MAX;
 /// Some ranks of a job, numbered from zero as its *members*, with two contexts of their own.
 ///
 /// The group with the id `n` has the contexts `2 * n`, for a program's messages, and `2 * n + 1`, for
-/// a runtime's own. Its ranks must agree on the id, and none may have two groups with one id. Once
+/// a runtime's own, where collectives use the tags below 2³¹. Its ranks must agree on the id, and none may have two groups with one id. Once
 /// they have all [retired](crate::message::Endpoint::retire) a group, they may agree on its id again.
 ///
 /// ```
@@ -35,6 +38,8 @@ pub struct Group {
     /// Each rank's member, then `NO_MEMBER`, then each member's rank.
     tables: Box<[u16]>,
     job: usize,
+    /// It is made by the first collective.
+    roster: OnceLock<Arc<Roster>>,
 }
 
 impl Group {
@@ -51,11 +56,35 @@ impl Group {
             }
             tables.push(rank as u16);
         }
-        Ok(Self { id, job: ranks, tables: tables.into() })
+        Ok(Self { id, job: ranks, tables: tables.into(), roster: OnceLock::new() })
     }
 
     pub(crate) fn id(&self) -> u32 {
         self.id
+    }
+
+    /// What `rank` of a job of so many keeps for the group's collectives.
+    #[inline(always)]
+    pub(crate) fn roster(&self, rank: usize, ranks: usize) -> Result<&Arc<Roster>> {
+        let is_own = |roster: &&Arc<Roster>| roster.rank(roster.me) == rank && self.job == ranks;
+        self.roster.get().filter(is_own).map_or_else(|| self.first_roster(rank, ranks), Ok)
+    }
+
+    #[cold]
+    fn first_roster(&self, rank: usize, ranks: usize) -> Result<&Arc<Roster>> {
+        let why = match self.member(rank).filter(|_| self.job == ranks) {
+            Some(me) => {
+                let new = || Arc::new(Roster::new(self.id, me, self.tables().1[1..].into()));
+                match self.roster.get_or_init(new) {
+                    roster if roster.me == me => return Ok(roster),
+                    _ => "the group has been used by another endpoint: give each its own".into(),
+                }
+            }
+            None => format!(
+                "rank {rank} is not in the group: only its members can call its collectives"
+            ),
+        };
+        Err(Error::Argument { why })
     }
 
     /// Each rank's member or else `u16::MAX`, and each member's rank after one `u16::MAX`. It is for the C

@@ -41,11 +41,11 @@ pub struct Plan {
     pub file: u64,
     /// The bytes of the header.
     pub header: u64,
-    /// The bytes of one board.
+    /// The bytes of one board, with the heads of its rank's cells.
     pub board: u64,
     /// The bytes of one FIFO.
     pub fifo: u64,
-    /// The bytes of one pool.
+    /// The bytes of one pool, with its rank's arena for collectives.
     pub pool: u64,
     /// The most that a rank allocates for its tables, and for messages that travel in pieces.
     pub tables: u64,

@@ -3,19 +3,27 @@
 #[cfg(feature = "json")]
 use serde::{Deserialize, Serialize};
 
+use crate::deadlock::Reason;
 use crate::message::Level;
 use crate::report::{Group, Waiting, capitalized};
 
 /// The latest version of the format. A release that changes a key or its meaning raises it.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 
 /// The oldest version that can hold all that these ranks have said, so that more readers can load it.
 pub(super) fn version_for(ranks: &[Rank]) -> u32 {
     let mut groups = ranks.iter().flat_map(|rank| &rank.messages).flat_map(|layer| &layer.groups);
-    let mut waits = ranks.iter().flat_map(|rank| &rank.wait);
+    let waits = ranks.iter().flat_map(|rank| &rank.wait);
     let has_words = groups.any(|group| group.label.is_some())
-        || waits.any(|wait| wait.label.is_some() || wait.cure.is_some() || !wait.calls.is_empty());
-    if has_words { VERSION } else { 1 }
+        || waits
+            .clone()
+            .any(|wait| wait.label.is_some() || wait.cure.is_some() || !wait.calls.is_empty());
+    let mut reasons = waits.filter_map(|wait| wait.operation).map(|operation| operation.reason);
+    if reasons.any(|reason| reason == Reason::Collective) {
+        VERSION
+    } else {
+        1 + u32::from(has_words)
+    }
 }
 
 /// Declares a part of a snapshot.

@@ -3,11 +3,11 @@
 use std::panic::Location;
 use std::sync::PoisonError;
 
-use super::buffer::Held;
 use super::endpoint::{Crossing, Endpoint};
 use super::requests::{NO_SCOPE, Started};
 use super::threading::Threading;
 use crate::address::{ANY, Key};
+use crate::buffer::Held;
 use crate::error::{Error, Result};
 
 impl<T: Threading> Endpoint<T> {

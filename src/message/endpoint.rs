@@ -12,12 +12,12 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
-use super::buffer::{Allocation, Held, Span};
 use super::driver::{Engine, Fate, Mode, Settled};
 use super::requests::{NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
 use super::transfer::Attention;
 use crate::address::{Address, Key, Pattern, Status};
+use crate::buffer::{Allocation, Held, Span};
 use crate::config::Config;
 use crate::error::{Error, Result, warn};
 use crate::fragment::Tasks;
@@ -248,7 +248,7 @@ impl<T: Threading> Endpoint<T> {
     }
 
     #[inline(always)]
-    fn see_through(&self, id: OpId, caller: Caller) -> Result<Outcome> {
+    pub(super) fn see_through(&self, id: OpId, caller: Caller) -> Result<Outcome> {
         let waited = self.block_on(id, caller);
         if let Err(error) = waited {
             return self.abandon(id, error, caller);
@@ -398,7 +398,7 @@ impl<T: Threading> Endpoint<T> {
     /// sends in it until that member has retired it too. So two ranks may use the id with each other
     /// again once both have made this call, even if messages of the old group are still on their way.
     ///
-    /// The call waits for nobody. It fails if a send in the group has yet to leave.
+    /// The call waits for nobody. It fails if a send in the group has yet to leave, or a collective to end.
     pub fn retire(&self, group: &Group) -> Result<()> {
         self.require_own(group)?;
         self.access.with(|engine| engine.retire(group))
@@ -463,6 +463,7 @@ impl<T: Threading> Endpoint<T> {
         let caller = Location::caller();
         if !self.is_inherited() {
             self.access.with(Engine::warn_of_leaks);
+            self.access.with(Engine::warn_of_unread_cells);
         }
         self.finish(caller)
     }

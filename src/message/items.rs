@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::buffer::{Lease, Span};
 use crate::address::Status;
+use crate::buffer::{Lease, Span};
 use crate::error::{Error, Result};
 
 /// One item, or a slice, an array or a vector of them. It cannot be named outside the crate.

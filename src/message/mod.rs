@@ -5,8 +5,8 @@
 //! sender's buffer for a *rendezvous*. Past the budget, sends are *parked* at their sender, where
 //! receives and probes still find them. Ranks that wait for each other get a [`Deadlock`].
 //!
-//! [`Endpoint`] has the calls for bytes, and [`Typed`] those for other plain types. [`within`] gives any
-//! of them a deadline, and a [`Request`] can be awaited.
+//! [`Endpoint`] has the calls for bytes, and [`Typed`] those for other plain types. [`Among`] has
+//! the collectives. [`within`] gives any of them a deadline, and a [`Request`] can be awaited.
 //!
 //! ```
 //! use shmfifo::message::{Endpoint, Pattern};
@@ -27,16 +27,15 @@
 //! ```
 
 mod accounts;
+mod among;
 mod awaiting;
 mod barrier;
-mod buffer;
 mod completion;
 mod driver;
 mod endpoint;
 mod flow;
 mod items;
 mod matching;
-mod packing;
 mod probe;
 mod request;
 mod requests;
@@ -51,9 +50,8 @@ mod waiting;
 mod wire;
 
 pub use self::accounts::{Accounts, Level, PeerAccounts};
-pub use self::buffer::{Buffer, BufferMut};
+pub use self::among::{Among, Reduction};
 pub use self::endpoint::{Endpoint, SharedEndpoint};
-pub use self::packing::{Sink, Source};
 pub use self::probe::Message;
 pub use self::request::Request;
 #[doc(hidden)]
@@ -63,6 +61,8 @@ pub use self::threading::{ManyThreads, OneThread, Threading};
 pub use self::typed::Typed;
 pub(crate) use self::wire::begins_message;
 pub use crate::address::{Address, Pattern, Status};
+pub use crate::buffer::{Buffer, BufferMut, Sink, Source};
+pub use crate::collective::Operator;
 pub use crate::deadlock::{Blocked, Deadlock, Reason};
 pub use crate::group::Group;
 #[doc(hidden)]
@@ -71,3 +71,9 @@ pub use crate::report::{Call, Label, Labels};
 #[doc(hidden)]
 pub use crate::wait::Lookout;
 pub use crate::wait::{Progress, within};
+
+/// What the C library says of a collective. It may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::collective::{Blocks, Call, Fold, Kind, Number};
+}

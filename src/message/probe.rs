@@ -5,13 +5,13 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use super::buffer::{Held, Span};
 use super::driver::{Engine, Search};
 use super::endpoint::Endpoint;
 use super::matching::ClaimId;
 use super::requests::{NO_SCOPE, ScopeId, Started};
 use super::threading::{OneThread, Threading};
 use crate::address::{Pattern, Status};
+use crate::buffer::{Held, Span};
 use crate::error::Result;
 
 /// A message that no other receive or probe can match. Dropping it discards it.

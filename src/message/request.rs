@@ -8,13 +8,13 @@ use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 
-use super::buffer::{Held, Lease};
 use super::driver::{Engine, Mode};
 use super::endpoint::Endpoint;
 use super::items::counted;
 use super::requests::{End, Lent, Outcome, Record, ScopeId, Started};
 use super::threading::{OneThread, Threading};
 use crate::address::{Address, Status};
+use crate::buffer::{Held, Lease};
 use crate::error::{Error, Result};
 use crate::unwind::AbortOnUnwind;
 use crate::wait::{Goal, Report};

@@ -6,7 +6,6 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use bytemuck::Pod;
 
-use super::buffer::{Buffer, BufferMut, Lease};
 use super::driver::Settled;
 use super::endpoint::Endpoint;
 use super::probe::Message;
@@ -14,6 +13,7 @@ use super::request::Request;
 use super::requests::{NO_SCOPE, ScopeId};
 use super::threading::{OneThread, Threading};
 use crate::address::{Address, Pattern};
+use crate::buffer::{Buffer, BufferMut, Lease};
 use crate::error::{Error, Result};
 use crate::unwind::AbortOnUnwind;
 use crate::wait::Caller;

@@ -6,11 +6,11 @@
 use std::panic::Location;
 use std::ptr::NonNull;
 
-use super::buffer::{Held, Span};
 use super::driver::{Engine, Submitted};
 use super::endpoint::SharedEndpoint;
 use super::requests::{Lent, NO_SCOPE, OpId, Record};
 use crate::address::{ANY, Address, Key, Pattern};
+use crate::buffer::{Held, Span};
 use crate::error::Result;
 use crate::unwind::AbortOnUnwind;
 use crate::wait::Lookout;

@@ -47,7 +47,7 @@ use crate::error::Result;
 /// world.typed::<()>();
 /// ```
 pub struct Typed<'scope, 'env: 'scope, I, T: Threading = OneThread> {
-    scope: Scope<'scope, 'env, T>,
+    pub(super) scope: Scope<'scope, 'env, T>,
     item: PhantomData<fn(I) -> I>,
 }
 

@@ -144,6 +144,8 @@ fn cure(cycle: &[Witness<'_>], has_cause: bool) -> Option<String> {
         let reason = rank.wait.operation.map(|operation| operation.reason);
         matches!(reason, Some(Reason::Budget | Reason::Rendezvous | Reason::Synchronous))
     };
+    let is_in_collective =
+        |rank: &Witness<'_>| rank.wait.operation.is_some_and(|op| op.reason == Reason::Collective);
     // The longest send needs the most.
     let len = |rank: &&Witness<'_>| rank.wait.operation.map(|operation| operation.len);
     let settings = cycle.iter().filter(|rank| rank.wait.cure.is_some()).max_by_key(len);
@@ -153,6 +155,9 @@ fn cure(cycle: &[Witness<'_>], has_cause: bool) -> Option<String> {
         (true, false) => Some(format!("Post receives before sending{or}.")),
         (true, true) => {
             settings.map(|_| format!("If that is meant, post receives before sending{or}."))
+        }
+        (false, false) if cycle.iter().any(is_in_collective) => {
+            Some("Check that all members make the same collective calls, in the same order.".into())
         }
         (false, false) => {
             Some("Check the order of the sends and receives, and their ranks and tags.".into())

@@ -15,6 +15,7 @@ mod site;
 mod statement;
 #[cfg(feature = "symbols")]
 mod symbols;
+mod trial;
 mod voice;
 mod waits;
 mod words;
@@ -23,6 +24,7 @@ pub(crate) use self::causes::near_miss;
 pub(crate) use self::cycle::{explain, proved, symbolize, warn_of_suspected};
 pub use self::labels::{Call, Label, Labels};
 pub use self::site::Site;
+pub(crate) use self::trial::Trial;
 pub(crate) use self::voice::Voice;
 pub(crate) use self::waits::Witness;
 pub use self::waits::{Group, Queue, Waiting};

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::labels::{Call, Label, Labels};
 use super::notice::{Census, STATEMENT_ROOM, own_label};
 use super::statement::Statement;
+use super::trial::DISPUTED;
 use super::waits::Envelope;
 use crate::address::{ANY, Key};
 use crate::config::{BudgetPolicy, Config, MOST_EAGER};
-use crate::deadlock::{Blocked, Reason};
+use crate::deadlock::{Blocked, Reason, collective_name};
 use crate::error::{Named, warn};
 use crate::segment::bulletin::SILENCE_MS;
 use crate::segment::sys::thread_number;
@@ -85,16 +86,37 @@ impl Voice {
         let action = |first: &Blocked| {
             first.action(&Envelope::of(first, self.label(Envelope::of(first, None)).as_ref()))
         };
-        let mut call = Call {
-            text: operations.first().map_or("polls for nothing in particular".into(), action),
-            place: Some(format!("at {}:{}", self.caller.file(), self.caller.line())),
-            ..Call::default()
-        };
+        let text = operations.first().map_or("polls for nothing in particular".into(), action);
+        let (at, call) = (
+            self.calls.partition_point(|spoken| spoken.thread < thread),
+            self.call(text, operations),
+        );
+        self.calls.insert(at, Spoken { thread, at: now, call });
+    }
+
+    /// This thread's call, in the embedder's words or else as `text`.
+    fn call(&self, text: String, operations: &[Blocked]) -> Call {
+        let place = Some(format!("at {}:{}", self.caller.file(), self.caller.line()));
+        let mut call = Call { text, place, ..Call::default() };
         if let Some(labels) = &self.labels {
             AbortOnUnwind::during(|| labels.describe(operations, &mut call));
         }
-        let at = self.calls.partition_point(|spoken| spoken.thread < thread);
-        self.calls.insert(at, Spoken { thread, at: now, call });
+        call
+    }
+
+    /// Notes this thread's call as its only one, for a trial. It gave these arguments to a collective.
+    pub(crate) fn testify(
+        &mut self,
+        operations: &[Blocked],
+        (name, arguments): (&str, &str),
+        now: u64,
+    ) {
+        let mut call = self.call(name.into(), operations);
+        if !arguments.is_empty() {
+            call.text += &format!(" with {arguments}");
+        }
+        call.agreement = Some(DISPUTED.into());
+        self.calls = vec![Spoken { thread: thread_number(), at: now, call }];
     }
 
     /// The words for a notice whose census has been taken, if there are any. The rank waits for this
@@ -129,6 +151,9 @@ impl Voice {
         let (what, key) = match first {
             None => return "progress".into(),
             Some((_, key)) if key.context() == ANY => return "the barrier".into(),
+            Some((Reason::Collective, key)) => {
+                return format!("rank {} to reach {}", key.rank(), collective_name(key.tag()));
+            }
             Some((Reason::Receive | Reason::Probe, key)) => ("a message from", key),
             Some((_, key)) => ("a send to", key),
         };

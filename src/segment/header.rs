@@ -3,20 +3,21 @@
 //! | Offset | Field |
 //! |---|---|
 //! | 0 | magic, 8 bytes, of which the last says how far the creator has got |
-//! | 8 | format version, ranks and limit, size and count of each class, flags: little-endian `u32` |
+//! | 8 | format version, ranks and limit, size and count of each class, flags, size of a block: little-endian `u32` |
 //! | 128 | how many ranks have attached or never will: a `u32`, and a futex |
+//! | 256 | whether ranks have been told that they disagree about a collective: a `u64` |
 //!
 //! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
 //! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
 //!
 //! Ranks attach only to a file of the current version. Earlier ones can still be inspected: they have
-//! the same layout, except that version 1 has shorter notices.
+//! the same layout, except that they have no cells, and version 1 has shorter notices.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::layout::{CLASSES, Class, Layout, NOTICE_WORDS, SHORT_NOTICE_WORDS};
+use super::layout::{BLOCK_SIZES, CLASSES, Class, Layout, NOTICE_WORDS, SHORT_NOTICE_WORDS};
 use crate::config::{FRAGMENT_SIZES, FREE_LIST_LIMITS, RANKS};
 
 pub(super) const MAGIC: [u8; 8] = *b"shmfifo\n";
@@ -26,7 +27,7 @@ const NO_SPACE: [u8; 8] = *b"shmfifo!";
 pub(super) const VERSION: u32 = 3;
 const OLDEST_VERSION: u32 = 1;
 pub(super) const LEN: usize = MAGIC.len() + 4 * FIELDS;
-const FIELDS: usize = 4 + 2 * CLASSES;
+const FIELDS: usize = 5 + 2 * CLASSES;
 const KEPT: u8 = 1;
 pub(super) const ATTACHED: usize = 128;
 
@@ -52,7 +53,7 @@ pub(super) fn read_start(file: &File) -> io::Result<Start> {
     file.read_at(&mut rest, 8)?;
     let word = |n: usize| u64::from_le_bytes(rest.as_chunks().0[n]);
     Ok(match magic {
-        MAGIC => Start::Finished { kept: rest[4 * (FIELDS - 1)] & KEPT != 0 },
+        MAGIC => Start::Finished { kept: rest[4 * (FIELDS - 2)] & KEPT != 0 },
         BEGUN => Start::Begun,
         NO_SPACE => Start::NoSpace { needed: word(0), free: word(1) },
         // A read that races with the creator's first write may see only some of its bytes.
@@ -77,7 +78,7 @@ pub(super) fn write_no_space(file: &File, needed: u64, free: u64) -> io::Result<
 pub(super) fn encode(layout: &Layout, kept: bool) -> Vec<u8> {
     let classes = layout.classes.iter().flat_map(|class| [class.size, class.count]);
     let fields = [VERSION, layout.ranks as u32, layout.limit as u32].into_iter().chain(classes);
-    fields.chain([u32::from(kept)]).flat_map(u32::to_le_bytes).collect()
+    fields.chain([u32::from(kept), layout.block as u32]).flat_map(u32::to_le_bytes).collect()
 }
 
 /// Checks a header against the length of its file, or says what is wrong with it.
@@ -97,14 +98,19 @@ pub(super) fn decode(bytes: &[u8; LEN], file_len: u64) -> Result<Layout, String>
     let classes =
         std::array::from_fn(|n| Class { size: field(3 + 2 * n), count: field(4 + 2 * n) });
     let notice_words = if field(0) == 1 { SHORT_NOTICE_WORDS } else { NOTICE_WORDS };
-    let layout =
-        Layout { ranks: field(1) as usize, limit: field(2) as usize, classes, notice_words };
+    let [ranks, limit, block] = [1, 2, FIELDS - 1].map(|n| field(n) as usize);
+    let layout = Layout { ranks, limit, classes, notice_words, block };
     let fragments: u64 = classes.iter().map(|class| u64::from(class.count)).sum();
     let possible = RANKS.contains(&layout.ranks)
         && FREE_LIST_LIMITS.contains(&layout.limit)
         && classes.iter().all(|class| FRAGMENT_SIZES.contains(&(class.size as usize)))
         && classes.is_sorted_by_key(|class| class.size)
         && classes[CLASSES - 1].count > 0
+        && if field(0) < 3 {
+            block == 0
+        } else {
+            BLOCK_SIZES.contains(&block) && block.is_multiple_of(64)
+        }
         && fragments <= layout.limit as u64;
     if !possible {
         return Err(format!("its geometry is impossible ({layout:?}); create it again"));

@@ -1,7 +1,7 @@
 //! Where everything lies in the file. Other modules know only the insides of a part.
 //!
 //! ```text
-//! file    | header | board 0 .. board p-1 | FIFO 0, pool 0 | .. | FIFO p-1, pool p-1 |
+//! file    | header | board 0 .. board p-1 | rows, heads | FIFO 0, pool 0, arena 0 | .. |
 //! board   | presence, pid | pulse | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
 //! lane    | cursor, dropped, credit, drawn, tickets | slot 0 .. slot limit-1 | overhang |
@@ -26,6 +26,11 @@ pub(crate) const NOTICE_WORDS: usize = 1024;
 pub(crate) const SHORT_NOTICE_WORDS: usize = 512;
 pub(crate) const TALLY_WORDS: usize = 24;
 pub(crate) const RECENT: usize = 256;
+/// A rank's cells, and the blocks in its arena.
+pub(crate) const CELLS: usize = 64;
+pub(crate) const BLOCK_SIZES: std::ops::RangeInclusive<usize> = SLOT..=PAGE;
+/// The offset in the file of the word for a report of ranks that disagree.
+pub(crate) const TRIAL: usize = 2 * APART;
 
 /// Offsets in a rank's board.
 pub(crate) mod board {
@@ -77,6 +82,58 @@ impl Class {
     }
 }
 
+/// Where the cells of collectives lie. `collective::cells` has what they hold.
+#[derive(Clone, Copy)]
+pub(crate) struct CellLayout {
+    pub(crate) ranks: usize,
+    /// The words that hold a bit for each rank.
+    pub(crate) words: usize,
+    /// The offset of a short payload in its head.
+    pub(crate) inline: usize,
+    pub(crate) block: usize,
+    /// For each kind of part, the offset of the first and the distance to the next.
+    rows: (usize, usize),
+    heads: (usize, usize),
+    arenas: (usize, usize),
+}
+
+impl CellLayout {
+    /// The layout, given where the rows start, and the first arena with the distance to the next.
+    fn new(ranks: usize, block: usize, start: usize, arenas: (usize, usize)) -> Self {
+        let words = ranks.div_ceil(64);
+        let inline = (8 * words + 40).next_multiple_of(16);
+        let rows = (start, (8 * ranks).next_multiple_of(APART) + APART);
+        let heads = (start + ranks * rows.1, (inline + 16).next_multiple_of(APART));
+        Self { ranks, words, inline, block, rows, heads, arenas }
+    }
+
+    #[inline(always)]
+    pub(crate) fn most_inline(&self) -> usize {
+        self.heads.1 - self.inline
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, rank: usize) -> usize {
+        self.rows.0 + rank * self.rows.1
+    }
+
+    #[inline(always)]
+    pub(crate) fn sleepers(&self, rank: usize) -> usize {
+        self.row(rank + 1) - APART
+    }
+
+    #[inline(always)]
+    pub(crate) fn head(&self, rank: usize, cell: usize) -> usize {
+        assert!(rank < self.ranks && cell < CELLS);
+        self.heads.0 + (cell * self.ranks + rank) * self.heads.1
+    }
+
+    #[inline(always)]
+    pub(crate) fn arena(&self, rank: usize) -> usize {
+        self.arenas.0 + rank * self.arenas.1
+    }
+}
+
 /// The numbers from which every offset follows.
 ///
 /// Offsets are `usize`: a segment is mapped only if [`file_len`](Self::file_len) fits one.
@@ -88,6 +145,8 @@ pub(crate) struct Layout {
     pub(crate) classes: [Class; CLASSES],
     /// Always [`NOTICE_WORDS`] in a file that ranks can attach to.
     pub(crate) notice_words: usize,
+    /// The bytes in a block of an arena. It is zero in a file from before there were cells.
+    pub(crate) block: usize,
 }
 
 impl Layout {
@@ -105,7 +164,10 @@ impl Layout {
             fragments -= count;
             bytes = bytes.saturating_sub(count * class.stride());
         }
-        Self { ranks, limit, classes, notice_words: NOTICE_WORDS }
+        // An arena is about a tenth as large as a pool.
+        let block =
+            (pool_size / 10 / CELLS / SLOT * SLOT).clamp(*BLOCK_SIZES.start(), *BLOCK_SIZES.end());
+        Self { ranks, limit, classes, notice_words: NOTICE_WORDS, block }
     }
 
     /// Slots grow as the square of the ranks, so the limit falls to keep a FIFO near 1 MiB.
@@ -143,15 +205,30 @@ impl Layout {
         self.classes.iter().map(|class| class.len()).sum::<u64>().next_multiple_of(PAGE as u64)
     }
 
-    fn fifo_start(&self, rank: usize) -> u64 {
-        (PAGE + self.ranks * self.board_len()) as u64
-            + rank as u64 * (self.fifo_len() + self.pool_len())
+    /// One rank's share of the rows and heads.
+    fn cells_len(&self) -> usize {
+        let CellLayout { rows, heads, .. } = CellLayout::new(self.ranks, self.block, 0, (0, 0));
+        if self.block == 0 { 0 } else { (rows.1 + CELLS * heads.1).next_multiple_of(PAGE) }
     }
 
-    /// The lengths of the header, a board, a FIFO and a pool.
+    fn arena_len(&self) -> u64 {
+        (CELLS * self.block) as u64
+    }
+
+    fn fifo_start(&self, rank: usize) -> u64 {
+        let [header, board, fifo, pool] = self.part_lens();
+        header + self.ranks as u64 * board + rank as u64 * (fifo + pool)
+    }
+
+    /// The lengths of the header, a board with its share of the rows and heads, a FIFO, and a pool with its arena.
     pub(crate) fn part_lens(&self) -> [u64; 4] {
-        let board = self.board(0);
-        [board.start as u64, board.len() as u64, self.fifo_len(), self.pool_len()]
+        let board = (self.board_len() + self.cells_len()) as u64;
+        [PAGE as u64, board, self.fifo_len(), self.pool_len() + self.arena_len()]
+    }
+
+    pub(crate) fn cells(&self) -> CellLayout {
+        let arenas = (self.pool(0).end, self.home(0).len());
+        CellLayout::new(self.ranks, self.block, self.board(self.ranks).start, arenas)
     }
 
     pub(crate) fn file_len(&self) -> u64 {
@@ -173,10 +250,11 @@ impl Layout {
     }
 
     pub(crate) fn pool(&self, rank: usize) -> Range<usize> {
-        (self.fifo_start(rank) + self.fifo_len()) as usize..self.fifo_start(rank + 1) as usize
+        let start = self.fifo_start(rank) + self.fifo_len();
+        start as usize..(start + self.pool_len()) as usize
     }
 
-    /// A rank's FIFO and pool.
+    /// A rank's FIFO, pool and arena.
     pub(crate) fn home(&self, rank: usize) -> Range<usize> {
         self.fifo_start(rank) as usize..self.fifo_start(rank + 1) as usize
     }

@@ -116,7 +116,8 @@ impl Engine {
         let record = self.shown_wait(goal, is_blocked);
         let (parts, census) = (&self.parts, &mut self.voice.census);
         census.clear();
-        for (_, op) in parts.requests.unfinished(OpId::new(0)).take(MOST_SAMPLED) {
+        let ops = parts.requests.unfinished(OpId::new(0)).take(MOST_SAMPLED);
+        for (_, op) in ops.filter(|(_, op)| op.kind() != Kind::Collective) {
             let queue = if op.kind() == Kind::Receive { Queue::Posted } else { Queue::Pending };
             census.count(queue, op.key(), op.buffer().len() as u64);
         }

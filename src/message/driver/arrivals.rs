@@ -164,6 +164,7 @@ impl Parts {
                 self.reserving(|parts| parts.queues.retired.reserve(1))?;
                 self.queues.retired.on_farewell(group, rank);
             }
+            Control::Nudge => {}
         }
         Ok(())
     }

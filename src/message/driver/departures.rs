@@ -5,6 +5,7 @@ use super::parts::Parts;
 use crate::error::{Error, Result};
 use crate::message::flow::charge;
 use crate::message::requests::{End, OpId};
+use crate::segment::Member;
 use crate::segment::tally::pair;
 
 impl Engine {
@@ -13,6 +14,7 @@ impl Engine {
         let mut involved = std::mem::take(&mut self.detector.probed);
         let ops = self.parts.requests.unfinished(OpId::new(0));
         ops.filter_map(|(_, op)| op.key().source()).for_each(|rank| involved.add(rank));
+        self.explain_collectives(None, &mut |_, key, _| involved.add(key.rank()));
         for rank in 0..self.parts.ranks() {
             let parts = &self.parts;
             // A message that will never be whole would keep claims from those behind it.
@@ -24,6 +26,11 @@ impl Engine {
             {
                 self.is_gone(rank);
             }
+        }
+        // The member that a collective waits for may have given it up because of another's death.
+        for (.., run) in &mut self.joint.waiting {
+            let death = first_death(&self.net.member, run.roster().ranks());
+            death.into_iter().for_each(|death| run.fail(death));
         }
     }
 
@@ -60,10 +67,14 @@ impl Engine {
 
     /// Fails if any rank is known to have died.
     pub fn require_no_death(&self) -> Result<()> {
-        let ranks = 0..self.parts.ranks();
-        let mut absences = ranks.filter_map(|rank| self.net.member.require(rank).err());
-        absences.find(|error| matches!(error, Error::PeerDied { .. })).map_or(Ok(()), Err)
+        first_death(&self.net.member, 0..self.parts.ranks()).map_or(Ok(()), Err)
     }
+}
+
+/// The error for the first of these ranks that is known to have died.
+fn first_death(member: &Member, ranks: impl Iterator<Item = usize>) -> Option<Error> {
+    let mut absences = ranks.filter_map(|rank| member.require(rank).err());
+    absences.find(|error| matches!(error, Error::PeerDied { .. }))
 }
 
 impl Parts {

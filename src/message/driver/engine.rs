@@ -3,8 +3,10 @@
 use std::ptr::NonNull;
 use std::time::Instant;
 
+use super::joint::Joint;
 use super::parts::Parts;
 use super::reserve::Reserve;
+use crate::collective::own_place;
 use crate::config::Config;
 use crate::error::Result;
 use crate::fragment::{self, RankSet};
@@ -41,6 +43,15 @@ pub(super) struct Stalls {
     pub(super) warned_about: RankSet,
 }
 
+/// What one call leaves for a later one to do.
+#[derive(Default)]
+pub(super) struct Reminders {
+    /// Whether this rank has written to its own lane since a poll last asked.
+    pub(super) has_own_mail: bool,
+    /// Whether the cancelling of some send waits for memory.
+    pub(super) has_postponed_cancel: bool,
+}
+
 pub struct Engine {
     pub(super) net: fragment::Endpoint,
     pub(super) parts: Parts,
@@ -54,10 +65,8 @@ pub struct Engine {
     pub(super) moved: u64,
     /// The news when the descriptor was last armed.
     pub(super) news_at_watch: Option<u64>,
-    /// Whether this rank has written to its own lane since a poll last asked.
-    pub(super) has_own_mail: bool,
-    /// Whether the cancelling of some send waits for memory.
-    pub(super) has_postponed_cancel: bool,
+    pub(super) reminders: Reminders,
+    pub(super) joint: Joint,
 }
 
 impl Engine {
@@ -78,7 +87,8 @@ impl Engine {
         let cookie = Cookie::new(rank);
         let Identity { pid, cookie_address, cookie: value } = cookie.identity();
         let pid = if config.kernel_copy { pid } else { 0 };
-        let introduction = [credit.ledger().possible_credit(), pid, cookie_address, value];
+        let introduction =
+            [credit.ledger().possible_credit(), pid, cookie_address, value, own_place(ranks)];
         Board::of(member, rank).introduce(introduction);
         tallies.set_total(totals::HAS_MESSAGES, 1);
         tallies.set_total(totals::BUDGET, config.budget as u64);
@@ -89,7 +99,7 @@ impl Engine {
         }
         net.outbox.open_lanes()?;
         let meet = |peer| {
-            let [possible_credit, pid, cookie_address, cookie] =
+            let [possible_credit, pid, cookie_address, cookie, _] =
                 Board::of(member, peer).introduction();
             let allowance =
                 Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);
@@ -122,6 +132,7 @@ impl Engine {
         Ok(Self {
             detector: Detector::new(member, config),
             voice: Voice::new(config),
+            joint: Joint::new(member),
             net,
             parts,
             timers: Timers::default(),
@@ -130,8 +141,7 @@ impl Engine {
             reserve,
             moved: 0,
             news_at_watch: None,
-            has_own_mail: false,
-            has_postponed_cancel: false,
+            reminders: Reminders::default(),
         })
     }
 

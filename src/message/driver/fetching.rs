@@ -2,8 +2,8 @@
 
 use super::engine::Engine;
 use super::parts::Parts;
+use crate::buffer::{Allocation, Held, Lease};
 use crate::error::{Error, Result};
-use crate::message::buffer::{Allocation, Held, Lease};
 use crate::message::matching::{Arrival, Body, FetchId, Step, Taken};
 use crate::message::requests::{End, Kind, NO_SCOPE, OpId, Stage};
 

@@ -18,6 +18,7 @@ impl Goal<Engine> for OpId {
             return;
         };
         let reason = match op.kind() {
+            Kind::Collective => return engine.explain_collectives(Some(*self), report),
             Kind::Receive => Reason::Receive,
             Kind::Eager => Reason::Budget,
             Kind::Rendezvous => Reason::Rendezvous,

@@ -72,7 +72,7 @@ impl Engine {
 
     /// Whether only an arrival can give the rank something to do.
     #[inline(always)]
-    fn has_only_to_listen(&self) -> bool {
+    pub(super) fn has_only_to_listen(&self) -> bool {
         self.parts.outgoing.busy().is_empty() && !self.parts.transfers.awaits_senders()
     }
 
@@ -152,7 +152,7 @@ impl Engine {
         for polls in 1.. {
             // Looking behind a lone message that has ended a request would delay the caller. But a
             // transfer to ourselves waits for nobody, so one call takes it to its end.
-            let is_own = std::mem::take(&mut self.has_own_mail);
+            let is_own = std::mem::take(&mut self.reminders.has_own_mail);
             let is_long = polls >= MOST_POLLS && !self.parts.transfers.is_pulling(self.parts.rank);
             if moved == 0 || is_long || moved < BATCH && has_ended(self) && !is_own {
                 break;
@@ -183,7 +183,9 @@ impl Engine {
         let (timers, now) = (&mut self.timers, coarse_millis());
         let has_moved = std::mem::replace(&mut timers.look, now) != now;
         timers.polls += u64::from(timers.stride) + 1;
-        timers.stride = if has_moved { 0 } else { MOST_STRIDE.min(timers.stride + 1) };
+        // A collective moves with nothing arriving, so no poll may be skipped while there is one.
+        timers.stride =
+            if has_moved || !self.joint.is_idle() { 0 } else { MOST_STRIDE.min(timers.stride + 1) };
         timers.countdown = timers.stride;
         if has_moved {
             self.maintain(goal, activity)?;

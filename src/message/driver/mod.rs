@@ -7,12 +7,14 @@
 mod accounts;
 mod arrivals;
 mod audit;
+mod collectives;
 mod cycles;
 mod departures;
 mod direct;
 mod engine;
 mod fetching;
 mod goals;
+mod joint;
 mod loans;
 mod maintain;
 mod parts;
@@ -28,6 +30,7 @@ mod waiting;
 mod watching;
 mod withdrawing;
 
+pub use self::collectives::Start;
 pub use self::engine::Engine;
 pub use self::goals::{Anything, Settled, Submitted};
 pub use self::probing::Search;

@@ -7,9 +7,9 @@ use super::maintain::MOST_POLLS;
 use super::parts::Parts;
 use super::receiving::Found;
 use crate::address::{Key, Status};
+use crate::buffer::Held;
 use crate::deadlock::Reason;
 use crate::error::{Error, Result};
-use crate::message::buffer::Held;
 use crate::message::flow::{Offer, Question, charge};
 use crate::message::items::room_for;
 use crate::message::matching::{Body, ClaimId, Sighting};
@@ -46,25 +46,11 @@ impl<I: Pod> Search<((Status, ClaimId), Vec<I>)> {
     }
 }
 
-impl<T> Search<T> {
-    #[inline(never)]
-    fn look_among_known(&mut self, engine: &mut Engine) -> Result<()> {
-        let parts = &mut engine.parts;
-        parts.reserving(Parts::reserve_step)?;
-        self.found = (self.look)(parts, self.question.pattern)?;
-        if self.found.is_none() {
-            parts.credit.asking.ask(&mut self.question, &mut parts.outgoing);
-        }
-        engine.send_replies();
-        Ok(())
-    }
-}
-
 impl<T> Goal<Engine> for Search<T> {
     #[inline(always)]
     fn is_reached(&mut self, engine: &mut Engine) -> Result<bool> {
         if self.found.is_none() && !engine.parts.knows_of_no_message() {
-            self.look_among_known(engine)?;
+            self.found = engine.look_among_known(&mut self.question, self.look)?;
         }
         if self.found.is_none() {
             engine.detector.note_vain_probe(self.question.pattern);
@@ -78,6 +64,23 @@ impl<T> Goal<Engine> for Search<T> {
 }
 
 impl Engine {
+    /// What `look` finds for a question. If that is nothing, parked senders are asked.
+    #[inline(never)]
+    pub(super) fn look_among_known<T>(
+        &mut self,
+        question: &mut Question,
+        look: fn(&mut Parts, Key) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let parts = &mut self.parts;
+        parts.reserving(Parts::reserve_step)?;
+        let found = look(parts, question.pattern)?;
+        if found.is_none() {
+            parts.credit.asking.ask(question, &mut parts.outgoing);
+        }
+        self.send_replies();
+        Ok(found)
+    }
+
     /// Whether a probe is sure to find nothing, as most do. If so, it has been made.
     #[inline(always)]
     pub fn probes_in_vain(&mut self, pattern: Key) -> bool {
@@ -142,7 +145,7 @@ impl Parts {
         }
     }
 
-    fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
+    pub(super) fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
         let found = self.find(pattern);
         let age = found.map_or(u64::MAX, |found| self.age(found));
         // A sighting that a posted receive matches is that receive's.

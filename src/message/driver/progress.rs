@@ -72,7 +72,10 @@ impl Engine {
                 }
             },
         )?;
-        let written = if self.parts.outgoing.busy().is_empty() { 0 } else { self.pump_all()? };
+        let mut written = if self.parts.outgoing.busy().is_empty() { 0 } else { self.pump_all()? };
+        if !self.joint.is_idle() {
+            written += self.advance_collectives(false);
+        }
         if read + written > 0 {
             self.moved += read as u64;
             if self.detector.suspicion.is_shown() {
@@ -135,7 +138,7 @@ impl Engine {
             written => written?,
         };
         let (parts, backlog) = (&self.parts, &self.parts.backlogs[rank]);
-        self.has_own_mail |= rank == parts.rank && written > 0;
+        self.reminders.has_own_mail |= rank == parts.rank && written > 0;
         let is_held_back = backlog.is_parked() && !backlog.queue().is_empty();
         parts.tallies.row(rank).stall(pair::NO_CREDIT, is_held_back);
         if is_held_back {

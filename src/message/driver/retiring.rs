@@ -3,9 +3,9 @@
 use super::engine::Engine;
 use super::parts::Parts;
 use crate::address::{ANY, Key};
+use crate::buffer::Held;
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::message::buffer::Held;
 use crate::message::requests::{NO_SCOPE, Started};
 use crate::message::wire::Control;
 
@@ -17,6 +17,11 @@ impl Engine {
         if let Some(rank) = group.ranks().find(|&rank| is_queued(rank, 0) || is_queued(rank, 1)) {
             let why = format!("a send to rank {rank} in the group has yet to leave: wait for it");
             return Err(Error::Argument { why });
+        }
+        if self.joint.has_group(id) {
+            return Err(Error::Argument {
+                why: "a collective of the group has yet to end: wait for it".into(),
+            });
         }
         (0..2).try_for_each(|n| parts.discard_all(pattern(n, ANY)))?;
         parts.reserving(|parts| {

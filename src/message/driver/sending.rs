@@ -2,10 +2,10 @@
 
 use super::engine::Engine;
 use crate::address::Key;
+use crate::buffer::{Allocation, Held};
 use crate::copy::gather_long;
 use crate::error::{Error, Result};
 use crate::fragment::{Outbox, Room};
-use crate::message::buffer::{Allocation, Held};
 use crate::message::flow::{Allowance, charge};
 use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
 use crate::message::wire::{self, Control, EAGER_CHUNK, Lanes};
@@ -132,6 +132,9 @@ impl Engine {
 
     /// Cancels an operation if it has not matched. A send may have to ask its receiver.
     pub fn cancel(&mut self, id: OpId) {
+        if self.parts.requests[id].stage() == Stage::Collective {
+            return self.cancel_collective(id);
+        }
         let parts = &mut self.parts;
         // This reply is beyond a step's, so that queueing it cannot stop the lanes being read.
         let can_reply = parts.outgoing.reserve(1 + parts.replies_in_a_step()).is_ok();
@@ -146,7 +149,7 @@ impl Engine {
             _ => return,
         };
         if must_tell && !can_reply {
-            (op.cancel, self.has_postponed_cancel) = (Cancel::Postponed, true);
+            (op.cancel, self.reminders.has_postponed_cancel) = (Cancel::Postponed, true);
             return;
         }
         if must_tell {
@@ -168,7 +171,8 @@ impl Engine {
     }
 
     pub(super) fn retry_cancels(&mut self) {
-        let mut next = std::mem::take(&mut self.has_postponed_cancel).then_some(OpId::new(0));
+        let mut next =
+            std::mem::take(&mut self.reminders.has_postponed_cancel).then_some(OpId::new(0));
         while let Some(id) = next.and_then(|next| self.parts.requests.next_in(next, None)) {
             if self.parts.requests[id].cancel == Cancel::Postponed {
                 self.cancel(id);

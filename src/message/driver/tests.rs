@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 use super::maintain::Activity;
 use super::{Anything, Engine, Fate, Mode, Search, Settled, Submitted};
 use crate::address::{ANY, Key, Status};
+use crate::buffer::{Held, Lease};
 use crate::deadlock::Reason;
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::message::buffer::{Held, Lease};
 use crate::message::requests::{
     End, Lent, NO_SCOPE, OpId, Outcome, Record, ScopeId, Stage, Started,
 };

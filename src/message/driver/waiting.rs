@@ -68,7 +68,7 @@ impl wait::Engine for Engine {
             return Ok(None);
         }
         let alarm = self.net.arm(self.has_output());
-        if self.progress()? > 0 || goal.is_reached(self)? {
+        if self.progress()? + self.advance_collectives(true) > 0 || goal.is_reached(self)? {
             return Ok(None);
         }
         let (record, hopeless) = self.survey(goal)?;
@@ -186,6 +186,8 @@ impl Engine {
             // A rank that has gone counts while it has left something in its lane.
             (0..ranks).filter(|&rank| !self.is_known_gone(rank)).for_each(|rank| record.add(rank));
         }
+        // Whatever the goal is, a rank that takes a collective further gives this one work.
+        self.explain_collectives(None, &mut |_, key, _| record.add(key.rank()));
         if is_barrier {
             // Every rank takes part, and the one that we wait for may have given up already.
             self.require_no_death()?;

@@ -4,7 +4,7 @@ use super::engine::Engine;
 use super::parts::Parts;
 use super::receiving::Found;
 use crate::address::Key;
-use crate::message::buffer::{Held, Lease};
+use crate::buffer::{Held, Lease};
 use crate::message::matching::Body;
 use crate::message::requests::{End, OpId, Outcome, Stage};
 use crate::message::wire::Remote;

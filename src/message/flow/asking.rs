@@ -21,9 +21,9 @@ const QUEUED_PER_HALVING: usize = 16;
 /// What one probe or claim looks for.
 pub struct Question {
     pub pattern: Key,
-    is_probe: bool,
+    pub is_probe: bool,
     /// The count of lapses when every parked sender had been asked.
-    asked_at: Option<u64>,
+    pub asked_at: Option<u64>,
 }
 
 impl Question {

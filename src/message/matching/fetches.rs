@@ -6,9 +6,9 @@
 
 use super::payloads::{Payload, Payloads};
 use crate::address::Key;
+use crate::buffer::Allocation;
 use crate::error::Result;
 use crate::fragment::RankSet;
-use crate::message::buffer::Allocation;
 use crate::message::requests::{End, OpId};
 use crate::message::table::{Id, List, Slab};
 use crate::message::wire::Remote;

@@ -2,7 +2,7 @@
 
 use super::outcome::Outcome;
 use crate::address::Key;
-use crate::message::buffer::Held;
+use crate::buffer::Held;
 use crate::message::table::Id;
 use crate::message::wire::Remote;
 
@@ -44,6 +44,8 @@ pub enum Stage {
     Pulling,
     /// A receive whose bytes are coming unasked.
     Filling,
+    /// A collective that has had to wait. Its key has this rank, and no tally counts it.
+    Collective,
     Done,
 }
 
@@ -71,6 +73,7 @@ pub enum Kind {
     Eager,
     Rendezvous,
     Synchronous,
+    Collective,
 }
 
 /// How far the cancelling of a send has got, if that needs its receiver's word.

@@ -1,6 +1,7 @@
 //! How an operation ended.
 
 use crate::address::{Key, Status};
+use crate::collective::Difference;
 use crate::error::{Error, Result};
 use crate::message::wire;
 
@@ -40,6 +41,10 @@ pub struct Outcome {
     detail: u64,
 }
 
+/// The kinds of end that only a collective has.
+const OUT_OF_MEMORY: u8 = 5;
+const MISMATCH: u8 = 6;
+
 const REPORTED: u64 = 1 << 63;
 /// It makes the high half of a record's summary zero only if there is a status, so that C need look at no more.
 const CUT_SHORT: u64 = 1 << 62;
@@ -54,6 +59,25 @@ impl Outcome {
     pub fn of(key: Key, len: u64, end: End) -> Self {
         let (code, detail) = end.encode(len);
         Self::from_words(key.label, wire::pair(key.peer, code.into()), detail)
+    }
+
+    /// How a collective with this key and a result of `len` bytes has ended.
+    #[inline(always)]
+    pub fn of_collective(key: Key, len: usize, result: Result<()>) -> Self {
+        let Err(error) = result else { return Self::of(key, len as u64, End::Moved) };
+        let (rank, (code, detail)) = match error {
+            Error::PeerClosed { rank } => (rank, End::PeerClosed.encode(0)),
+            Error::PeerDied { rank, pid } => (rank, End::PeerDied { pid }.encode(0)),
+            Error::Cancelled => (key.rank(), End::Cancelled.encode(0)),
+            Error::OutOfMemory { .. } => (key.rank(), (OUT_OF_MEMORY, 0)),
+            Error::Mismatch { rank, what, is_cut } => {
+                let number = (0..).find(|&number| Difference::numbered(number).name() == what);
+                (rank, (MISMATCH, u64::from(number.unwrap_or(0)) << 1 | u64::from(is_cut)))
+            }
+            Error::Corrupt { rank, .. } => (rank, End::Corrupt.encode(0)),
+            _ => (key.rank(), End::Corrupt.encode(0)),
+        };
+        Self::from_words(key.label, wire::pair(rank as u32, code.into()), detail)
     }
 
     #[inline(always)]
@@ -130,6 +154,11 @@ fn error(code: u8, key: Key, detail: u64, room: usize) -> Error {
         1 => Error::Cancelled,
         2 => Error::PeerClosed { rank },
         3 => Error::PeerDied { rank, pid: detail as u32 },
+        OUT_OF_MEMORY => Error::OutOfMemory { what: "a collective, which this rank has given up" },
+        MISMATCH => {
+            let what = Difference::numbered((detail >> 1) as u8).name();
+            Error::Mismatch { rank, what, is_cut: detail & 1 == 1 }
+        }
         _ => wire::garbled(rank),
     }
 }

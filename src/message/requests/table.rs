@@ -9,8 +9,8 @@ use super::op::{Kind, NO_SCOPE, Op, OpId, OpenScope, Owner, ScopeId, Stage, Star
 use super::outcome::{End, Outcome};
 use super::records::{Ended, Lent};
 use crate::address::{ANY, Key};
+use crate::buffer::{Allocation, Held};
 use crate::error::Result;
-use crate::message::buffer::{Allocation, Held};
 use crate::message::table::{Id, List, Slab};
 use crate::message::tallies::Tallies;
 use crate::message::wire::{garbled, pair};
@@ -73,7 +73,12 @@ impl Requests {
         id
     }
 
-    /// The same for a recent receive with this `place`. It is not counted until it is filed. It may
+    pub fn add_collective(&mut self, key: Key, scope: ScopeId) -> OpId {
+        self.scopes.get_mut(scope).into_iter().for_each(|scope| scope.unfinished += 1);
+        self.ops.insert(Op::new(key, Held::empty(), Kind::Collective, scope, Stage::Collective))
+    }
+
+    /// Adds a recent receive with this `place`. It is not counted until it is filed. It may
     /// be submitted with a `record`.
     #[inline(always)]
     pub fn add_recent(
@@ -116,7 +121,13 @@ impl Requests {
         self.complete_with(id, end.encode(self.ops[id].len));
     }
 
-    /// The same with the kind of end and its detail.
+    /// Ends a collective.
+    pub fn complete_as(&mut self, id: OpId, outcome: Outcome) {
+        self.ops[id].key = outcome.key();
+        self.complete_with(id, outcome.encoded());
+    }
+
+    /// Ends an operation with the kind of end and its detail.
     fn complete_with(&mut self, id: OpId, (code, detail): (u8, u64)) {
         let op = &mut self.ops[id];
         let is_counted = op.stage != Stage::Recent;
@@ -155,7 +166,9 @@ impl Requests {
         let room = buffer.len();
         if is_counted {
             self.followed_ends += u64::from(is_followed);
-            self.tallies.end(key.rank(), kind == Kind::Receive, room);
+            if kind != Kind::Collective {
+                self.tallies.end(key.rank(), kind == Kind::Receive, room);
+            }
             self.scopes.get_mut(scope).into_iter().for_each(|scope| scope.unfinished -= 1);
         }
         match owner {
@@ -176,6 +189,12 @@ impl Requests {
             let own = self.scopes.get_mut(scope).map(|scope| &mut scope.lost_send);
             own.unwrap_or(&mut self.lost_send).get_or_insert(outcome);
         }
+    }
+
+    /// Counts a step of a collective, which is news as the end of an operation is.
+    #[inline(always)]
+    pub fn note_progress(&mut self) {
+        self.completed += 1;
     }
 
     /// A number that grows whenever an operation ends.
@@ -424,7 +443,7 @@ impl Requests {
 
     /// Adds an operation on `bytes`, which are never freed.
     pub fn add_leaked(&mut self, key: Key, bytes: Vec<u8>, kind: Kind) -> OpId {
-        let span = crate::message::buffer::Span::writing(bytes.leak());
+        let span = crate::buffer::Span::writing(bytes.leak());
         // SAFETY: the bytes last for ever, and nothing else can reach them.
         self.add(key, unsafe { Held::new(span) }, kind, NO_SCOPE)
     }
@@ -434,7 +453,7 @@ impl Requests {
 mod tests {
     use super::*;
     use crate::Error;
-    use crate::message::buffer::Lease;
+    use crate::buffer::Lease;
 
     #[test]
     fn a_scope_closes_after_its_last_operation_and_reports_a_dropped_send_that_failed() {

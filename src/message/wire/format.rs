@@ -208,6 +208,8 @@ pub enum Control {
     Farewell {
         group: u32,
     },
+    /// The sender has filled or given back a cell that the receiver may be waiting for.
+    Nudge,
 }
 
 impl Control {
@@ -246,6 +248,7 @@ impl Control {
             Self::Cancel { label, send } => (18, [send.into(), label, 0, 0, 0]),
             Self::Cancelled { send } => (19, [send.into(), 0, 0, 0, 0]),
             Self::Farewell { group } => (20, [0, group.into(), 0, 0, 0]),
+            Self::Nudge => (21, [0; 5]),
         }
     }
 
@@ -282,6 +285,7 @@ impl Control {
             18 => Self::Cancel { label: a, send },
             19 => Self::Cancelled { send },
             20 => Self::Farewell { group: a as u32 },
+            21 => Self::Nudge,
             _ => return None,
         })
     }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::format::Control;
+use crate::buffer::Held;
 use crate::error::Result;
-use crate::message::buffer::Held;
 
 /// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
 pub const EAGER_CHUNK: usize = 8192;

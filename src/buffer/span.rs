@@ -1,4 +1,4 @@
-//! The user's memory, while a transfer has it.
+//! Where some user bytes are, and who may touch them.
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
@@ -14,14 +14,14 @@ use crate::unwind::AbortOnUnwind;
 /// Bytes for a nonblocking send to keep until it completes: a `Vec<u8>`, a `&[u8]` or a
 /// `&mut` [`Source`].
 #[derive(Debug)]
-pub struct Buffer<'a>(pub(super) Lease, PhantomData<&'a [u8]>);
+pub struct Buffer<'a>(pub(crate) Lease, PhantomData<&'a [u8]>);
 
 /// Room for a nonblocking receive to keep until it completes: a `Vec<u8>`, a `&mut [u8]` or a
 /// `&mut` [`Sink`].
 ///
 /// A vector's length, not its capacity, is the room.
 #[derive(Debug)]
-pub struct BufferMut<'a>(pub(super) Lease, PhantomData<&'a mut [u8]>);
+pub struct BufferMut<'a>(pub(crate) Lease, PhantomData<&'a mut [u8]>);
 
 impl<'a> From<&'a [u8]> for Buffer<'a> {
     #[inline]
@@ -64,7 +64,7 @@ impl<'a, F: Send> From<&'a mut Sink<F>> for BufferMut<'a> {
 /// Where some user bytes are, or their source or sink. Making one promises nothing; [`Held::new`]
 /// does.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(crate) struct Span {
     start: NonNull<u8>,
     /// The length, and `PACKS` if `start` is a source or a sink. No slice is that long.
     extent: usize,
@@ -79,13 +79,38 @@ unsafe impl Sync for Span {}
 
 impl Span {
     #[inline(always)]
-    pub(super) fn reading(bytes: &[u8]) -> Self {
+    pub(crate) fn reading(bytes: &[u8]) -> Self {
         Self { extent: bytes.len(), start: NonNull::from(bytes).cast() }
     }
 
     #[inline(always)]
-    pub(super) fn writing(bytes: &mut [u8]) -> Self {
+    pub(crate) fn writing(bytes: &mut [u8]) -> Self {
         Self { extent: bytes.len(), start: NonNull::from(bytes).cast() }
+    }
+
+    /// `len` must not be above `isize::MAX`.
+    #[inline(always)]
+    pub(crate) fn at(start: NonNull<u8>, len: usize) -> Self {
+        Self { start, extent: len & !PACKS }
+    }
+
+    /// The span that lies so many of its own lengths further on.
+    #[inline(always)]
+    pub(crate) fn nth(self, n: usize) -> Self {
+        Self {
+            start: self.start.map_addr(|start| start.saturating_add(n.wrapping_mul(self.len()))),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn start(self) -> NonNull<u8> {
+        self.start
+    }
+
+    #[inline(always)]
+    pub(crate) fn packs(self) -> bool {
+        self.extent >= PACKS
     }
 
     fn packing<T>(len: usize, source_or_sink: &mut T) -> Self {
@@ -93,7 +118,7 @@ impl Span {
     }
 
     #[inline(always)]
-    pub(super) fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         self.extent & !PACKS
     }
 
@@ -102,7 +127,7 @@ impl Span {
     /// # Safety
     /// The bytes must stay valid, and nothing may write them, for `'a`.
     #[inline(always)]
-    pub(super) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
+    pub(crate) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
         if self.extent >= PACKS {
             return None;
         }
@@ -114,7 +139,7 @@ impl Span {
 /// A span of items that may be a vector's, which it then frees when dropped.
 #[derive(Debug)]
 pub struct Lease<I = u8> {
-    pub(super) span: Span,
+    pub(crate) span: Span,
     /// In items, or `NO_VECTOR`.
     capacity: usize,
     item: PhantomData<fn(I) -> I>,
@@ -134,18 +159,18 @@ impl<I: Pod> From<Vec<I>> for Lease<I> {
 
 impl<I> Lease<I> {
     #[inline(always)]
-    pub(super) fn borrowed(span: Span) -> Self {
+    pub(crate) fn borrowed(span: Span) -> Self {
         Self { span, capacity: NO_VECTOR, item: PhantomData }
     }
 
     #[inline(always)]
-    pub(super) fn has_vector(&self) -> bool {
+    pub(crate) fn has_vector(&self) -> bool {
         self.capacity != NO_VECTOR
     }
 
     /// Moves the vector out, if there is one. The lease keeps its length, and has no bytes to show.
     #[inline(always)]
-    pub(super) fn take_vec(&mut self) -> Option<Vec<I>> {
+    pub(crate) fn take_vec(&mut self) -> Option<Vec<I>> {
         if !self.has_vector() {
             return None;
         }
@@ -160,7 +185,7 @@ impl<I> Lease<I> {
     }
 
     /// Moves the vector's memory out, if there is a vector, without touching it.
-    pub(super) fn take_allocation(&mut self) -> Option<Allocation> {
+    pub(crate) fn take_allocation(&mut self) -> Option<Allocation> {
         let layout = Layout::array::<I>(self.capacity).ok()?;
         let span = self.span;
         (self.capacity, self.span.extent) = (NO_VECTOR, self.span.extent | PACKS);
@@ -189,7 +214,7 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.layout.size()
     }
 
@@ -197,7 +222,7 @@ impl Allocation {
     ///
     /// # Safety
     /// No operation that has them may be unfinished.
-    pub(super) unsafe fn bytes(&self) -> &[u8] {
+    pub(crate) unsafe fn bytes(&self) -> &[u8] {
         // SAFETY: they last as long as `self`, and by the caller's promise nothing writes them.
         unsafe { self.span.bytes() }.unwrap_or_default()
     }
@@ -224,40 +249,50 @@ impl Held {
     /// nothing else. For a receive, they must also be writable and be read by nothing else. A source
     /// or a sink must stay valid and be used by nothing else.
     #[inline(always)]
-    pub(super) unsafe fn new(span: Span) -> Self {
+    pub(crate) unsafe fn new(span: Span) -> Self {
         Self(span)
     }
 
-    pub(super) fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         Self(Span::writing(&mut []))
     }
 
     #[inline(always)]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
     #[inline(always)]
-    pub(super) fn packs(&self) -> bool {
+    pub(crate) fn packs(&self) -> bool {
         self.0.extent >= PACKS
     }
 
     /// The address, for a peer's kernel copy, or zero if the bytes have none.
-    pub(super) fn address(&self) -> u64 {
+    pub(crate) fn address(&self) -> u64 {
         if self.packs() { 0 } else { self.0.start.as_ptr().expose_provenance() as u64 }
     }
 
     /// A send's bytes, which must be in one stretch.
     #[inline(always)]
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: the promise made to `new`.
         unsafe { self.0.bytes() }.expect("the bytes are in one stretch")
+    }
+
+    /// Some of a send's bytes, which must be in one stretch. It never covers more, as the rest may be an output.
+    #[inline(always)]
+    pub(crate) fn part(&self, bytes: std::ops::Range<usize>) -> &[u8] {
+        assert!(!self.packs() && bytes.start <= bytes.end && bytes.end <= self.len());
+        // SAFETY: in bounds, and unchanging by the promise made to `new`.
+        unsafe {
+            NonNull::slice_from_raw_parts(self.0.start.add(bytes.start), bytes.len()).as_ref()
+        }
     }
 
     /// Part of a receive's room, which must be in one stretch. It never covers more, as a peer may be
     /// writing the rest.
     #[inline(always)]
-    pub(super) fn part_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
+    pub(crate) fn part_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
         assert!(!self.packs() && at <= self.len() && len <= self.len() - at);
         // SAFETY: in bounds, and exclusive by the promise made to `new` for a receive.
         unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), len).as_mut() }
@@ -265,7 +300,7 @@ impl Held {
 
     /// Fills `to` with a send's bytes from `at` on.
     #[inline(always)]
-    pub(super) fn read(&mut self, at: usize, to: &mut [u8], bypass: bool) {
+    pub(crate) fn read(&mut self, at: usize, to: &mut [u8], bypass: bool) {
         match (self.packs(), bypass) {
             (false, false) => copy(to, &self.bytes()[at..][..to.len()]),
             (false, true) => copy_bypassing(to, &self.bytes()[at..][..to.len()]),
@@ -288,7 +323,7 @@ impl Held {
 
     /// Gives a receive a whole chunk, for the offset `at`, if it has room for that in one stretch.
     #[inline(always)]
-    pub(super) fn write_whole(&mut self, at: usize, chunk: &[u8]) -> bool {
+    pub(crate) fn write_whole(&mut self, at: usize, chunk: &[u8]) -> bool {
         // The extent of a sink is negative as a signed number, so one comparison serves.
         let end = isize::try_from(at.saturating_add(chunk.len()));
         let fits = end.is_ok_and(|end| end <= self.0.extent as isize);
@@ -306,7 +341,7 @@ impl Held {
 
     /// Gives a receive as much of a chunk, for the offset `at`, as it has room for.
     #[inline(always)]
-    pub(super) fn write(&mut self, at: usize, chunk: &[u8]) {
+    pub(crate) fn write(&mut self, at: usize, chunk: &[u8]) {
         if !self.write_whole(at, chunk) {
             self.write_cut_or_unpack(at, chunk);
         }

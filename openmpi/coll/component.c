@@ -1,0 +1,66 @@
+/* The coll component as Open MPI sees it. It serves wherever the PML runs, and has no switch of its own. */
+#include "carried.h"
+#include "machines.h"
+#include "spanning.h"
+
+static int priority;
+
+static int register_parameters(void) {
+    /* Above Open MPI's own algorithms, and below those of a network's vendor. */
+    priority = 60;
+    mca_base_component_var_register(&coll_component.collm_version, "priority",
+                                    "The priority of shmfifo's collectives among Open MPI's", MCA_BASE_VAR_TYPE_INT, NULL, 0, 0,
+                                    OPAL_INFO_LVL_6, MCA_BASE_VAR_SCOPE_READONLY, &priority);
+    has_coll_component = priority >= 0;
+    return OMPI_SUCCESS;
+}
+
+static void construct(coll_module *module) { memset(&module->below, 0, sizeof module->below), module->machines = NULL; }
+
+static void destruct(coll_module *module) {
+#define RELEASE(name) if (module->below.name##_module) OBJ_RELEASE(module->below.name##_module);
+    EACH_PASSED_ON(RELEASE)
+    free_machines(module->machines);
+}
+
+static OBJ_CLASS_INSTANCE(coll_module, mca_coll_base_module_t, construct, destruct);
+
+/* Open MPI enables the modules of lower priority first. */
+static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
+    coll_module *module = (coll_module *)any;
+#define KEEP(name)                                                                 \
+    if (any->coll_##name && !comm->c_coll->coll_##name) any->coll_##name = NULL;   \
+    if (any->coll_##name) {                                                        \
+        module->below.name = comm->c_coll->coll_##name;                            \
+        module->below.name##_module = comm->c_coll->coll_##name##_module;          \
+        OBJ_RETAIN(module->below.name##_module);                                   \
+    }
+    EACH_PASSED_ON(KEEP)
+    return OMPI_SUCCESS;
+}
+
+static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *given_priority) {
+    static bool may_span;
+    if (comm == MPI_COMM_WORLD) may_span = learn_machines() && do_all_machines_run();
+    if (!pml.endpoint || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2 || pml.checks_buffers) return NULL;
+    if (!is_carried(comm) && !(may_span && !is_of_a_session(comm) && is_of_this_job(comm))) return NULL;
+    coll_module *module = OBJ_NEW(coll_module);
+    if (!module) fail("out of memory for a communicator's collectives");
+    module->super.coll_module_enable = enable;
+    (is_carried(comm) ? offer_carried : offer_spanning)(&module->super);
+    *given_priority = priority;
+    return &module->super;
+}
+
+static int is_available(bool progress_threads, bool mpi_threads) {
+    (void)progress_threads, (void)mpi_threads;
+    return OMPI_SUCCESS;
+}
+
+mca_coll_base_component_t coll_component = {
+    .collm_version = {COLL_VERSION, .mca_component_name = "shmfifo",
+                      MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
+                      .mca_register_component_params = register_parameters},
+    .collm_init_query = is_available,
+    .collm_comm_query = query,
+};

@@ -1,0 +1,78 @@
+#include "machines.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define KEY "shmfifo.machine"
+
+bool has_coll_component;
+/* For each rank of the job, the first rank on its machine. */
+static opal_vpid_t *firsts;
+
+void publish_machine(void) {
+    /* Otherwise each rank would have to fetch every other's word by itself. */
+    bool is_all_exchanged = opal_pmix_collect_all_data && !opal_pmix_base_async_modex;
+    if (!has_coll_component || !spans_machines() || !is_all_exchanged) return;
+    char first[16];
+    int code;
+    snprintf(first, sizeof first, "%u", local.vpids[0]);
+    OPAL_MODEX_SEND_VALUE(code, TO_THE_JOB, KEY, (char *)first, TEXT_VALUE);
+    if (code == OPAL_SUCCESS && !(firsts = calloc(ompi_process_info.num_procs, sizeof *firsts)))
+        fail("out of memory for the list of machines");
+}
+
+bool learn_machines(void) {
+    for (opal_vpid_t vpid = 0; firsts && vpid < ompi_process_info.num_procs; vpid++) {
+        opal_process_name_t rank = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = vpid};
+        char *said = NULL;
+        int code;
+        OPAL_MODEX_RECV_VALUE_OPTIONAL(code, KEY, &rank, &said, TEXT_VALUE);
+        if (code == OPAL_SUCCESS) firsts[vpid] = strtoul(said, NULL, 10);
+        else free(firsts), firsts = NULL;
+        free(said);
+    }
+    return firsts;
+}
+
+static opal_process_name_t name_of(ompi_communicator_t *comm, int member) {
+    return ompi_group_get_proc_name(comm->c_local_group, member);
+}
+
+bool is_of_this_job(ompi_communicator_t *comm) {
+    for (int member = 0; member < ompi_comm_size(comm); member++)
+        if (name_of(comm, member).jobid != OPAL_PROC_MY_NAME.jobid) return false;
+    return true;
+}
+
+static int compare(const void *left, const void *right) {
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+machines *find_machines(ompi_communicator_t *comm) {
+    int size = ompi_comm_size(comm), here = 0;
+    machines *all = calloc(1, sizeof *all + (4 * (size_t)size + 1) * sizeof(int));
+    uint64_t *keys = malloc(size * sizeof *keys);
+    uint32_t *ranks = malloc(local.ranks * sizeof *ranks);
+    if (!all || !keys || !ranks) fail("out of memory for a communicator's machines");
+    all->members = (int *)(all + 1), all->machine_of = all->members + size;
+    all->place_of = all->machine_of + size, all->starts = all->place_of + size;
+    for (int member = 0; member < size; member++) keys[member] = (uint64_t)firsts[name_of(comm, member).vpid] << 32 | member;
+    qsort(keys, size, sizeof *keys, compare);
+    for (int place = 0; place < size; place++) {
+        int member = all->members[place] = (uint32_t)keys[place], rank = local_rank_of(name_of(comm, member));
+        if (place == 0 || keys[place] >> 32 != keys[place - 1] >> 32) all->starts[all->count++] = place;
+        all->machine_of[member] = all->count - 1, all->place_of[member] = place;
+        if (rank >= 0) ranks[here++] = rank;
+    }
+    all->starts[all->count] = size, all->own = all->machine_of[ompi_comm_rank(comm)];
+    require(shmfifo_group_init(pml.endpoint, ID_OF(comm), ranks, here, &all->group));
+    free(keys), free(ranks);
+    return all;
+}
+
+/* Every member has taken all that was sent to it in the group, so there is nothing to retire. */
+void free_machines(machines *all) {
+    if (all) shmfifo_group_free(&all->group);
+    free(all);
+}

@@ -1,0 +1,38 @@
+//! Collective operations in shared memory.
+//!
+//! A collective is a few *steps*. In each, a member may publish some bytes for others, and reads what
+//! others have published. The bytes go in a [cell](cells) if one is free, and otherwise in messages.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `call`, `numbers` | What a member asks for, and how items are combined |
+//! | `moving`, `reducing`, `climbing` | The algorithms, as `async` functions of steps |
+//! | `steps` | Publishing and reading one step, and checking that the members agree |
+//! | `cells` | The protocol in shared memory |
+//! | `roster`, `tree`, `place` | A group's members, and their clusters in a large machine |
+//! | `runs` | A rank's collectives from start to end |
+//!
+//! Nothing here knows of matching or credit: a [`Host`] carries the messages.
+
+mod call;
+mod cells;
+mod climbing;
+mod head;
+mod moving;
+mod numbers;
+mod place;
+mod reducing;
+mod roster;
+mod runs;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use self::call::{Blocks, Call, Fold, Kind};
+pub(crate) use self::head::Difference;
+pub use self::numbers::{Number, Operator};
+pub(crate) use self::place::own_place;
+pub(crate) use self::roster::Roster;
+pub(crate) use self::runs::{Collectives, Manner, Run};
+pub(crate) use self::steps::Host;

@@ -1,0 +1,448 @@
+//! One step of a collective: publishing bytes, and reading another member's.
+//!
+//! An algorithm is an `async` function of these steps. It is polled only under the endpoint's lock, with a
+//! [`Turn`] in place of a waker, so it keeps no borrow of the endpoint while it waits.
+//!
+//! Bytes go in the step's cell if that is free. Otherwise they go to each reader as a message, so no group
+//! waits for a cell that another holds. A reader looks in both places.
+
+use std::future::{Future, poll_fn};
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker, ready};
+
+use super::cells::{Cells, Given};
+use super::head::{Difference, Dispute, Head};
+use super::roster::Roster;
+use crate::address::Key;
+use crate::buffer::{Held, Span};
+use crate::error::{Error, Result};
+use crate::segment::layout::CELLS;
+
+/// What carries a rank's messages. A *transfer* is a send or a receive under way, by its number.
+pub trait Host {
+    /// Starts a send, and returns its transfer unless it has ended. If `is_awaited`, its receive is about
+    /// to be posted, so buffering it would gain nothing.
+    fn send(&mut self, to: Key, bytes: Held, is_awaited: bool) -> Result<Option<u32>>;
+
+    fn receive(&mut self, from: Key, room: Held) -> Result<u32>;
+
+    /// The length of a message that is known to have been sent. `asked` is the host's to keep between calls.
+    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Result<Option<usize>>;
+
+    /// Removes a transfer that has ended, and gives its message's whole length.
+    fn collect(&mut self, transfer: u32) -> Option<Result<u64>>;
+
+    fn cancel(&mut self, transfer: u32);
+
+    /// The longest message that a sender need not wait with.
+    fn eager_limit(&self) -> usize;
+
+    /// Fails if a rank has gone, and all that it sent has been read.
+    fn require(&self, rank: usize) -> Result<()>;
+
+    /// Ends a rank's sleep, in a way that a proof of a deadlock sees.
+    fn wake(&mut self, rank: usize);
+
+    /// Passes a moment, for the `turn`th time in one wait. False if the host should poll instead.
+    fn linger(&mut self, turn: u32) -> bool;
+
+    /// Where a rank runs, as `own_place` gives it.
+    fn place(&self, rank: usize) -> u64;
+}
+
+/// A rank's cells, with the collective that last used each.
+pub struct Shelf {
+    pub(super) cells: Cells,
+    /// Its group, and its place in the order in which this rank has begun collectives.
+    pub(super) users: [(u32, u64); CELLS],
+}
+
+/// What a collective that cannot go on is waiting for.
+#[derive(Clone, Default, PartialEq)]
+pub enum Awaited {
+    #[default]
+    Transfers,
+    /// A member's bytes for the current step, and then those of some more members.
+    Bytes { member: usize, more: Range<usize> },
+    /// A cell that this rank has yet to give back.
+    Cell { rank: usize },
+}
+
+/// All of a collective that its algorithm does not keep.
+pub struct State {
+    pub(super) roster: Arc<Roster>,
+    /// This member's head, for the current step.
+    pub(super) head: Head,
+    pub(super) serial: u64,
+    /// The signature that the output expects.
+    pub(super) signature: u16,
+    pub(super) awaited: Awaited,
+    pub(super) dispute: Option<Dispute>,
+    /// Each has its rank and, if it is a direct receive, the length that it expects.
+    pub(super) transfers: Vec<(u32, usize, Option<usize>)>,
+    pub(super) letters: Letters,
+    /// Room that an algorithm borrows, kept so that the next need not allocate it.
+    pub(super) scratch: Vec<u8>,
+}
+
+/// The messages that stand for cells. Each is a head and a payload, and lasts until its transfers end.
+#[derive(Default)]
+pub struct Letters {
+    sent: Vec<u8>,
+    received: Vec<u8>,
+    is_receiving: bool,
+    asked: Option<u64>,
+}
+
+/// One hold of the lock, as a collective sees it.
+pub struct Turn<'a> {
+    pub(super) shelf: &'a mut Shelf,
+    pub(super) state: &'a mut State,
+    pub(super) host: &'a mut dyn Host,
+    /// Whether it may spin or yield for a while.
+    pub(super) may_linger: bool,
+    /// Whether anything has been published, read or collected.
+    pub(super) has_moved: bool,
+}
+
+pub(super) fn resize(bytes: &mut Vec<u8>, len: usize) -> Result<()> {
+    let reserved = bytes.try_reserve(len.saturating_sub(bytes.len()));
+    reserved.map_err(|_| Error::OutOfMemory { what: "a collective" }).map(|()| bytes.resize(len, 0))
+}
+
+static NO_WAKING: RawWakerVTable =
+    RawWakerVTable::new(|_| unreachable!("no step keeps it"), drop, drop, drop);
+
+impl Turn<'_> {
+    /// Takes an algorithm as far as it goes.
+    #[inline(always)]
+    pub(super) fn poll<F: Future + ?Sized>(&mut self, algorithm: Pin<&mut F>) -> Poll<F::Output> {
+        // SAFETY: the table's functions do nothing with the pointer.
+        let waker = unsafe { Waker::from_raw(RawWaker::new((&raw mut *self).cast(), &NO_WAKING)) };
+        algorithm.poll(&mut Context::from_waker(&std::mem::ManuallyDrop::new(waker)))
+    }
+
+    #[inline(always)]
+    fn linger(&mut self, turn: &mut u32) -> bool {
+        *turn += 1;
+        if !self.may_linger || !self.state.transfers.is_empty() {
+            return false;
+        }
+        self.wake_sleepers();
+        self.host.linger(*turn)
+    }
+
+    #[inline(always)]
+    pub(super) fn wake_sleepers(&mut self) {
+        self.shelf.cells.wake_sleepers(|rank| self.host.wake(rank));
+    }
+
+    /// Notes a disagreement with a rank, where this member expected so many bytes.
+    #[cold]
+    pub(super) fn dispute(
+        &mut self,
+        how: (Difference, bool),
+        rank: usize,
+        theirs: Option<Head>,
+        len: usize,
+    ) {
+        let (expected, (difference, is_cut)) = ((len, self.state.signature), how);
+        let dispute = self.state.dispute.get_or_insert(Dispute {
+            difference,
+            rank,
+            theirs,
+            expected,
+            is_cut,
+        });
+        dispute.is_cut |= is_cut;
+        self.state.head.pass_on(dispute);
+    }
+
+    /// Collects the transfers that have ended, and is ready once all have.
+    pub(super) fn finish_transfers(&mut self) -> Poll<Result<()>> {
+        self.state.awaited = Awaited::Transfers;
+        while let Some(&(transfer, rank, expected)) = self.state.transfers.last() {
+            let Some(result) = self.host.collect(transfer) else { return Poll::Pending };
+            self.state.transfers.pop();
+            self.has_moved = true;
+            if let (len, Some(expected)) = (result?, expected)
+                && len != expected as u64
+            {
+                let theirs = Head { len, ..self.state.head };
+                self.dispute(
+                    (Difference::Length, len > expected as u64),
+                    rank,
+                    Some(theirs),
+                    expected,
+                );
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn reserve_transfer(&mut self) -> Result<()> {
+        self.state.transfers.try_reserve(1).map_err(|_| Error::OutOfMemory { what: "a collective" })
+    }
+
+    fn send(&mut self, to: Key, bytes: Held, is_awaited: bool) -> Result<()> {
+        self.reserve_transfer()?;
+        let transfer = self.host.send(to, bytes, is_awaited)?;
+        self.state.transfers.extend(transfer.map(|transfer| (transfer, to.rank(), None)));
+        Ok(())
+    }
+
+    fn receive(&mut self, from: Key, room: Held, expected: Option<usize>) -> Result<()> {
+        self.reserve_transfer()?;
+        self.state.transfers.push((self.host.receive(from, room)?, from.rank(), expected));
+        Ok(())
+    }
+
+    /// Starts to send a whole block to a member as a message. The collective ends only after that.
+    pub(super) fn send_directly(
+        &mut self,
+        member: usize,
+        block: Held,
+        is_awaited: bool,
+    ) -> Result<()> {
+        self.send(self.state.head.direct_key(self.state.roster.rank(member)), block, is_awaited)
+    }
+
+    pub(super) fn receive_directly(&mut self, member: usize, block: Held) -> Result<()> {
+        let expected = Some(block.len());
+        self.receive(self.state.head.direct_key(self.state.roster.rank(member)), block, expected)
+    }
+
+    #[inline(always)]
+    fn try_publish(
+        &mut self,
+        Part { step, flags, stride, len }: Part,
+        readers: impl Iterator<Item = usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Poll<Result<()>> {
+        self.state.head.step = step;
+        let head =
+            Head { flags: self.state.head.flags | flags, stride: stride as u32, ..self.state.head };
+        let (cell, mut turn) = (head.cell(), 0);
+        let room = loop {
+            let room = self.shelf.cells.find_room(cell, len);
+            if room.is_some() || !ready!(self.await_cell(cell, len, &mut turn))? {
+                break room;
+            }
+        };
+        let roster = &*self.state.roster;
+        roster.is_ahead.store(room.is_none(), Relaxed);
+        if let Some(room) = room {
+            let ranks = readers.map(|member| roster.rank(member));
+            self.shelf.cells.publish(room, &bytemuck::cast(head), ranks, fill);
+            self.shelf.users[cell] = (head.group, self.state.serial);
+        } else {
+            std::hint::cold_path();
+            fill(ready!(self.new_letter(head, len))?);
+            for member in readers {
+                // SAFETY: the letter is not touched again until all transfers have ended.
+                let letter = unsafe { Held::new(Span::reading(&self.state.letters.sent)) };
+                self.send(head.key(self.state.roster.rank(member)), letter, false)?;
+            }
+        }
+        self.has_moved = true;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Says whether to look for a cell again, or else to send a message.
+    ///
+    /// A collective that must wait for its readers anyway, since it has no root or is long, waits for them to
+    /// give back this group's earlier cells. They need nothing later for that. Any other wait lasts a moment.
+    #[cold]
+    fn await_cell(&mut self, cell: usize, len: usize, turn: &mut u32) -> Poll<Result<bool>> {
+        let (State { head, serial, roster, .. }, Shelf { cells, users }) =
+            (&*self.state, &*self.shelf);
+        if len > cells.capacity() {
+            return Poll::Ready(Ok(false));
+        }
+        let is_earlier = |cell: usize| users[cell].0 == head.group && users[cell].1 <= *serial;
+        let is_long = !head.has_root() || head.len.max(len as u64) > self.host.eager_limit() as u64;
+        let holder = is_long.then(|| cells.holder(cell, is_earlier)).flatten();
+        let goes_on = (holder.is_some() || !roster.is_ahead.load(Relaxed)) && self.linger(turn);
+        let Some(rank) = holder.filter(|_| !goes_on) else { return Poll::Ready(Ok(goes_on)) };
+        self.host.require(rank)?;
+        self.state.awaited = Awaited::Cell { rank };
+        Poll::Pending
+    }
+
+    /// The room for a payload in a message, once the last such message has gone.
+    #[cold]
+    fn new_letter(&mut self, head: Head, len: usize) -> Poll<Result<&mut [u8]>> {
+        ready!(self.finish_transfers())?;
+        resize(&mut self.state.letters.sent, size_of::<Head>().saturating_add(len))?;
+        let (start, payload) = self.state.letters.sent.split_at_mut(size_of::<Head>());
+        start.copy_from_slice(bytemuck::bytes_of(&head));
+        Poll::Ready(Ok(payload))
+    }
+
+    /// A rank's cell, if it has the current step.
+    #[inline(always)]
+    pub(super) fn peek(cells: &Cells, own: &Head, rank: usize) -> Option<(Head, Given)> {
+        let given = cells.peek(rank, own.cell())?;
+        Some((bytemuck::cast(given.label), given)).filter(|(head, _)| own.is_like(head))
+    }
+
+    #[inline(always)]
+    fn try_read(
+        &mut self,
+        Wanted { step, member, len, more }: Wanted,
+        take: impl FnOnce(&Head, &[u8]) -> u64,
+    ) -> Poll<Result<Head>> {
+        self.state.head.step = step;
+        let (rank, mut turn) = (self.state.roster.rank(member), 0);
+        let (head, theirs) = loop {
+            if let Some((head, given)) = Self::peek(&self.shelf.cells, &self.state.head, rank) {
+                break (head, self.shelf.cells.take(given, |bytes| take(&head, bytes))?);
+            }
+            if turn == 0
+                && let Some((head, bytes)) = ready!(self.find_letter(rank))?
+            {
+                break (head, take(&head, bytes));
+            }
+            if !self.linger(&mut turn) {
+                self.state.awaited = Awaited::Bytes { member, more };
+                return Poll::Pending;
+            }
+        };
+        (self.has_moved, self.state.letters.asked) = (true, None);
+        let signature = if len == 0 { 0 } else { self.state.signature };
+        let difference = self.state.head.difference(&head, signature);
+        let length = (theirs != len as u64).then_some(Difference::Length);
+        if let Some(difference) = difference.or(length) {
+            self.dispute(
+                (difference, theirs > len as u64),
+                rank,
+                Some(Head { len: theirs, ..head }),
+                len,
+            );
+        }
+        head.passed_on().into_iter().for_each(|how| self.dispute(how, rank, None, len));
+        Poll::Ready(Ok(head))
+    }
+
+    /// The message that stands for a rank's cell, which has just been found empty. Any cell that the rank
+    /// filled before it sent a known message was visible then, so this cannot be that of a later step.
+    #[inline(never)]
+    fn find_letter(&mut self, rank: usize) -> Poll<Result<Option<(Head, &[u8])>>> {
+        let (key, letters) = (self.state.head.key(rank), &mut self.state.letters);
+        if !letters.is_receiving {
+            let Some(len) = self.host.probe(key, &mut letters.asked)? else {
+                return Poll::Ready(self.host.require(rank).map(|()| None));
+            };
+            resize(&mut letters.received, len)?;
+            letters.is_receiving = true;
+            // SAFETY: the room is not touched again until its transfer has ended.
+            let room = unsafe { Held::new(Span::writing(&mut letters.received)) };
+            self.receive(key, room, None)?;
+        }
+        // The receive is the last transfer. Earlier ones may need steps that follow this one.
+        let &(transfer, ..) = self.state.transfers.last().expect("it is being received");
+        self.state.awaited = Awaited::Transfers;
+        let Some(result) = self.host.collect(transfer) else { return Poll::Pending };
+        (self.state.letters.is_receiving, _) = (false, self.state.transfers.pop());
+        result?;
+        let letter = self.state.letters.received.split_first_chunk::<{ size_of::<Head>() }>();
+        let (head, bytes) =
+            letter.ok_or(Error::Corrupt { rank, what: "a collective's step with no head" })?;
+        Poll::Ready(Ok(Some((bytemuck::cast(*head), bytes))))
+    }
+}
+
+/// Bytes to publish, and what their head says of them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Part {
+    pub(super) step: u32,
+    pub(super) flags: u8,
+    pub(super) stride: usize,
+    pub(super) len: usize,
+}
+
+/// A member's bytes to read.
+#[derive(Clone)]
+pub(super) struct Wanted {
+    pub(super) step: u32,
+    pub(super) member: usize,
+    /// The length of the whole block that it should have for this member.
+    pub(super) len: usize,
+    /// Members whose bytes for this step have yet to be read too, for reports.
+    pub(super) more: Range<usize>,
+}
+
+/// Calls `attempt` in each turn until it is ready.
+#[inline(always)]
+fn until<R>(mut attempt: impl FnMut(&mut Turn<'_>) -> Poll<R>) -> impl Future<Output = R> {
+    poll_fn(
+        #[inline(always)]
+        move |context| {
+            debug_assert!(std::ptr::eq(context.waker().vtable(), &NO_WAKING));
+            // SAFETY: only `Turn::poll` polls an algorithm, and the turn is not otherwise used meanwhile.
+            attempt(unsafe { &mut *context.waker().data().cast::<Turn<'_>>().cast_mut() })
+        },
+    )
+}
+
+/// Does something that needs the turn and no waiting.
+#[inline(always)]
+pub(super) fn now<R>(mut act: impl FnMut(&mut Turn<'_>) -> R) -> impl Future<Output = R> {
+    until(move |turn| Poll::Ready(act(turn)))
+}
+
+/// Has `fill` write a step's bytes, once, for these other members.
+#[inline(always)]
+pub(super) fn publish(
+    part: Part,
+    readers: impl Iterator<Item = usize> + Clone,
+    mut fill: impl FnMut(&mut [u8]),
+) -> impl Future<Output = Result<()>> {
+    until(
+        #[inline(always)]
+        move |turn| turn.try_publish(part, readers.clone(), &mut fill),
+    )
+}
+
+/// Shows `take` a member's bytes, once, and returns their head. `take` says how long that member's whole
+/// block for this one is.
+#[inline(always)]
+pub(super) fn read(
+    wanted: Wanted,
+    mut take: impl FnMut(&Head, &[u8]) -> u64,
+) -> impl Future<Output = Result<Head>> {
+    until(
+        #[inline(always)]
+        move |turn| turn.try_read(wanted.clone(), &mut take),
+    )
+}
+
+/// This member, and what the algorithms choose by. All but `me` are the same at every member.
+#[derive(Clone, Copy)]
+pub(super) struct Seat {
+    pub(super) me: usize,
+    pub(super) members: usize,
+    /// The longest payload of a cell.
+    pub(super) capacity: usize,
+}
+
+impl Seat {
+    /// Those of some members that are not this one.
+    #[inline(always)]
+    pub(super) fn others(
+        self,
+        among: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        among.filter(move |&member| member != self.me)
+    }
+
+    /// The bytes of a block that go in each step, when the steps can follow each other without an answer.
+    /// A reader can then begin before the writer has finished.
+    #[inline(always)]
+    pub(super) fn stride_of_stream(self, len: usize) -> usize {
+        (len / 4).next_multiple_of(64).max(8 << 10).min(self.capacity / 4)
+    }
+}

@@ -1,0 +1,271 @@
+//! Running collectives: the engine is their host, and each that has to wait gets an operation.
+
+use std::sync::Arc;
+
+use super::engine::Engine;
+use super::joint::Joint;
+use super::parts::Parts;
+use super::sending::Mode;
+use crate::address::Key;
+use crate::buffer::{Allocation, Held};
+use crate::collective::{Call, Host, Manner, Roster, Run};
+use crate::deadlock::{Reason, collective_name};
+use crate::error::{Error, Result};
+use crate::message::flow::Question;
+use crate::message::requests::{NO_SCOPE, OpId, Outcome, ScopeId, Started};
+use crate::message::wire::Control;
+use crate::report::Trial;
+use crate::segment::sys::coarse_millis;
+use crate::wait::{Board, Caller, Goal, Record, Report};
+
+/// A collective that never has to wait polls the lanes once in this many calls.
+const CALLS_PER_POLL: u32 = 16;
+/// One that spins looks at them once in this many turns.
+const SPINS_PER_LOOK: u32 = 16;
+
+/// How a collective is started.
+pub struct Start {
+    /// Whether it is numbered among the blocking collectives.
+    pub blocks: bool,
+    pub may_linger: bool,
+    pub scope: ScopeId,
+    /// The length for its status, and a vector that holds its input.
+    pub len: usize,
+    pub input: Option<Allocation>,
+    pub caller: Caller,
+}
+
+impl Engine {
+    /// # Safety
+    /// The call's memory is the library's until the collective ends, as `collective::Lent` says.
+    #[inline(always)]
+    pub unsafe fn start_collective(
+        &mut self,
+        roster: &Arc<Roster>,
+        call: Call,
+        how: Start,
+    ) -> Result<Started> {
+        self.voice.caller = how.caller;
+        self.joint.calls = self.joint.calls.wrapping_add(1);
+        if self.joint.calls.is_multiple_of(CALLS_PER_POLL) || !self.has_only_to_listen() {
+            self.poll(&OpId::NONE, true, how.caller)?;
+        }
+        let collectives = self.joint.collectives.as_mut().expect("no collective is advancing");
+        // SAFETY: the caller's promise. The run is kept until it has ended.
+        let mut run = unsafe { collectives.begin(roster, call, how.blocks) }?;
+        run.input = how.input;
+        self.parts.requests.note_progress();
+        let manner = if how.may_linger { Manner::Lingers } else { self.manner() };
+        if self.advance(&mut run, manner).1 {
+            return Ok(Started::Done(self.end_run(run, how.len)));
+        }
+        Ok(self.keep_run(run, how.len, how.scope))
+    }
+
+    /// A rank that has left its sleep to a watcher must be woken for whatever it waits for.
+    fn manner(&self) -> Manner {
+        if self.detector.is_watched { Manner::Enlists } else { Manner::Returns }
+    }
+
+    /// Says whether anything moved, and whether the run has ended.
+    #[inline(always)]
+    fn advance(&mut self, run: &mut Run, manner: Manner) -> (bool, bool) {
+        let mut collectives = self.joint.collectives.take().expect("no other is advancing");
+        let advanced = collectives.advance(run, self, manner);
+        self.joint.collectives = Some(collectives);
+        advanced
+    }
+
+    #[inline(never)]
+    fn keep_run(&mut self, mut run: Box<Run>, len: usize, scope: ScopeId) -> Started {
+        let no_room = |_| Error::OutOfMemory { what: "a collective" };
+        if let Err(error) = self
+            .parts
+            .reserving(Parts::reserve_op)
+            .and(self.joint.waiting.try_reserve(1).map_err(no_room))
+        {
+            // Its messages still have its buffers.
+            run.fail(error);
+            while !self.advance(&mut run, Manner::Returns).1 {
+                let _ = self.progress();
+            }
+            return Started::Done(self.end_run(run, len));
+        }
+        let id = self.parts.requests.add_collective(run.head().key(self.parts.rank), scope);
+        self.joint.waiting.push((id, len, run));
+        // No poll may be skipped while there is one.
+        self.timers.countdown = 0;
+        Started::Pending(id)
+    }
+
+    #[inline(always)]
+    fn end_run(&mut self, run: Box<Run>, len: usize) -> Outcome {
+        if run.dispute().is_some() {
+            self.report_dispute(&run);
+        }
+        let key = run.head().key(self.parts.rank);
+        let result = self.joint.collectives.as_mut().expect("none is advancing").end(run);
+        self.joint.has_failed |= result.is_err();
+        Outcome::of_collective(key, len, result)
+    }
+
+    /// Takes each collective as far as it goes, and counts those that moved. A rank that `is_leaving` to
+    /// sleep has the ranks that they wait for wake it.
+    #[inline(never)]
+    pub(super) fn advance_collectives(&mut self, is_leaving: bool) -> usize {
+        if self.joint.collectives.is_none() {
+            return 0;
+        }
+        let manner = if is_leaving { Manner::Enlists } else { self.manner() };
+        let (mut waiting, mut moved) = (std::mem::take(&mut self.joint.waiting), 0);
+        let mut at = 0;
+        while let Some((.., run)) = waiting.get_mut(at) {
+            let (has_moved, has_ended) = self.advance(run, manner);
+            moved += usize::from(has_moved);
+            if !has_ended {
+                at += 1;
+                continue;
+            }
+            let (id, len, run) = waiting.remove(at);
+            let outcome = self.end_run(run, len);
+            self.parts.requests.complete_as(id, outcome);
+            self.tell_watcher();
+        }
+        self.joint.waiting = waiting;
+        if moved > 0 {
+            self.parts.requests.note_progress();
+        }
+        moved
+    }
+
+    pub(super) fn cancel_collective(&mut self, id: OpId) {
+        let own = self.joint.waiting.iter_mut().filter(|(own, ..)| *own == id);
+        own.for_each(|(.., run)| run.fail(Error::Cancelled));
+        self.advance_collectives(false);
+    }
+
+    /// Reports what one collective waits for, or what all do.
+    pub(super) fn explain_collectives(&self, only: Option<OpId>, report: &mut Report<'_>) {
+        let Some(collectives) = &self.joint.collectives else { return };
+        for (.., run) in
+            self.joint.waiting.iter().filter(|(id, ..)| only.is_none_or(|only| only == *id))
+        {
+            let head = run.head();
+            collectives
+                .missing(run)
+                .for_each(|rank| report(Reason::Collective, head.key(rank), head.len()));
+            run.awaited_transfer().into_iter().for_each(|id| OpId::new(id).explain(self, report));
+        }
+    }
+
+    /// Gives this rank's call to the job's one report of members that disagree.
+    #[cold]
+    fn report_dispute(&mut self, run: &Run) {
+        let Some(dispute) = run.dispute().filter(|_| !Trial::of(&self.net.member).is_over()) else {
+            return;
+        };
+        let (key, own) = (run.head().key(dispute.rank), dispute.ours(run.head()));
+        let operation = Record::of(Reason::Collective, key, own.len()).blocked(self.parts.rank);
+        let name = collective_name(key.tag());
+        self.review_suspicion();
+        self.voice.testify(operation.as_slice(), (name, &own.arguments()), coarse_millis());
+        self.post_notice(&OpId::NONE, false);
+        let other = dispute.theirs.map(|theirs| (dispute.rank, theirs.arguments()));
+        Trial::of(&self.net.member).hold(
+            run.roster().ranks(),
+            (name, dispute.difference.name()),
+            other,
+        );
+        self.voice.forget_calls();
+    }
+
+    /// Warns if another rank has begun a collective with this one, which is closing, and never will take part.
+    pub fn warn_of_unread_cells(&mut self) {
+        let (member, Joint { collectives, has_failed, waiting, .. }) =
+            (&self.net.member, &self.joint);
+        let unread = collectives.as_ref().and_then(|own| own.unread(self.parts.ranks()));
+        if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
+            Trial::of(member).warn_of_unread(
+                rank,
+                collective_name(head.key(rank).tag()),
+                &head.arguments(),
+            );
+        }
+    }
+}
+
+impl Host for Engine {
+    fn send(&mut self, to: Key, bytes: Held, is_awaited: bool) -> Result<Option<u32>> {
+        if !is_awaited && !bytes.packs() && self.send_now(to, bytes.bytes()) {
+            return Ok(None);
+        }
+        match self.start_send(to, bytes, (is_awaited, Mode::Blocking), NO_SCOPE)? {
+            Started::Pending(id) => Ok(Some(id.number())),
+            Started::Done(_) => Ok(None),
+        }
+    }
+
+    fn receive(&mut self, from: Key, room: Held) -> Result<u32> {
+        // A receive that may give its message back always has an operation, unless its sender has gone.
+        match self.start_recv(from, room, NO_SCOPE, true)? {
+            Started::Pending(id) => Ok(id.number()),
+            Started::Done(outcome) => {
+                Err(outcome.result(usize::MAX).expect_err("its sender has gone"))
+            }
+        }
+    }
+
+    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Result<Option<usize>> {
+        if self.parts.knows_of_no_message() {
+            return Ok(None);
+        }
+        let mut question = Question { asked_at: *asked, ..Question::new(from, true) };
+        let found = self.look_among_known(&mut question, Parts::probe)?;
+        *asked = question.asked_at;
+        Ok(found.map(|status| status.len))
+    }
+
+    fn collect(&mut self, transfer: u32) -> Option<Result<u64>> {
+        let outcome = Engine::collect(self, OpId::new(transfer))?;
+        Some(outcome.result(usize::MAX).map(|status| status.len as u64))
+    }
+
+    fn cancel(&mut self, transfer: u32) {
+        Engine::cancel(self, OpId::new(transfer));
+    }
+
+    fn eager_limit(&self) -> usize {
+        self.voice.config.eager_limit
+    }
+
+    fn require(&self, rank: usize) -> Result<()> {
+        let Some(end) = self.parts.departures.ends[rank] else { return Ok(()) };
+        // A rank that left because of a death is not the cause.
+        self.require_no_death()?;
+        Outcome::of(Key::new(0, 0, rank as u32), 0, end).result(0).map(drop)
+    }
+
+    fn wake(&mut self, rank: usize) {
+        let parts = &mut self.parts;
+        if parts.departures.ends[rank].is_some()
+            || parts.outgoing.reserve(1 + parts.replies_in_a_step()).is_err()
+        {
+            return self.net.outbox.wake(rank);
+        }
+        parts.outgoing.reply(rank, Control::Nudge);
+        self.send_replies();
+    }
+
+    #[inline]
+    fn linger(&mut self, turn: u32) -> bool {
+        let Some(yields) = turn.checked_sub(self.net.pace.spins() + 1) else {
+            std::hint::spin_loop();
+            return !turn.is_multiple_of(SPINS_PER_LOOK) || self.net.is_quiet();
+        };
+        self.net.pace.yield_in_crowd(yields)
+    }
+
+    fn place(&self, rank: usize) -> u64 {
+        Board::of(&self.net.member, rank).introduction()[4]
+    }
+}

@@ -1,0 +1,34 @@
+//! What the engine keeps for collectives.
+
+use crate::collective::{Collectives, Run};
+use crate::message::requests::OpId;
+use crate::segment::Member;
+
+/// A collective that has had to wait, with its operation and the length of its result.
+type Waiting = (OpId, usize, Box<Run>);
+
+/// The engine's collectives.
+pub(super) struct Joint {
+    /// It is taken out while a collective advances, since that calls the engine.
+    pub(super) collectives: Option<Box<Collectives>>,
+    pub(super) waiting: Vec<Waiting>,
+    pub(super) calls: u32,
+    /// Whether one has failed, and so may have left its peers' cells unread.
+    pub(super) has_failed: bool,
+}
+
+impl Joint {
+    pub(super) fn new(member: &Member) -> Self {
+        let collectives = Some(Box::new(Collectives::new(member)));
+        Self { collectives, waiting: Vec::new(), calls: 0, has_failed: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub(super) fn has_group(&self, id: u32) -> bool {
+        self.waiting.iter().any(|(.., run)| run.roster().id == id)
+    }
+}
