@@ -2,14 +2,13 @@
 //! At the end, a reduction adds it all up. Run it with `cargo run --example halo`.
 
 use shmfifo::Result;
-use shmfifo::message::{Endpoint, Request};
+use shmfifo::message::{Endpoint, Operator, Request};
 
 const CELLS: usize = 16;
 const STEPS: usize = 1000;
 /// Tags.
 const LEFTWARD: u32 = 0;
 const RIGHTWARD: u32 = 1;
-const SUM: u32 = 2;
 
 fn main() -> Result<()> {
     shmfifo::launch(4, || {
@@ -35,21 +34,12 @@ fn main() -> Result<()> {
                 *cell = (near[0] + 2.0 * near[1] + near[2]) / 4.0;
             }
         }
-        let own = cells[1..=CELLS].iter().sum();
-        if let Some(heat) = sum_at_root(&world, own)? {
+        let own: f64 = cells[1..=CELLS].iter().sum();
+        let (mut heat, everyone) = (own, world.group(1, 0..ranks)?);
+        world.typed::<f64>().among(&everyone).reduce(0, Operator::Sum, &mut heat)?;
+        if rank == 0 {
             println!("after {STEPS} steps the ring holds {heat:.3}, of which rank 0 has {own:.3}");
         }
         world.close()
     })
-}
-
-/// A reduction over a binary tree: each rank adds its children's sums, and tells its parent.
-fn sum_at_root(world: &Endpoint, mut sum: f64) -> Result<Option<f64>> {
-    let (rank, reals) = (world.rank(), world.typed::<f64>());
-    for child in (2 * rank + 1..world.ranks()).take(2) {
-        let mut part = 0.0;
-        reals.recv((child, SUM), &mut part)?;
-        sum += part;
-    }
-    if rank == 0 { Ok(Some(sum)) } else { reals.send(((rank - 1) / 2, SUM), &sum).map(|()| None) }
 }

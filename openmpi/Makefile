@@ -35,7 +35,7 @@ PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mc
 HIDING = ^mca_base_component_path
 PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless accelerated generated)
 # Each of these is one file in tests/.
-SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large callback)
+SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large callback collectives)
 PROGRAMS += $(SINGLES)
 HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h coll/*.h site/*.h) $(wildcard $(CAPI)/include/*.h)
 SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c) loader/entry.c
@@ -136,6 +136,9 @@ programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo plugin.so other_series
 SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports
 ifneq ($(SITE),on)
 SUITE += harmless install layouts overlap site
+endif
+ifneq ($(SERIES),6.0)
+SUITE += collectives
 endif
 APPS := mpi4py large
 ifeq ($(SERIES),4.1)

@@ -106,6 +106,34 @@ fn long(to: &mut [u8], from: &[u8]) {
     to.copy_from_slice(from);
 }
 
+/// Whether a writer is slow to get a line back from a CPU that has only read it. On AMD's CPUs, which alone have
+/// SSE4a, that takes three to four times as long as if the other CPU had written it too.
+#[inline(always)]
+pub(crate) fn is_slow_to_take_back() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// On such a CPU, stores to each cache line of some bytes what it has already.
+///
+/// # Safety
+/// The memory must not be read-only, and nothing else may change the bytes meanwhile.
+#[inline(always)]
+pub(crate) unsafe fn dirty(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if bytes.len() > 128 && is_slow_to_take_back() {
+        for line in bytes.chunks(64) {
+            // SAFETY: by the caller's promise, it changes nothing that a program can see.
+            unsafe {
+                std::arch::asm!("or byte ptr [{}], 0", in(reg) line.as_ptr(), options(nostack))
+            };
+        }
+    }
+    let _ = bytes;
+}
+
 /// Asks for a line that will soon be read. Any address will do: a prefetch cannot fault.
 #[inline(always)]
 pub(crate) fn prefetch(line: *const u8) {

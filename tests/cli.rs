@@ -309,6 +309,12 @@ fn example(name: &str) -> String {
 }
 
 #[test]
+fn the_solver_example_finds_the_exact_peak() {
+    // With 200 points, the solution is `n * (201 - n) / 2`.
+    check(&mut command(&example("solver")), 0, &["peaks at 5050.0"]);
+}
+
+#[test]
 fn the_halo_example_keeps_its_heat_with_a_launcher_or_without() {
     let halo = example("halo");
     let alone = check(shmfifo("run -n 1").arg(&halo), 0, &[]);

@@ -242,6 +242,8 @@ typedef struct shmfifo_collective {
     // Whether the block that a member has for itself is where it belongs, and so is not to be copied. It must
     // be, if it has `parts` on either side.
     bool is_in_place;
+    // Whether an alltoall's blocks may differ in length. All members must say the same.
+    bool is_ragged;
     // Whether a start stands for a call that blocks. Members that block and members that do not can then meet.
     bool stands_for_blocking;
     // The member that is the root, if the kind has one.

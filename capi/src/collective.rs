@@ -117,6 +117,8 @@ pub struct shmfifo_collective {
     /// Whether the block that a member has for itself is where it belongs, and so is not to be copied. It must
     /// be, if it has `parts` on either side.
     pub is_in_place: bool,
+    /// Whether an alltoall's blocks may differ in length. All members must say the same.
+    pub is_ragged: bool,
     /// Whether a start stands for a call that blocks. Members that block and members that do not can then meet.
     pub stands_for_blocking: bool,
     /// The member that is the root, if the kind has one.
@@ -136,16 +138,20 @@ pub struct shmfifo_collective {
 impl shmfifo_block {
     /// # Safety
     /// The header's contract for pointers, and any parts last until the collective ends.
-    #[inline(always)]
     unsafe fn checked(&self, is_output: bool) -> Outcome<Blocks> {
         // SAFETY: the caller's promise.
         unsafe {
             Ok(match self.parts.as_mut() {
-                None => Blocks::at(span(self.start, self.len)?.cast(), self.len),
+                None => self.plain()?,
                 Some(parts) if is_output => Blocks::sink(parts.sink()?),
                 Some(parts) => Blocks::source(parts.source()?),
             })
         }
+    }
+
+    #[inline(always)]
+    fn plain(&self) -> Outcome<Blocks> {
+        span(self.start, self.len).map(|bytes| Blocks::at(bytes.cast(), self.len))
     }
 }
 
@@ -153,20 +159,26 @@ impl shmfifo_buffer {
     /// # Safety
     /// As for each of its blocks.
     #[inline(always)]
-    unsafe fn checked(&self, members: usize, is_output: bool) -> Outcome<Blocks> {
+    unsafe fn describe(&self, blocks: &mut Blocks, members: usize, is_output: bool) -> Outcome<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            let Some(list) = NonNull::new(self.list.cast_mut()) else {
-                return self.first.checked(is_output);
-            };
-            Blocks::listed((0..members).map(|member| list.add(member).as_ref().checked(is_output)))
+            match NonNull::new(self.list.cast_mut()) {
+                None if self.first.parts.is_null() => *blocks = self.first.plain()?,
+                None => *blocks = self.first.checked(is_output)?,
+                Some(list) => {
+                    *blocks = Blocks::listed(
+                        (0..members).map(|n| list.add(n).as_ref().checked(is_output)),
+                    )?
+                }
+            }
         }
+        Ok(())
     }
 }
 
 /// # Safety
 /// The words are a callback and its argument.
-unsafe fn call_back([callback, user]: [usize; 2], earlier: &[u8], later: &mut [u8]) {
+unsafe fn call_back((callback, user): (usize, usize), earlier: &[u8], later: &mut [u8]) {
     let (callback, user) =
         (std::ptr::with_exposed_provenance(callback), std::ptr::with_exposed_provenance_mut(user));
     // SAFETY: the caller's promise, and the two runs are of one length.
@@ -183,7 +195,11 @@ impl shmfifo_collective {
     /// # Safety
     /// All that it refers to, but for its lists, lasts until the collective ends.
     #[inline(always)]
-    unsafe fn call(&self, group: &Group) -> Outcome<Call> {
+    unsafe fn with_call<R>(
+        &self,
+        group: &Group,
+        act: impl FnOnce(&mut Call) -> shmfifo::Result<R>,
+    ) -> Outcome<R> {
         let kind = Kind::ALL.get(usize::from(self.kind));
         let kind = *kind.ok_or_else(|| refuse("kind", "is not a `shmfifo_kind`"))?;
         let mut signatures = [self.input.signature, self.output.signature];
@@ -193,7 +209,7 @@ impl shmfifo_collective {
             // SAFETY: the caller's promise.
             Some(callback) => unsafe {
                 let words =
-                    [(callback as *const ()).expose_provenance(), self.user.expose_provenance()];
+                    ((callback as *const ()).expose_provenance(), self.user.expose_provenance());
                 Fold::custom(self.item_size, call_back, words)
             },
             None => {
@@ -203,15 +219,29 @@ impl shmfifo_collective {
                 let (&number, &operator) = known
                     .ok_or_else(|| refuse("number", "or `operation` is not one of its kind"))?;
                 signatures = [number.signature(); 2];
-                Fold::built_in(number, operator)?
+                Fold::built_in(number, operator)
+                    .ok_or_else(|| refuse("operation", "is not one that floats have"))?
             }
         };
-        let members = group.ranks().len();
+        let (members, root, is_in_place) =
+            (group.ranks().len(), self.root as usize, self.is_in_place);
+        // It is filled in where it lies, since a copy of fields that have just been stored would wait for them.
+        let mut call = Call {
+            kind,
+            root,
+            input: Blocks::none(),
+            output: Blocks::none(),
+            is_in_place,
+            is_ragged: self.is_ragged,
+            fold,
+            signatures,
+        };
         // SAFETY: the caller's promise.
-        let (input, output) =
-            unsafe { (self.input.checked(members, false)?, self.output.checked(members, true)?) };
-        let (root, is_in_place) = (self.root as usize, self.is_in_place);
-        Ok(Call { kind, root, input, output, is_in_place, fold, signatures })
+        unsafe {
+            self.input.describe(&mut call.input, members, false)?;
+            self.output.describe(&mut call.output, members, true)?;
+        }
+        Ok(act(&mut call)?)
     }
 }
 
@@ -227,8 +257,12 @@ pub unsafe extern "C" fn shmfifo_collective_run(
 ) -> shmfifo_code {
     // SAFETY: the header's contract for pointers.
     boundary(|| unsafe {
-        let group = own(group)?;
-        world(endpoint)?.run_collective(group, required(collective, "collective")?.call(group)?)?;
+        let (world, group) = (world(endpoint)?, own(group)?);
+        required(collective, "collective")?.with_call(
+            group,
+            #[inline(always)]
+            |call| world.run_collective(group, call),
+        )?;
         Ok(ShmfifoOk)
     })
 }
@@ -246,11 +280,10 @@ pub unsafe extern "C" fn shmfifo_collective_start(
         // SAFETY: the caller keeps the memory until the collective ends.
         start(request, || unsafe {
             let (group, collective) = (own(group)?, required(collective, "collective")?);
-            Ok(world(endpoint)?.start_collective(
-                group,
-                collective.call(group)?,
-                collective.stands_for_blocking,
-            )?)
+            let world = world(endpoint)?;
+            collective.with_call(group, |call| {
+                world.start_collective(group, call, collective.stands_for_blocking)
+            })
         })
     })
 }

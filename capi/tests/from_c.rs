@@ -74,3 +74,8 @@ fn retired_and_revoked_groups_discard_their_messages() {
 fn the_lookout_is_quiet_only_while_a_poll_would_find_nothing() {
     passes("lookout");
 }
+
+#[test]
+fn collectives_take_callbacks_lists_and_parts_and_refuse_bad_ones() {
+    passes("collectives");
+}

@@ -1,4 +1,4 @@
-//! shmfifo's own fragment layer, lock and deadlock proof, compiled over loom's atomics and cells.
+//! shmfifo's own fragment layer, cells, lock and deadlock proof, compiled over loom's atomics and cells.
 //!
 //! Only the storage and the system calls are replaced. The models are in `tests/models`, and the
 //! script `weaken` checks that each ordering in the source matters to one of them.
@@ -8,6 +8,9 @@
 
 #[path = "../../src/address.rs"]
 mod address;
+#[path = "../../src/collective/cells.rs"]
+#[allow(missing_docs, reason = "it is private in the crate")]
+pub mod cells;
 #[path = "../../src/config/mod.rs"]
 mod config;
 #[path = "../../src/copy.rs"]
@@ -96,4 +99,10 @@ pub fn send_in_room(
 /// Drops the shuttles that this rank keeps, and frees those that peers have dropped.
 pub fn recall_shuttles(endpoint: &mut fragment::Endpoint) {
     endpoint.recall_shuttles();
+}
+
+/// The cells of each rank of a new segment. Only the first cell, and the first two blocks, have memory.
+pub fn cells<const N: usize>() -> [cells::Cells; N] {
+    let segment = Segment::with_cells(N);
+    std::array::from_fn(|rank| cells::Cells::of(&segment::Member::claim(&segment, rank).unwrap()))
 }

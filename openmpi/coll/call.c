@@ -34,7 +34,7 @@ static extras *extras_of(call *made) {
     return made->extras;
 }
 
-static void end_extras(void *all) {
+__attribute__((noinline)) static void end_extras(void *all) {
     extras *own = all;
     if (own->packed && size_of(own->result)) unpack(own->packed, own->result);
     for (size_t i = 0; i < own->used; i++)
@@ -46,26 +46,21 @@ static void end_extras(void *all) {
 /* Beyond the library's numbers, these have bits of their own in a signature. */
 enum { FLOAT_COMPLEX = SHMFIFO_DOUBLE + 1, DOUBLE_COMPLEX, OTHER };
 
-static int number_of(int basic) {
-    switch (basic) {
-    case OPAL_DATATYPE_INT1: return SHMFIFO_INT8;
-    case OPAL_DATATYPE_UINT1: return SHMFIFO_UINT8;
-    case OPAL_DATATYPE_INT2: return SHMFIFO_INT16;
-    case OPAL_DATATYPE_UINT2: return SHMFIFO_UINT16;
-    case OPAL_DATATYPE_INT4: return SHMFIFO_INT32;
-    case OPAL_DATATYPE_UINT4: return SHMFIFO_UINT32;
-    case OPAL_DATATYPE_INT8: return SHMFIFO_INT64;
-    case OPAL_DATATYPE_UINT8: return SHMFIFO_UINT64;
+static inline int number_of(int basic) {
+    /* Each is one more than the number. */
+    static const uint8_t numbers[32] = {
+        [OPAL_DATATYPE_INT1] = 1 + SHMFIFO_INT8,    [OPAL_DATATYPE_UINT1] = 1 + SHMFIFO_UINT8,
+        [OPAL_DATATYPE_INT2] = 1 + SHMFIFO_INT16,   [OPAL_DATATYPE_UINT2] = 1 + SHMFIFO_UINT16,
+        [OPAL_DATATYPE_INT4] = 1 + SHMFIFO_INT32,   [OPAL_DATATYPE_UINT4] = 1 + SHMFIFO_UINT32,
+        [OPAL_DATATYPE_INT8] = 1 + SHMFIFO_INT64,   [OPAL_DATATYPE_UINT8] = 1 + SHMFIFO_UINT64,
+        [OPAL_DATATYPE_FLOAT4] = 1 + SHMFIFO_FLOAT, [OPAL_DATATYPE_FLOAT_COMPLEX] = 1 + FLOAT_COMPLEX,
+        [OPAL_DATATYPE_FLOAT8] = 1 + SHMFIFO_DOUBLE, [OPAL_DATATYPE_DOUBLE_COMPLEX] = 1 + DOUBLE_COMPLEX,
 #ifdef OPAL_DATATYPE_LONG
-    case OPAL_DATATYPE_LONG: return sizeof(long) == 8 ? SHMFIFO_INT64 : SHMFIFO_INT32;
-    case OPAL_DATATYPE_UNSIGNED_LONG: return sizeof(long) == 8 ? SHMFIFO_UINT64 : SHMFIFO_UINT32;
+        [OPAL_DATATYPE_LONG] = 1 + (sizeof(long) == 8 ? SHMFIFO_INT64 : SHMFIFO_INT32),
+        [OPAL_DATATYPE_UNSIGNED_LONG] = 1 + (sizeof(long) == 8 ? SHMFIFO_UINT64 : SHMFIFO_UINT32),
 #endif
-    case OPAL_DATATYPE_FLOAT4: return SHMFIFO_FLOAT;
-    case OPAL_DATATYPE_FLOAT8: return SHMFIFO_DOUBLE;
-    case OPAL_DATATYPE_FLOAT_COMPLEX: return FLOAT_COMPLEX;
-    case OPAL_DATATYPE_DOUBLE_COMPLEX: return DOUBLE_COMPLEX;
-    default: return OTHER;
-    }
+    };
+    return numbers[basic] ? numbers[basic] - 1 : OTHER;
 }
 
 static uint32_t basic_types(const ompi_datatype_t *type) { return type->super.bdt_used & -(1u << OPAL_DATATYPE_FIRST_TYPE); }
@@ -78,7 +73,7 @@ static uint16_t signature_of(const ompi_datatype_t *type) {
     return signature & (1 << SHMFIFO_INT8 | 1 << SHMFIFO_UINT8) ? 0 : signature;
 }
 
-static shmfifo_block *add_block(call *made, const shmfifo_buffer *side, data user) {
+__attribute__((noinline)) static shmfifo_block *add_block(call *made, const shmfifo_buffer *side, data user) {
     shmfifo_block *block = &extras_of(made)->blocks[made->extras->used++];
     *block = (shmfifo_block){start_of(user), size_of(user), NULL};
     if (!is_contiguous(user) && !(block->parts = new_parts(user, side == &made->arguments.output)))
@@ -94,6 +89,13 @@ void set_block(call *made, shmfifo_buffer *side, data user) {
 void set_blocks(call *made, shmfifo_buffer *side, blocks all) {
     if (!all.counts && has_no_gaps(all.type)) return set_block(made, side, block_of(all, 0));
     side->signature = signature_of(all.type);
+    if (has_no_gaps(all.type) && (size_t)made->members <= sizeof *made->lists / sizeof **made->lists) {
+        shmfifo_block *list = made->lists[side == &made->arguments.output];
+        for (int member = 0; member < made->members; member++)
+            list[member] = (shmfifo_block){start_of(block_of(all, member)), size_of(block_of(all, member)), NULL};
+        side->list = list;
+        return;
+    }
     side->list = add_block(made, side, block_of(all, 0));
     for (int member = 1; member < made->members; member++) add_block(made, side, block_of(all, member));
 }
@@ -170,17 +172,11 @@ static bool may_make_communicator(const shmfifo_collective *arguments) {
     return arguments->input.first.len == sizeof(int) || arguments->output.first.len == sizeof(int);
 }
 
-int perform(call *made, ompi_request_t **handle) {
+__attribute__((noinline)) static int start(call *made, ompi_request_t **handle) {
     shmfifo_request started;
-    shmfifo_code code;
-    pml.events++;
     made->arguments.stands_for_blocking = !handle;
-    if (OPAL_LIKELY(!handle && may_block())) {
-        code = shmfifo_collective_run(pml.endpoint, made->group, &made->arguments);
-    } else {
-        require(shmfifo_collective_start(pml.endpoint, made->group, &made->arguments, &started));
-        code = shmfifo_check(&started, NULL);
-    }
+    require(shmfifo_collective_start(pml.endpoint, made->group, &made->arguments, &started));
+    shmfifo_code code = shmfifo_check(&started, NULL);
     bool is_background = handle && may_make_communicator(&made->arguments);
     if (code == SHMFIFO_AGAIN) {
         int tag = is_background ? MCA_COLL_BASE_TAG_NONBLOCKING_BASE : 0;
@@ -192,5 +188,13 @@ int perform(call *made, ompi_request_t **handle) {
     if (made->extras) end_extras(made->extras);
     if (is_background) pml.rounds_owed = ROUNDS_TO_SETTLE;
     if (handle) *handle = &ompi_request_empty;
+    return error_of_collective(code);
+}
+
+int perform(call *made, ompi_request_t **handle) {
+    pml.events++;
+    if (OPAL_UNLIKELY(handle || !may_block())) return start(made, handle);
+    shmfifo_code code = shmfifo_collective_run(pml.endpoint, made->group, &made->arguments);
+    if (made->extras) end_extras(made->extras);
     return error_of_collective(code);
 }

@@ -13,7 +13,17 @@ typedef struct {
     int members;
     /* What it has allocated, or null. */
     struct extras *extras;
+    /* The lists of a v form among few members, if its blocks have no gaps. */
+    shmfifo_block lists[2][8];
 } call;
+
+/* GCC would clear the whole with a string instruction, which takes as long as the rest of a short collective. */
+static inline void begin_call(call *made, shmfifo_kind kind, int root, ompi_communicator_t *comm, const shmfifo_group *group, int members) {
+    shmfifo_collective *arguments = &made->arguments;
+    arguments->kind = kind, arguments->root = root, arguments->is_in_place = arguments->is_ragged = false, arguments->combine = NULL;
+    arguments->input = arguments->output = (shmfifo_buffer){0};
+    made->comm = comm, made->group = group, made->members = members, made->extras = NULL;
+}
 
 /* A buffer with a block for each member. The lists are null unless the call is a v form. */
 typedef struct {

@@ -4,9 +4,11 @@
  * of empty types. So no call that moves nothing reaches the library, which numbers the calls. */
 #include "carried.h"
 
+/* The arguments then go straight to their places. */
+#define QUICK __attribute__((flatten))
 #define UNPACK(...) __VA_ARGS__
 #define BOTH_FORMS(name, parameters, ...)                                                                           \
-    static int blocking_##name(UNPACK parameters ompi_communicator_t *comm, mca_coll_base_module_t *module) {       \
+    QUICK static int blocking_##name(UNPACK parameters ompi_communicator_t *comm, mca_coll_base_module_t *module) {       \
         ompi_request_t **const handle = NULL;                                                                       \
         return (void)module, __VA_ARGS__;                                                                           \
     }                                                                                                               \
@@ -17,23 +19,21 @@
 
 typedef ompi_datatype_t *type;
 
-static inline call new_call(shmfifo_kind kind, int root, ompi_communicator_t *comm) {
-    return (call){.arguments = {.kind = kind, .root = root}, comm, group_of(comm), ompi_comm_size(comm), NULL};
-}
-
 static int do_nothing(ompi_request_t **handle) {
     if (handle) *handle = &ompi_request_empty;
     return OMPI_SUCCESS;
 }
 
 static inline int barrier(ompi_communicator_t *comm, ompi_request_t **handle) {
-    call made = new_call(SHMFIFO_BARRIER, 0, comm);
+    call made;
+    begin_call(&made, SHMFIFO_BARRIER, 0, comm, group_of(comm), ompi_comm_size(comm));
     return perform(&made, handle);
 }
 
 static inline int broadcast(data user, int root, ompi_communicator_t *comm, ompi_request_t **handle) {
     if (!size_of(user)) return do_nothing(handle);
-    call made = new_call(SHMFIFO_BROADCAST, root, comm);
+    call made;
+    begin_call(&made, SHMFIFO_BROADCAST, root, comm, group_of(comm), ompi_comm_size(comm));
     set_block(&made, ompi_comm_rank(comm) == root ? &made.arguments.input : &made.arguments.output, user);
     return perform(&made, handle);
 }
@@ -43,7 +43,8 @@ static inline int reduce(shmfifo_kind kind, const void *from, size_t total, cons
                          int root, ompi_communicator_t *comm, ompi_request_t **handle) {
     data input = {from == MPI_IN_PLACE ? to.base : (void *)from, total, to.type};
     if (!size_of(input)) return do_nothing(handle);
-    call made = new_call(kind, root, comm);
+    call made;
+    begin_call(&made, kind, root, comm, group_of(comm), ompi_comm_size(comm));
     set_reduction(&made, op, input, counts, to);
     return perform(&made, handle);
 }
@@ -58,7 +59,8 @@ static size_t sum_of(const int *counts, ompi_communicator_t *comm) {
 static int rooted(shmfifo_kind kind, data one, blocks all, bool is_v, int root, ompi_communicator_t *comm, ompi_request_t **handle) {
     bool is_root = ompi_comm_rank(comm) == root, gathers = kind == SHMFIFO_GATHER;
     if (!is_v && !size_of(is_root ? block_of(all, root) : one)) return do_nothing(handle);
-    call made = new_call(kind, root, comm);
+    call made;
+    begin_call(&made, kind, root, comm, group_of(comm), ompi_comm_size(comm));
     shmfifo_buffer *input = &made.arguments.input, *output = &made.arguments.output;
     made.arguments.is_in_place = one.base == MPI_IN_PLACE;
     if (is_root && !made.arguments.is_in_place) {
@@ -72,7 +74,8 @@ static int rooted(shmfifo_kind kind, data one, blocks all, bool is_v, int root, 
 
 static int allgather(data from, blocks to, ompi_communicator_t *comm, ompi_request_t **handle) {
     if (!to.type->super.size || !(to.counts ? sum_of(to.counts, comm) : to.count)) return do_nothing(handle);
-    call made = new_call(SHMFIFO_ALLGATHER, 0, comm);
+    call made;
+    begin_call(&made, SHMFIFO_ALLGATHER, 0, comm, group_of(comm), ompi_comm_size(comm));
     data own = block_of(to, ompi_comm_rank(comm));
     made.arguments.is_in_place = from.base == MPI_IN_PLACE;
     int error = made.arguments.is_in_place ? OMPI_SUCCESS : keep_own(&made, from, own);
@@ -85,9 +88,11 @@ static int allgather(data from, blocks to, ompi_communicator_t *comm, ompi_reque
 static int alltoall(blocks from, blocks to, ompi_communicator_t *comm, ompi_request_t **handle) {
     data own = block_of(from, ompi_comm_rank(comm));
     if (!from.counts && !size_of(own)) return do_nothing(handle);
-    call made = new_call(SHMFIFO_ALLTOALL, 0, comm);
+    call made;
+    begin_call(&made, SHMFIFO_ALLTOALL, 0, comm, group_of(comm), ompi_comm_size(comm));
     int error = keep_own(&made, own, block_of(to, ompi_comm_rank(comm)));
     if (error != OMPI_SUCCESS) return error;
+    made.arguments.is_ragged = from.counts;
     set_blocks(&made, &made.arguments.input, from);
     set_blocks(&made, &made.arguments.output, to);
     return perform(&made, handle);

@@ -47,19 +47,21 @@ static bool is_gathered(const team *team, size_t len) {
     return team->all->count <= MOST_EXCHANGING && len <= MOST_GATHERED / (size_t)ompi_comm_size(team->leaders.comm);
 }
 
-static call new_call(shmfifo_kind kind, const team *team) {
-    return (call){.arguments = {.kind = kind, .root = team->leader}, team->leaders.comm, &team->all->group, team->here, NULL};
+static void begin(call *made, shmfifo_kind kind, const team *team) {
+    begin_call(made, kind, team->leader, team->leaders.comm, &team->all->group, team->here);
 }
 
 static int hand_round(const team *team, data user) {
-    call made = new_call(SHMFIFO_BROADCAST, team);
+    call made;
+    begin(&made, SHMFIFO_BROADCAST, team);
     set_block(&made, team->leads ? &made.arguments.input : &made.arguments.output, user);
     return perform(&made, NULL);
 }
 
 /* The result is in `to`, which only leaders need unless it is `for_all`. */
 static int combine(const team *team, const void *from, data to, ompi_op_t *op, bool for_all) {
-    call made = new_call(SHMFIFO_REDUCE, team);
+    call made;
+    begin(&made, SHMFIFO_REDUCE, team);
     set_reduction(&made, op, (data){(void *)from, to.count, to.type}, NULL, (data){to.base, team->leads ? to.count : 0, to.type});
     int error = perform(&made, NULL);
     if (!error && team->leads) error = leaders_reduce(team->leaders, to, op, for_all);
@@ -108,7 +110,8 @@ static int reduce(const void *from, void *to, int count, type type, ompi_op_t *o
 
 /* Puts the blocks of this machine's members side by side at their leader. */
 static int collect(const team *team, data own, char *to) {
-    call made = new_call(SHMFIFO_GATHER, team);
+    call made;
+    begin(&made, SHMFIFO_GATHER, team);
     if (team->leads) {
         pack(own, to + team->leader * size_of(own));
         made.arguments.is_in_place = true;

@@ -42,6 +42,10 @@ class TwoHosts(unittest.TestCase):
         result = self.finishes("env", "OMPI_MPI_THREAD_LEVEL=3", BUILD / "misuse", "leftovers")
         self.assertEqual(warnings(result), [])
 
+    def test_collectives_combine_on_each_host_and_are_right(self):
+        self.passes(BUILD / "collectives", "seeded", 300, each=3)
+        self.passes(BUILD / "collectives", "seeded", 60, "threads")
+
     def test_the_pml_declines_and_says_why(self):
         result = launch("site", PRESSURE, "funnel", 10, mca={"pml": "shmfifo"})
         self.assertNotEqual(result.code, 0)

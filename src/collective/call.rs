@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::numbers::{Number, Operator, combine, each};
+use super::numbers::{Combine, Number, Operator, each};
 use crate::buffer::{Buffer, BufferMut, Held, Span};
 use crate::error::{Error, Result};
 
@@ -30,8 +30,23 @@ impl Kind {
         [Barrier, Broadcast, Reduce, Allreduce, Gather, Scatter, Allgather, Alltoall, ReduceScatter]
     };
 
+    #[inline(always)]
     pub(super) fn has_root(self) -> bool {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
+    }
+
+    /// The members that have something for others, and those that they have it for.
+    #[inline(always)]
+    pub(super) fn writers_and_readers(
+        self,
+        root: usize,
+        members: usize,
+    ) -> (Range<usize>, Range<usize>) {
+        match self {
+            Self::Broadcast | Self::Scatter => (root..root + 1, 0..members),
+            Self::Reduce | Self::Gather => (0..members, root..root + 1),
+            _ => (0..members, 0..members),
+        }
     }
 
     /// Whether a member's input has a block for each member, and whether its output has.
@@ -43,53 +58,45 @@ impl Kind {
     }
 
     /// Whether it combines items.
+    #[inline(always)]
     pub fn reduces(self) -> bool {
         matches!(self, Self::Reduce | Self::Allreduce | Self::ReduceScatter)
     }
 }
-
-/// Combines a run of earlier items into one of later items, given two words of its own.
-type Combine = unsafe fn([usize; 2], &[u8], &mut [u8]);
 
 /// How a reduction combines items.
 #[derive(Clone, Copy)]
 pub struct Fold {
     /// The bytes in an item.
     pub(super) item: usize,
-    how: How,
-}
-
-#[derive(Clone, Copy)]
-enum How {
-    BuiltIn(Number, Operator),
-    Custom(Combine, [usize; 2]),
+    /// The operator's number, which members compare. All custom reductions have the same.
+    pub(super) code: usize,
+    combine: Combine,
+    words: (usize, usize),
 }
 
 impl Fold {
     /// What a collective that does not reduce has.
-    pub const NONE: Self = Self { item: 1, how: How::BuiltIn(Number::U8, Operator::Sum) };
+    pub const NONE: Self = Self { item: 1, code: 0, combine: |_, _, _| {}, words: (0, 0) };
 
-    /// One of the built-in reductions.
-    #[inline]
-    pub fn built_in(number: Number, operator: Operator) -> Result<Self> {
-        if !number.has(operator) {
-            let why = format!("floats have no {operator:?}: they take Sum, Product, Min and Max");
-            return Err(Error::Argument { why });
-        }
-        Ok(Self { item: number.size(), how: How::BuiltIn(number, operator) })
+    /// One of the built-in reductions, if the number has it.
+    #[inline(always)]
+    pub fn built_in(number: Number, operator: Operator) -> Option<Self> {
+        let combine = number.combine(operator)?;
+        Some(Self { item: number.size(), code: operator as usize, combine, words: (0, 0) })
     }
 
     /// A reduction of items of so many bytes, which must be more than none.
     ///
     /// # Safety
     /// Until the collective ends, any thread may call `combine` with `words` and two runs of whole items.
-    pub unsafe fn custom(item: usize, combine: Combine, words: [usize; 2]) -> Self {
+    pub unsafe fn custom(item: usize, combine: Combine, words: (usize, usize)) -> Self {
         assert!(item > 0);
-        Self { item, how: How::Custom(combine, words) }
+        Self { item, code: u8::MAX.into(), combine, words }
     }
 
     pub(crate) fn of<I: Pod>(function: fn(I, I) -> I) -> Self {
-        let combine: Combine = |[address, _], earlier, later| {
+        let combine: Combine = |(address, _), earlier, later| {
             let function = std::ptr::with_exposed_provenance::<()>(address);
             // SAFETY: it is the address of such a function.
             each(earlier, later, unsafe {
@@ -98,27 +105,25 @@ impl Fold {
         };
         // SAFETY: a function lasts for ever, and any thread may call it.
         unsafe {
-            Self::custom(size_of::<I>(), combine, [(function as *const ()).expose_provenance(), 0])
+            Self::custom(size_of::<I>(), combine, ((function as *const ()).expose_provenance(), 0))
         }
     }
 
-    /// The operator's number, which members compare. All custom ones have the same.
-    pub(super) fn code(&self) -> u8 {
-        if let How::BuiltIn(_, operator) = self.how { operator as u8 } else { u8::MAX }
+    /// Whether it may combine two items in either order.
+    pub(super) fn commutes(&self) -> bool {
+        self.code < Operator::ALL.len()
     }
 
     /// Combines as many whole items as both have into `later`.
     #[inline(always)]
     pub(super) fn apply(&self, earlier: &[u8], later: &mut [u8]) {
-        let len = earlier.len().min(later.len());
-        match self.how {
-            _ if len < self.item => {}
-            How::BuiltIn(number, operator) => combine(number, operator, earlier, later),
-            How::Custom(combine, words) => {
-                let len = len - len % self.item;
-                // SAFETY: the promise made to `custom`.
-                unsafe { combine(words, &earlier[..len], &mut later[..len]) }
-            }
+        let mut len = later.len();
+        if earlier.len() < len {
+            len = earlier.len() - earlier.len() % self.item;
+        }
+        if len > 0 {
+            // SAFETY: the promise made to `custom`. A result is whole items.
+            unsafe { (self.combine)(self.words, &earlier[..len], &mut later[..len]) }
         }
     }
 }
@@ -171,6 +176,12 @@ impl Blocks {
         Ok(Self { list, ..Self::none() })
     }
 
+    #[inline(always)]
+    fn packs(&self) -> bool {
+        self.first.packs() || self.list.iter().any(|block| block.packs())
+    }
+
+    #[inline(always)]
     pub(super) fn is_even(&self) -> bool {
         self.list.is_empty()
     }
@@ -205,12 +216,31 @@ pub struct Call {
     pub output: Blocks,
     /// Whether the block that a member has for itself is where it belongs, and so is not copied.
     pub is_in_place: bool,
+    /// Whether an alltoall's blocks may differ in length. All members must say the same.
+    pub is_ragged: bool,
     pub fold: Fold,
     /// A bit for each type of number in the input, and the same for the output. Zero agrees with any.
     pub signatures: [u16; 2],
 }
 
 impl Call {
+    /// Whether it has no list, source or sink.
+    #[inline(always)]
+    pub(super) fn is_simple(&self) -> bool {
+        let Self { input, output, .. } = self;
+        input.is_even() && output.is_even() && !input.first.packs() && !output.first.packs()
+    }
+
+    /// A simple call of this kind, as a copy that the compiler can keep in registers.
+    #[inline(always)]
+    pub(super) fn copy_as(&self, kind: Kind) -> Self {
+        let [input, output] =
+            [self.input.first, self.output.first].map(|block| Span::at(block.start(), block.len()));
+        let root = if kind.has_root() { self.root } else { 0 };
+        let fold = if kind.reduces() { self.fold } else { Fold::NONE };
+        Self { kind, root, input: Blocks::even(input), output: Blocks::even(output), fold, ..*self }
+    }
+
     /// Fails unless the blocks are as the algorithms need them, at member `me` of so many.
     #[inline(always)]
     pub(super) fn check(&self, me: usize, members: usize) -> Result<()> {
@@ -218,14 +248,12 @@ impl Call {
         if self.root >= members {
             return Err(Error::NoSuchRank { rank: self.root, ranks: members });
         }
-        let is_plain =
-            input.is_even() && output.is_even() && !input.first.packs() && !output.first.packs();
         let has_result = *kind != Kind::Reduce || me == self.root;
         let is_whole =
             |len: usize| self.fold.item.is_power_of_two() && len & (self.fold.item - 1) == 0;
         let is_usual = !kind.reduces()
             || is_whole(input.len(0)) && (!has_result || input.len(0) == output.len(0));
-        if is_plain && is_usual { Ok(()) } else { self.check_closely(me, members) }
+        if self.is_simple() && is_usual { Ok(()) } else { self.check_closely(me, members) }
     }
 
     fn check_closely(&self, me: usize, members: usize) -> Result<()> {
@@ -240,6 +268,11 @@ impl Call {
         let is_items = |span: Span| !span.packs() && span.len().is_multiple_of(self.fold.item);
         let why = if !fits(input, many_in) || !fits(output, many_out) {
             "give a list of blocks only where there is one for each member, and then list them all"
+        } else if *kind == Kind::Alltoall
+            && !self.is_ragged
+            && (1..members).any(|member| input.len(member) != input.len(0))
+        {
+            "an alltoall whose blocks differ in length must say that it is ragged"
         } else if kind.reduces() {
             let inputs = (0..if many_in { members } else { 1 }).map(|member| input.span(member));
             let result = (*kind != Kind::Reduce || is_root).then_some(output.first);
@@ -260,6 +293,7 @@ impl Call {
 }
 
 /// A call that has been checked, and whose memory is the library's until its collective ends.
+#[repr(transparent)]
 pub struct Lent(Call);
 
 impl std::ops::Deref for Lent {
@@ -277,8 +311,23 @@ impl Lent {
     /// written by nothing else. Those of the output must be writable and be read by nothing else. They may
     /// overlap the input only as the table says, or as a block that is in place.
     #[inline(always)]
-    pub(super) unsafe fn new(call: Call) -> Self {
-        Self(call)
+    pub(super) unsafe fn new(call: &mut Call) -> &mut Self {
+        // SAFETY: it is laid out as its content is.
+        unsafe { &mut *std::ptr::from_mut(call).cast() }
+    }
+
+    /// Moves it out, and leaves no blocks.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Self {
+        let [input, output] = [&mut self.0.input, &mut self.0.output]
+            .map(|side| std::mem::replace(side, Blocks::none()));
+        Self(Call { input, output, ..self.0 })
+    }
+
+    /// Whether no block has a source or a sink.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        !self.input.packs() && !self.output.packs()
     }
 
     /// A block of the input. No borrow of its bytes may last while the output is written where they overlap.

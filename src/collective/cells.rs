@@ -17,18 +17,22 @@
 //! A rank that is about to sleep *enlists* in the row of the rank that it waits for, and looks once more.
 //! A rank that has flipped any bit looks at its own row before it sleeps or returns, and wakes those there.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use crate::error::{Error, Result};
+use crate::copy::dirty;
 use crate::segment::Member;
 use crate::segment::layout::{CELLS, CellLayout};
 use crate::segment::memory::{AtomicU64, Region, fence};
 
 /// What a payload is, in its collective's terms.
-pub type Label = [u8; 32];
+pub type Label = [u64; 4];
 
 /// A label, and then the payload's length and first block as two `u32`.
 const LABEL_AND_PLACE: usize = size_of::<Label>() + 8;
+
+/// A rank that sends short payloads to one reader keeps to about this many blocks.
+const HOT_BLOCKS: u32 = 3;
 
 /// A free cell, and the blocks for its payload.
 #[derive(Clone, Copy)]
@@ -90,19 +94,28 @@ impl Cells {
         CELLS * self.layout.block
     }
 
+    /// A word of a head or a row. The offset must be from the layout, for ranks that it has.
+    #[inline(always)]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: all such words are aligned, and lie in the file.
+        unsafe { self.memory.u64_unchecked(offset) }
+    }
+
     /// The word in which `reader` gives cells back to `writer`.
     #[inline(always)]
     fn returns(&self, reader: usize, writer: usize) -> &AtomicU64 {
-        self.memory.u64_at(self.layout.row(reader) + 8 * writer)
+        assert!(reader.max(writer) < self.layout.ranks);
+        self.word(self.layout.row(reader) + 8 * writer)
     }
 
     /// Room for `len` bytes in a cell, if that is free and the arena has them.
     #[inline(always)]
     pub fn find_room(&mut self, cell: usize, len: usize) -> Option<Room> {
-        self.known_room(cell, len).or_else(|| {
-            self.collect_returns();
-            self.known_room(cell, len)
-        })
+        if let Some(room) = self.known_room(cell, len) {
+            return Some(room);
+        }
+        self.collect_returns();
+        self.known_room(cell, len)
     }
 
     #[inline(always)]
@@ -130,7 +143,7 @@ impl Cells {
         for rank in 0..self.readers.len() {
             let Reader { given, returned } = self.readers[rank];
             if given != returned {
-                // Pairs with the Release in `take`.
+                // Pairs with the Release in `give_back`.
                 let returned = self.returns(rank, self.rank).load(Acquire);
                 self.readers[rank].returned = returned;
                 self.busy |= given ^ returned;
@@ -163,7 +176,7 @@ impl Cells {
     pub fn publish(
         &mut self,
         Room { cell, len, blocks }: Room,
-        label: &Label,
+        label: Label,
         readers: impl Iterator<Item = usize>,
         fill: impl FnOnce(&mut [u8]),
     ) {
@@ -171,10 +184,11 @@ impl Cells {
         let (words, first) = (self.layout.words, blocks.trailing_zeros());
         let head = self.layout.head(self.rank, cell);
         let payload = self.payload_at((self.rank, cell), len, first as usize);
-        let bits = &mut self.bits[cell * words..][..words];
+        let mut count = 0;
         for rank in readers {
+            count += 1;
             self.readers[rank].given ^= 1 << cell;
-            bits[rank / 64] ^= 1 << (rank % 64);
+            self.bits[cell * words + rank / 64] ^= 1 << (rank % 64);
         }
         (self.busy, self.busy_blocks) = (self.busy | 1 << cell, self.busy_blocks | blocks);
         (self.blocks[cell], self.has_flipped) = (blocks, true);
@@ -183,13 +197,20 @@ impl Cells {
         unsafe {
             fill(&mut self.memory.bytes_mut(payload, len));
             let to = &mut *self.memory.bytes_mut(head + 8 * words, LABEL_AND_PLACE);
-            let place = len as u64 | u64::from(first) << 32;
-            to[..size_of::<Label>()].copy_from_slice(label);
-            to[size_of::<Label>()..].copy_from_slice(&place.to_le_bytes());
+            let (to, [a, b, c, d]) = (to.as_chunks_mut().0, label);
+            to.copy_from_slice(
+                &[a, b, c, d, len as u64 | u64::from(first) << 32].map(u64::to_le_bytes),
+            );
         }
-        for (word, &bits) in bits.iter().enumerate() {
+        let mut word = 0;
+        while word < words {
             // Pairs with the Acquire in `peek`.
-            self.memory.u64_at(head + 8 * word).store(bits, Release);
+            self.word(head + 8 * word).store(self.bits[cell * words + word], Release);
+            word += 1;
+        }
+        // Blocks that were used lately are the quickest to fill again, and a reader's row is cheapest to read now.
+        if blocks >> HOT_BLOCKS != 0 && len <= self.layout.block && count == 1 {
+            self.collect_returns();
         }
     }
 
@@ -198,7 +219,7 @@ impl Cells {
     pub fn peek(&self, writer: usize, cell: usize) -> Option<Given> {
         let (head, me) = (self.layout.head(writer, cell), self.rank);
         // Pairs with the Release in `publish`.
-        let given = self.memory.u64_at(head + me / 64 * 8).load(Acquire) >> (me % 64);
+        let given = self.word(head + me / 64 * 8).load(Acquire) >> (me % 64);
         let returned = self.returns(me, writer).load(Relaxed);
         if (given ^ returned >> cell) & 1 == 0 {
             self.memory.prefetch(head + 64);
@@ -206,28 +227,35 @@ impl Cells {
         }
         // SAFETY: it is within the head, which its writer leaves alone until this rank gives it back.
         let bytes = unsafe { self.memory.bytes(head + 8 * self.layout.words, LABEL_AND_PLACE) };
-        let (label, place) = bytes.split_first_chunk()?;
-        let place = u64::from_le_bytes(*place.first_chunk()?);
-        let (len, block) = (place as u32 as usize, (place >> 32) as usize);
-        Some(Given { label: *label, writer, cell, len, block })
+        let word = |n: usize| u64::from_le_bytes(bytes.as_chunks().0[n]);
+        let (len, block) = (word(4) as u32 as usize, (word(4) >> 32) as usize);
+        Some(Given { label: [word(0), word(1), word(2), word(3)], writer, cell, len, block })
     }
 
-    /// Shows the payload of a cell that has just been peeked at, and gives the cell back.
+    /// Shows the payload of a cell that has not been given back, unless its head is damaged.
     #[inline(always)]
-    pub fn take<R>(&mut self, given: Given, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        let Given { writer, cell, len, block, .. } = given;
-        if len > self.layout.most_inline() && len > CELLS.saturating_sub(block) * self.layout.block
-        {
-            return Err(Error::Corrupt { rank: writer, what: "a cell beyond its arena" });
-        }
-        let payload = self.payload_at((writer, cell), len, block);
-        // SAFETY: it is within the head or the arena, and stays as it is until the store below.
-        let result = read(&unsafe { self.memory.bytes(payload, len) });
+    pub fn view<R>(&self, given: &Given, read: impl FnOnce(Payload<'_>) -> R) -> Option<R> {
+        let &Given { writer, cell, len, block, .. } = given;
+        let room = self.layout.most_inline().max(CELLS.saturating_sub(block) * self.layout.block);
+        let payload = (len <= room).then(|| self.payload_at((writer, cell), len, block))?;
+        // SAFETY: it is within the head or the arena, and stays as it is until it is given back.
+        Some(read(Payload(&unsafe { self.memory.bytes(payload, len) })))
+    }
+
+    /// Gives back a cell that `peek` has found.
+    #[inline(always)]
+    pub fn give_back(&mut self, writer: usize, cell: usize) {
         let returns = self.returns(self.rank, writer);
         // Pairs with the Acquire in `collect_returns`.
         returns.store(returns.load(Relaxed) ^ 1 << cell, Release);
         self.has_flipped = true;
-        Ok(result)
+    }
+
+    /// The writer and the label of any cell that is this rank's to read.
+    pub fn unread(&self) -> Option<(usize, Label)> {
+        let mut all =
+            (0..CELLS).flat_map(|cell| (0..self.layout.ranks).map(move |rank| (rank, cell)));
+        all.find_map(|(rank, cell)| Some((rank, self.peek(rank, cell)?.label)))
     }
 
     /// Asks to be woken when `rank` next flips a bit. What it flipped before that is visible on return.
@@ -247,7 +275,7 @@ impl Cells {
         // Pairs with the fence in `enlist`.
         fence(SeqCst);
         for n in 0..self.layout.words {
-            let word = self.memory.u64_at(self.layout.sleepers(self.rank) + 8 * n);
+            let word = self.word(self.layout.sleepers(self.rank) + 8 * n);
             if word.load(Relaxed) != 0 {
                 set_bits(word.swap(0, Relaxed)).for_each(|bit| wake(64 * n + bit));
             }
@@ -255,11 +283,38 @@ impl Cells {
     }
 }
 
-/// A cell that is this rank's to read. Only one may be made for a cell before that is taken.
+/// A cell that is this rank's to read.
 pub struct Given {
     pub label: Label,
     writer: usize,
     cell: usize,
     len: usize,
     block: usize,
+}
+
+/// The bytes of a step, in memory that is not read-only.
+#[derive(Clone, Copy)]
+pub struct Payload<'a>(&'a [u8]);
+
+impl<'a> Payload<'a> {
+    pub fn of(letter: &'a mut [u8]) -> Self {
+        Self(letter)
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    /// Shows `read` what there is of some bytes. If this rank `is_alone` in reading them, it then leaves their
+    /// cache lines so that the writer can fill them again soonest.
+    #[inline(always)]
+    pub fn show(self, bytes: Range<usize>, is_alone: bool, read: impl FnOnce(&[u8])) {
+        let bytes = self.0.get(bytes.start..bytes.end.min(self.0.len())).unwrap_or_default();
+        read(bytes);
+        if is_alone {
+            // SAFETY: they are in the mapping, and their writer leaves them alone, or else in a letter.
+            unsafe { dirty(bytes) };
+        }
+    }
 }

@@ -7,11 +7,11 @@
 use std::sync::Arc;
 
 use super::call::{Kind, Lent};
+use super::failure::Step;
 use super::reducing::add;
 use super::steps::{Part, Seat, Wanted, now, publish, read, resize};
 use super::tree::{Branch, MOST_FLAT, Tree};
 use crate::copy::copy;
-use crate::error::Result;
 
 const UP: u32 = 0;
 const DOWN: u32 = 1;
@@ -34,7 +34,7 @@ pub(super) fn block_len(Seat { members, capacity, .. }: Seat, call: &Lent) -> Op
 }
 
 /// `all` gets each member's block of `len` bytes, in the tree's order.
-pub(super) async fn climb(seat: Seat, call: &Lent, all: &mut Vec<u8>, len: usize) -> Result<()> {
+pub(super) async fn climb(seat: Seat, call: &Lent, all: &mut Vec<u8>, len: usize) -> Step {
     let Seat { me, members, .. } = seat;
     let roster = now(|turn| {
         let roster = Arc::clone(&turn.state.roster);
@@ -51,7 +51,7 @@ pub(super) async fn climb(seat: Seat, call: &Lent, all: &mut Vec<u8>, len: usize
     };
     let read_branch = async |branch: &Branch, all: &mut [u8]| {
         read(Wanted { step: UP, member: branch.member, len, more: 0..0 }, |head, bytes| {
-            all[bytes_of(branch)].iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+            all[bytes_of(branch)].iter_mut().zip(bytes.bytes()).for_each(|(to, from)| *to = *from);
             head.len
         })
         .await
@@ -77,7 +77,7 @@ pub(super) async fn climb(seat: Seat, call: &Lent, all: &mut Vec<u8>, len: usize
     };
     if tree.leader.is_some() {
         let wanted = Wanted { step: DOWN, member: tree.summit(), len, more: 0..0 };
-        return read(wanted, |head, result| (deliver(result), head.len).1).await.map(drop);
+        return read(wanted, |head, result| (deliver(result.bytes()), head.len).1).await;
     }
     for peer in peers {
         read_branch(peer, all).await?;

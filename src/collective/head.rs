@@ -1,8 +1,7 @@
 //! The label of each step's bytes: which step it is, and the arguments on which the members must agree.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::call::Kind;
+use super::cells::Label;
 use super::numbers::{Number, Operator};
 use crate::address::Key;
 use crate::segment::layout::CELLS;
@@ -23,7 +22,6 @@ const DIFFERENCE_SHIFT: u8 = 3;
 const DIRECT_STEP: u32 = 255;
 
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
 pub struct Head {
     pub(super) group: u32,
     /// How many collectives of this form the group has begun before.
@@ -43,12 +41,51 @@ pub struct Head {
     pub(super) stride: u32,
 }
 
-// SAFETY: it is all integers.
-unsafe impl Zeroable for Head {}
-// SAFETY: it is all integers, with no padding: `cast` to a label checks that it has only their 32 bytes.
-unsafe impl Pod for Head {}
+/// Bytes to publish, and what their head says of them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Part {
+    pub(super) step: u32,
+    pub(super) flags: u8,
+    pub(super) stride: usize,
+    pub(super) len: usize,
+}
 
 impl Head {
+    /// The head of one of its collective's parts.
+    #[inline(always)]
+    pub(super) fn with(&self, part: &Part) -> Self {
+        Self {
+            step: part.step,
+            flags: self.flags | part.flags,
+            stride: part.stride as u32,
+            ..*self
+        }
+    }
+
+    /// It is put together in registers, since a copy of fields that have just been stored would wait for them.
+    #[inline(always)]
+    pub(super) fn label(&self) -> Label {
+        let word = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let half = |first: u8, second: u8, rest: u16| {
+            u32::from(first) | u32::from(second) << 8 | u32::from(rest) << 16
+        };
+        [
+            word(self.group, self.number),
+            word(self.step, half(self.form, self.operator, self.root)),
+            self.len,
+            word(self.stride, half(self.ordinal, self.flags, self.signature)),
+        ]
+    }
+
+    #[inline(always)]
+    pub(super) fn from_label([first, second, len, last]: Label) -> Self {
+        let half = |word: u64| ((word >> 32) as u8, (word >> 40) as u8, (word >> 48) as u16);
+        let ((form, operator, root), (ordinal, flags, signature)) = (half(second), half(last));
+        let (group, number, step, stride) =
+            (first as u32, (first >> 32) as u32, second as u32, last as u32);
+        Self { group, number, step, form, operator, root, len, signature, ordinal, flags, stride }
+    }
+
     /// Whether two are of the same step of the same collective.
     #[inline(always)]
     pub(super) fn is_like(&self, other: &Self) -> bool {

@@ -6,7 +6,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `call`, `numbers` | What a member asks for, and how items are combined |
-//! | `moving`, `reducing`, `climbing` | The algorithms, as `async` functions of steps |
+//! | `spreading`, `dealing`, `reducing`, `climbing` | The algorithms, as `async` functions of steps |
+//! | `short` | A quicker way through those that have one step |
 //! | `steps` | Publishing and reading one step, and checking that the members agree |
 //! | `cells` | The protocol in shared memory |
 //! | `roster`, `tree`, `place` | A group's members, and their clusters in a large machine |
@@ -17,22 +18,26 @@
 mod call;
 mod cells;
 mod climbing;
+mod dealing;
+mod failure;
 mod head;
-mod moving;
 mod numbers;
 mod place;
 mod reducing;
 mod roster;
 mod runs;
+mod short;
+mod spreading;
 mod steps;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 pub use self::call::{Blocks, Call, Fold, Kind};
+pub(crate) use self::failure::{Failure, Step};
 pub(crate) use self::head::Difference;
 pub use self::numbers::{Number, Operator};
-pub(crate) use self::place::own_place;
+pub(crate) use self::place::{machine_cpus, own_place};
 pub(crate) use self::roster::Roster;
 pub(crate) use self::runs::{Collectives, Manner, Run};
 pub(crate) use self::steps::Host;

@@ -96,16 +96,20 @@ impl Number {
         None
     }
 
+    #[inline(always)]
     pub(super) fn size(self) -> usize {
         [1, 1, 2, 2, 4, 4, 8, 8, 4, 8][self as usize]
     }
 
-    pub(super) fn has(self, operator: Operator) -> bool {
-        !matches!(self, Self::F32 | Self::F64) || operator as u8 <= Operator::Max as u8
+    /// Its function for an operator, if it has one.
+    #[inline(always)]
+    pub(super) fn combine(self, operator: Operator) -> Option<Combine> {
+        FUNCTIONS[self as usize][operator as usize]
     }
 
     /// Its bit in a signature. Bytes have none, since they stand for any type.
     #[doc(hidden)]
+    #[inline(always)]
     pub const fn signature(self) -> u16 {
         if matches!(self, Self::I8 | Self::U8) { 0 } else { 1 << self as u16 }
     }
@@ -114,69 +118,80 @@ impl Number {
 /// Replaces each item of `later` with `combine` of the one in `earlier` and itself. Neither need be aligned.
 #[inline(always)]
 pub(super) fn each<I: Pod>(earlier: &[u8], later: &mut [u8], combine: impl Fn(I, I) -> I) {
-    let (earlier, later) =
-        (earlier.chunks_exact(size_of::<I>()), later.chunks_exact_mut(size_of::<I>()));
-    for (earlier, later) in earlier.zip(later) {
-        let both =
-            combine(bytemuck::pod_read_unaligned(earlier), bytemuck::pod_read_unaligned(later));
-        later.copy_from_slice(bytemuck::bytes_of(&both));
+    for n in 0..earlier.len().min(later.len()) / size_of::<I>() {
+        // SAFETY: both have so many items, and any bytes are one.
+        unsafe {
+            let (earlier, later) =
+                (earlier.as_ptr().cast::<I>().add(n), later.as_mut_ptr().cast::<I>().add(n));
+            later.write_unaligned(combine(earlier.read_unaligned(), later.read_unaligned()));
+        }
     }
 }
 
+/// `each`, with the widest vectors that are worth while.
 #[inline(always)]
-fn combine_here(number: Number, operator: Operator, earlier: &[u8], later: &mut [u8]) {
-    use Operator::*;
-    macro_rules! of {
-        ($type:ty, $($operator:pat => $combine:expr),*) => {
-            match operator {
-                Min => each::<$type>(earlier, later, |a, b| if b < a { b } else { a }),
-                Max => each::<$type>(earlier, later, |a, b| if b > a { b } else { a }),
-                $($operator => each::<$type>(earlier, later, $combine),)*
-            }
-        };
-    }
-    macro_rules! integer {
-        ($type:ty) => {
-            of!($type,
-                Sum => <$type>::wrapping_add,
-                Product => <$type>::wrapping_mul,
-                BitAnd => |a, b| a & b,
-                BitOr => |a, b| a | b,
-                BitXor => |a, b| a ^ b,
-                And => |a, b| ((a != 0) & (b != 0)).into(),
-                Or => |a, b| (a | b != 0).into(),
-                Xor => |a, b| ((a != 0) ^ (b != 0)).into())
-        };
-    }
-    // Only the order of two integers depends on their sign.
-    match (number, operator) {
-        (Number::I8, Min | Max) => integer!(i8),
-        (Number::I16, Min | Max) => integer!(i16),
-        (Number::I32, Min | Max) => integer!(i32),
-        (Number::I64, Min | Max) => integer!(i64),
-        (Number::I8 | Number::U8, _) => integer!(u8),
-        (Number::I16 | Number::U16, _) => integer!(u16),
-        (Number::I32 | Number::U32, _) => integer!(u32),
-        (Number::I64 | Number::U64, _) => integer!(u64),
-        (Number::F32, _) => of!(f32, Product => |a, b| a * b, _ => |a, b| a + b),
-        (Number::F64, _) => of!(f64, Product => |a, b| a * b, _ => |a, b| a + b),
-    }
-}
-
-/// Combines two runs of numbers of one length into the second. The number must have the operator.
-#[inline(never)]
-pub(super) fn combine(number: Number, operator: Operator, earlier: &[u8], later: &mut [u8]) {
+fn widely<I: Pod>(earlier: &[u8], later: &mut [u8], combine: impl Fn(I, I) -> I) {
     #[cfg(target_arch = "x86_64")]
     if later.len() >= 64 && is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
-        fn wide(number: Number, operator: Operator, earlier: &[u8], later: &mut [u8]) {
-            combine_here(number, operator, earlier, later);
+        fn wide<I: Pod>(earlier: &[u8], later: &mut [u8], combine: impl Fn(I, I) -> I) {
+            each(earlier, later, combine);
         }
         // SAFETY: the CPU has AVX2.
-        return unsafe { wide(number, operator, earlier, later) };
+        return unsafe { wide(earlier, later, combine) };
     }
-    combine_here(number, operator, earlier, later);
+    each(earlier, later, combine);
 }
+
+/// Combines a run of earlier items into one of later items, given two words of its own.
+pub(super) type Combine = unsafe fn((usize, usize), &[u8], &mut [u8]);
+
+macro_rules! function {
+    ($type:ty, $combine:expr) => {
+        Some(|_, earlier, later| widely::<$type>(earlier, later, $combine))
+    };
+}
+
+/// The functions of one number. Only the order of two integers depends on their sign, so `$bits` has none.
+macro_rules! functions {
+    (float $type:ty) => {
+        functions!($type, function!($type, |a, b| a + b), function!($type, |a, b| a * b), [None; 6])
+    };
+    ($type:ty, $sum:expr, $product:expr, $rest:expr) => {{
+        let min: Option<Combine> = function!($type, |a, b| if b < a { b } else { a });
+        let max: Option<Combine> = function!($type, |a, b| if b > a { b } else { a });
+        let [and, or, xor, both, either, one]: [Option<Combine>; 6] = $rest;
+        [$sum, $product, min, max, and, or, xor, both, either, one]
+    }};
+    ($type:ty, $bits:ty) => {
+        functions!(
+            $type,
+            function!($bits, <$bits>::wrapping_add),
+            function!($bits, <$bits>::wrapping_mul),
+            [
+                function!($bits, |a, b| a & b),
+                function!($bits, |a, b| a | b),
+                function!($bits, |a, b| a ^ b),
+                function!($bits, |a, b| ((a != 0) & (b != 0)).into()),
+                function!($bits, |a, b| (a | b != 0).into()),
+                function!($bits, |a, b| ((a != 0) ^ (b != 0)).into()),
+            ]
+        )
+    };
+}
+
+static FUNCTIONS: [[Option<Combine>; 10]; 10] = [
+    functions!(i8, u8),
+    functions!(u8, u8),
+    functions!(i16, u16),
+    functions!(u16, u16),
+    functions!(i32, u32),
+    functions!(u32, u32),
+    functions!(i64, u64),
+    functions!(u64, u64),
+    functions!(float f32),
+    functions!(float f64),
+];
 
 #[cfg(test)]
 mod tests {
@@ -193,7 +208,9 @@ mod tests {
     fn check<I: Pod + PartialEq + std::fmt::Debug>(from: fn(i128) -> I, to: fn(I) -> i128) {
         let (number, mut random) = (Number::of::<I>().unwrap(), fastrand::Rng::with_seed(1));
         assert_eq!(number.size(), size_of::<I>());
-        for operator in Operator::ALL.into_iter().filter(|&operator| number.has(operator)) {
+        for operator in
+            Operator::ALL.into_iter().filter(|&operator| number.combine(operator).is_some())
+        {
             for count in [1, 7, 131] {
                 let mut draw = || Vec::from_iter((0..count).map(|_| from(random.i128(-3..4) * 41)));
                 let (earlier, later) = (draw(), draw());
@@ -203,7 +220,9 @@ mod tests {
                     .map(|(&a, &b)| from(expected(operator, to(a), to(b))));
                 // The first byte puts the items out of alignment.
                 let mut bytes = [&[0], bytemuck::cast_slice(&later)].concat();
-                combine(number, operator, bytemuck::cast_slice(&earlier), &mut bytes[1..]);
+                let combine = number.combine(operator).unwrap();
+                // SAFETY: a built-in function needs nothing.
+                unsafe { combine((0, 0), bytemuck::cast_slice(&earlier), &mut bytes[1..]) };
                 let got = bytes[1..].chunks(size_of::<I>()).map(bytemuck::pod_read_unaligned::<I>);
                 assert_eq!(Vec::from_iter(got), Vec::from_iter(want), "{number:?} {operator:?}");
             }

@@ -1,11 +1,16 @@
-//! Which NUMA node and last-level cache a process is bound to.
+//! How many CPUs the machine has, and which NUMA node and last-level cache a process is bound to.
 
 use std::fs;
 
 use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use super::tree::MOST_FLAT;
+
+/// The CPUs that are online. A process's own set says little, since a launcher binds each to a few.
+pub fn machine_cpus() -> u64 {
+    sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(u64::MAX, |cpus| cpus as u64)
+}
 
 fn node_of(cpu: usize) -> Option<u32> {
     let mut entries = fs::read_dir(format!("/sys/devices/system/cpu/cpu{cpu}")).ok()?.flatten();

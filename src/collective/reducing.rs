@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use super::call::{Kind, Lent, clip};
+use super::failure::Step;
 use super::head::{Difference, Head};
 use super::steps::{Part, Seat, Wanted, now, publish, read, resize};
-use crate::copy::copy;
-use crate::error::Result;
+use crate::copy::{copy, copy_bypassing};
 
 /// Each member of an allreduce combines all the items itself, if that reads at most this many bytes of others.
-const MOST_READ_BY_ALL: usize = 16 << 10;
+pub(super) const MOST_READ_BY_ALL: usize = 16 << 10;
 /// The same for the root of a reduce, whose other members can then go on at once.
 const MOST_READ_BY_ROOT: usize = 256 << 10;
 /// A slice is at least this long, since reading one costs the line of a head too.
@@ -30,7 +30,7 @@ pub(super) fn add(call: &Lent, is_last_member: bool, items: &[u8], result: &mut 
 }
 
 /// A barrier or a short allreduce, in one step: every member reads every other.
-async fn all_read_all(seat: Seat, call: &Lent, scratch: &mut Vec<u8>) -> Result<()> {
+async fn all_read_all(seat: Seat, call: &Lent, scratch: &mut Vec<u8>) -> Step {
     let (Seat { me, members, .. }, len) = (seat, call.input.len(0));
     let (input, mut output) = (call.source(0), call.target(0));
     let part = Part { len, stride: len, ..Part::default() };
@@ -47,7 +47,9 @@ async fn all_read_all(seat: Seat, call: &Lent, scratch: &mut Vec<u8>) -> Result<
             continue;
         }
         read(Wanted { step: 0, member, len, more: 0..member }, |head, items| {
-            add(call, member + 1 == members, items, result);
+            items.show(0..len, members == 2, |items| {
+                add(call, member + 1 == members, items, result)
+            });
             head.len
         })
         .await?;
@@ -55,21 +57,24 @@ async fn all_read_all(seat: Seat, call: &Lent, scratch: &mut Vec<u8>) -> Result<
     Ok(())
 }
 
-pub(super) async fn reduce(seat: Seat, call: &Lent, scratch: &mut Vec<u8>) -> Result<()> {
+pub(super) async fn reduce(seat: Seat, call: &Lent, scratch: &mut Vec<u8>) -> Step {
     let (Seat { members, capacity, .. }, len) = (seat, call.input.len(0));
     let read = len.saturating_mul(members - 1);
+    // Among more ranks than CPUs, a wait costs a turn of the scheduler, and sharing the work gains little.
+    let most_read_by_root = MOST_READ_BY_ROOT * if seat.cpus == usize::MAX { 1 } else { 16 };
     let (owners, gets_all) = match call.kind {
         Kind::Barrier | Kind::Allreduce if read <= MOST_READ_BY_ALL && len <= capacity / 2 => {
             return all_read_all(seat, call, scratch).await;
         }
         Kind::ReduceScatter => (0..members, 0..0),
-        Kind::Reduce if read <= MOST_READ_BY_ROOT || members == 2 => {
+        Kind::Reduce if read <= most_read_by_root || members == 2 => {
             (call.root..call.root + 1, 0..0)
         }
         kind => {
-            let most = (len / LEAST_SLICE.max(call.fold.item)).min(2 * capacity / LEAST_SLICE / 2);
+            // Many more owners than CPUs would only take more turns.
+            let most = (len / LEAST_SLICE.max(call.fold.item)).min(capacity / LEAST_SLICE);
             (
-                0..members.min(most).max(1),
+                0..members.min(most).min(seat.cpus.saturating_mul(2)).max(1),
                 if kind == Kind::Reduce { call.root..call.root + 1 } else { 0..members },
             )
         }
@@ -85,8 +90,8 @@ async fn in_slices(
     scratch: &mut Vec<u8>,
     owners: Range<usize>,
     gets_all: Range<usize>,
-) -> Result<()> {
-    let (Seat { me, members, capacity }, item) = (seat, call.fold.item);
+) -> Step {
+    let (Seat { me, members, capacity, .. }, item) = (seat, call.fold.item);
     let is_scattered = call.kind == Kind::ReduceScatter;
     // Slices start on a cache line if they can, and so alike for all types of number.
     let grain = if 64usize.is_multiple_of(item) { 64 } else { item };
@@ -105,7 +110,8 @@ async fn in_slices(
         true => seat.stride_of_stream(longest),
         false => capacity / 2 / owners.len(),
     };
-    let stride = (most - most % grain).max(grain).min(longest);
+    let stride =
+        if longest <= most { longest } else { (most - most % grain).max(grain).min(longest) };
     let whole = now(|turn| turn.state.head.len as usize).await;
     for round in 0..longest.div_ceil(stride.max(1)).max(1) {
         let (step, at) = (round as u32 * (1 + u32::from(!gets_all.is_empty())), round * stride);
@@ -125,34 +131,33 @@ async fn in_slices(
             let (block, bytes) = piece(me);
             let (has_output, mut output) =
                 (gets_all.is_empty() || gets_all.contains(&me), call.target(0));
-            let is_apart = !has_output || call.overlaps();
+            // Items in place can stay there if they come first, or second and may change places with the first.
+            let stays = call.overlaps()
+                && has_output
+                && !is_scattered
+                && (me + 1 == members || me + 2 == members && call.fold.commutes());
+            let is_apart = !has_output || call.overlaps() && !stays;
             let result = match is_apart {
                 true => resize(scratch, bytes.len()).map(|()| &mut scratch[..])?,
                 false => output.part_mut(bytes.start, bytes.len()),
             };
-            for member in (0..members).rev() {
+            for member in (0..members).rev().filter(|&member| member != me || !stays) {
+                let is_first = member + 1 == members && !stays;
                 if member == me {
-                    add(
-                        call,
-                        member + 1 == members,
-                        call.source(block).part(bytes.clone()),
-                        result,
-                    );
+                    add(call, is_first, call.source(block).part(bytes.clone()), result);
                     continue;
                 }
                 let start =
                     (me - owners.start - usize::from((owners.start..me).contains(&member))) * width;
-                let head =
-                    read(Wanted { step, member, len: whole, more: 0..member }, |head, items| {
-                        add(
-                            call,
-                            member + 1 == members,
-                            items.get(start..).unwrap_or_default(),
-                            result,
-                        );
-                        head.len
-                    })
-                    .await?;
+                let mut head = Head::default();
+                read(Wanted { step, member, len: whole, more: 0..member }, |theirs, items| {
+                    items.show(start..start + width, true, |items| {
+                        add(call, is_first, items, result)
+                    });
+                    head = *theirs;
+                    head.len
+                })
+                .await?;
                 // A lone owner can still combine what there is, if all of it comes at once.
                 let is_harmless =
                     owners.len() == 1 && stride == longest && head.len <= head.stride.into();
@@ -162,8 +167,13 @@ async fn in_slices(
                 }
             }
             if seat.others(gets_all.clone()).next().is_some() {
+                let write = if gets_all.len() > 1 && seat.bypasses(result.len()) {
+                    copy_bypassing
+                } else {
+                    copy
+                };
                 let part = Part { step: step + 1, stride, len: result.len(), flags: 0 };
-                publish(part, seat.others(gets_all.clone()), |to| copy(to, result)).await?;
+                publish(part, seat.others(gets_all.clone()), |to| write(to, result)).await?;
             }
             if is_apart && has_output {
                 call.target(0).write(bytes.start, scratch);
@@ -176,7 +186,10 @@ async fn in_slices(
                 Wanted { step: step + 1, member: owner, len: whole, more: owners.start..owner };
             let bytes = piece(owner).1;
             read(wanted, |head, result| {
-                call.target(0).write(bytes.start, &result[..result.len().min(bytes.len())]);
+                let is_alone = members == 2 || gets_all.len() == 1;
+                result.show(0..bytes.len(), is_alone, |result| {
+                    call.target(0).write(bytes.start, result)
+                });
                 head.len
             })
             .await?;

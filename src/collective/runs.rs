@@ -7,51 +7,42 @@ use std::task::Poll;
 
 use super::call::{Call, Kind, Lent};
 use super::cells::Cells;
+use super::failure::{Failure, Step};
 use super::head::{Dispute, Head, NONBLOCKING};
 use super::roster::Roster;
-use super::steps::{Awaited, Host, Letters, Seat, Shelf, State, Turn, now};
-use super::{climbing, moving, reducing};
+use super::short::{self, Reached};
+use super::steps::{Awaited, Host, LEAST_STRIDE, Letters, Seat, Shelf, State, Turn, until};
+use super::{climbing, dealing, reducing, spreading};
 use crate::buffer::Allocation;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::segment::Member;
-use crate::segment::layout::CELLS;
 use crate::unwind::AbortOnUnwind;
 
 /// How many runs are kept for later collectives, and the most scratch room that each keeps.
 const MOST_SPARES: usize = 4;
 const MOST_SCRATCH: usize = 64 << 10;
 
-async fn perform(seat: Seat, call: Lent) -> Result<()> {
-    let mut scratch = now(|turn| std::mem::take(&mut turn.state.scratch)).await;
-    match (climbing::block_len(seat, &call), call.kind) {
-        (Some(len), _) => climbing::climb(seat, &call, &mut scratch, len).await?,
-        (_, Kind::Broadcast | Kind::Gather | Kind::Allgather) => {
-            moving::spread(seat, &call).await?
+/// In place of a kind's number, any call.
+const ANY_CALL: usize = Kind::ALL.len();
+
+/// Performs each call that its run is given, so that one allocation serves them all.
+async fn perform() {
+    let mut scratch = Vec::new();
+    loop {
+        let (seat, call) =
+            until(|turn| turn.state.call.take().map_or(Poll::Pending, Poll::Ready)).await;
+        let result = match (climbing::block_len(seat, &call), call.kind) {
+            (Some(len), _) => climbing::climb(seat, &call, &mut scratch, len).await,
+            (_, Kind::Broadcast | Kind::Gather | Kind::Allgather) => {
+                spreading::spread(seat, &call).await
+            }
+            (_, Kind::Scatter | Kind::Alltoall) => dealing::deal(seat, &call).await,
+            _ => reducing::reduce(seat, &call, &mut scratch).await,
+        };
+        if scratch.capacity() > MOST_SCRATCH {
+            scratch = Vec::new();
         }
-        (_, Kind::Scatter | Kind::Alltoall) => moving::deal(seat, &call).await?,
-        _ => reducing::reduce(seat, &call, &mut scratch).await?,
-    }
-    if scratch.capacity() <= MOST_SCRATCH {
-        now(|turn| std::mem::swap(&mut turn.state.scratch, &mut scratch)).await;
-    }
-    Ok(())
-}
-
-/// The memory of an algorithm, which the next can use again.
-trait Slot: Send {
-    fn restart(&mut self, seat: Seat, call: Lent);
-    fn poll(&mut self, turn: &mut Turn<'_>) -> Poll<Result<()>>;
-}
-
-impl<F: Future<Output = Result<()>> + Send, M: Fn(Seat, Lent) -> F + Send> Slot
-    for (Pin<Box<F>>, M)
-{
-    fn restart(&mut self, seat: Seat, call: Lent) {
-        self.0.set(self.1(seat, call));
-    }
-
-    fn poll(&mut self, turn: &mut Turn<'_>) -> Poll<Result<()>> {
-        turn.poll(self.0.as_mut())
+        until(|turn| Poll::Ready(turn.state.result = Some(result))).await;
     }
 }
 
@@ -65,12 +56,10 @@ pub enum Manner {
     Enlists,
 }
 
-/// One collective.
+/// One collective that has not ended by the short way.
 pub struct Run {
     state: State,
-    algorithm: Box<dyn Slot>,
-    /// How the algorithm has ended. The run ends when its transfers have too.
-    result: Option<Result<()>>,
+    algorithm: Pin<Box<dyn Future<Output = ()> + Send>>,
     /// A vector that holds its input.
     pub(crate) input: Option<Allocation>,
 }
@@ -89,10 +78,8 @@ impl Run {
     }
 
     /// Ends it as soon as its transfers have been cancelled. Other members may then wait for ever.
-    pub(crate) fn fail(&mut self, error: Error) {
-        if !matches!(self.result, Some(Err(_))) {
-            self.result = Some(Err(error));
-        }
+    pub(crate) fn fail(&mut self, failure: Failure) {
+        self.state.result = Some(self.state.result.unwrap_or(Ok(())).and(Err(failure)));
     }
 
     /// The transfer that it waits for, if it waits for one.
@@ -113,44 +100,81 @@ impl Run {
 
 /// A rank's cells, and the runs that it keeps for reuse.
 pub struct Collectives {
-    shelf: Shelf,
+    pub(super) shelf: Shelf,
+    scratch: Box<[u8]>,
+    /// As in a `Seat`.
+    cpus: usize,
     #[allow(clippy::vec_box, reason = "runs are handed out as boxes")]
     spares: Vec<Box<Run>>,
-    begun: u64,
 }
 
 impl Collectives {
-    pub(crate) fn new(member: &Member) -> Self {
-        let shelf = Shelf { cells: Cells::of(member), users: [(0, 0); CELLS] };
-        Self { shelf, spares: Vec::with_capacity(MOST_SPARES), begun: 0 }
+    /// All ranks must give the same number of `cpus`, which are the machine's.
+    pub(crate) fn new(member: &Member, cpus: usize) -> Self {
+        let cpus = if cpus < member.layout().ranks { cpus } else { usize::MAX };
+        let (shelf, scratch) = (Shelf::new(Cells::of(member)), vec![0; LEAST_STRIDE].into());
+        Self { shelf, scratch, cpus, spares: Vec::with_capacity(MOST_SPARES) }
     }
 
-    /// Begins a collective of a group whose ranks are all in this segment.
+    /// Begins a collective of a group whose ranks are all in this segment, and returns its run unless it has
+    /// ended. The run takes the call's lists. If it `blocks`, it meets the other members' blocking calls.
     ///
     /// # Safety
     /// What [`Lent::new`] asks for must hold until [`advance`](Self::advance) says that it has ended.
     #[inline(always)]
     pub(crate) unsafe fn begin(
         &mut self,
+        (host, may_linger): (&mut impl Host, bool),
         roster: &Arc<Roster>,
-        call: Call,
-        blocks: bool,
-    ) -> Result<Box<Run>> {
+        (call, blocks): (&mut Call, bool),
+    ) -> Result<Option<Box<Run>>> {
+        call.check(roster.me, roster.members())?;
+        let kind = if call.is_simple() { call.kind as usize } else { ANY_CALL };
+        macro_rules! each {
+            ($($kind:literal)*) => {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    Ok(match kind {
+                        $($kind => self.begin_as::<$kind>(host, roster, call, (blocks, may_linger)),)*
+                        _ => self.begin_as::<ANY_CALL>(host, roster, call, (blocks, may_linger)),
+                    })
+                }
+            };
+        }
+        each!(0 1 2 3 4 5 6 7)
+    }
+
+    /// `begin`, compiled for the simple calls of one kind, which then take half of the instructions.
+    #[inline(never)]
+    unsafe fn begin_as<const KIND: usize>(
+        &mut self,
+        host: &mut impl Host,
+        roster: &Arc<Roster>,
+        call: &mut Call,
+        (blocks, may_linger): (bool, bool),
+    ) -> Option<Box<Run>> {
         let seat = Seat {
             me: roster.me,
             members: roster.members(),
             capacity: self.shelf.cells.capacity(),
+            cpus: self.cpus,
         };
-        call.check(seat.me, seat.members)?;
+        let mut simple = std::mem::ManuallyDrop::new(Kind::ALL.get(KIND).map(
+            #[inline(always)]
+            |&kind| call.copy_as(kind),
+        ));
+        // SAFETY: the caller's promise.
+        let call = unsafe { Lent::new(simple.as_mut().unwrap_or(call)) };
         let form = call.kind as u8 + if blocks { 0 } else { NONBLOCKING };
-        let ((number, ordinal), [sent, expected]) = (roster.begin(form), call.signatures);
+        let (number, ordinal) = roster.begin(form);
         let len = match call.kind {
             Kind::ReduceScatter => {
                 (0..seat.members).map(|member| call.input.len(member) as u64).sum()
             }
             _ => call.input.len(0) as u64,
         };
-        let (group, operator, root) = (roster.id, call.fold.code(), call.root as u16);
+        let (group, operator, root, signature) =
+            (roster.id, call.fold.code as u8, call.root as u16, call.signatures[0]);
         let head = Head {
             group,
             number,
@@ -158,25 +182,53 @@ impl Collectives {
             operator,
             root,
             len,
-            signature: sent,
+            signature,
             ordinal,
             ..Head::default()
         };
-        // SAFETY: the caller's promise.
-        let call = unsafe { Lent::new(call) };
-        let mut run = match self.spares.pop() {
-            Some(mut run) => {
-                run.algorithm.restart(seat, call);
-                run
-            }
-            None => new_run(roster, seat, call),
-        };
-        if !Arc::ptr_eq(&run.state.roster, roster) {
-            run.state.roster = Arc::clone(roster);
+        self.shelf.serial += 1;
+        let reached = AbortOnUnwind::during(
+            #[inline(always)]
+            || {
+                short::attempt(
+                    (&mut self.shelf, &mut self.scratch),
+                    (host, may_linger),
+                    (roster, seat),
+                    (call, &head),
+                )
+            },
+        );
+        if reached != Reached::End {
+            return Some(self.new_run(
+                (roster, seat),
+                (call.take(), head),
+                reached == Reached::Published,
+            ));
         }
-        self.begun += 1;
-        (run.state.head, run.state.serial, run.state.signature) = (head, self.begun, expected);
-        Ok(run)
+        self.shelf.cells.wake_sleepers(|rank| host.wake(rank));
+        None
+    }
+
+    #[inline(never)]
+    fn new_run(
+        &mut self,
+        (roster, seat): (&Arc<Roster>, Seat),
+        (call, head): (Lent, Head),
+        has_published: bool,
+    ) -> Box<Run> {
+        let first = || Run {
+            state: State::new(Arc::clone(roster)),
+            algorithm: Box::pin(perform()),
+            input: None,
+        };
+        let mut run = self.spares.pop().unwrap_or_else(|| Box::new(first()));
+        let state = &mut run.state;
+        if !Arc::ptr_eq(&state.roster, roster) {
+            state.roster = Arc::clone(roster);
+        }
+        (state.head, state.serial, state.signature) = (head, self.shelf.serial, call.signatures[1]);
+        (state.call, state.has_published) = (Some((seat, call)), has_published);
+        run
     }
 
     /// Takes a run as far as it goes. It says whether anything moved, and whether the run has ended.
@@ -189,22 +241,18 @@ impl Collectives {
     ) -> (bool, bool) {
         let (mut has_moved, mut enlisted_at) = (false, None);
         loop {
-            let (may_linger, state) = (manner == Manner::Lingers, &mut run.state);
+            let (shelf, may_linger) = (&mut self.shelf, manner == Manner::Lingers);
             let mut turn =
-                Turn { shelf: &mut self.shelf, state, host, may_linger, has_moved: false };
-            if run.result.is_none()
-                && let Poll::Ready(result) = AbortOnUnwind::during(|| run.algorithm.poll(&mut turn))
-            {
-                run.result = Some(result);
+                Turn { shelf, state: &mut run.state, host, may_linger, has_moved: false };
+            if turn.state.result.is_none() {
+                AbortOnUnwind::during(|| turn.poll(run.algorithm.as_mut()));
             }
             turn.wake_sleepers();
-            let has_ended = match &mut run.result {
-                Some(result) => turn.state.transfers.is_empty() || settle(&mut turn, result),
-                None => false,
-            };
-            let (is_news, awaited) = (turn.has_moved, || run.awaited_rank());
+            let has_ended = turn.state.result.is_some()
+                && (turn.state.transfers.is_empty() || settle(&mut turn));
+            let is_news = turn.has_moved;
             has_moved |= is_news;
-            match (manner == Manner::Enlists && !has_ended).then(awaited).flatten() {
+            match (manner == Manner::Enlists && !has_ended).then(|| run.awaited_rank()).flatten() {
                 Some(rank) if enlisted_at.replace(rank) != Some(rank) || is_news => {
                     self.shelf.cells.enlist(rank)
                 }
@@ -215,19 +263,17 @@ impl Collectives {
 
     /// Takes the result of a run that has ended.
     #[inline(always)]
-    pub(crate) fn end(&mut self, mut run: Box<Run>) -> Result<()> {
-        let (result, dispute) =
-            (run.result.take().expect("it has ended"), run.state.dispute.take());
+    pub(crate) fn end(&mut self, mut run: Box<Run>) -> Step {
+        // After a failure, its algorithm may have stopped anywhere.
+        run.state.result.take().expect("it has ended")?;
+        if let Some(Dispute { rank, difference, is_cut, .. }) = run.state.dispute {
+            return Err(Failure::Mismatch(rank as u16, difference, is_cut));
+        }
         (run.input, run.state.letters) = (None, Letters::default());
         if self.spares.len() < MOST_SPARES {
             self.spares.push(run);
         }
-        match (dispute, result) {
-            (Some(Dispute { rank, difference, is_cut, .. }), Ok(())) => {
-                Err(Error::Mismatch { rank, what: difference.name(), is_cut })
-            }
-            (_, result) => result,
-        }
+        Ok(())
     }
 
     /// The ranks whose cells a run waits for, starting with the one that it must have next.
@@ -237,40 +283,25 @@ impl Collectives {
         let more = more.filter(|&member| member != roster.me).map(|member| roster.rank(member));
         run.awaited_rank()
             .into_iter()
-            .chain(more.filter(|&rank| Turn::peek(&self.shelf.cells, head, rank).is_none()))
+            .chain(more.filter(|&rank| self.shelf.peek(head, rank).is_none()))
     }
 
-    /// One of so many ranks that has published a step which this one has not read, with its head.
-    pub(crate) fn unread(&self, ranks: usize) -> Option<(usize, Head)> {
-        let mut all = (0..CELLS).flat_map(|cell| (0..ranks).map(move |rank| (rank, cell)));
-        all.find_map(|(rank, cell)| {
-            Some((rank, bytemuck::cast(self.shelf.cells.peek(rank, cell)?.label)))
-        })
+    /// A rank that has published a step which this one has not read, with its head.
+    pub(crate) fn unread(&self) -> Option<(usize, Head)> {
+        self.shelf.cells.unread().map(|(rank, label)| (rank, Head::from_label(label)))
     }
-}
-
-#[cold]
-fn new_run(roster: &Arc<Roster>, seat: Seat, call: Lent) -> Box<Run> {
-    let (head, serial, signature, awaited, dispute, transfers, letters, scratch) =
-        Default::default();
-    let roster = Arc::clone(roster);
-    let state =
-        State { roster, head, serial, signature, awaited, dispute, transfers, letters, scratch };
-    let algorithm = Box::new((Box::pin(perform(seat, call)), perform));
-    Box::new(Run { state, algorithm, result: None, input: None })
 }
 
 /// Collects the transfers of an algorithm that has ended, and cancels them if it has failed. True once none is left.
-fn settle(turn: &mut Turn<'_>, result: &mut Result<()>) -> bool {
+fn settle(turn: &mut Turn<'_>) -> bool {
     loop {
-        if result.is_err() {
+        if turn.state.result != Some(Ok(())) {
             turn.state.transfers.iter().for_each(|&(transfer, ..)| turn.host.cancel(transfer));
         }
-        match turn.finish_transfers() {
-            Poll::Pending => return false,
-            Poll::Ready(Ok(())) => return true,
-            Poll::Ready(Err(error)) if result.is_ok() => *result = Err(error),
-            Poll::Ready(Err(_)) => {}
+        let Poll::Ready(finished) = turn.finish_transfers() else { return false };
+        turn.state.result = turn.state.result.map(|result| result.and(finished));
+        if finished.is_ok() {
+            return true;
         }
     }
 }

@@ -13,13 +13,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker, ready};
 
-use super::cells::{Cells, Given};
+use super::call::Lent;
+use super::cells::{Cells, Given, Label, Payload, Room};
+use super::failure::{Failure, Step};
+pub(super) use super::head::Part;
 use super::head::{Difference, Dispute, Head};
 use super::roster::Roster;
 use crate::address::Key;
 use crate::buffer::{Held, Span};
-use crate::error::{Error, Result};
+use crate::copy::is_slow_to_take_back;
+use crate::error::Result;
 use crate::segment::layout::CELLS;
+
+/// A block of up to this many bytes goes in one step, if a cell's arena is not small.
+pub(super) const LEAST_STRIDE: usize = 8 << 10;
 
 /// What carries a rank's messages. A *transfer* is a send or a receive under way, by its number.
 pub trait Host {
@@ -30,7 +37,7 @@ pub trait Host {
     fn receive(&mut self, from: Key, room: Held) -> Result<u32>;
 
     /// The length of a message that is known to have been sent. `asked` is the host's to keep between calls.
-    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Result<Option<usize>>;
+    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Step<Option<usize>>;
 
     /// Removes a transfer that has ended, and gives its message's whole length.
     fn collect(&mut self, transfer: u32) -> Option<Result<u64>>;
@@ -41,10 +48,13 @@ pub trait Host {
     fn eager_limit(&self) -> usize;
 
     /// Fails if a rank has gone, and all that it sent has been read.
-    fn require(&self, rank: usize) -> Result<()>;
+    fn require(&self, rank: usize) -> Step;
 
     /// Ends a rank's sleep, in a way that a proof of a deadlock sees.
     fn wake(&mut self, rank: usize);
+
+    /// For how many turns `linger` keeps the CPU.
+    fn spins(&self) -> u32;
 
     /// Passes a moment, for the `turn`th time in one wait. False if the host should poll instead.
     fn linger(&mut self, turn: u32) -> bool;
@@ -56,8 +66,48 @@ pub trait Host {
 /// A rank's cells, with the collective that last used each.
 pub struct Shelf {
     pub(super) cells: Cells,
-    /// Its group, and its place in the order in which this rank has begun collectives.
-    pub(super) users: [(u32, u64); CELLS],
+    /// How many collectives this rank has begun, which is the *serial* of the last.
+    pub(super) serial: u64,
+    /// Each cell's last group and serial.
+    users: [(u32, u64); CELLS],
+}
+
+impl Shelf {
+    pub(super) fn new(cells: Cells) -> Self {
+        Self { cells, serial: 0, users: [(0, 0); CELLS] }
+    }
+
+    /// Publishes a step of the last collective, or of one whose serial is then noted.
+    #[inline(always)]
+    pub(super) fn publish(
+        &mut self,
+        roster: &Roster,
+        (room, head): (Room, Head),
+        readers: impl Iterator<Item = usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        self.cells.publish(room, head.label(), readers.map(|member| roster.rank(member)), fill);
+        self.users[head.cell()] = (head.group, self.serial);
+        roster.is_ahead.store(false, Relaxed);
+    }
+
+    /// Passes a moment of a wait that has had so many turns. False if the host should poll instead.
+    #[inline(always)]
+    pub(super) fn linger(&mut self, host: &mut (impl Host + ?Sized), turn: &mut u32) -> bool {
+        *turn += 1;
+        // Looking for sleepers takes a fence, which would slow the shortest waits.
+        if *turn > host.spins().min(8) {
+            self.cells.wake_sleepers(|rank| host.wake(rank));
+        }
+        host.linger(*turn)
+    }
+
+    /// A rank's cell, if it has the same step as `own`.
+    #[inline(always)]
+    pub(super) fn peek(&self, own: &Head, rank: usize) -> Option<(Head, Given)> {
+        let given = self.cells.peek(rank, own.cell())?;
+        Some((Head::from_label(given.label), given)).filter(|(head, _)| own.is_like(head))
+    }
 }
 
 /// What a collective that cannot go on is waiting for.
@@ -84,8 +134,41 @@ pub struct State {
     /// Each has its rank and, if it is a direct receive, the length that it expects.
     pub(super) transfers: Vec<(u32, usize, Option<usize>)>,
     pub(super) letters: Letters,
-    /// Room that an algorithm borrows, kept so that the next need not allocate it.
-    pub(super) scratch: Vec<u8>,
+    /// The call until the algorithm takes it, and the algorithm's result once it has one.
+    pub(super) call: Option<(Seat, Lent)>,
+    pub(super) result: Option<Step>,
+    /// Whether the short way has published what the algorithm is about to.
+    pub(super) has_published: bool,
+}
+
+impl State {
+    pub(super) fn new(roster: Arc<Roster>) -> Self {
+        let (
+            head,
+            serial,
+            signature,
+            awaited,
+            dispute,
+            transfers,
+            letters,
+            call,
+            result,
+            has_published,
+        ) = Default::default();
+        Self {
+            roster,
+            head,
+            serial,
+            signature,
+            awaited,
+            dispute,
+            transfers,
+            letters,
+            call,
+            result,
+            has_published,
+        }
+    }
 }
 
 /// The messages that stand for cells. Each is a head and a payload, and lasts until its transfers end.
@@ -108,9 +191,10 @@ pub struct Turn<'a> {
     pub(super) has_moved: bool,
 }
 
-pub(super) fn resize(bytes: &mut Vec<u8>, len: usize) -> Result<()> {
-    let reserved = bytes.try_reserve(len.saturating_sub(bytes.len()));
-    reserved.map_err(|_| Error::OutOfMemory { what: "a collective" }).map(|()| bytes.resize(len, 0))
+pub(super) fn resize(bytes: &mut Vec<u8>, len: usize) -> Step {
+    bytes.try_reserve(len.saturating_sub(bytes.len()))?;
+    bytes.resize(len, 0);
+    Ok(())
 }
 
 static NO_WAKING: RawWakerVTable =
@@ -119,20 +203,15 @@ static NO_WAKING: RawWakerVTable =
 impl Turn<'_> {
     /// Takes an algorithm as far as it goes.
     #[inline(always)]
-    pub(super) fn poll<F: Future + ?Sized>(&mut self, algorithm: Pin<&mut F>) -> Poll<F::Output> {
+    pub(super) fn poll(&mut self, algorithm: Pin<&mut (dyn Future<Output = ()> + Send)>) {
         // SAFETY: the table's functions do nothing with the pointer.
         let waker = unsafe { Waker::from_raw(RawWaker::new((&raw mut *self).cast(), &NO_WAKING)) };
-        algorithm.poll(&mut Context::from_waker(&std::mem::ManuallyDrop::new(waker)))
+        let _ = algorithm.poll(&mut Context::from_waker(&std::mem::ManuallyDrop::new(waker)));
     }
 
     #[inline(always)]
     fn linger(&mut self, turn: &mut u32) -> bool {
-        *turn += 1;
-        if !self.may_linger || !self.state.transfers.is_empty() {
-            return false;
-        }
-        self.wake_sleepers();
-        self.host.linger(*turn)
+        self.may_linger && self.state.transfers.is_empty() && self.shelf.linger(self.host, turn)
     }
 
     #[inline(always)]
@@ -162,7 +241,7 @@ impl Turn<'_> {
     }
 
     /// Collects the transfers that have ended, and is ready once all have.
-    pub(super) fn finish_transfers(&mut self) -> Poll<Result<()>> {
+    pub(super) fn finish_transfers(&mut self) -> Poll<Step> {
         self.state.awaited = Awaited::Transfers;
         while let Some(&(transfer, rank, expected)) = self.state.transfers.last() {
             let Some(result) = self.host.collect(transfer) else { return Poll::Pending };
@@ -183,34 +262,25 @@ impl Turn<'_> {
         Poll::Ready(Ok(()))
     }
 
-    fn reserve_transfer(&mut self) -> Result<()> {
-        self.state.transfers.try_reserve(1).map_err(|_| Error::OutOfMemory { what: "a collective" })
-    }
-
-    fn send(&mut self, to: Key, bytes: Held, is_awaited: bool) -> Result<()> {
-        self.reserve_transfer()?;
+    fn send(&mut self, to: Key, bytes: Held, is_awaited: bool) -> Step {
+        self.state.transfers.try_reserve(1)?;
         let transfer = self.host.send(to, bytes, is_awaited)?;
         self.state.transfers.extend(transfer.map(|transfer| (transfer, to.rank(), None)));
         Ok(())
     }
 
-    fn receive(&mut self, from: Key, room: Held, expected: Option<usize>) -> Result<()> {
-        self.reserve_transfer()?;
+    fn receive(&mut self, from: Key, room: Held, expected: Option<usize>) -> Step {
+        self.state.transfers.try_reserve(1)?;
         self.state.transfers.push((self.host.receive(from, room)?, from.rank(), expected));
         Ok(())
     }
 
     /// Starts to send a whole block to a member as a message. The collective ends only after that.
-    pub(super) fn send_directly(
-        &mut self,
-        member: usize,
-        block: Held,
-        is_awaited: bool,
-    ) -> Result<()> {
+    pub(super) fn send_directly(&mut self, member: usize, block: Held, is_awaited: bool) -> Step {
         self.send(self.state.head.direct_key(self.state.roster.rank(member)), block, is_awaited)
     }
 
-    pub(super) fn receive_directly(&mut self, member: usize, block: Held) -> Result<()> {
+    pub(super) fn receive_directly(&mut self, member: usize, block: Held) -> Step {
         let expected = Some(block.len());
         self.receive(self.state.head.direct_key(self.state.roster.rank(member)), block, expected)
     }
@@ -218,28 +288,28 @@ impl Turn<'_> {
     #[inline(always)]
     fn try_publish(
         &mut self,
-        Part { step, flags, stride, len }: Part,
+        part: &Part,
         readers: impl Iterator<Item = usize>,
         fill: impl FnOnce(&mut [u8]),
-    ) -> Poll<Result<()>> {
-        self.state.head.step = step;
-        let head =
-            Head { flags: self.state.head.flags | flags, stride: stride as u32, ..self.state.head };
-        let (cell, mut turn) = (head.cell(), 0);
+    ) -> Poll<Step> {
+        if std::mem::take(&mut self.state.has_published) {
+            return Poll::Ready(Ok(()));
+        }
+        self.state.head.step = part.step;
+        let (head, len, mut turn) = (self.state.head.with(part), part.len, 0);
+        let cell = head.cell();
         let room = loop {
             let room = self.shelf.cells.find_room(cell, len);
             if room.is_some() || !ready!(self.await_cell(cell, len, &mut turn))? {
                 break room;
             }
         };
-        let roster = &*self.state.roster;
-        roster.is_ahead.store(room.is_none(), Relaxed);
         if let Some(room) = room {
-            let ranks = readers.map(|member| roster.rank(member));
-            self.shelf.cells.publish(room, &bytemuck::cast(head), ranks, fill);
-            self.shelf.users[cell] = (head.group, self.state.serial);
+            self.shelf.publish(&self.state.roster, (room, head), readers, fill);
+            self.shelf.users[cell].1 = self.state.serial;
         } else {
             std::hint::cold_path();
+            self.state.roster.is_ahead.store(true, Relaxed);
             fill(ready!(self.new_letter(head, len))?);
             for member in readers {
                 // SAFETY: the letter is not touched again until all transfers have ended.
@@ -256,8 +326,8 @@ impl Turn<'_> {
     /// A collective that must wait for its readers anyway, since it has no root or is long, waits for them to
     /// give back this group's earlier cells. They need nothing later for that. Any other wait lasts a moment.
     #[cold]
-    fn await_cell(&mut self, cell: usize, len: usize, turn: &mut u32) -> Poll<Result<bool>> {
-        let (State { head, serial, roster, .. }, Shelf { cells, users }) =
+    fn await_cell(&mut self, cell: usize, len: usize, turn: &mut u32) -> Poll<Step<bool>> {
+        let (State { head, serial, roster, .. }, Shelf { cells, users, .. }) =
             (&*self.state, &*self.shelf);
         if len > cells.capacity() {
             return Poll::Ready(Ok(false));
@@ -274,32 +344,28 @@ impl Turn<'_> {
 
     /// The room for a payload in a message, once the last such message has gone.
     #[cold]
-    fn new_letter(&mut self, head: Head, len: usize) -> Poll<Result<&mut [u8]>> {
+    fn new_letter(&mut self, head: Head, len: usize) -> Poll<Step<&mut [u8]>> {
         ready!(self.finish_transfers())?;
-        resize(&mut self.state.letters.sent, size_of::<Head>().saturating_add(len))?;
-        let (start, payload) = self.state.letters.sent.split_at_mut(size_of::<Head>());
-        start.copy_from_slice(bytemuck::bytes_of(&head));
+        resize(&mut self.state.letters.sent, size_of::<Label>().saturating_add(len))?;
+        let (start, payload) = self.state.letters.sent.split_at_mut(size_of::<Label>());
+        start.copy_from_slice(head.label().map(u64::to_le_bytes).as_flattened());
         Poll::Ready(Ok(payload))
-    }
-
-    /// A rank's cell, if it has the current step.
-    #[inline(always)]
-    pub(super) fn peek(cells: &Cells, own: &Head, rank: usize) -> Option<(Head, Given)> {
-        let given = cells.peek(rank, own.cell())?;
-        Some((bytemuck::cast(given.label), given)).filter(|(head, _)| own.is_like(head))
     }
 
     #[inline(always)]
     fn try_read(
         &mut self,
-        Wanted { step, member, len, more }: Wanted,
-        take: impl FnOnce(&Head, &[u8]) -> u64,
-    ) -> Poll<Result<Head>> {
+        wanted: &Wanted,
+        take: impl FnOnce(&Head, Payload<'_>) -> u64,
+    ) -> Poll<Step> {
+        let &Wanted { step, member, len, .. } = wanted;
         self.state.head.step = step;
         let (rank, mut turn) = (self.state.roster.rank(member), 0);
         let (head, theirs) = loop {
-            if let Some((head, given)) = Self::peek(&self.shelf.cells, &self.state.head, rank) {
-                break (head, self.shelf.cells.take(given, |bytes| take(&head, bytes))?);
+            if let Some((head, given)) = self.shelf.peek(&self.state.head, rank) {
+                let theirs = self.shelf.cells.view(&given, |payload| take(&head, payload));
+                self.shelf.cells.give_back(rank, head.cell());
+                break (head, theirs.ok_or(Failure::Corrupt(rank as u16))?);
             }
             if turn == 0
                 && let Some((head, bytes)) = ready!(self.find_letter(rank))?
@@ -307,7 +373,7 @@ impl Turn<'_> {
                 break (head, take(&head, bytes));
             }
             if !self.linger(&mut turn) {
-                self.state.awaited = Awaited::Bytes { member, more };
+                self.state.awaited = Awaited::Bytes { member, more: wanted.more.clone() };
                 return Poll::Pending;
             }
         };
@@ -324,17 +390,18 @@ impl Turn<'_> {
             );
         }
         head.passed_on().into_iter().for_each(|how| self.dispute(how, rank, None, len));
-        Poll::Ready(Ok(head))
+        Poll::Ready(Ok(()))
     }
 
     /// The message that stands for a rank's cell, which has just been found empty. Any cell that the rank
     /// filled before it sent a known message was visible then, so this cannot be that of a later step.
     #[inline(never)]
-    fn find_letter(&mut self, rank: usize) -> Poll<Result<Option<(Head, &[u8])>>> {
+    fn find_letter(&mut self, rank: usize) -> Poll<Step<Option<(Head, Payload<'_>)>>> {
         let (key, letters) = (self.state.head.key(rank), &mut self.state.letters);
         if !letters.is_receiving {
             let Some(len) = self.host.probe(key, &mut letters.asked)? else {
-                return Poll::Ready(self.host.require(rank).map(|()| None));
+                self.host.require(rank)?;
+                return Poll::Ready(Ok(None));
             };
             resize(&mut letters.received, len)?;
             letters.is_receiving = true;
@@ -348,24 +415,14 @@ impl Turn<'_> {
         let Some(result) = self.host.collect(transfer) else { return Poll::Pending };
         (self.state.letters.is_receiving, _) = (false, self.state.transfers.pop());
         result?;
-        let letter = self.state.letters.received.split_first_chunk::<{ size_of::<Head>() }>();
-        let (head, bytes) =
-            letter.ok_or(Error::Corrupt { rank, what: "a collective's step with no head" })?;
-        Poll::Ready(Ok(Some((bytemuck::cast(*head), bytes))))
+        let letter = self.state.letters.received.split_first_chunk_mut::<{ size_of::<Label>() }>();
+        let (label, bytes) = letter.ok_or(Failure::Corrupt(rank as u16))?;
+        let label = std::array::from_fn(|n| u64::from_le_bytes(label.as_chunks().0[n]));
+        Poll::Ready(Ok(Some((Head::from_label(label), Payload::of(bytes)))))
     }
 }
 
-/// Bytes to publish, and what their head says of them.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Part {
-    pub(super) step: u32,
-    pub(super) flags: u8,
-    pub(super) stride: usize,
-    pub(super) len: usize,
-}
-
 /// A member's bytes to read.
-#[derive(Clone)]
 pub(super) struct Wanted {
     pub(super) step: u32,
     pub(super) member: usize,
@@ -377,7 +434,9 @@ pub(super) struct Wanted {
 
 /// Calls `attempt` in each turn until it is ready.
 #[inline(always)]
-fn until<R>(mut attempt: impl FnMut(&mut Turn<'_>) -> Poll<R>) -> impl Future<Output = R> {
+pub(super) fn until<R>(
+    mut attempt: impl FnMut(&mut Turn<'_>) -> Poll<R>,
+) -> impl Future<Output = R> {
     poll_fn(
         #[inline(always)]
         move |context| {
@@ -400,23 +459,23 @@ pub(super) fn publish(
     part: Part,
     readers: impl Iterator<Item = usize> + Clone,
     mut fill: impl FnMut(&mut [u8]),
-) -> impl Future<Output = Result<()>> {
+) -> impl Future<Output = Step> {
     until(
         #[inline(always)]
-        move |turn| turn.try_publish(part, readers.clone(), &mut fill),
+        move |turn| turn.try_publish(&part, readers.clone(), &mut fill),
     )
 }
 
-/// Shows `take` a member's bytes, once, and returns their head. `take` says how long that member's whole
+/// Shows `take` a member's bytes, once. `take` says how long that member's whole
 /// block for this one is.
 #[inline(always)]
 pub(super) fn read(
     wanted: Wanted,
-    mut take: impl FnMut(&Head, &[u8]) -> u64,
-) -> impl Future<Output = Result<Head>> {
+    mut take: impl FnMut(&Head, Payload<'_>) -> u64,
+) -> impl Future<Output = Step> {
     until(
         #[inline(always)]
-        move |turn| turn.try_read(wanted.clone(), &mut take),
+        move |turn| turn.try_read(&wanted, &mut take),
     )
 }
 
@@ -427,6 +486,8 @@ pub(super) struct Seat {
     pub(super) members: usize,
     /// The longest payload of a cell.
     pub(super) capacity: usize,
+    /// How many ranks can run at once, if that is fewer than the job has, and otherwise `usize::MAX`.
+    pub(super) cpus: usize,
 }
 
 impl Seat {
@@ -436,13 +497,21 @@ impl Seat {
         self,
         among: Range<usize>,
     ) -> impl DoubleEndedIterator<Item = usize> + Clone {
-        among.filter(move |&member| member != self.me)
+        let (Range { start, end }, me) = (among, self.me);
+        (start..end.min(me)).chain(start.max(me + 1)..end)
+    }
+
+    /// Whether to write a payload for several readers past the caches. A writer could otherwise be several times
+    /// slower in filling the same lines again. Ranks that share CPUs mostly read from their writer's cache.
+    #[inline(always)]
+    pub(super) fn bypasses(self, len: usize) -> bool {
+        len >= LEAST_STRIDE && self.members > 2 && self.cpus == usize::MAX && is_slow_to_take_back()
     }
 
     /// The bytes of a block that go in each step, when the steps can follow each other without an answer.
     /// A reader can then begin before the writer has finished.
     #[inline(always)]
     pub(super) fn stride_of_stream(self, len: usize) -> usize {
-        (len / 4).next_multiple_of(64).max(8 << 10).min(self.capacity / 4)
+        (len / 4).next_multiple_of(64).max(LEAST_STRIDE).min(self.capacity / 4).min(len)
     }
 }

@@ -6,14 +6,15 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use super::driver::{Engine, Start};
+use super::driver::Engine;
 use super::endpoint::Endpoint;
 use super::items::{Incoming, Items, Outgoing};
 use super::request::Request;
-use super::requests::{NO_SCOPE, Started};
+use super::requests::{End, NO_SCOPE, Outcome, Started};
 use super::scope::Scope;
 use super::threading::{OneThread, Threading};
 use super::typed::Typed;
+use crate::address::Key;
 use crate::buffer::{Lease, Span};
 use crate::collective::{Blocks, Call, Fold, Kind, Number, Operator};
 use crate::error::{Error, Result};
@@ -44,16 +45,17 @@ impl<I> From<Operator> for Reduction<I> {
 impl<I: Pod> Reduction<I> {
     #[inline(always)]
     fn fold(self) -> Result<Fold> {
-        match (self.0, Number::of::<I>()) {
-            (Err(function), _) => Ok(Fold::of(function)),
-            (Ok(operator), Some(number)) => Fold::built_in(number, operator),
-            (Ok(operator), None) => Err(Error::Argument {
-                why: format!(
-                    "`{}` has no {operator:?}: use `Reduction::with`",
-                    std::any::type_name::<I>()
-                ),
-            }),
-        }
+        let operator = match self.0 {
+            Ok(operator) => operator,
+            Err(function) => return Ok(Fold::of(function)),
+        };
+        Number::of::<I>().and_then(|number| Fold::built_in(number, operator)).ok_or_else(|| {
+            let why = format!(
+                "`{}` has no {operator:?}: use `Reduction::with`",
+                std::any::type_name::<I>()
+            );
+            Error::Argument { why }
+        })
     }
 }
 
@@ -268,6 +270,7 @@ impl<'group, 'scope, 'env, I: Pod, T: Threading> Among<'group, 'scope, 'env, I, 
             input: self.blocks(input.unwrap_or(output).span, many_in, 0)?,
             output: self.blocks(output.span, many_out, 1)?,
             is_in_place: false,
+            is_ragged: self.counts.is_some(),
             fold: reduction.map_or(Ok(Fold::NONE), Reduction::fold)?,
             signatures: [signature; 2],
         })
@@ -276,7 +279,7 @@ impl<'group, 'scope, 'env, I: Pod, T: Threading> Among<'group, 'scope, 'env, I, 
     #[inline(always)]
     #[track_caller]
     fn run(&self, terms: Terms<I>, input: Option<Lease<I>>, output: Lease<I>) -> Result<()> {
-        let call = self.call(terms, input.as_ref(), &output)?;
+        let call = &mut self.call(terms, input.as_ref(), &output)?;
         // SAFETY: the blocks lie within the leases, whose borrows last for this call.
         unsafe { self.scope.endpoint.run_collective(self.group, call) }
     }
@@ -288,7 +291,7 @@ impl<'group, 'scope, 'env, I: Pod, T: Threading> Among<'group, 'scope, 'env, I, 
         input: Option<Lease<I>>,
         output: Lease<I>,
     ) -> Result<Request<'scope, T, I>> {
-        let call = self.call(terms, input.as_ref(), &output)?;
+        let call = &mut self.call(terms, input.as_ref(), &output)?;
         // SAFETY: the blocks lie within the leases. One that is borrowed lasts for `'env`.
         unsafe { self.scope.start_collective(self.group, (call, false), input, output) }
     }
@@ -308,20 +311,25 @@ impl<'scope, T: Threading> Scope<'scope, '_, T> {
     unsafe fn start_collective<I: Pod>(
         &self,
         group: &Group,
-        (call, blocks): (Call, bool),
+        call: (&mut Call, bool),
         input: Option<Lease<I>>,
         output: Lease<I>,
     ) -> Result<Request<'scope, T, I>> {
         let roster = group.roster(self.endpoint.rank(), self.endpoint.usable_ranks()?)?;
         let (len, caller) = (output.span.len(), Location::caller());
-        let input = input.and_then(|mut lease| lease.take_allocation());
-        let how = Start { blocks, may_linger: false, scope: self.id, len, input, caller };
-        // SAFETY: the caller's promise. The collective's operation keeps the scope open until its end.
-        unsafe {
-            Request::recv(self.endpoint, output, |engine, _| {
-                engine.start_collective(roster, call, how)
-            })
-        }
+        let mut input = input.and_then(|mut lease| lease.take_allocation());
+        let start = |engine: &mut Engine, _| {
+            // SAFETY: the caller's promise. The collective's operation keeps the scope open until its end.
+            let Some(mut run) = unsafe { engine.begin_collective(roster, call, (false, caller)) }?
+            else {
+                let key = Key::new(2 * group.id() + 1, 0, self.endpoint.rank() as u32);
+                return Ok(Started::Done(Outcome::of(key, len as u64, End::Moved)));
+            };
+            run.input = input.take();
+            Ok(engine.go_on_with(run, false, len, self.id))
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Request::recv(self.endpoint, output, start) }
     }
 }
 
@@ -334,20 +342,26 @@ impl<T: Threading> Endpoint<T> {
     /// nothing else, and those of the output must be writable and be read by nothing else.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn run_collective(&self, group: &Group, call: Call) -> Result<()> {
+    pub unsafe fn run_collective(&self, group: &Group, call: &mut Call) -> Result<()> {
         let (roster, caller) =
             (group.roster(self.rank(), self.usable_ranks()?)?, Location::caller());
-        let start = |engine: &mut Engine, may_linger| {
-            let how =
-                Start { blocks: true, may_linger, scope: NO_SCOPE, len: 0, input: None, caller };
-            // SAFETY: the caller's promise. Nothing returns or unwinds before the collective has ended.
-            unsafe { engine.start_collective(roster, call, how) }
+        let started = self.access.lingering(
+            #[inline(always)]
+            |engine, may_linger| {
+                // SAFETY: the caller's promise. Nothing returns or unwinds before the collective has ended.
+                let run =
+                    unsafe { engine.begin_collective(roster, (call, true), (may_linger, caller)) }?;
+                Ok::<_, Error>(run.map(|run| {
+                    AbortOnUnwind::during(|| engine.go_on_with(run, may_linger, 0, NO_SCOPE))
+                }))
+            },
+        )?;
+        let outcome = match started {
+            None => return Ok(()),
+            Some(Started::Done(outcome)) => outcome,
+            Some(Started::Pending(id)) => AbortOnUnwind::during(|| self.see_through(id, caller))?,
         };
-        let outcome = AbortOnUnwind::during(|| match self.access.lingering(start)? {
-            Started::Done(outcome) => Ok(outcome),
-            Started::Pending(id) => self.see_through(id, caller),
-        });
-        outcome?.result(0).map(drop)
+        outcome.result(0).map(drop)
     }
 
     /// Starts any collective, which meets the members' blocking calls if it `blocks`. It is for the C library, and may change in any release.
@@ -358,7 +372,7 @@ impl<T: Threading> Endpoint<T> {
     pub unsafe fn start_collective(
         &self,
         group: &Group,
-        call: Call,
+        call: &mut Call,
         blocks: bool,
     ) -> Result<Request<'_, T>> {
         // SAFETY: the caller's promise.

@@ -31,11 +31,11 @@ impl Board {
     }
 
     /// Leaves words for the peers' engines. Call it before announcing the rank, which publishes them.
-    pub fn introduce(&self, words: [u64; 5]) {
+    pub fn introduce(&self, words: [u64; 6]) {
         (INTRODUCTION..).zip(words).for_each(|(n, value)| self.word(n).store(value, Relaxed));
     }
 
-    pub fn introduction(&self) -> [u64; 5] {
+    pub fn introduction(&self) -> [u64; 6] {
         std::array::from_fn(|n| self.word(INTRODUCTION + n).load(Relaxed))
     }
 

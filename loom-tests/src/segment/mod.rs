@@ -44,6 +44,21 @@ impl Segment {
         Self { shared: Rc::new(Shared { file: (), layout, memory }) }
     }
 
+    pub(crate) fn with_cells(ranks: usize) -> Self {
+        let layout = Layout::new(ranks, 1, 1024, 4096);
+        let (mut parts, cells) = (parts(&layout), layout.cells());
+        for rank in 0..ranks {
+            let words =
+                (0..ranks).map(|writer| cells.row(rank) + 8 * writer).chain([cells.sleepers(rank)]);
+            parts.extend(words.map(|at| (at, Part::word64())));
+            let head = cells.head(rank, 0);
+            parts.extend([(head, Part::word64()), (head + 8, Part::bytes(cells.inline - 8))]);
+            parts.push((head + cells.inline, Part::bytes(cells.most_inline())));
+            parts.push((cells.arena(rank), Part::bytes(2 * cells.block)));
+        }
+        Self { shared: Rc::new(Shared { file: (), layout, memory: Region::new(parts) }) }
+    }
+
     /// How many ranks the segment is for.
     pub fn ranks(&self) -> usize {
         self.shared.layout.ranks

@@ -2,6 +2,7 @@
 //!
 //! A model fails on a wrong delivery, a data race or a deadlock.
 
+mod cells;
 mod descriptor;
 mod lanes;
 mod pending;

@@ -7,10 +7,10 @@ use super::joint::Joint;
 use super::parts::Parts;
 use super::sending::Mode;
 use crate::address::Key;
-use crate::buffer::{Allocation, Held};
-use crate::collective::{Call, Host, Manner, Roster, Run};
+use crate::buffer::Held;
+use crate::collective::{Call, Failure, Host, Manner, Roster, Run, Step};
 use crate::deadlock::{Reason, collective_name};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::message::flow::Question;
 use crate::message::requests::{NO_SCOPE, OpId, Outcome, ScopeId, Started};
 use crate::message::wire::Control;
@@ -20,46 +20,61 @@ use crate::wait::{Board, Caller, Goal, Record, Report};
 
 /// A collective that never has to wait polls the lanes once in this many calls.
 const CALLS_PER_POLL: u32 = 16;
-/// One that spins looks at them once in this many turns.
+/// One that spins or yields looks at them once in this many turns.
 const SPINS_PER_LOOK: u32 = 16;
-
-/// How a collective is started.
-pub struct Start {
-    /// Whether it is numbered among the blocking collectives.
-    pub blocks: bool,
-    pub may_linger: bool,
-    pub scope: ScopeId,
-    /// The length for its status, and a vector that holds its input.
-    pub len: usize,
-    pub input: Option<Allocation>,
-    pub caller: Caller,
-}
+const YIELDS_PER_LOOK: u32 = 4;
 
 impl Engine {
+    /// Begins a collective, and returns its run unless it has ended. If it `blocks`, it meets the other
+    /// members' blocking calls.
+    ///
     /// # Safety
-    /// The call's memory is the library's until the collective ends, as `collective::Lent` says.
+    /// The call's memory is the library's until the collective ends, as `collective::Lent` says. A run must
+    /// be given to `go_on_with` within this turn.
     #[inline(always)]
-    pub unsafe fn start_collective(
+    pub unsafe fn begin_collective(
         &mut self,
         roster: &Arc<Roster>,
-        call: Call,
-        how: Start,
-    ) -> Result<Started> {
-        self.voice.caller = how.caller;
+        (call, blocks): (&mut Call, bool),
+        (may_linger, caller): (bool, Caller),
+    ) -> Result<Option<Box<Run>>> {
+        self.voice.caller = caller;
         self.joint.calls = self.joint.calls.wrapping_add(1);
         if self.joint.calls.is_multiple_of(CALLS_PER_POLL) || !self.has_only_to_listen() {
-            self.poll(&OpId::NONE, true, how.caller)?;
+            self.poll(&OpId::NONE, true, caller)?;
         }
-        let collectives = self.joint.collectives.as_mut().expect("no collective is advancing");
-        // SAFETY: the caller's promise. The run is kept until it has ended.
-        let mut run = unsafe { collectives.begin(roster, call, how.blocks) }?;
-        run.input = how.input;
         self.parts.requests.note_progress();
-        let manner = if how.may_linger { Manner::Lingers } else { self.manner() };
+        let mut collectives = self.joint.collectives.take().expect("no collective is advancing");
+        // SAFETY: the caller's promise.
+        let run = unsafe { collectives.begin((self, may_linger), roster, (call, blocks)) };
+        self.joint.collectives = Some(collectives);
+        run
+    }
+
+    /// Takes a run that has just begun as far as it goes. Its status is to have the length `len`.
+    #[inline(never)]
+    pub fn go_on_with(
+        &mut self,
+        mut run: Box<Run>,
+        may_linger: bool,
+        len: usize,
+        scope: ScopeId,
+    ) -> Started {
+        let manner = if may_linger { Manner::Lingers } else { self.manner() };
         if self.advance(&mut run, manner).1 {
-            return Ok(Started::Done(self.end_run(run, how.len)));
+            Started::Done(self.end_run(run, len))
+        } else {
+            self.keep_run(run, len, scope)
         }
-        Ok(self.keep_run(run, how.len, how.scope))
+    }
+
+    /// Waits a little for a collective, if it is the only one. False if a wait must follow.
+    #[inline(never)]
+    pub(super) fn linger_for(&mut self, id: OpId) -> bool {
+        if self.joint.waiting.len() == 1 && self.has_only_to_listen() {
+            self.advance_all(Manner::Lingers);
+        }
+        self.joint.waiting.iter().all(|(waiting, ..)| *waiting != id)
     }
 
     /// A rank that has left its sleep to a watcher must be woken for whatever it waits for.
@@ -76,16 +91,12 @@ impl Engine {
         advanced
     }
 
-    #[inline(never)]
     fn keep_run(&mut self, mut run: Box<Run>, len: usize, scope: ScopeId) -> Started {
-        let no_room = |_| Error::OutOfMemory { what: "a collective" };
-        if let Err(error) = self
-            .parts
-            .reserving(Parts::reserve_op)
-            .and(self.joint.waiting.try_reserve(1).map_err(no_room))
+        if self.parts.reserving(Parts::reserve_op).is_err()
+            || self.joint.waiting.try_reserve(1).is_err()
         {
             // Its messages still have its buffers.
-            run.fail(error);
+            run.fail(Failure::OutOfMemory);
             while !self.advance(&mut run, Manner::Returns).1 {
                 let _ = self.progress();
             }
@@ -113,10 +124,11 @@ impl Engine {
     /// sleep has the ranks that they wait for wake it.
     #[inline(never)]
     pub(super) fn advance_collectives(&mut self, is_leaving: bool) -> usize {
-        if self.joint.collectives.is_none() {
-            return 0;
-        }
         let manner = if is_leaving { Manner::Enlists } else { self.manner() };
+        if self.joint.collectives.is_some() { self.advance_all(manner) } else { 0 }
+    }
+
+    fn advance_all(&mut self, manner: Manner) -> usize {
         let (mut waiting, mut moved) = (std::mem::take(&mut self.joint.waiting), 0);
         let mut at = 0;
         while let Some((.., run)) = waiting.get_mut(at) {
@@ -140,7 +152,7 @@ impl Engine {
 
     pub(super) fn cancel_collective(&mut self, id: OpId) {
         let own = self.joint.waiting.iter_mut().filter(|(own, ..)| *own == id);
-        own.for_each(|(.., run)| run.fail(Error::Cancelled));
+        own.for_each(|(.., run)| run.fail(Failure::Cancelled));
         self.advance_collectives(false);
     }
 
@@ -183,7 +195,7 @@ impl Engine {
     pub fn warn_of_unread_cells(&mut self) {
         let (member, Joint { collectives, has_failed, waiting, .. }) =
             (&self.net.member, &self.joint);
-        let unread = collectives.as_ref().and_then(|own| own.unread(self.parts.ranks()));
+        let unread = collectives.as_ref().and_then(|own| own.unread());
         if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
             Trial::of(member).warn_of_unread(
                 rank,
@@ -215,7 +227,8 @@ impl Host for Engine {
         }
     }
 
-    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Result<Option<usize>> {
+    #[inline(always)]
+    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Step<Option<usize>> {
         if self.parts.knows_of_no_message() {
             return Ok(None);
         }
@@ -238,13 +251,14 @@ impl Host for Engine {
         self.voice.config.eager_limit
     }
 
-    fn require(&self, rank: usize) -> Result<()> {
+    fn require(&self, rank: usize) -> Step {
         let Some(end) = self.parts.departures.ends[rank] else { return Ok(()) };
         // A rank that left because of a death is not the cause.
         self.require_no_death()?;
-        Outcome::of(Key::new(0, 0, rank as u32), 0, end).result(0).map(drop)
+        Ok(Outcome::of(Key::new(0, 0, rank as u32), 0, end).result(0).map(drop)?)
     }
 
+    #[cold]
     fn wake(&mut self, rank: usize) {
         let parts = &mut self.parts;
         if parts.departures.ends[rank].is_some()
@@ -256,13 +270,19 @@ impl Host for Engine {
         self.send_replies();
     }
 
-    #[inline]
+    #[inline(always)]
+    fn spins(&self) -> u32 {
+        self.net.pace.spins()
+    }
+
+    #[inline(always)]
     fn linger(&mut self, turn: u32) -> bool {
         let Some(yields) = turn.checked_sub(self.net.pace.spins() + 1) else {
             std::hint::spin_loop();
             return !turn.is_multiple_of(SPINS_PER_LOOK) || self.net.is_quiet();
         };
-        self.net.pace.yield_in_crowd(yields)
+        self.net.pace.yield_in_crowd(yields / YIELDS_PER_LOOK)
+            && (!(yields + 1).is_multiple_of(YIELDS_PER_LOOK) || self.net.is_quiet())
     }
 
     fn place(&self, rank: usize) -> u64 {

@@ -30,7 +30,7 @@ impl Engine {
         // The member that a collective waits for may have given it up because of another's death.
         for (.., run) in &mut self.joint.waiting {
             let death = first_death(&self.net.member, run.roster().ranks());
-            death.into_iter().for_each(|death| run.fail(death));
+            death.into_iter().for_each(|death| run.fail(death.into()));
         }
     }
 

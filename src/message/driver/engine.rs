@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::joint::Joint;
 use super::parts::Parts;
 use super::reserve::Reserve;
-use crate::collective::own_place;
+use crate::collective::{machine_cpus, own_place};
 use crate::config::Config;
 use crate::error::Result;
 use crate::fragment::{self, RankSet};
@@ -87,8 +87,14 @@ impl Engine {
         let cookie = Cookie::new(rank);
         let Identity { pid, cookie_address, cookie: value } = cookie.identity();
         let pid = if config.kernel_copy { pid } else { 0 };
-        let introduction =
-            [credit.ledger().possible_credit(), pid, cookie_address, value, own_place(ranks)];
+        let introduction = [
+            credit.ledger().possible_credit(),
+            pid,
+            cookie_address,
+            value,
+            own_place(ranks),
+            machine_cpus(),
+        ];
         Board::of(member, rank).introduce(introduction);
         tallies.set_total(totals::HAS_MESSAGES, 1);
         tallies.set_total(totals::BUDGET, config.budget as u64);
@@ -99,7 +105,7 @@ impl Engine {
         }
         net.outbox.open_lanes()?;
         let meet = |peer| {
-            let [possible_credit, pid, cookie_address, cookie, _] =
+            let [possible_credit, pid, cookie_address, cookie, ..] =
                 Board::of(member, peer).introduction();
             let allowance =
                 Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);

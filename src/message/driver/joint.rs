@@ -3,6 +3,7 @@
 use crate::collective::{Collectives, Run};
 use crate::message::requests::OpId;
 use crate::segment::Member;
+use crate::wait::Board;
 
 /// A collective that has had to wait, with its operation and the length of its result.
 type Waiting = (OpId, usize, Box<Run>);
@@ -19,7 +20,9 @@ pub(super) struct Joint {
 
 impl Joint {
     pub(super) fn new(member: &Member) -> Self {
-        let collectives = Some(Box::new(Collectives::new(member)));
+        // Ranks in different containers may see different numbers.
+        let [.., cpus] = Board::of(member, 0).introduction();
+        let collectives = Some(Box::new(Collectives::new(member, cpus as usize)));
         Self { collectives, waiting: Vec::new(), calls: 0, has_failed: false }
     }
 

@@ -30,7 +30,6 @@ mod waiting;
 mod watching;
 mod withdrawing;
 
-pub use self::collectives::Start;
 pub use self::engine::Engine;
 pub use self::goals::{Anything, Settled, Submitted};
 pub use self::probing::Search;

@@ -1,7 +1,7 @@
 //! How an operation ended.
 
 use crate::address::{Key, Status};
-use crate::collective::Difference;
+use crate::collective::{Difference, Failure, Step};
 use crate::error::{Error, Result};
 use crate::message::wire;
 
@@ -63,21 +63,19 @@ impl Outcome {
 
     /// How a collective with this key and a result of `len` bytes has ended.
     #[inline(always)]
-    pub fn of_collective(key: Key, len: usize, result: Result<()>) -> Self {
-        let Err(error) = result else { return Self::of(key, len as u64, End::Moved) };
-        let (rank, (code, detail)) = match error {
-            Error::PeerClosed { rank } => (rank, End::PeerClosed.encode(0)),
-            Error::PeerDied { rank, pid } => (rank, End::PeerDied { pid }.encode(0)),
-            Error::Cancelled => (key.rank(), End::Cancelled.encode(0)),
-            Error::OutOfMemory { .. } => (key.rank(), (OUT_OF_MEMORY, 0)),
-            Error::Mismatch { rank, what, is_cut } => {
-                let number = (0..).find(|&number| Difference::numbered(number).name() == what);
-                (rank, (MISMATCH, u64::from(number.unwrap_or(0)) << 1 | u64::from(is_cut)))
+    pub fn of_collective(key: Key, len: usize, result: Step) -> Self {
+        let (rank, (code, detail)) = match result {
+            Ok(()) => return Self::of(key, len as u64, End::Moved),
+            Err(Failure::Closed(rank)) => (rank, End::PeerClosed.encode(0)),
+            Err(Failure::Died(rank, pid)) => (rank, End::PeerDied { pid }.encode(0)),
+            Err(Failure::Corrupt(rank)) => (rank, End::Corrupt.encode(0)),
+            Err(Failure::Mismatch(rank, what, is_cut)) => {
+                (rank, (MISMATCH, (what as u64) << 1 | u64::from(is_cut)))
             }
-            Error::Corrupt { rank, .. } => (rank, End::Corrupt.encode(0)),
-            _ => (key.rank(), End::Corrupt.encode(0)),
+            Err(Failure::Cancelled) => (key.peer as u16, End::Cancelled.encode(0)),
+            Err(Failure::OutOfMemory) => (key.peer as u16, (OUT_OF_MEMORY, 0)),
         };
-        Self::from_words(key.label, wire::pair(rank as u32, code.into()), detail)
+        Self::from_words(key.label, wire::pair(rank.into(), code.into()), detail)
     }
 
     #[inline(always)]
