@@ -40,7 +40,7 @@ PROGRAMS += $(SINGLES)
 HEADERS := $(wildcard common/*.h loader/*.h btl/*.h pml/*.h coll/*.h site/*.h) $(wildcard $(CAPI)/include/*.h)
 SOURCES := $(wildcard common/*.c btl/*.c pml/*.c site/*.c) loader/entry.c
 # Open MPI 6 has changed the arguments of every collective.
-SOURCES += $(if $(filter 6.0,$(SERIES)),coll/machines.c,$(wildcard coll/*.c))
+SOURCES += $(if $(filter 6.0,$(SERIES)),,$(wildcard coll/*.c))
 
 # Open MPI's headers include some that it does not install, and from 5.0 on those of PMIx.
 OMPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(OMPI)) \

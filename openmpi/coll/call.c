@@ -192,7 +192,7 @@ __attribute__((noinline)) static int start(call *made, ompi_request_t **handle) 
 }
 
 int perform(call *made, ompi_request_t **handle) {
-    pml.events++;
+    pml.collectives++;
     if (OPAL_UNLIKELY(handle || !may_block())) return start(made, handle);
     shmfifo_code code = shmfifo_collective_run(pml.endpoint, made->group, &made->arguments);
     if (made->extras) end_extras(made->extras);

@@ -1,7 +1,8 @@
 /* The coll component as Open MPI sees it. It serves wherever the PML runs, and has no switch of its own. */
 #include "carried.h"
-#include "machines.h"
 #include "spanning.h"
+
+#include "../site/machines.h"
 
 static int priority;
 

@@ -64,18 +64,17 @@ int leaders_reduce(leaders all, data items, ompi_op_t *op, bool for_all) {
     return !error && for_all && own + inner < all.count ? send_to(all, rank_at(all, own + inner), items) : error;
 }
 
-int leaders_exchange(leaders all, const char *from, const int *from_starts, char *to, const int *to_starts, size_t unit,
-                     bool for_all) {
+int leaders_exchange(leaders all, const char *from, char *to, size_t unit, bool for_all) {
     ompi_request_t **requests = malloc(2 * all.count * sizeof *requests);
     int count = 0, error = requests ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
     for (int n = 1; !error && n < all.count; n++) {
         int sender = (all.own + all.count - n) % all.count, receiver = (all.own + n) % all.count;
-        const int *in = to_starts + sender, *out = from_starts ? from_starts + receiver : to_starts + all.own;
+        const int *in = all.starts + sender, *out = all.starts + (from ? receiver : all.own);
         if (for_all || all.own == all.first)
             error = MCA_PML_CALL(irecv(to + *in * unit, (in[1] - *in) * unit, MPI_BYTE, rank_of_leader(all, sender), all.tag,
                                        all.comm, &requests[count++]));
         if (!error && (for_all || receiver == all.first))
-            error = MCA_PML_CALL(isend((from_starts ? from : to) + *out * unit, (out[1] - *out) * unit, MPI_BYTE,
+            error = MCA_PML_CALL(isend((from ?: to) + *out * unit, (out[1] - *out) * unit, MPI_BYTE,
                                        rank_of_leader(all, receiver), all.tag, MCA_PML_BASE_SEND_STANDARD, all.comm,
                                        &requests[count++]));
     }

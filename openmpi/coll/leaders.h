@@ -18,8 +18,7 @@ typedef struct {
 int leaders_broadcast(leaders all, data user);
 /* `items` has this leader's part, and gets the result. Only the first gets it, unless it is `for_all`. */
 int leaders_reduce(leaders all, data items, ompi_op_t *op, bool for_all);
-/* Each leader sends each other one a stretch of `from`, and receives one in `to`. A list has where each
- * leader's stretch starts, in units of so many bytes, and then the end. With no `from_starts`, each gets
- * this leader's own stretch of `to`. If not `for_all`, only the first receives. */
-int leaders_exchange(leaders all, const char *from, const int *from_starts, char *to, const int *to_starts, size_t unit,
-                     bool for_all);
+/* A buffer has a stretch for each leader, of `unit` bytes for each member on its machine. Each leader sends every
+ * other one that one's stretch of `from` or, if that is null, its own of `to`. It receives theirs in `to`. If not
+ * `for_all`, only the first receives. */
+int leaders_exchange(leaders all, const char *from, char *to, size_t unit, bool for_all);

@@ -6,7 +6,9 @@
 #include "spanning.h"
 
 #include "leaders.h"
-#include "machines.h"
+
+#include "../site/lending.h"
+#include "../site/machines.h"
 
 #include <stdlib.h>
 
@@ -17,6 +19,8 @@ enum {
     /* Among at most so many, leaders gather at most so many bytes, each sending to every other. */
     MOST_EXCHANGING = 16,
     MOST_GATHERED = 1 << 20,
+    /* In an alltoall, only blocks this short cost less to copy twice more than to send one by one. */
+    MOST_DEALT = 4 << 10,
 };
 
 typedef ompi_datatype_t *type;
@@ -38,6 +42,9 @@ static bool find_team(team *found, mca_coll_base_module_t *module, ompi_communic
     int leader = first == all->own ? all->place_of[root] - start : 0;
     *found = (team){all, {comm, tag, all->count, all->own, all->members, all->starts, first, root},
                     all->starts[all->own + 1] - start, leader, all->members[start + leader] == ompi_comm_rank(comm)};
+    /* A member that waits here in shared memory is waiting for the other machines' senders too. */
+    forget_wanted();
+    note_wanted(tag == MCA_COLL_BASE_TAG_BCAST ? root : MPI_ANY_SOURCE, tag, comm, true);
     return all->count < ompi_comm_size(comm);
 }
 
@@ -138,7 +145,7 @@ static int gather_any(const team *team, data own, blocks to, bool for_all) {
     char *packed = malloc(team->leads || for_all ? total : 1);
     if (!packed) return OMPI_ERR_OUT_OF_RESOURCE;
     int error = collect(team, own, team->leads ? packed + team->all->starts[team->all->own] * len : NULL);
-    if (!error && team->leads) error = leaders_exchange(team->leaders, NULL, NULL, packed, team->all->starts, len, for_all);
+    if (!error && team->leads) error = leaders_exchange(team->leaders, NULL, packed, len, for_all);
     if (!error && for_all) error = hand_round(team, (data){packed, total, MPI_BYTE});
     if (!error && (for_all || ompi_comm_rank(team->leaders.comm) == team->leaders.root)) error = sort_out(team, packed, len, to);
     free(packed);
@@ -166,10 +173,53 @@ static int allgather(BUFFERS, ompi_communicator_t *comm, mca_coll_base_module_t 
     return gather_any(&team, own, all, true);
 }
 
+/* A leader has a row of blocks for each member here, and a stretch for each machine, which has a row for each
+ * member there. This puts the rows in stretches, or else makes rows of the stretches that have come. */
+static void regroup(const team *team, char *rows, char *stretches, size_t len, bool is_outgoing) {
+    const machines *all = team->all;
+    size_t row = all->starts[all->count] * len;
+    for (int machine = 0; machine < all->count; machine++) {
+        int start = all->starts[machine], there = all->starts[machine + 1] - start;
+        char *stretch = stretches + (size_t)start * team->here * len;
+        for (int here = 0; here < team->here; here++) {
+            char *part = rows + here * row + start * len;
+            if (!is_outgoing) memcpy(part, stretch + here * there * len, there * len);
+            for (int n = 0; is_outgoing && n < there; n++) memcpy(stretch + (n * team->here + here) * len, part + n * len, len);
+        }
+    }
+}
+
+static int alltoall(BUFFERS, ompi_communicator_t *comm, mca_coll_base_module_t *module) {
+    team team;
+    blocks results = {to, to_count, NULL, NULL, to_type};
+    blocks given = from == MPI_IN_PLACE ? results : (blocks){(void *)from, from_count, NULL, NULL, from_type};
+    size_t len = size_of(block_of(given, 0)), row = len * ompi_comm_size(comm);
+    if (!len || len > MOST_DEALT || !find_team(&team, module, comm, MCA_COLL_BASE_TAG_ALLTOALL, 0) || !is_gathered(&team, len * team.all->most))
+        return PASS_ON(module, alltoall, GIVEN, comm);
+    size_t whole = team.leads ? team.here * row : 0, unit = team.here * len, kept = team.all->starts[team.all->own] * unit;
+    char *own = malloc(row + 3 * whole), *rows = own + row, *outgoing = rows + whole, *incoming = outgoing + whole;
+    if (!own) return OMPI_ERR_OUT_OF_RESOURCE;
+    for (int member = 0; member < ompi_comm_size(comm); member++) pack(block_of(given, member), own + team.all->place_of[member] * len);
+    int error = collect(&team, (data){own, row, MPI_BYTE}, rows);
+    if (!error && team.leads) {
+        regroup(&team, rows, outgoing, len, true);
+        memcpy(incoming + kept, outgoing + kept, team.here * unit);
+        error = leaders_exchange(team.leaders, outgoing, incoming, unit, true);
+        regroup(&team, rows, incoming, len, false);
+    }
+    call made;
+    begin(&made, SHMFIFO_SCATTER, &team);
+    made.arguments.input.first = (shmfifo_block){rows, team.leads ? row : 0, NULL};
+    made.arguments.output.first = (shmfifo_block){own, row, NULL};
+    error = error ?: perform(&made, NULL) ?: sort_out(&team, own, len, results);
+    free(own);
+    return error;
+}
+
 void offer_spanning(mca_coll_base_module_t *module) {
     module->coll_barrier = barrier, module->coll_bcast = bcast;
     module->coll_reduce = reduce, module->coll_allreduce = allreduce;
-    module->coll_gather = gather, module->coll_allgather = allgather;
+    module->coll_gather = gather, module->coll_allgather = allgather, module->coll_alltoall = alltoall;
 }
 
 bool do_all_machines_run(void) {

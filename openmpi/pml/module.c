@@ -86,9 +86,9 @@ static int dump(ompi_communicator_t *comm, int verbose) {
     (void)comm, (void)verbose;
     shmfifo_budget use;
     require(shmfifo_get_budget(pml.endpoint, &use));
-    fprintf(stderr, "shmfifo pml: rank %u sent %" PRIu64 " messages, kept at most %" PRIu64
+    fprintf(stderr, "shmfifo pml: rank %u sent %" PRIu64 " messages, began %" PRIu64 " collectives, kept at most %" PRIu64
             " unexpected bytes on a budget of %" PRIu64 ", and lent at most %" PRIu64 "\n",
-            OPAL_PROC_MY_NAME.vpid, pml.sends, use.most_unexpected, use.budget, use.most_loaned);
+            OPAL_PROC_MY_NAME.vpid, pml.sends, pml.collectives, use.most_unexpected, use.budget, use.most_loaned);
     return OMPI_SUCCESS;
 }
 

@@ -10,7 +10,7 @@ enum { FRAMES = 12 };
 /* How many calls of `run_engine` are under way. It is kept only while there are no threads. */
 static int depth;
 
-static uint64_t activity(void) { return pml.sends + pml.events; }
+static uint64_t activity(void) { return pml.sends + pml.collectives + pml.events; }
 
 bool run_engine_if_due(bool must) {
     /* Threads may overwrite it for each other, which costs one more round. */

@@ -14,9 +14,9 @@ typedef struct {
     /* These two are set in MPI_Init, and cleared in MPI_Finalize. */
     shmfifo_endpoint *endpoint;
     shmfifo_lookout *lookout;
-    /* Any thread adds to these without a lock, and may lose a count: the sends, the other signs that
-     * something has moved, and the polls that must still run Open MPI's engine. */
-    uint64_t sends, events, rounds_owed;
+    /* Any thread adds to these without a lock, and may lose a count: the sends, the collectives, the other signs
+     * that something has moved, and the polls that must still run Open MPI's engine. */
+    uint64_t sends, collectives, events, rounds_owed;
     /* Threads change these only with `add_to`: how many requests have been completed, how many of them
      * with an error, and how many are under way for somebody who will not wait for them. */
     volatile int32_t completions, failures, in_background;

@@ -8,11 +8,13 @@
 #include "../pml/request.h"
 
 #include "opal/mca/btl/base/base.h"
+#include "opal/runtime/opal_progress.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define KEY "shmfifo.offer"
 
@@ -81,6 +83,16 @@ static void set_default(const char *name, const char *value) {
     if (!is_given(&pml_parameters, name)) require(shmfifo_config_set(pml_parameters.config, name, value));
 }
 
+/* Ranks that wait for another machine poll. Open MPI has them yield if they outnumber the slots that it was told
+ * of, but those may be more than the CPUs. */
+static void yield_if_crowded(void) {
+    extern bool ompi_mpi_yield_when_idle;
+    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
+    mca_base_var_get_value(mca_base_var_find("ompi", "mpi", NULL, "yield_when_idle"), NULL, &source, NULL);
+    if (source == MCA_BASE_VAR_SOURCE_DEFAULT && local.ranks > sysconf(_SC_NPROCESSORS_ONLN))
+        opal_progress_set_yield_when_idle(ompi_mpi_yield_when_idle = true);
+}
+
 static const char *prepare(void) {
     const char *fault;
     if ((fault = prepare_pml())) return fault;
@@ -98,7 +110,7 @@ static const char *prepare(void) {
     set_default("budget_policy", "grow-on-stall");
     wants_leak_warning &= is_given(&pml_parameters, "leak_warning");
     if (is_host_ob1() && eager_limit > short_send_limit) short_send_limit = eager_limit;
-    if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on"));
+    if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on")), yield_if_crowded();
     own.has_btl = is_host_ob1() && can_btl_stand_in(pml_parameters.config, eager_limit);
     return local.rank == 0 ? create_segments(directory) : NULL;
 }

@@ -70,7 +70,7 @@ typedef struct marker {
     int world_rank;
     uint64_t number;
     bool has_left, is_refused, is_open, only_sends;
-    int64_t made_at, asked_at;
+    int64_t held_since, asked_at;
     /* The program and the queue. */
     volatile int32_t holders;
     char bytes[];
@@ -205,7 +205,7 @@ int send_marker(data user, int peer, int tag, ompi_communicator_t *comm, ompi_re
     made->asked.is_in_collective = tag < MPI_ANY_TAG;
     made->only_sends = LOAD(lately.receives) == LOAD(to->receives);
     STORE(to->worked, LOAD(worked)), STORE(to->receives, LOAD(lately.receives));
-    ask(made, made->made_at = micros_on(CLOCK_MONOTONIC));
+    ask(made, made->held_since = micros_on(CLOCK_MONOTONIC));
     /* Any other gate opens only after a poll, which may bring word that the receiver is back. */
     if (made->number <= last_allowed(to)) open_gate_if_allowed(made);
     *handle = &made->gate;
@@ -222,15 +222,18 @@ int wait_at_gate(ompi_request_t **handle) {
         opal_progress();
         /* The receiver may need this CPU, and has said that it has no use for more messages yet. */
         bool may_doze = LOAD(held->is_refused) && !handles_in(&ompi_mpi_windows) && !pml.in_background;
-        if (may_doze && micros_on(CLOCK_MONOTONIC) - held->made_at > PATIENCE) usleep(DOZE);
+        if (may_doze && micros_on(CLOCK_MONOTONIC) - LOAD(held->held_since) > PATIENCE) usleep(DOZE);
     }
     return ompi_request_wait(handle, MPI_STATUS_IGNORE);
 }
 
-static void hear(marker *held) {
+static void hear(marker *held, int64_t now) {
     pace *to = held->to;
     STORE(to->is_away, false);
-    STORE(held->is_refused, held->heard == WAIT && held->asked.wanted);
+    bool is_refused = held->heard == WAIT && held->asked.wanted;
+    /* The time for which the receiver was away says nothing of how long it will go on refusing. */
+    if (is_refused && !held->is_refused) STORE(held->held_since, now);
+    STORE(held->is_refused, is_refused);
     to->has_refused |= held->is_refused;
     uint64_t more = held->heard == TAKE_DOUBLE ? held->asked.unreceived / window : held->heard == TAKE_ONE_WINDOW;
     if (more && held->number - 1 + more > LOAD(to->lent)) STORE(to->lent, held->number - 1 + more);
@@ -242,14 +245,14 @@ static bool visit(marker *held, int64_t now) {
     if (held->send && REQUEST_COMPLETE(held->send) && !held->is_open)
         held->gate.req_status.MPI_ERROR = held->send->req_status.MPI_ERROR;
     if (has_just_ended(&held->send) && held->number > LOAD(to->matched)) STORE(to->matched, held->number);
-    if (has_just_ended(&held->hearing)) hear(held);
+    if (has_just_ended(&held->hearing)) hear(held, now);
     to->has_refused &= LOAD(to->matched) < LOAD(to->sent);
     int64_t silence = to->has_refused ? SILENCE_AFTER_REFUSAL : SILENCE;
     if (held->hearing && !held->is_open && now - held->asked_at > silence) STORE(to->is_away, true);
     open_gate_if_allowed(held);
     bool is_asking = held->asking || held->hearing;
     if (!held->is_open && !is_asking && held->number == last_allowed(to) + 1) {
-        int64_t pause = (now - held->made_at) / 4;
+        int64_t pause = (now - held->held_since) / 4;
         pause = pause < SHORTEST_PAUSE ? SHORTEST_PAUSE : pause > LONGEST_PAUSE ? LONGEST_PAUSE : pause;
         if (now - held->asked_at >= pause) ask(held, now);
         STORE(lately.is_held, held->only_sends && LOAD(lately.receives) == LOAD(to->receives));

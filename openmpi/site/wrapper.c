@@ -1,11 +1,11 @@
 #include "wrapper.h"
 
 #include "lending.h"
+#include "machines.h"
 #include "offers.h"
 #include "pacing.h"
 #include "router.h"
 
-#include "../coll/machines.h"
 #include "../pml/polling.h"
 #include "../pml/progress.h"
 

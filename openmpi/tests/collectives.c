@@ -72,7 +72,9 @@ static unsigned result(const plan *p, int from, int n) {
 static unsigned *number_in(const buffer *b, int block, int n) { return b->numbers + (b->offsets[block] * (b->type == MPI_UNSIGNED ? 1 : 2) + n) * b->step; }
 
 static void lay_out(const plan *p, buffer *b, bool is_input, bool has_many) {
-    int spelling = !reduces(p) ? draw(p->seed, 20 + 2 * p->rank + is_input, 3) : p->commutes ? 0 : 1 + draw(p->seed, 19, 2);
+    /* Open MPI's own MPI_Allgatherv, which serves between machines, can hang if the spellings differ. */
+    int whose = p->kind == ALLGATHER && p->is_ragged ? 0 : 2 * p->rank + is_input;
+    int spelling = !reduces(p) ? draw(p->seed, 20 + whose, 3) : p->commutes ? 0 : 1 + draw(p->seed, 19, 2);
     int unit = spelling ? 1 : 2, end = 0;
     b->type = (MPI_Datatype[]){MPI_UNSIGNED, pair, sparse}[spelling], b->step = spelling == 2 ? 2 : 1;
     for (int block = 0; block < (has_many ? p->ranks : 1); block++) {
@@ -101,6 +103,8 @@ static void start(plan *p, unsigned seed, MPI_Comm comm) {
     bool blocks = draw(seed, 2, 2), is_root = p->rank == root;
     p->most = draw(seed, 3, longest[draw(seed, 4, 6)]), p->is_ragged = draw(seed, 5, 2), p->commutes = draw(seed, 6, 2);
     p->is_in_place = !draw(seed, 7, 3) && p->kind > BCAST && (is_root || (p->kind != REDUCE && p->kind != GATHER && p->kind != SCATTER));
+    /* Open MPI's own MPI_Ialltoall in place can hang. */
+    blocks |= p->kind == ALLTOALL && p->is_in_place;
     buffer *from = &p->from, *to = &p->to;
     lay_out(p, from, true, is_personal(p)), lay_out(p, to, false, has_many_results(p));
     for (int block = 0; block < (is_personal(p) ? p->ranks : 1); block++) fill(p, from, block, block);

@@ -99,8 +99,8 @@ class Result:
         return f"exit code {self.code}\n{self.out[-4000:]}\n{self.err[-4000:]}"
 
     def senders(self, component):
-        """The ranks that report having sent something through the component."""
-        return {int(n) for n in re.findall(rf"shmfifo {component}: rank (\d+) sent [1-9]", self.err)}
+        """The ranks that report having sent something, or taken part in a collective, through the component."""
+        return {int(n) for n in re.findall(rf"shmfifo {component}: rank (\d+) sent (?:0 messages, began )?[1-9]", self.err)}
 
 
 # When one rank fails in MPI_Init, mpirun kills the others. If one of those was still connecting, PMIx 5.0.8

@@ -21,7 +21,7 @@ from harness import (
 )
 
 JOB = (BUILD / "pressure", "funnel", 1000)
-FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_pml_shmfifo.so"]
+FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_coll_shmfifo.so", "mca_pml_shmfifo.so"]
 REFUSAL = "was not built for this Open MPI v3.1.6"
 OTHER_SERIES = ("-x", f"LD_PRELOAD={BUILD / 'other_series.so'}")
 

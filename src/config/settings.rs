@@ -144,9 +144,9 @@ settings! {
     fn fragment_size(bytes: usize);
     "SHMFIFO_FRAGMENT_SIZE": usize = (32 << 10) + 64, FRAGMENT_SIZES;
 
-    /// The most bytes in each rank's pool: one largest fragment to 1 GiB.
+    /// The most bytes in each rank's pool, of which up to 256 KiB are for collectives: one largest fragment to 1 GiB.
     ///
-    /// The default is 2.5 MiB for up to 32 ranks and 768 KiB to 1 MiB for more, or less if the file
+    /// The default is 2.75 MiB for up to 32 ranks and 768 KiB to 1 MiB for more, or less if the file
     /// would not fit. The segment's creator decides.
     fn pool_size(bytes: usize);
     "SHMFIFO_POOL_SIZE": Option<usize> = None, 1024..=MOST_POOL;

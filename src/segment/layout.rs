@@ -150,11 +150,13 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Divides a pool of at most `limit` fragments and `pool_size` bytes among the size classes.
+    /// Divides `pool_size` bytes among an arena and at most `limit` fragments of the size classes.
     pub(crate) fn new(ranks: usize, limit: usize, fragment_size: usize, pool_size: usize) -> Self {
         let sizes = [1024 + 64, 4096 + 64, fragment_size].map(|size| size.min(fragment_size));
         let mut classes = sizes.map(|size| Class { size: size as u32, count: 0 });
-        let (mut fragments, mut bytes) = (limit, pool_size);
+        let block =
+            (pool_size / 11 / CELLS / SLOT * SLOT).clamp(*BLOCK_SIZES.start(), *BLOCK_SIZES.end());
+        let (mut fragments, mut bytes) = (limit, pool_size.saturating_sub(CELLS * block));
         // The largest class chooses first, because it can carry anything. Each takes this many
         // twentieths of the bytes that are left.
         for (class, share) in classes.iter_mut().zip([20, 15, 12]).rev() {
@@ -164,9 +166,6 @@ impl Layout {
             fragments -= count;
             bytes = bytes.saturating_sub(count * class.stride());
         }
-        // An arena is about a tenth as large as a pool.
-        let block =
-            (pool_size / 10 / CELLS / SLOT * SLOT).clamp(*BLOCK_SIZES.start(), *BLOCK_SIZES.end());
         Self { ranks, limit, classes, notice_words: NOTICE_WORDS, block }
     }
 

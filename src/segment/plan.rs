@@ -5,11 +5,11 @@ use crate::config::{Config, RANKS};
 use crate::error::{Error, Result};
 
 /// The default pool of a job of up to `FEW_RANKS`.
-const FULL_POOL: u64 = 2560 << 10;
+const FULL_POOL: u64 = 2816 << 10;
 const FEW_RANKS: usize = 32;
-/// In a larger job, the default pool is what a rank's board, FIFO and arena leave of `SHARE`, or `LEAST_POOL`.
+/// In a larger job, the default pool is what a rank's board and FIFO leave of `SHARE`, or `LEAST_POOL`.
 const SHARE: u64 = 2 << 20;
-const LEAST_POOL: u64 = 680 << 10;
+const LEAST_POOL: u64 = 768 << 10;
 /// Defaults shrink this far to leave half of the free space to others, and further only to fit.
 const MODEST_HALVINGS: u32 = 2;
 
@@ -41,7 +41,7 @@ pub(crate) fn sizes(ranks: usize, config: &Config, free: u64) -> Result<(usize, 
 fn default_pool(ranks: usize) -> usize {
     let [header, board, fifo, _] =
         Layout::new(ranks, Layout::default_limit(ranks), 1024, 0).part_lens();
-    let left = (SHARE.saturating_sub(header + board + fifo) / 11 * 10).max(LEAST_POOL);
+    let left = SHARE.saturating_sub(header + board + fifo).max(LEAST_POOL);
     (if ranks <= FEW_RANKS { FULL_POOL } else { left }) as usize
 }
 

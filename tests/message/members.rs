@@ -17,20 +17,26 @@ fn everyone(world: &Endpoint) -> Group {
 }
 
 #[test]
-fn a_root_goes_on_at_once_however_far_ahead_it_is() {
-    let [root, late] = local(&Config::new());
-    let groups = [everyone(&root), everyone(&late)];
-    // One thread plays both, so a root that waited would be told of a deadlock or never return.
-    for (world, group) in [&root, &late].into_iter().zip(&groups) {
-        for round in 0..5000 {
-            let mut items = [if world.rank() == 0 { round } else { 0 }; 100];
-            within(Duration::from_secs(10), || {
-                world.typed::<u32>().among(group).broadcast(0, &mut items)
-            })
-            .unwrap();
+fn a_root_goes_on_without_its_readers_however_far_ahead_it_is() {
+    Job::new(3, &Config::new()).run_world(|world| {
+        let (group, is_root) = (everyone(world), world.rank() == 0);
+        let broadcast = |round: u32| {
+            let mut items = [if is_root { round } else { 0 }; 100];
+            world.typed::<u32>().among(&group).broadcast(0, &mut items).unwrap();
             assert_eq!(items, [round; 100]);
+        };
+        // The others are outside the library for more rounds than there are cells, and then in a receive.
+        if is_root {
+            (0..100).for_each(broadcast);
+            rank::post("ahead", 1);
+            (100..5000).for_each(broadcast);
+            (1..3).for_each(|rank| world.send((rank, 7), &payload(1, 8)).unwrap());
+        } else {
+            rank::fetch("ahead");
+            expect(world, (0, 7), 1, 8);
+            (0..5000).for_each(broadcast);
         }
-    }
+    });
 }
 
 #[test]
@@ -40,7 +46,7 @@ fn a_group_never_waits_for_the_cells_of_another() {
             (world.group(1, [0, 2]).unwrap(), world.group(2, [0, 1]).unwrap());
         let numbers = world.typed::<u64>();
         let hold_all_cells = || {
-            (0..200).for_each(|n| {
+            (0..70).for_each(|n| {
                 let mut items = [n * u64::from(world.rank() == 0); 500];
                 numbers.among(&with_late).broadcast(0, &mut items).unwrap();
                 assert_eq!(items, [n; 500]);

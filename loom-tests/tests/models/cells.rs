@@ -1,6 +1,6 @@
 //! A cell reaches each of its readers whole, is not filled again under one, and loses no wake-up.
 
-use loom::thread::{spawn, yield_now};
+use loom::thread::spawn;
 use loom_tests::cells;
 use loom_tests::cells::Cells;
 
@@ -27,29 +27,27 @@ fn try_read(reader: &mut Cells, len: usize) -> Option<u8> {
     Some(mark)
 }
 
-fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    std::iter::repeat_with(|| attempt().or_else(|| (yield_now(), None).1)).flatten().next().unwrap()
-}
-
 #[test]
 fn a_cell_is_filled_again_only_when_all_its_readers_have_done() {
     for len in LENGTHS {
-        explore(2, move || {
-            let [mut writer, mut both, mut first_only] = cells();
-            let readers = [
+        explore(3, move || {
+            let [mut writer, first, second] = cells();
+            let readers = [first, second].map(|mut reader| {
                 spawn(move || {
-                    assert_eq!([(); 2].map(|()| until(|| try_read(&mut both, len))), [1, 2])
-                }),
-                spawn(move || {
-                    assert_eq!(
-                        (until(|| try_read(&mut first_only, len)), try_read(&mut first_only, len)),
-                        (1, None)
-                    )
-                }),
-            ];
+                    (Vec::from_iter((0..2).filter_map(|_| try_read(&mut reader, len))), reader)
+                })
+            });
             assert!(try_publish(&mut writer, 1, len, &[1, 2]));
-            until(|| try_publish(&mut writer, 2, len, &[1]).then_some(()));
-            readers.into_iter().for_each(|reader| reader.join().unwrap());
+            let is_filled_again = try_publish(&mut writer, 2, len, &[1]);
+            let [first, second] = readers.map(|reader| {
+                let (mut marks, mut reader) = reader.join().unwrap();
+                marks.extend(try_read(&mut reader, len));
+                marks
+            });
+            assert_eq!(
+                (&first[..], &second[..]),
+                (&[1, 2][..1 + usize::from(is_filled_again)], &[1][..])
+            );
         });
     }
 }

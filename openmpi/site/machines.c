@@ -63,6 +63,7 @@ machines *find_machines(ompi_communicator_t *comm) {
         int member = all->members[place] = (uint32_t)keys[place], rank = local_rank_of(name_of(comm, member));
         if (place == 0 || keys[place] >> 32 != keys[place - 1] >> 32) all->starts[all->count++] = place;
         all->machine_of[member] = all->count - 1, all->place_of[member] = place;
+        if (place + 1 - all->starts[all->count - 1] > all->most) all->most++;
         if (rank >= 0) ranks[here++] = rank;
     }
     all->starts[all->count] = size, all->own = all->machine_of[ompi_comm_rank(comm)];

@@ -5,8 +5,8 @@
 
 /* A communicator's members, machine by machine. */
 typedef struct machines {
-    /* How many machines there are, and which is this one. */
-    int count, own;
+    /* How many machines there are, which is this one, and the most members that one has. */
+    int count, own, most;
     /* The members in that order, and where each machine's begin. One more start marks the end. */
     int *members, *starts;
     /* Each member's machine, and its place in `members`. */
