@@ -11,7 +11,7 @@ use common::{Job, cpus, rank};
 use memmap2::MmapOptions;
 use nix::libc;
 use shmfifo::inspect::Plan;
-use shmfifo::message::Endpoint;
+use shmfifo::message::{Endpoint, Operator};
 use shmfifo::{Config, Segment, fragment};
 
 const RANKS: usize = 8;
@@ -64,6 +64,34 @@ fn each_ranks_fifo_and_pool_are_on_its_own_node() {
             assert!(nodes.len() > 100 && nodes.iter().all(|&node| node == own), "{own}: {nodes:?}");
         });
     }
+}
+
+/// So many ranks form clusters, and since they are dealt round the CPUs, no cluster is a run of ranks.
+#[test]
+fn collectives_are_right_among_ranks_that_are_clustered_by_node() {
+    const MANY: usize = 48;
+    let allowed = cpus::allowed();
+    let item = |rank: usize, n: usize| 1e3f64.powi(rank as i32 % 5) / (rank + n + 3) as f64;
+    Job::new(MANY, &Config::new()).run(|segment, rank| {
+        cpus::bind(allowed[rank % RANKS]);
+        let world = Endpoint::attach(segment, rank, &Config::new()).unwrap();
+        let everyone = world.group(1, 0..MANY).unwrap();
+        let reals = world.typed::<f64>().among(&everyone);
+        for (count, root) in [(1, 0), (3, 13), (40, 47), (3000, 6)] {
+            let block = |rank| Vec::from_iter((0..count).map(|n| item(rank, n)));
+            let sum =
+                |n| (0..MANY).rev().map(|rank| item(rank, n)).reduce(|sum, x| x + sum).unwrap();
+            let (mut sums, mut given, mut all) =
+                (block(rank), block(rank), vec![0.0; MANY * count]);
+            reals.barrier().unwrap();
+            reals.allreduce(Operator::Sum, &mut sums).unwrap();
+            reals.allgather(&given, &mut all).unwrap();
+            reals.broadcast(root, &mut given).unwrap();
+            assert!(sums == Vec::from_iter((0..count).map(sum)) && given == block(root));
+            assert!(all == Vec::from_iter((0..MANY).flat_map(block)));
+        }
+        world.close().unwrap();
+    });
 }
 
 /// This takes the same leave as the kernel copy.

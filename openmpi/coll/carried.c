@@ -19,6 +19,8 @@
 
 typedef ompi_datatype_t *type;
 
+bool any_has_threads;
+
 static int do_nothing(ompi_request_t **handle) {
     if (handle) *handle = &ompi_request_empty;
     return OMPI_SUCCESS;
@@ -108,14 +110,27 @@ static int alltoall(blocks from, blocks to, ompi_communicator_t *comm, ompi_requ
 
 BOTH_FORMS(barrier, (), barrier(comm, handle))
 BOTH_FORMS(bcast, (TO int root,), broadcast(ONE(to), root, comm, handle))
+
+#define UNLESS(is_passed_on, name, ours, ...) \
+    (!(is_passed_on) ? ours : handle ? PASS_ON(module, i##name, __VA_ARGS__, comm, handle) : PASS_ON(module, name, __VA_ARGS__, comm))
+/* The library runs an operation on any thread, under its lock. A user's may want a lock that another caller of MPI
+ * holds, as those written in Python do. */
+#define REDUCTION(name, ours, ...) UNLESS(OPAL_UNLIKELY(any_has_threads && !ompi_op_is_intrinsic(op)), name, ours, from, to, __VA_ARGS__)
 BOTH_FORMS(reduce, (const void *from, TO ompi_op_t *op, int root,),
-           reduce(SHMFIFO_REDUCE, from, to_count, NULL, (data){to, ompi_comm_rank(comm) == root ? to_count : 0, to_type}, op, root, comm, handle))
+           REDUCTION(reduce,
+                     reduce(SHMFIFO_REDUCE, from, to_count, NULL, (data){to, ompi_comm_rank(comm) == root ? to_count : 0, to_type}, op, root, comm, handle),
+                     to_count, to_type, op, root))
 BOTH_FORMS(allreduce, (const void *from, TO ompi_op_t *op,),
-           reduce(SHMFIFO_ALLREDUCE, from, to_count, NULL, ONE(to), op, 0, comm, handle))
+           REDUCTION(allreduce, reduce(SHMFIFO_ALLREDUCE, from, to_count, NULL, ONE(to), op, 0, comm, handle), to_count, to_type, op))
 BOTH_FORMS(reduce_scatter_block, (const void *from, TO ompi_op_t *op,),
-           reduce(SHMFIFO_REDUCE_SCATTER, from, (size_t)to_count * ompi_comm_size(comm), NULL, ONE(to), op, 0, comm, handle))
+           REDUCTION(reduce_scatter_block,
+                     reduce(SHMFIFO_REDUCE_SCATTER, from, (size_t)to_count * ompi_comm_size(comm), NULL, ONE(to), op, 0, comm, handle),
+                     to_count, to_type, op))
 BOTH_FORMS(reduce_scatter, (const void *from, void *to, const int *counts, type to_type, ompi_op_t *op,),
-           reduce(SHMFIFO_REDUCE_SCATTER, from, sum_of(counts, comm), counts, (data){to, counts[ompi_comm_rank(comm)], to_type}, op, 0, comm, handle))
+           REDUCTION(reduce_scatter,
+                     reduce(SHMFIFO_REDUCE_SCATTER, from, sum_of(counts, comm), counts, (data){to, counts[ompi_comm_rank(comm)], to_type}, op, 0, comm, handle),
+                     counts, to_type, op))
+
 BOTH_FORMS(gather, (FROM TO int root,), rooted(SHMFIFO_GATHER, ONE(from), EVEN(to), false, root, comm, handle))
 BOTH_FORMS(gatherv, (FROM TO_V int root,), rooted(SHMFIFO_GATHER, ONE(from), LISTED(to), true, root, comm, handle))
 BOTH_FORMS(scatter, (FROM TO int root,), rooted(SHMFIFO_SCATTER, ONE(to), EVEN(from), false, root, comm, handle))
@@ -124,13 +139,11 @@ BOTH_FORMS(allgather, (FROM TO), allgather(ONE(from), EVEN(to), comm, handle))
 BOTH_FORMS(allgatherv, (FROM TO_V), allgather(ONE(from), LISTED(to), comm, handle))
 
 /* An alltoall in place is so at every rank. The component below does it with no copy of the whole buffer. */
-#define UNLESS_IN_PLACE(name, ours, ...) \
-    (from != MPI_IN_PLACE ? ours : handle ? PASS_ON(module, i##name, __VA_ARGS__, comm, handle) : PASS_ON(module, name, __VA_ARGS__, comm))
 BOTH_FORMS(alltoall, (FROM TO),
-           UNLESS_IN_PLACE(alltoall, alltoall(EVEN(from), EVEN(to), comm, handle), from, from_count, from_type, to, to_count, to_type))
+           UNLESS(from == MPI_IN_PLACE, alltoall, alltoall(EVEN(from), EVEN(to), comm, handle), from, from_count, from_type, to, to_count, to_type))
 BOTH_FORMS(alltoallv, (FROM_V TO_V),
-           UNLESS_IN_PLACE(alltoallv, alltoall(LISTED(from), LISTED(to), comm, handle), from, from_counts, from_offsets, from_type, to,
-                           to_counts, to_offsets, to_type))
+           UNLESS(from == MPI_IN_PLACE, alltoallv, alltoall(LISTED(from), LISTED(to), comm, handle), from, from_counts, from_offsets, from_type, to,
+                  to_counts, to_offsets, to_type))
 
 void offer_carried(mca_coll_base_module_t *module) {
 #define OFFER(name) module->coll_##name = blocking_##name, module->coll_i##name = nonblocking_##name

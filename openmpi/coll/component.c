@@ -4,7 +4,11 @@
 
 #include "../site/machines.h"
 
+#include <stdlib.h>
+
 static int priority;
+/* Whether any rank on this machine may have buffers on an accelerator. */
+static bool any_has_accelerator;
 
 static int register_parameters(void) {
     /* Above Open MPI's own algorithms, and below those of a network's vendor. */
@@ -26,11 +30,18 @@ static void destruct(coll_module *module) {
 
 static OBJ_CLASS_INSTANCE(coll_module, mca_coll_base_module_t, construct, destruct);
 
+/* When HAN of Open MPI 4.1 cannot serve a call, it makes that call again from the top. */
+static bool may_call_back(mca_coll_base_module_t *below) {
+    return OMPI_MAJOR_VERSION < 5 && !strcmp(below->super.obj_class->cls_name, "mca_coll_han_module_t");
+}
+
 /* Open MPI enables the modules of lower priority first. */
 static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
     coll_module *module = (coll_module *)any;
 #define KEEP(name)                                                                 \
-    if (any->coll_##name && !comm->c_coll->coll_##name) any->coll_##name = NULL;   \
+    if (!comm->c_coll->coll_##name) any->coll_##name = NULL;                       \
+    if (any->coll_##name && may_call_back(comm->c_coll->coll_##name##_module))     \
+        any->coll_##name = NULL;                                                   \
     if (any->coll_##name) {                                                        \
         module->below.name = comm->c_coll->coll_##name;                            \
         module->below.name##_module = comm->c_coll->coll_##name##_module;          \
@@ -40,10 +51,26 @@ static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
+/* Ranks may differ in what decides which calls are carried, and all must decide alike. */
+static void agree_on_this_machine(void) {
+    uint32_t *ranks = malloc(local.ranks * sizeof *ranks);
+    if (!ranks) fail("out of memory for the list of local ranks");
+    for (int rank = 0; rank < (int)local.ranks; rank++) ranks[rank] = rank;
+    shmfifo_group all;
+    require(shmfifo_group_init(pml.endpoint, MACHINE_GROUP, ranks, local.ranks, &all));
+    uint8_t has[] = {pml.has_threads, pml.checks_buffers};
+    shmfifo_buffer both = {.first = {has, sizeof has, NULL}};
+    shmfifo_collective any = {.kind = SHMFIFO_ALLREDUCE, .number = SHMFIFO_UINT8, .operation = SHMFIFO_OR, .input = both, .output = both};
+    require(shmfifo_collective_run(pml.endpoint, &all, &any));
+    any_has_threads = has[0], any_has_accelerator = has[1];
+    shmfifo_group_free(&all), free(ranks);
+}
+
 static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *given_priority) {
     static bool may_span;
+    if (comm == MPI_COMM_WORLD && pml.endpoint) agree_on_this_machine();
     if (comm == MPI_COMM_WORLD) may_span = learn_machines() && do_all_machines_run();
-    if (!pml.endpoint || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2 || pml.checks_buffers) return NULL;
+    if (!pml.endpoint || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2 || any_has_accelerator) return NULL;
     if (!is_carried(comm) && !(may_span && !is_of_a_session(comm) && is_of_this_job(comm))) return NULL;
     coll_module *module = OBJ_NEW(coll_module);
     if (!module) fail("out of memory for a communicator's collectives");

@@ -67,6 +67,8 @@ static inline bool is_internal(uint32_t context) { return context % 2; }
 
 /* No communicator has this context. In it, ranks tell the first what they leave at MPI_Finalize. */
 #define LEAKS_CONTEXT (SHMFIFO_ANY - 1)
+/* Nor has any this id, which is for a group of all the local ranks. */
+#define MACHINE_GROUP (LEAKS_CONTEXT / 2 - 1)
 
 static inline uint32_t rank_of(const ompi_communicator_t *comm, int peer) {
     _Static_assert(MPI_ANY_SOURCE == -1, "the table translates the wildcard too");

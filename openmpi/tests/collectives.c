@@ -190,6 +190,27 @@ static void reduce_other_types(int ranks) {
     CHECK(map[1] == 3u * ranks);
 }
 
+static void *call_self(void *room) {
+    MPI_Sendrecv(NULL, 0, MPI_BYTE, 0, 0, room, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+/* Like an operation in Python, which needs the interpreter's lock, it waits for another thread's call. */
+static void compose_after_a_call(void *earlier, void *later, int *count, MPI_Datatype *type) {
+    pthread_t other;
+    int room;
+    pthread_create(&other, NULL, call_self, &room), pthread_join(other, NULL);
+    compose(earlier, later, count, type);
+}
+
+static void wait_within_an_operation(int ranks) {
+    MPI_Op op;
+    unsigned map[2] = {1, 3};
+    MPI_Op_create(compose_after_a_call, false, &op);
+    MPI_Allreduce(MPI_IN_PLACE, map, 1, pair, op, WORLD);
+    CHECK(map[1] == 3u * ranks);
+}
+
 static void seeded(int count, int threads) {
     int ranks;
     MPI_Datatype spread;
@@ -199,6 +220,7 @@ static void seeded(int count, int threads) {
     MPI_Type_contiguous(2, MPI_UNSIGNED, &pair), MPI_Type_commit(&pair);
     MPI_Type_vector(2, 1, 2, MPI_UINT32_T, &spread), MPI_Type_create_resized(spread, 0, 16, &sparse), MPI_Type_commit(&sparse);
     reduce_other_types(ranks);
+    if (threads > 1) wait_within_an_operation(ranks);
     for (int n = 0; n < threads; n++) {
         parts[n] = (part){.first = (ranks * 4 + n) * count, count};
         MPI_Comm_dup(WORLD, &parts[n].comms[0]);

@@ -5,13 +5,13 @@
 //! side, so a step of a collective reads few pages.
 //!
 //! ```text
-//! head | a bit for each reader | label, payload's length and first block | short payload |
+//! head | a bit for each reader | label, payload's length and first block, era | short payload |
 //! row  | a word for each writer, with a bit for each cell | a bit for each rank that waits for this one |
 //! ```
 //!
 //! The writer gives a cell to some readers by flipping their bits in the head. A reader gives it back by
 //! flipping the cell's bit in its own row. So a cell is a reader's exactly while the two bits differ, and
-//! nothing that an earlier collective has left can pass for new. Neither side needs a read-modify-write.
+//! nothing that it has read can pass for new. Neither side needs a read-modify-write.
 //! The writer reads the rows only when it is short of a cell.
 //!
 //! A rank that is about to sleep *enlists* in the row of the rank that it waits for, and looks once more.
@@ -28,7 +28,7 @@ use crate::segment::memory::{AtomicU64, Region, fence};
 /// What a payload is, in its collective's terms.
 pub type Label = [u64; 4];
 
-/// A label, and then the payload's length and first block as two `u32`.
+/// A label, and then the payload's length in 32 bits, its first block in 8, and the era in 24.
 const LABEL_AND_PLACE: usize = size_of::<Label>() + 8;
 
 /// A rank that sends short payloads to one reader keeps to about this many blocks.
@@ -60,11 +60,13 @@ pub struct Cells {
     busy: u64,
     busy_blocks: u64,
     blocks: [u64; CELLS],
+    /// Each cell says in which era it was filled.
+    pub era: u32,
     /// Whether it has flipped a bit since it last looked for ranks to wake.
     has_flipped: bool,
 }
 
-fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+pub fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let bit = (word != 0).then(|| word.trailing_zeros() as usize);
         word &= word.wrapping_sub(1);
@@ -72,6 +74,7 @@ fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+#[allow(clippy::needless_borrow, reason = "under loom, bytes come behind a guard")]
 impl Cells {
     pub(crate) fn of(member: &Member) -> Self {
         let layout = member.layout().cells();
@@ -84,6 +87,7 @@ impl Cells {
             busy: 0,
             busy_blocks: 0,
             blocks: [0; CELLS],
+            era: 0,
             has_flipped: false,
         }
     }
@@ -162,6 +166,11 @@ impl Cells {
         self.readers.iter().position(|reader| (reader.given ^ reader.returned) & cells != 0)
     }
 
+    /// A bit for each cell that a reader may still have.
+    pub fn held_by(&self, reader: usize) -> u64 {
+        self.readers[reader].given ^ self.readers[reader].returned
+    }
+
     /// Where a payload of `len` bytes lies.
     #[inline(always)]
     fn payload_at(&self, (writer, cell): (usize, usize), len: usize, block: usize) -> usize {
@@ -199,7 +208,8 @@ impl Cells {
             let to = &mut *self.memory.bytes_mut(head + 8 * words, LABEL_AND_PLACE);
             let (to, [a, b, c, d]) = (to.as_chunks_mut().0, label);
             to.copy_from_slice(
-                &[a, b, c, d, len as u64 | u64::from(first) << 32].map(u64::to_le_bytes),
+                &[a, b, c, d, len as u64 | u64::from(first | self.era << 8) << 32]
+                    .map(u64::to_le_bytes),
             );
         }
         let mut word = 0;
@@ -228,8 +238,9 @@ impl Cells {
         // SAFETY: it is within the head, which its writer leaves alone until this rank gives it back.
         let bytes = unsafe { self.memory.bytes(head + 8 * self.layout.words, LABEL_AND_PLACE) };
         let word = |n: usize| u64::from_le_bytes(bytes.as_chunks().0[n]);
-        let (len, block) = (word(4) as u32 as usize, (word(4) >> 32) as usize);
-        Some(Given { label: [word(0), word(1), word(2), word(3)], writer, cell, len, block })
+        let (len, block) = (word(4) as u32 as usize, (word(4) >> 32) as u8 as usize);
+        let era = (word(4) >> 40) as u32;
+        Some(Given { label: [word(0), word(1), word(2), word(3)], writer, cell, len, block, era })
     }
 
     /// Shows the payload of a cell that has not been given back, unless its head is damaged.
@@ -290,6 +301,14 @@ pub struct Given {
     cell: usize,
     len: usize,
     block: usize,
+    era: u32,
+}
+
+impl Given {
+    /// Whether it was filled before its writer began this era.
+    pub fn is_before(&self, era: u32) -> bool {
+        ((self.era.wrapping_sub(era) << 8) as i32) < 0
+    }
 }
 
 /// The bytes of a step, in memory that is not read-only.

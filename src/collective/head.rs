@@ -113,7 +113,7 @@ impl Head {
 
     /// It is in the group's second context, with the top bit of the tag clear.
     fn key_of(&self, step: u32, rank: usize) -> Key {
-        let tag = u32::from(self.form % 32) << 26 | self.number % (1 << 18) << 8 | step;
+        let tag = u32::from(self.form % 32) << 26 | (self.number % (1 << 18)) << 8 | step;
         Key::new(self.group.wrapping_mul(2) + 1, tag, rank as u32)
     }
 

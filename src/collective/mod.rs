@@ -9,7 +9,7 @@
 //! | `spreading`, `dealing`, `reducing`, `climbing` | The algorithms, as `async` functions of steps |
 //! | `short` | A quicker way through those that have one step |
 //! | `steps` | Publishing and reading one step, and checking that the members agree |
-//! | `cells` | The protocol in shared memory |
+//! | `cells`, `shelf` | The protocol in shared memory, and which collective has each cell |
 //! | `roster`, `tree`, `place` | A group's members, and their clusters in a large machine |
 //! | `runs` | A rank's collectives from start to end |
 //!
@@ -21,11 +21,13 @@ mod climbing;
 mod dealing;
 mod failure;
 mod head;
+mod host;
 mod numbers;
 mod place;
 mod reducing;
 mod roster;
 mod runs;
+mod shelf;
 mod short;
 mod spreading;
 mod steps;
@@ -36,8 +38,8 @@ mod tree;
 pub use self::call::{Blocks, Call, Fold, Kind};
 pub(crate) use self::failure::{Failure, Step};
 pub(crate) use self::head::Difference;
+pub(crate) use self::host::Host;
 pub use self::numbers::{Number, Operator};
 pub(crate) use self::place::{machine_cpus, own_place};
 pub(crate) use self::roster::Roster;
 pub(crate) use self::runs::{Collectives, Manner, Run};
-pub(crate) use self::steps::Host;

@@ -9,9 +9,11 @@ use super::call::{Call, Kind, Lent};
 use super::cells::Cells;
 use super::failure::{Failure, Step};
 use super::head::{Dispute, Head, NONBLOCKING};
+use super::host::Host;
 use super::roster::Roster;
+use super::shelf::Shelf;
 use super::short::{self, Reached};
-use super::steps::{Awaited, Host, LEAST_STRIDE, Letters, Seat, Shelf, State, Turn, until};
+use super::steps::{Awaited, LEAST_STRIDE, Letters, Seat, State, Turn, now, until};
 use super::{climbing, dealing, reducing, spreading};
 use crate::buffer::Allocation;
 use crate::error::Result;
@@ -42,7 +44,7 @@ async fn perform() {
         if scratch.capacity() > MOST_SCRATCH {
             scratch = Vec::new();
         }
-        until(|turn| Poll::Ready(turn.state.result = Some(result))).await;
+        now(|turn| turn.state.result = Some(result)).await;
     }
 }
 
@@ -82,6 +84,11 @@ impl Run {
         self.state.result = Some(self.state.result.unwrap_or(Ok(())).and(Err(failure)));
     }
 
+    /// Its sends and receives that are under way.
+    pub(crate) fn transfers(&self) -> impl Iterator<Item = u32> {
+        self.state.transfers.iter().map(|&(transfer, ..)| transfer)
+    }
+
     /// The transfer that it waits for, if it waits for one.
     pub(crate) fn awaited_transfer(&self) -> Option<u32> {
         let last = self.state.transfers.last().filter(|_| self.state.awaited == Awaited::Transfers);
@@ -100,7 +107,7 @@ impl Run {
 
 /// A rank's cells, and the runs that it keeps for reuse.
 pub struct Collectives {
-    pub(super) shelf: Shelf,
+    pub(crate) shelf: Shelf,
     scratch: Box<[u8]>,
     /// As in a `Seat`.
     cpus: usize,
@@ -284,11 +291,6 @@ impl Collectives {
         run.awaited_rank()
             .into_iter()
             .chain(more.filter(|&rank| self.shelf.peek(head, rank).is_none()))
-    }
-
-    /// A rank that has published a step which this one has not read, with its head.
-    pub(crate) fn unread(&self) -> Option<(usize, Head)> {
-        self.shelf.cells.unread().map(|(rank, label)| (rank, Head::from_label(label)))
     }
 }
 

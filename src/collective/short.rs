@@ -8,9 +8,11 @@ use super::call::{Kind, Lent};
 use super::cells::Given;
 use super::dealing;
 use super::head::{HAS_TABLE, Head};
+use super::host::Host;
 use super::reducing::{MOST_READ_BY_ALL, add};
 use super::roster::Roster;
-use super::steps::{Host, LEAST_STRIDE, Part, Seat, Shelf};
+use super::shelf::Shelf;
+use super::steps::{LEAST_STRIDE, Part, Seat};
 use super::tree::MOST_FLAT;
 use crate::copy::copy;
 
@@ -46,7 +48,7 @@ fn find(
 ) -> Option<(Head, Given)> {
     let mut turn = 0;
     loop {
-        if let Some(found) = shelf.peek(own, rank) {
+        if let Some(found) = shelf.find(host, own, rank) {
             return Some(found);
         }
         let goes_on =

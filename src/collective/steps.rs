@@ -14,101 +14,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker, ready};
 
 use super::call::Lent;
-use super::cells::{Cells, Given, Label, Payload, Room};
+use super::cells::{Label, Payload};
 use super::failure::{Failure, Step};
 pub(super) use super::head::Part;
 use super::head::{Difference, Dispute, Head};
+use super::host::Host;
 use super::roster::Roster;
+use super::shelf::Shelf;
 use crate::address::Key;
 use crate::buffer::{Held, Span};
 use crate::copy::is_slow_to_take_back;
-use crate::error::Result;
-use crate::segment::layout::CELLS;
 
 /// A block of up to this many bytes goes in one step, if a cell's arena is not small.
 pub(super) const LEAST_STRIDE: usize = 8 << 10;
-
-/// What carries a rank's messages. A *transfer* is a send or a receive under way, by its number.
-pub trait Host {
-    /// Starts a send, and returns its transfer unless it has ended. If `is_awaited`, its receive is about
-    /// to be posted, so buffering it would gain nothing.
-    fn send(&mut self, to: Key, bytes: Held, is_awaited: bool) -> Result<Option<u32>>;
-
-    fn receive(&mut self, from: Key, room: Held) -> Result<u32>;
-
-    /// The length of a message that is known to have been sent. `asked` is the host's to keep between calls.
-    fn probe(&mut self, from: Key, asked: &mut Option<u64>) -> Step<Option<usize>>;
-
-    /// Removes a transfer that has ended, and gives its message's whole length.
-    fn collect(&mut self, transfer: u32) -> Option<Result<u64>>;
-
-    fn cancel(&mut self, transfer: u32);
-
-    /// The longest message that a sender need not wait with.
-    fn eager_limit(&self) -> usize;
-
-    /// Fails if a rank has gone, and all that it sent has been read.
-    fn require(&self, rank: usize) -> Step;
-
-    /// Ends a rank's sleep, in a way that a proof of a deadlock sees.
-    fn wake(&mut self, rank: usize);
-
-    /// For how many turns `linger` keeps the CPU.
-    fn spins(&self) -> u32;
-
-    /// Passes a moment, for the `turn`th time in one wait. False if the host should poll instead.
-    fn linger(&mut self, turn: u32) -> bool;
-
-    /// Where a rank runs, as `own_place` gives it.
-    fn place(&self, rank: usize) -> u64;
-}
-
-/// A rank's cells, with the collective that last used each.
-pub struct Shelf {
-    pub(super) cells: Cells,
-    /// How many collectives this rank has begun, which is the *serial* of the last.
-    pub(super) serial: u64,
-    /// Each cell's last group and serial.
-    users: [(u32, u64); CELLS],
-}
-
-impl Shelf {
-    pub(super) fn new(cells: Cells) -> Self {
-        Self { cells, serial: 0, users: [(0, 0); CELLS] }
-    }
-
-    /// Publishes a step of the last collective, or of one whose serial is then noted.
-    #[inline(always)]
-    pub(super) fn publish(
-        &mut self,
-        roster: &Roster,
-        (room, head): (Room, Head),
-        readers: impl Iterator<Item = usize>,
-        fill: impl FnOnce(&mut [u8]),
-    ) {
-        self.cells.publish(room, head.label(), readers.map(|member| roster.rank(member)), fill);
-        self.users[head.cell()] = (head.group, self.serial);
-        roster.is_ahead.store(false, Relaxed);
-    }
-
-    /// Passes a moment of a wait that has had so many turns. False if the host should poll instead.
-    #[inline(always)]
-    pub(super) fn linger(&mut self, host: &mut (impl Host + ?Sized), turn: &mut u32) -> bool {
-        *turn += 1;
-        // Looking for sleepers takes a fence, which would slow the shortest waits.
-        if *turn > host.spins().min(8) {
-            self.cells.wake_sleepers(|rank| host.wake(rank));
-        }
-        host.linger(*turn)
-    }
-
-    /// A rank's cell, if it has the same step as `own`.
-    #[inline(always)]
-    pub(super) fn peek(&self, own: &Head, rank: usize) -> Option<(Head, Given)> {
-        let given = self.cells.peek(rank, own.cell())?;
-        Some((Head::from_label(given.label), given)).filter(|(head, _)| own.is_like(head))
-    }
-}
 
 /// What a collective that cannot go on is waiting for.
 #[derive(Clone, Default, PartialEq)]
@@ -306,7 +224,8 @@ impl Turn<'_> {
         };
         if let Some(room) = room {
             self.shelf.publish(&self.state.roster, (room, head), readers, fill);
-            self.shelf.users[cell].1 = self.state.serial;
+            self.shelf.users[cell].serial =
+                self.waits_for_readers(len).then_some(self.state.serial);
         } else {
             std::hint::cold_path();
             self.state.roster.is_ahead.store(true, Relaxed);
@@ -321,10 +240,16 @@ impl Turn<'_> {
         Poll::Ready(Ok(()))
     }
 
+    /// Whether the collective must wait for the readers of a step with `len` bytes, since it has no root or is long.
+    fn waits_for_readers(&self, len: usize) -> bool {
+        let head = &self.state.head;
+        !head.has_root() || head.len.max(len as u64) > self.host.eager_limit() as u64
+    }
+
     /// Says whether to look for a cell again, or else to send a message.
     ///
-    /// A collective that must wait for its readers anyway, since it has no root or is long, waits for them to
-    /// give back this group's earlier cells. They need nothing later for that. Any other wait lasts a moment.
+    /// A collective that must wait for its readers anyway waits for them to give back the cells of this group's
+    /// earlier such collectives. They need nothing later for that. Any other wait lasts a moment.
     #[cold]
     fn await_cell(&mut self, cell: usize, len: usize, turn: &mut u32) -> Poll<Step<bool>> {
         let (State { head, serial, roster, .. }, Shelf { cells, users, .. }) =
@@ -332,9 +257,10 @@ impl Turn<'_> {
         if len > cells.capacity() {
             return Poll::Ready(Ok(false));
         }
-        let is_earlier = |cell: usize| users[cell].0 == head.group && users[cell].1 <= *serial;
-        let is_long = !head.has_root() || head.len.max(len as u64) > self.host.eager_limit() as u64;
-        let holder = is_long.then(|| cells.holder(cell, is_earlier)).flatten();
+        let is_earlier = |cell: usize| {
+            users[cell].group == head.group && users[cell].serial.is_some_and(|its| its <= *serial)
+        };
+        let holder = self.waits_for_readers(len).then(|| cells.holder(cell, is_earlier)).flatten();
         let goes_on = (holder.is_some() || !roster.is_ahead.load(Relaxed)) && self.linger(turn);
         let Some(rank) = holder.filter(|_| !goes_on) else { return Poll::Ready(Ok(goes_on)) };
         self.host.require(rank)?;
@@ -362,7 +288,7 @@ impl Turn<'_> {
         self.state.head.step = step;
         let (rank, mut turn) = (self.state.roster.rank(member), 0);
         let (head, theirs) = loop {
-            if let Some((head, given)) = self.shelf.peek(&self.state.head, rank) {
+            if let Some((head, given)) = self.shelf.find(self.host, &self.state.head, rank) {
                 let theirs = self.shelf.cells.view(&given, |payload| take(&head, payload));
                 self.shelf.cells.give_back(rank, head.cell());
                 break (head, theirs.ok_or(Failure::Corrupt(rank as u16))?);

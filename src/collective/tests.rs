@@ -29,6 +29,9 @@ impl Host for Machine {
         None
     }
     fn cancel(&mut self, _: u32) {}
+    fn may_be_stale(&self, _: u32, _: usize) -> bool {
+        false
+    }
     fn eager_limit(&self) -> usize {
         0
     }

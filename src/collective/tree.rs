@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn no_cluster_leaves_its_cache_or_node_before_it_must() {
         // Two nodes of eight caches, with the ranks dealt round the caches.
-        let place = |member: usize| (member % 16 / 8 + 1 << 32 | member % 16 + 1) as u64;
+        let place = |member: usize| ((member % 16 / 8 + 1) << 32 | (member % 16 + 1)) as u64;
         for me in 0..256 {
             let tree = Tree::new(me, 256, place);
             assert_eq!(
@@ -88,7 +88,7 @@ mod tests {
             );
             assert_eq!((tree.leader, tree.summit()), ((me >= 16).then_some(me % 16), me % 16));
         }
-        let small_caches = |member: usize| (member / 64 + 1 << 32 | member / 4 + 1) as u64;
+        let small_caches = |member: usize| ((member / 64 + 1) << 32 | (member / 4 + 1)) as u64;
         let tree = Tree::new(68, 128, small_caches);
         assert_eq!(
             (tree.leader, tree.own.len, tree.top.len(), tree.summit()),

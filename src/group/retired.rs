@@ -3,11 +3,25 @@
 //! A rank that retires a group sends each member a *farewell*, which arrives behind its last message in
 //! that group and ahead of its first in the next. So until a member's farewell has come, whatever that
 //! member sends in the group's contexts is *stale*, and is discarded. No rank waits for a farewell.
+//!
+//! The cells of collectives overtake the lanes. So none of a member's is read while its farewell is owed, and the
+//! farewell says which may be left over from the old group.
 
 use hashbrown::HashMap;
 
 use crate::address::{ANY, Key};
 use crate::error::{Error, Result};
+
+/// A member's word that it has retired a group.
+#[derive(Clone, Copy)]
+pub(crate) struct Farewell {
+    pub(crate) group: u32,
+    pub(crate) rank: usize,
+    /// The member's cells of any later group with this id are of this era, or a later one.
+    pub(crate) era: u32,
+    /// A bit for each of its cells that this rank may still have from the group.
+    pub(crate) cells: u64,
+}
 
 #[derive(Default)]
 pub(crate) struct Retired {
@@ -16,13 +30,18 @@ pub(crate) struct Retired {
     owed: HashMap<(u32, u32), i32>,
     /// How many of those are positive.
     debts: usize,
+    /// The farewells whose cells have yet to be looked at, and whether this rank may have retired the group of one.
+    with_cells: Vec<Farewell>,
+    must_sweep: bool,
     /// How many messages have been discarded, and the key of the first.
     pub(crate) discarded: Option<(u64, Key)>,
 }
 
 impl Retired {
     pub(crate) fn reserve(&mut self, entries: usize) -> Result<()> {
-        self.owed.try_reserve(entries).map_err(|_| Error::OutOfMemory { what: "a retired group" })
+        let has_room =
+            self.owed.try_reserve(entries).is_ok() && self.with_cells.try_reserve(1).is_ok();
+        has_room.then_some(()).ok_or(Error::OutOfMemory { what: "a retired group" })
     }
 
     fn owed(&self, id: u32, member: u32) -> i32 {
@@ -41,12 +60,37 @@ impl Retired {
     /// Expects a farewell from each of these ranks. There must be room for all.
     pub(crate) fn retire(&mut self, id: u32, ranks: impl Iterator<Item = usize>) {
         self.set(id, ANY, 0);
+        self.must_sweep = true;
         ranks.for_each(|rank| self.set(id, rank as u32, self.owed(id, rank as u32) + 1));
     }
 
     /// There must be room.
-    pub(crate) fn on_farewell(&mut self, id: u32, rank: usize) {
-        self.set(id, rank as u32, self.owed(id, rank as u32).saturating_sub(1));
+    pub(crate) fn on_farewell(&mut self, farewell: Farewell) {
+        let (id, rank) = (farewell.group, farewell.rank as u32);
+        self.set(id, rank, self.owed(id, rank).saturating_sub(1));
+        if farewell.cells != 0 {
+            self.with_cells.push(farewell);
+            self.must_sweep |= self.owed(id, rank) >= 0;
+        }
+    }
+
+    /// Shows `discard` each farewell with cells, once this rank has retired its group too.
+    #[inline(always)]
+    pub(crate) fn sweep(&mut self, mut discard: impl FnMut(Farewell)) {
+        if self.must_sweep {
+            std::hint::cold_path();
+            let is_due = |from: &mut Farewell| {
+                self.owed.get(&(from.group, from.rank as u32)).is_none_or(|&owed| owed > 0)
+            };
+            self.with_cells.extract_if(.., is_due).for_each(&mut discard);
+            self.must_sweep = false;
+        }
+    }
+
+    /// Whether a member's cell with this id may be of a group that this rank has since retired.
+    #[inline(always)]
+    pub(crate) fn may_be_stale(&self, id: u32, rank: usize) -> bool {
+        self.must_sweep || !self.is_empty() && self.is_owed(id, rank as u32)
     }
 
     /// Marks a group's first context as revoked, until the group is retired. There must be room.
@@ -87,13 +131,17 @@ impl Retired {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.owed.allocation_size()
+        self.owed.allocation_size() + self.with_cells.capacity() * size_of::<Farewell>()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn from(rank: usize) -> Farewell {
+        Farewell { group: 2, rank, era: 1, cells: 0 }
+    }
 
     /// Whether rank 1's messages are stale in the contexts 3 to 6, of which group 2 has the middle two.
     fn stale(retired: &Retired) -> [bool; 4] {
@@ -107,18 +155,18 @@ mod tests {
         assert!(retired.heap_bytes() > 1);
         retired.retire(2, [0, 1].into_iter());
         retired.retire(2, [1].into_iter());
-        retired.on_farewell(2, 0);
-        retired.on_farewell(2, 1);
+        retired.on_farewell(from(0));
+        retired.on_farewell(from(1));
         assert_eq!(stale(&retired), [false, true, true, false]);
         assert!(!retired.is_stale(Key::new(4, 0, 0)));
-        retired.on_farewell(2, 1);
+        retired.on_farewell(from(1));
         assert!(retired.is_empty() && retired.owed.is_empty());
     }
 
     #[test]
     fn a_farewell_that_comes_first_makes_nothing_stale() {
         let mut retired = Retired::default();
-        retired.on_farewell(2, 1);
+        retired.on_farewell(from(1));
         assert!(retired.is_empty());
         retired.retire(2, [0, 1].into_iter());
         assert_eq!((stale(&retired), retired.is_empty()), ([false; 4], false));

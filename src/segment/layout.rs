@@ -154,9 +154,10 @@ impl Layout {
     pub(crate) fn new(ranks: usize, limit: usize, fragment_size: usize, pool_size: usize) -> Self {
         let sizes = [1024 + 64, 4096 + 64, fragment_size].map(|size| size.min(fragment_size));
         let mut classes = sizes.map(|size| Class { size: size as u32, count: 0 });
-        let block =
-            (pool_size / 11 / CELLS / SLOT * SLOT).clamp(*BLOCK_SIZES.start(), *BLOCK_SIZES.end());
-        let (mut fragments, mut bytes) = (limit, pool_size.saturating_sub(CELLS * block));
+        // A pool too small to spare the least arena keeps all its bytes.
+        let block = (pool_size / 11 / CELLS / SLOT * SLOT).min(*BLOCK_SIZES.end());
+        let (mut fragments, mut bytes) = (limit, pool_size - CELLS * block);
+        let block = block.max(*BLOCK_SIZES.start());
         // The largest class chooses first, because it can carry anything. Each takes this many
         // twentieths of the bytes that are left.
         for (class, share) in classes.iter_mut().zip([20, 15, 12]).rev() {

@@ -49,6 +49,7 @@ fn default_pool(ranks: usize) -> usize {
 mod tests {
     use super::super::header;
     use super::*;
+    use crate::segment::layout::CELLS;
 
     #[test]
     fn default_sizes_keep_their_bounds_for_every_number_of_ranks() {
@@ -79,10 +80,16 @@ mod tests {
                 .pool_size(size + random.usize(..1 << 20));
             let layout = plan(random.usize(1..9), &config, u64::MAX).unwrap();
             let ranks = || 0..layout.ranks;
+            let cells = layout.cells();
+            let rows = ranks().map(|rank| cells.row(rank)..cells.sleepers(rank) + 8 * cells.words);
+            let heads = (0..CELLS).flat_map(|cell| ranks().map(move |rank| cells.head(rank, cell)));
+            let heads = heads.map(|head| head..head + cells.inline + cells.most_inline());
             let homes = ranks().flat_map(|rank| {
-                ranks().map(move |from| layout.lane(from, rank)).chain([layout.pool(rank)])
+                let arena = cells.arena(rank)..cells.arena(rank) + CELLS * cells.block;
+                ranks().map(move |from| layout.lane(from, rank)).chain([layout.pool(rank), arena])
             });
-            let parts: Vec<_> = ranks().map(|rank| layout.board(rank)).chain(homes).collect();
+            let boards = ranks().map(|rank| layout.board(rank));
+            let parts: Vec<_> = boards.chain(rows).chain(heads).chain(homes).collect();
             assert!(parts.windows(2).all(|pair| pair[0].end <= pair[1].start), "{layout:?}");
             assert_eq!(parts.last().unwrap().end as u64, layout.file_len());
 

@@ -19,6 +19,8 @@ use crate::{assert_fails, size};
 
 const PAGE: u64 = 4096;
 const BOARD: u64 = 7 * PAGE;
+/// The header, the boards and the cells.
+const BEFORE_FIFOS: u64 = PAGE + 2 * BOARD + 6 * PAGE;
 /// The bytes in a lane of `LIMIT` slots.
 const LANE: u64 = 1152;
 const LIMIT: usize = 8;
@@ -32,10 +34,10 @@ struct Scribbler {
 
 impl Scribbler {
     fn new(segment: &Segment, seed: u64) -> Self {
-        let (mut parts, home) = (Vec::new(), (segment.file_size() - PAGE - 2 * BOARD) / 2);
+        let (mut parts, home) = (Vec::new(), (segment.file_size() - BEFORE_FIFOS) / 2);
         parts.push(0..136);
         for rank in 0..2 {
-            let (board, fifo) = (PAGE + rank * BOARD, PAGE + 2 * BOARD + rank * home);
+            let (board, fifo) = (PAGE + rank * BOARD, BEFORE_FIFOS + rank * home);
             parts.extend(
                 [0..8, 2432..2448, 2688..2696, PAGE..PAGE + 176]
                     .map(|part| board + part.start..board + part.end),
@@ -170,7 +172,7 @@ fn ranks_that_wait_on_a_lane_full_of_garbage_get_errors() {
             let world = Endpoint::attach(segment, rank, &config).unwrap();
             let result = if rank == 0 {
                 world.send((1, 0), b"doomed").unwrap();
-                let lane = (segment.file_size() + PAGE + 2 * BOARD) / 2;
+                let lane = (segment.file_size() + BEFORE_FIFOS) / 2;
                 let garbage = noise(seed, LANE as usize);
                 Scribbler::new(segment, 0).file.write_all_at(&garbage, lane).unwrap();
                 rank::post("spoilt", 0);

@@ -49,7 +49,7 @@ fn the_plan_is_the_real_file_to_the_byte() {
 
 #[test]
 fn the_settings_that_fit_do_and_waste_less_than_half() {
-    for (ranks, size) in [(2, 100_000), (8, 4 << 20), (32, 64 << 20), (100, 20 << 20)] {
+    for (ranks, size) in [(2, 140_000), (8, 4 << 20), (32, 64 << 20), (100, 20 << 20)] {
         let settings = output(&mut shmfifo(&format!("plan -n {ranks} --fit {size}")));
         assert!((size / 2..=size).contains(&real_file(&settings, ranks)), "{ranks}: {settings}");
     }

@@ -41,8 +41,8 @@ fn a_snapshot_saved_again_by_an_editor_loads() {
 
 #[test]
 fn what_is_no_snapshot_of_this_version_is_refused_with_the_cure() {
-    let newer = json!({"version": 3, "ranks": "of another shape"});
-    assert_fails!(load(&newer), Error::BadSnapshot { .. }, "version 3", "newer shmfifo");
+    let newer = json!({"version": 4, "ranks": "of another shape"});
+    assert_fails!(load(&newer), Error::BadSnapshot { .. }, "version 4", "newer shmfifo");
     let cases = [
         ("", "cut short"),
         (&VERSION_1[..500], "cut short"),

@@ -11,8 +11,10 @@ use shmfifo::{BudgetPolicy, Config, WaitPolicy};
 use crate::common::Job;
 
 /// The smallest file, and no budget, so that even a step that goes as a message must be asked for.
+/// Many ranks then take seconds for a collective, which is no stall.
 fn smallest() -> Config {
-    Config::new().free_list_limit(1).fragment_size(1024).pool_size(1024).budget(0)
+    let least = Config::new().free_list_limit(1).fragment_size(1024).pool_size(1024).budget(0);
+    least.stall_timeout(std::time::Duration::from_secs(600))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

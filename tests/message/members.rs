@@ -356,6 +356,71 @@ fn a_collective_that_is_given_up_frees_its_buffers_and_one_that_is_dropped_goes_
 }
 
 #[test]
+fn what_a_retired_group_has_left_never_passes_for_the_next_ones() {
+    for order in ["left, first", "first, left", "left, both"] {
+        let [one, other] = local(&Config::new());
+        let (old, theirs) = (everyone(&one), everyone(&other));
+        let leave = || one.typed::<u32>().among(&old).broadcast(0, &mut 1).unwrap();
+        let retire = |world: &Endpoint, group| world.retire(group).unwrap();
+        match order {
+            "left, first" => (leave(), retire(&other, &theirs), retire(&one, &old)).0,
+            "first, left" => (retire(&other, &theirs), leave(), retire(&one, &old)).0,
+            _ => {
+                (leave(), retire(&one, &old), other.progress().unwrap(), retire(&other, &theirs)).0
+            }
+        }
+        // The later rounds reach the reader before it has heard of the retiring.
+        let (new, theirs) = (everyone(&one), everyone(&other));
+        (2..6)
+            .for_each(|mut round| one.typed::<u32>().among(&new).broadcast(0, &mut round).unwrap());
+        for round in 2..6 {
+            let mut got = 0;
+            other.typed::<u32>().among(&theirs).broadcast(0, &mut got).unwrap();
+            assert_eq!(got, round, "{order}");
+        }
+    }
+}
+
+#[test]
+fn a_short_broadcast_that_is_never_read_holds_up_nothing() {
+    Job::new(2, &Config::new()).check_stderr(|_| ()).run_world(|world| {
+        let group = everyone(world);
+        let numbers = world.typed::<u32>().among(&group);
+        numbers.broadcast(world.rank(), &mut 5).unwrap();
+        for round in 0..200 {
+            let mut sum = round;
+            numbers.allreduce(Operator::Sum, &mut sum).unwrap();
+            assert_eq!(sum, 2 * round);
+        }
+    });
+}
+
+#[test]
+fn closing_finishes_a_dropped_collective_in_silence() {
+    const BLOCK: usize = 1 << 20;
+    let is_silent = |stderr: &[String]| assert_eq!(stderr.concat(), "");
+    Job::new(2, &Config::new()).check_stderr(is_silent).run(|segment, me| {
+        let world = Endpoint::attach(segment, me, &Config::new()).unwrap();
+        let (group, given) = (everyone(&world), vec![me as u8 + 1; 2 * BLOCK]);
+        if me == 0 {
+            rank::fetch("begun");
+        }
+        let started =
+            world.typed::<u8>().among(&group).ialltoall(given, vec![0; 2 * BLOCK]).unwrap();
+        if me == 0 {
+            drop(started);
+            rank::post("dropped", 1);
+        } else {
+            rank::post("begun", 1);
+            rank::fetch("dropped");
+            sleep(Duration::from_millis(50));
+            assert!(started.into_vec().unwrap().1 == [[1; BLOCK], [2; BLOCK]].concat());
+        }
+        world.close().unwrap();
+    });
+}
+
+#[test]
 fn tasks_await_collectives_without_spinning() {
     Job::new(3, &Config::new()).run(|segment, me| {
         let world = SharedEndpoint::attach_shared(segment, me, &Config::new()).unwrap();

@@ -135,7 +135,8 @@ impl Engine {
     /// Counts the requests that are alive, for observers.
     pub fn count_leaks(&self) {
         let requests = &self.parts.requests;
-        let leaked = requests.with_requests().count() + requests.ended.count();
+        let leaked = requests.with_requests(|id| self.joint.has_transfer(id)).count()
+            + requests.ended.count();
         self.parts.tallies.set_total(totals::LEAKED_REQUESTS, leaked as u64);
     }
 
@@ -151,7 +152,9 @@ impl Engine {
         let (queues, requests) = (&self.parts.queues, &self.parts.requests);
         let arrived = queues.unexpected.queue().iter().map(|(_, entry)| entry.key);
         let claimed = queues.claims.iter_from(ClaimId::new(0)).map(|(_, claim)| claim.key);
-        let requests = requests.with_requests().map(|op| (op.key(), op.kind() == Kind::Receive));
+        let requests = requests
+            .with_requests(|id| self.joint.has_transfer(id))
+            .map(|op| (op.key(), op.kind() == Kind::Receive));
         self.voice.warn_of_leaks(self.parts.rank, arrived.chain(claimed), requests);
     }
 }

@@ -4,6 +4,7 @@ use super::parts::Parts;
 use crate::address::{ANY, Key};
 use crate::error::Result;
 use crate::fragment::{Delivery, Flow};
+use crate::group::Farewell;
 use crate::message::flow::{Offer, charge};
 use crate::message::matching::{Body, Step};
 use crate::message::requests::{End, OpId, Stage};
@@ -160,9 +161,9 @@ impl Parts {
                 }
                 requests.complete(id, End::Cancelled);
             }
-            Control::Farewell { group } => {
+            Control::Farewell { group, era, cells } => {
                 self.reserving(|parts| parts.queues.retired.reserve(1))?;
-                self.queues.retired.on_farewell(group, rank);
+                self.queues.retired.on_farewell(Farewell { group, rank, era, cells });
             }
             Control::Nudge => {}
         }

@@ -8,7 +8,7 @@ use super::parts::Parts;
 use super::sending::Mode;
 use crate::address::Key;
 use crate::buffer::Held;
-use crate::collective::{Call, Failure, Host, Manner, Roster, Run, Step};
+use crate::collective::{Call, Collectives, Failure, Host, Manner, Roster, Run, Step};
 use crate::deadlock::{Reason, collective_name};
 use crate::error::Result;
 use crate::message::flow::Question;
@@ -44,11 +44,22 @@ impl Engine {
             self.poll(&OpId::NONE, true, caller)?;
         }
         self.parts.requests.note_progress();
-        let mut collectives = self.joint.collectives.take().expect("no collective is advancing");
+        let mut collectives = self.take_collectives();
         // SAFETY: the caller's promise.
         let run = unsafe { collectives.begin((self, may_linger), roster, (call, blocks)) };
         self.joint.collectives = Some(collectives);
         run
+    }
+
+    /// They must be put back within this turn.
+    #[inline(always)]
+    fn take_collectives(&mut self) -> Box<Collectives> {
+        let mut collectives = self.joint.collectives.take().expect("no collective is advancing");
+        self.parts
+            .queues
+            .retired
+            .sweep(|from| collectives.shelf.discard(from.group, from.rank, from.era, from.cells));
+        collectives
     }
 
     /// Takes a run that has just begun as far as it goes. Its status is to have the length `len`.
@@ -85,7 +96,7 @@ impl Engine {
     /// Says whether anything moved, and whether the run has ended.
     #[inline(always)]
     fn advance(&mut self, run: &mut Run, manner: Manner) -> (bool, bool) {
-        let mut collectives = self.joint.collectives.take().expect("no other is advancing");
+        let mut collectives = self.take_collectives();
         let advanced = collectives.advance(run, self, manner);
         self.joint.collectives = Some(collectives);
         advanced
@@ -195,7 +206,7 @@ impl Engine {
     pub fn warn_of_unread_cells(&mut self) {
         let (member, Joint { collectives, has_failed, waiting, .. }) =
             (&self.net.member, &self.joint);
-        let unread = collectives.as_ref().and_then(|own| own.unread());
+        let unread = collectives.as_ref().and_then(|own| own.shelf.unread());
         if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
             Trial::of(member).warn_of_unread(
                 rank,
@@ -245,6 +256,11 @@ impl Host for Engine {
 
     fn cancel(&mut self, transfer: u32) {
         Engine::cancel(self, OpId::new(transfer));
+    }
+
+    #[inline(always)]
+    fn may_be_stale(&self, group: u32, rank: usize) -> bool {
+        self.parts.queues.retired.may_be_stale(group, rank)
     }
 
     fn eager_limit(&self) -> usize {

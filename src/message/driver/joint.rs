@@ -31,7 +31,20 @@ impl Joint {
         self.waiting.is_empty()
     }
 
+    /// Whether an operation is a send or a receive of some collective's.
+    pub(super) fn has_transfer(&self, id: OpId) -> bool {
+        self.waiting.iter().any(|(.., run)| run.transfers().any(|transfer| transfer == id.number()))
+    }
+
     pub(super) fn has_group(&self, id: u32) -> bool {
         self.waiting.iter().any(|(.., run)| run.roster().id == id)
+    }
+}
+
+impl Drop for Joint {
+    fn drop(&mut self) {
+        // A peer may still be copying from or into the memory of a run that has transfers.
+        let busy = self.waiting.drain(..).filter(|(.., run)| run.transfers().next().is_some());
+        busy.for_each(std::mem::forget);
     }
 }

@@ -29,8 +29,15 @@ impl Engine {
             parts.outgoing.reserve(members + 1 + parts.replies_in_a_step())
         })?;
         let present = || group.ranks().filter(|&rank| parts.departures.ends[rank].is_none());
-        present().for_each(|rank| parts.outgoing.reply(rank, Control::Farewell { group: id }));
+        let collectives = self.joint.collectives.as_mut().expect("no collective is advancing");
+        collectives.shelf.retire(id, present(), |rank, era, cells| {
+            parts.outgoing.reply(rank, Control::Farewell { group: id, era, cells })
+        });
         parts.queues.retired.retire(id, present());
+        parts
+            .queues
+            .retired
+            .sweep(|from| collectives.shelf.discard(from.group, from.rank, from.era, from.cells));
         self.ask_parked_members(group);
         Ok(())
     }

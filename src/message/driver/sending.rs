@@ -181,11 +181,12 @@ impl Engine {
         }
     }
 
-    /// Cancels the receives, and if `sends` the sends, of one scope or of all.
+    /// Cancels the receives, and if `sends` the sends, of one scope or of all. A collective keeps its own.
     pub fn cancel_all(&mut self, scope: Option<ScopeId>, sends: bool) {
         let mut next = OpId::new(0);
         while let Some(id) = self.parts.requests.next_in(next, scope) {
-            if sends || self.parts.requests[id].kind() == Kind::Receive {
+            let is_meant = sends || self.parts.requests[id].kind() == Kind::Receive;
+            if is_meant && !self.joint.has_transfer(id) {
                 self.cancel(id);
             }
             next = id.after();

@@ -204,9 +204,12 @@ pub enum Control {
     Cancelled {
         send: u32,
     },
-    /// The sender has retired the group with this id.
+    /// The sender has retired the group with this id, and begun this `era` of its cells. The receiver may still
+    /// have some `cells` of the group, for each of which there is a bit.
     Farewell {
         group: u32,
+        era: u32,
+        cells: u64,
     },
     /// The sender has filled or given back a cell that the receiver may be waiting for.
     Nudge,
@@ -247,7 +250,7 @@ impl Control {
             Self::Return { credit } => (17, [0, credit, 0, 0, 0]),
             Self::Cancel { label, send } => (18, [send.into(), label, 0, 0, 0]),
             Self::Cancelled { send } => (19, [send.into(), 0, 0, 0, 0]),
-            Self::Farewell { group } => (20, [0, group.into(), 0, 0, 0]),
+            Self::Farewell { group, era, cells } => (20, [era.into(), group.into(), cells, 0, 0]),
             Self::Nudge => (21, [0; 5]),
         }
     }
@@ -284,7 +287,7 @@ impl Control {
             17 => Self::Return { credit: a },
             18 => Self::Cancel { label: a, send },
             19 => Self::Cancelled { send },
-            20 => Self::Farewell { group: a as u32 },
+            20 => Self::Farewell { group: a as u32, era: send, cells: b },
             21 => Self::Nudge,
             _ => return None,
         })
@@ -308,6 +311,6 @@ mod tests {
             assert_eq!((encoded_tag, Control::decode(tag, &bytes)), (tag, Some(control)));
             kinds += 1;
         }
-        assert_eq!(kinds, 16);
+        assert_eq!(kinds, 17);
     }
 }
