@@ -292,6 +292,13 @@ fn bench_prints_rows_of_six_fields() {
 }
 
 #[test]
+fn bench_times_collectives_in_the_message_layer() {
+    let table = check(&mut shmfifo("bench --layer message"), 0, &[]);
+    let rows = |name| table.lines().filter(|row| row.trim_start().starts_with(name)).count();
+    assert_eq!(["barrier", "broadcast", "allreduce"].map(rows), [1, 4, 4], "{table}");
+}
+
+#[test]
 fn bench_works_on_one_cpu_and_says_so() {
     cpus::bind(cpus::allowed()[0]);
     assert_bench_prints_rows(&["only one CPU"]);
@@ -311,7 +318,8 @@ fn example(name: &str) -> String {
 #[test]
 fn the_solver_example_finds_the_exact_peak() {
     // With 200 points, the solution is `n * (201 - n) / 2`.
-    check(&mut command(&example("solver")), 0, &["peaks at 5050.0"]);
+    let said = check(&mut command(&example("solver")), 0, &[]);
+    assert!(said.ends_with("peaks at 5050.0\n"), "{said}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ from programs import abyss
 
 def assemble(transport):
     directory = scratch()
-    run(transport, 4, *abyss.prepare(directory), cwd=directory, timeout=120)
+    run(transport, 4, *abyss.prepare(directory, 4), cwd=directory, timeout=120)
     abyss.check(directory)
     return abyss.contigs(directory)
 

@@ -14,7 +14,7 @@ const LIMIT_SECONDS: u32 = 120;
 /// Shorter, because a pattern can hang a peer.
 pub const PATTERN_LIMIT_SECONDS: u32 = 15;
 /// Open MPI 5 must not see these components.
-const OPEN_MPI_4: [&str; 3] = ["PML", "BTL", "vader"];
+const OPEN_MPI_4: [&str; 6] = ["PML", "BTL", "site", "tcp-site", "vader", "tcp"];
 /// What the programs say when one of their checks fails.
 const COMPLAINTS: [&str; 4] =
     ["wrong or out of order", "wrong payload", "wrong result", "sum is wrong"];

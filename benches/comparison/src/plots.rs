@@ -77,8 +77,8 @@ pub fn headline(out: &Path, directory: &Path) -> Result<bool> {
         bars(format!("{what}, {p} CPUs, {unit}"), &pml_and_peers(), |n| speed.median(n, p, &row))
     });
     let flood = growth("Growth under a flood, MiB (lower is better)", &pressure, FLOODS[0]);
-    let times = APPLICATIONS.map(|(application, title)| {
-        let title = format!("{title} on two ranks, seconds (lower is better)");
+    let times = APPLICATIONS.map(|(application, title, _)| {
+        let title = format!("{title}, seconds (lower is better)");
         let times = bars(title, &["PML", "vader"], |name| programs.seconds(name, application));
         Bars { missing: "no right result", ..times }
     });

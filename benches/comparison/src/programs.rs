@@ -7,7 +7,8 @@ use crate::section::{APPLICATIONS, HPCC_FIGURES};
 pub struct Outcome<'a> {
     pub title: String,
     pub unit: &'static str,
-    pub is_wall_time: bool,
+    /// The target.
+    pub least_lead: f64,
     lower_is_better: bool,
     /// Each run's value over the PML, unless one of them failed.
     pub ours: Result<&'a [f64], Failure>,
@@ -32,10 +33,10 @@ pub fn outcomes(samples: &Samples) -> Vec<Outcome<'_>> {
         Some(failure) => Err(failure),
         None => Ok(samples.results(transport, row)),
     };
-    let times = APPLICATIONS.map(|(name, title)| Outcome {
-        title: format!("{title} wall time"),
+    let times = APPLICATIONS.map(|(name, title, least_lead)| Outcome {
+        title: format!("{title}, wall time"),
         unit: "s",
-        is_wall_time: true,
+        least_lead,
         lower_is_better: true,
         ours: runs("PML", name, name),
         vader: runs("vader", name, name),
@@ -43,7 +44,7 @@ pub fn outcomes(samples: &Samples) -> Vec<Outcome<'_>> {
     let figures = HPCC_FIGURES.map(|figure| Outcome {
         title: format!("HPCC {}", figure.title),
         unit: figure.unit,
-        is_wall_time: false,
+        least_lead: 1.1,
         lower_is_better: figure.lower_is_better,
         ours: runs("PML", "hpcc", figure.name),
         vader: runs("vader", "hpcc", figure.name),

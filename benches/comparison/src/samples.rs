@@ -26,6 +26,8 @@ pub enum Placement {
     Far,
     /// Two threads of one core.
     Twin,
+    /// More ranks than CPUs, which have no floor.
+    Crowded,
 }
 
 /// The placements that a full comparison must meet. Twins are too rare to wait for.
@@ -41,13 +43,13 @@ impl Placement {
     }
 
     pub fn title(self) -> &'static str {
-        ["Near", "Far", "Twin"][self as usize]
+        ["Near", "Far", "Twin", "Crowded"][self as usize]
     }
 }
 
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["near", "far", "twin"][*self as usize])
+        f.write_str(["near", "far", "twin", "crowded"][*self as usize])
     }
 }
 
@@ -157,6 +159,10 @@ impl Samples {
                 let worst = &mut self.runs_mut(name, pattern).failure;
                 *worst = (*worst).max(Some(failure));
             }
+            [test, size, value, "ns"] => {
+                let key = (name.into(), Placement::Crowded, Row::new(test, size.parse()?));
+                self.values.entry(key).or_default().push(value.parse()?);
+            }
             [test, size, value, _, before, after] => {
                 let (before, after): (f64, f64) = (before.parse()?, after.parse()?);
                 let placement = Placement::of(before);
@@ -187,10 +193,21 @@ impl Samples {
 
     /// The samples of the jobs that asked for threads, under the plain names of their transports.
     pub fn threaded(&self) -> Self {
+        self.ending_in(THREADED)
+    }
+
+    /// The samples of the jobs whose names have this ending, under the rest of their names.
+    pub fn ending_in(&self, suffix: &str) -> Self {
         let values = self.values.iter().filter_map(|((name, placement, row), values)| {
-            Some(((name.strip_suffix(THREADED)?.into(), *placement, row.clone()), values.clone()))
+            Some(((name.strip_suffix(suffix)?.into(), *placement, row.clone()), values.clone()))
         });
         Self { values: values.collect(), runs: BTreeMap::new() }
+    }
+
+    /// The placements that a full comparison of these samples must meet.
+    pub fn placements(&self) -> &'static [Placement] {
+        let is_crowded = self.values.keys().any(|key| key.1 == Placement::Crowded);
+        if is_crowded { &[Placement::Crowded] } else { &PLACEMENTS }
     }
 
     /// Every row but the floor, by name and size, except that bandwidth is last, as in `speed.c`.

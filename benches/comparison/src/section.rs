@@ -28,9 +28,41 @@ pub const PATTERNS: [(usize, &str); 8] = [
     (2, "headon 50000"),
 ];
 
-/// The real applications: each one's name for `benches/mpi/program`, and its title.
-pub const APPLICATIONS: [(&str, &str); 4] =
-    [("hpcc", "HPCC"), ("abyss", "ABySS"), ("lammps", "LAMMPS"), ("gpaw", "GPAW")];
+/// The real applications: each one's name for `benches/mpi/program`, its title, and the least lead
+/// that it should have. They run on two ranks, unless the name ends in another number.
+pub const APPLICATIONS: [(&str, &str, f64); 8] = [
+    ("petsc", "PETSc", 1.3),
+    ("petsc-8", "PETSc on 8 ranks", 1.6),
+    ("openfoam", "OpenFOAM", 1.3),
+    ("openfoam-8", "OpenFOAM on 8 ranks", 1.6),
+    ("hpcc", "HPCC", 1.0),
+    ("abyss", "ABySS", 1.0),
+    ("lammps", "LAMMPS", 1.0),
+    ("gpaw", "GPAW", 1.0),
+];
+
+/// One size of job in which `collectives.c` runs.
+pub struct Team {
+    pub title: &'static str,
+    /// The end of its jobs' names.
+    pub suffix: &'static str,
+    pub ranks: usize,
+    pub own: &'static str,
+    pub peers: &'static [&'static str],
+    /// The least geometric mean of the leads that it should have.
+    pub mean: f64,
+}
+
+const COLLECTIVE_PEERS: &[&str] =
+    if HAS_INTEL { &["vader", "sm", "UCX", "Intel"] } else { &["vader", "sm", "UCX"] };
+
+#[rustfmt::skip]
+pub const TEAMS: [Team; 4] = [
+    Team { title: "2 ranks", suffix: "-2", ranks: 2, own: "site", peers: COLLECTIVE_PEERS, mean: 1.5 },
+    Team { title: "8 ranks", suffix: "-8", ranks: 8, own: "site", peers: COLLECTIVE_PEERS, mean: 2.0 },
+    Team { title: "32 ranks", suffix: "-32", ranks: 32, own: "site", peers: &["vader"], mean: 3.0 },
+    Team { title: "8 ranks on two hosts", suffix: "-hosts", ranks: 8, own: "tcp-site", peers: &["tcp"], mean: 1.5 },
+];
 
 /// A figure that HPCC reports about itself.
 pub struct Figure {
@@ -65,7 +97,9 @@ pub enum Section {
     Touch,
     /// habits.c over every transport, with and without threads
     Habits,
-    /// HPCC, ABySS, LAMMPS and GPAW on two ranks, over the PML and vader
+    /// collectives.c in the site mode, on 2 to 32 ranks and, as root, on two hosts
+    Collectives,
+    /// PETSc, OpenFOAM, HPCC, ABySS, LAMMPS and GPAW, over the PML and vader
     Programs,
     /// Both layers with 256 ranks, of which two are active
     Crowd,
@@ -73,8 +107,6 @@ pub enum Section {
     Iceoryx,
     /// Bandwidth of the PML over sizes and buffer alignments
     Sweep,
-    /// 10,000 allreduces on 16 ranks
-    Allreduce,
     /// Every pattern of pressure.c
     Pressure,
 }
@@ -138,17 +170,17 @@ impl Section {
 
     /// Whether its samples are classed by placement. The others time whole runs.
     pub fn has_floors(self) -> bool {
-        !matches!(self, Self::Programs | Self::Allreduce | Self::Pressure)
+        !matches!(self, Self::Programs | Self::Pressure)
     }
 
     /// How many times each of its jobs runs, unless the user says otherwise.
     pub fn rounds(self) -> u32 {
         match self {
             Self::Speed | Self::Habits | Self::Crowd | Self::Iceoryx | Self::Sweep => 12,
-            // Its rounds are long, and each gives five samples of a row.
-            Self::Touch => 6,
+            // Their rounds are long, and each gives several samples of a row.
+            Self::Touch | Self::Collectives => 6,
             Self::Programs => 5,
-            Self::Allreduce | Self::Pressure => 3,
+            Self::Pressure => 3,
         }
     }
 
@@ -166,14 +198,23 @@ impl Section {
         match self {
             Self::Speed => [layers, every_transport("speed.c")].concat(),
             Self::Touch => mpi(&pml_and_peers(), 2, "speed.c touch"),
-            Self::Habits => {
-                let threaded = every_transport("habits.c threads").into_iter();
-                let threaded = threaded.map(|job| Job { name: job.name + THREADED, ..job });
-                every_transport("habits.c").into_iter().chain(threaded).collect()
-            }
+            Self::Habits => [
+                every_transport("habits.c"),
+                renamed(every_transport("habits.c threads"), THREADED),
+            ]
+            .concat(),
+            Self::Collectives => TEAMS
+                .iter()
+                .flat_map(|team| {
+                    let all = [&[team.own], team.peers].concat();
+                    let jobs = |words| renamed(mpi(&all, team.ranks, words), team.suffix);
+                    [jobs("collectives.c"), renamed(jobs("collectives.c threads"), THREADED)]
+                        .concat()
+                })
+                .collect(),
             Self::Programs => APPLICATIONS
                 .iter()
-                .flat_map(|&(name, _)| {
+                .flat_map(|&(name, ..)| {
                     ["PML", "vader"]
                         .map(|transport| job(transport, Program::Application { transport, name }))
                 })
@@ -181,7 +222,6 @@ impl Section {
             Self::Crowd => [layers, LAYERS.map(crowded).to_vec()].concat(),
             Self::Iceoryx => [layers, vec![job("iceoryx2", Program::Iceoryx)]].concat(),
             Self::Sweep => mpi(&["PML"], 2, "sweep.c"),
-            Self::Allreduce => mpi(&["PML", "vader"], 16, "allreduce.c 10000"),
             Self::Pressure => PATTERNS
                 .iter()
                 .flat_map(|&(ranks, words)| {
@@ -191,6 +231,10 @@ impl Section {
                 .collect(),
         }
     }
+}
+
+fn renamed(jobs: Vec<Job>, suffix: &str) -> Vec<Job> {
+    jobs.into_iter().map(|job| Job { name: job.name + suffix, ..job }).collect()
 }
 
 pub fn pml_and_peers() -> Vec<&'static str> {

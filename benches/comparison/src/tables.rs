@@ -3,7 +3,7 @@
 use crate::measure::OUT_OF_THE_RACE;
 use crate::programs;
 use crate::samples::{FEWEST_SAMPLES, Failure, PLACEMENTS, Placement, Row, Samples, median};
-use crate::section::{BTL_PEERS, CROWD, PATTERNS, PEERS, Section, pattern, pml_and_peers};
+use crate::section::{BTL_PEERS, CROWD, PATTERNS, PEERS, Section, TEAMS, pattern, pml_and_peers};
 use crate::sweep;
 use crate::targets::Verdict;
 use crate::text::{self, number, table};
@@ -36,6 +36,7 @@ pub fn of(section: Section, samples: &Samples) -> String {
             ("Every byte written and read".into(), against_best(samples, "PML", PEERS))
         }
         Section::Habits => ("Habits of applications".into(), habits(samples)),
+        Section::Collectives => ("Collectives".into(), collectives(samples)),
         Section::Programs => ("Whole programs".into(), applications(samples)),
         Section::Crowd => {
             names.sort();
@@ -45,10 +46,6 @@ pub fn of(section: Section, samples: &Samples) -> String {
         }
         Section::Iceoryx => ("iceoryx2".into(), near_and_far(samples, &names, &small)),
         Section::Sweep => ("Sizes and alignments".into(), dips(samples)),
-        Section::Allreduce => {
-            let row = names.iter().map(|name| run(samples, name, "allreduce")).collect();
-            ("Allreduces on more ranks than CPUs".into(), format!("\n{}", table(&names, 0, [row])))
-        }
         Section::Pressure => ("Pressure".into(), pressure(samples)),
     };
     format!("\n## {title}\n{body}")
@@ -69,12 +66,12 @@ fn lead(samples: &Samples, own: &str, peers: &[&str], placement: Placement, row:
     lead.map(number).unwrap_or_default()
 }
 
-/// Near and far, and twin too if any of these transports has a lead there over its peers.
+/// The usual placements, and twin too if any of these transports has a lead there over its peers.
 fn placements(samples: &Samples, contests: &[(&str, &[&str])]) -> Vec<Placement> {
     let has_twins = samples.rows().iter().any(|row| {
         contests.iter().any(|(own, peers)| samples.lead(own, peers, Placement::Twin, row).is_some())
     });
-    PLACEMENTS.into_iter().chain(has_twins.then_some(Placement::Twin)).collect()
+    samples.placements().iter().copied().chain(has_twins.then_some(Placement::Twin)).collect()
 }
 
 fn speed(samples: &Samples, names: &[&str], placement: Placement) -> String {
@@ -117,6 +114,17 @@ fn habits(samples: &Samples) -> String {
     text
 }
 
+fn collectives(samples: &Samples) -> String {
+    let (threaded, mut text) = (samples.threaded(), String::new());
+    for team in TEAMS {
+        for (samples, how) in [(samples, ""), (&threaded, ", with threads")] {
+            let table = against_best(&samples.ending_in(team.suffix), team.own, team.peers);
+            text += &format!("\n### {}{how}\n{table}", team.title);
+        }
+    }
+    text
+}
+
 fn applications(samples: &Samples) -> String {
     let cell = |runs: Result<&[f64], Failure>| match runs {
         Err(failure) => failure.to_string(),
@@ -132,7 +140,9 @@ fn applications(samples: &Samples) -> String {
         vec![label, cell(outcome.ours), cell(outcome.vader), lead]
     });
     let table = table(&["Row", "PML", "vader", "lead"], 1, rows);
-    format!("\nOn two ranks: the median, and the range of the runs.\n\n{table}")
+    format!(
+        "\nOn two ranks, unless it says otherwise: the median, and the range of the runs.\n\n{table}"
+    )
 }
 
 fn near_and_far(samples: &Samples, names: &[&str], rows: &[Row]) -> String {

@@ -3,7 +3,7 @@
 use crate::programs::{self, Outcome};
 use crate::samples::{FEWEST_SAMPLES, PLACEMENTS, Placement, Row, Samples};
 use crate::section::{
-    BTL_PEERS, CROWD, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, crowded, pattern,
+    BTL_PEERS, CROWD, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, TEAMS, crowded, pattern,
 };
 use crate::{sweep, text};
 
@@ -84,6 +84,19 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
                 ]
             })
             .collect(),
+        Section::Collectives => [("", samples), (", with threads", &samples.threaded())]
+            .into_iter()
+            .flat_map(|(how, samples)| {
+                TEAMS.iter().map(move |team| {
+                    let (what, samples) = (
+                        format!("Collectives on {}{how}", team.title),
+                        samples.ending_in(team.suffix),
+                    );
+                    leads(&what, &samples, team.own, team.peers, 0.95, Some(team.mean))
+                })
+            })
+            .chain([short_collectives(&samples.ending_in(TEAMS[0].suffix))])
+            .collect(),
         Section::Programs => programs::outcomes(samples).iter().map(application).collect(),
         Section::Crowd => Vec::from(LAYERS.map(|layer| {
             let what = format!("8-byte latency, {CROWD} ranks over 2, {layer} layer");
@@ -102,7 +115,6 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
             verdict.complete &= scored == points;
             vec![verdict]
         }
-        Section::Allreduce => vec![race(samples, "allreduce", "vader", &["vader"], 1.0)],
         Section::Pressure => PATTERNS
             .iter()
             .flat_map(|&(_, words)| {
@@ -118,6 +130,16 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
             })
             .collect(),
     }
+}
+
+/// The worst lead of two ranks in a barrier or a collective of 8 bytes.
+fn short_collectives(samples: &Samples) -> Verdict {
+    let mut rows = samples.rows();
+    rows.retain(|row| row.size <= 8 && row.test != "dup_once");
+    ratio("Worst collective of at most 8 bytes on 2 ranks".into(), AtLeast(1.7), |p| {
+        let leads = rows.iter().map(|row| samples.lead(TEAMS[0].own, TEAMS[0].peers, p, row));
+        leads.collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)
+    })
 }
 
 /// A target on one figure, near and far.
@@ -149,15 +171,15 @@ fn leads(
 ) -> Verdict {
     let (rows, mut leads, mut unscored) = (samples.rows(), Vec::new(), 0);
     for row in &rows {
-        let found = [Placement::Near, Placement::Far, Placement::Twin]
+        let found = [Placement::Near, Placement::Far, Placement::Twin, Placement::Crowded]
             .map(|p| Some((samples.lead(own, peers, p, row)?, p, row)));
         unscored += usize::from(found.iter().all(Option::is_none));
         leads.extend(found.into_iter().flatten());
     }
     let mean = (leads.iter().map(|lead| lead.0.ln()).sum::<f64>() / leads.len() as f64).exp();
     let worst = leads.iter().min_by(|a, b| a.0.total_cmp(&b.0));
-    let scored = leads.iter().filter(|lead| PLACEMENTS.contains(&lead.1)).count();
-    let cells = PLACEMENTS.len() * rows.len();
+    let scored = leads.iter().filter(|lead| samples.placements().contains(&lead.1)).count();
+    let cells = samples.placements().len() * rows.len();
     let mean_target = least_mean.map(|mean| format!(", geomean {mean:.2}")).unwrap_or_default();
     Verdict {
         what: what.into(),
@@ -165,7 +187,7 @@ fn leads(
         measured: worst.map_or(String::new(), |(lead, placement, row)| {
             format!(
                 "worst {lead:.2} ({placement} {}), geomean {mean:.2}, unscored {unscored}; \
-                 {scored} of {cells} near and far leads",
+                 {scored} of {cells} leads",
                 text::row(row)
             )
         }),
@@ -194,9 +216,8 @@ fn race(samples: &Samples, pattern: &str, whom: &str, peers: &[&str], least: f64
     Verdict { what, target: format!("at least {least:.1}"), measured, met, complete: met.is_some() }
 }
 
-/// No application may be slower than over vader, and HPCC's own figures must be a tenth better.
 fn application(outcome: &Outcome) -> Verdict {
-    let least = if outcome.is_wall_time { 1.0 } else { 1.1 };
+    let least = outcome.least_lead;
     let (measured, met) = match (outcome.ours, outcome.vader, outcome.lead()) {
         (Err(failure), _, _) => (format!("the PML {failure}"), Some(false)),
         (_, Err(failure), _) => (format!("vader {failure}"), None),
@@ -227,6 +248,18 @@ mod tests {
         ];
         assert_eq!(met(Section::Habits, &near), [true]);
         assert_eq!(met(Section::Habits, &[near, twin].concat()), [false]);
+    }
+
+    #[test]
+    fn each_size_of_job_has_its_own_target_for_collectives() {
+        let (ours, stock) = ("barrier 0 100 ns", "barrier 0 250 ns");
+        let runs = [
+            ("site-32", ours),
+            ("vader-32", stock),
+            ("tcp-site-hosts", ours),
+            ("tcp-hosts", stock),
+        ];
+        assert_eq!(met(Section::Collectives, &runs), [false, true]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 """Inputs for real MPI applications, and checks of their results.
 
-Each module has two functions. `prepare` writes the input into a directory, and returns the command to run there.
+Each module has two functions. `prepare` writes the input for so many ranks into a directory, and returns the command.
 `check` reads what the command left, raises `WrongResult` if that is wrong, and returns any further rows to print.
 The tests in openmpi/tests use some of them too.
 """

@@ -18,7 +18,7 @@ def other_strand(sequence: str) -> str:
     return sequence[::-1].translate(str.maketrans("ACGT", "TGCA"))
 
 
-def prepare(directory: Path) -> list[str]:
+def prepare(directory: Path, _ranks: int) -> list[str]:
     """The input is error-free reads of one strand, which cover it 20 times."""
     reads = [c[at : at + 100] for c in chromosomes() for at in range(0, len(c) - 99, 5)]
     random.Random(2).shuffle(reads)

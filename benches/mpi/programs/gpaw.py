@@ -21,7 +21,7 @@ H 3.2 2.437 2.902
 """
 
 
-def prepare(directory: Path) -> list[str]:
+def prepare(directory: Path, _ranks: int) -> list[str]:
     (directory / "water.xyz").write_text(MOLECULE)
     return ["gpaw", "run", "--parameters", "mode=fd,h=0.2,txt=water.txt", "water.xyz"]
 

@@ -30,7 +30,7 @@ run {STEPS}
 """
 
 
-def prepare(directory: Path) -> list[str]:
+def prepare(directory: Path, _ranks: int) -> list[str]:
     (directory / "melt.in").write_text(INPUT)
     return ["lmp", "-in", "melt.in", "-screen", "none"]
 

@@ -16,7 +16,7 @@ use shmfifo::{Config, Segment, fragment, launcher, message};
 
 use self::pattern::{Player, Test};
 use self::report::{Row, Sample};
-use self::transport::{Pair, Transport};
+use self::transport::{FragmentPair, MessagePair, Transport};
 use crate::floor::{Floor, Page};
 use crate::{cpus, job};
 
@@ -50,7 +50,7 @@ pub struct Args {
 enum Layer {
     /// Bounded fragments, in the sizes that fit one
     Fragment,
-    /// Tagged messages of any size
+    /// Tagged messages of any size, and collectives
     Message,
     /// A Unix stream socket, as an everyday baseline
     Socket,
@@ -111,7 +111,7 @@ fn fragment_rank<'a>(
         return Ok(());
     }
     segment.wait_for_ranks(Duration::from_secs(60))?;
-    let mut pair = Pair(endpoint, 1 - rank);
+    let mut pair = FragmentPair(endpoint, 1 - rank);
     bench()?.run(&mut pair)?;
     for sleeper in (2..segment.ranks()).filter(|_| rank == 0) {
         pair.0.try_send(sleeper, 0, &[])?;
@@ -125,11 +125,13 @@ fn message_rank<'a>(
     config: &Config,
     bench: impl Fn() -> Result<Bench<'a>>,
 ) -> Result<()> {
-    let mut pair = Pair(message::Endpoint::attach(segment, rank, config)?, rank ^ 1);
+    let endpoint = message::Endpoint::attach(segment, rank, config)?;
     if rank >= 2 {
-        pair.0.recv((0, 0), &mut [])?;
+        endpoint.recv((0, 0), &mut [])?;
         return Ok(());
     }
+    let both = endpoint.group(1, 0..2)?;
+    let mut pair = MessagePair(endpoint, 1 - rank, both);
     bench()?.run(&mut pair)?;
     for sleeper in (2..segment.ranks()).filter(|_| rank == 0) {
         pair.0.send((sleeper, 0), &[])?;
@@ -153,7 +155,12 @@ impl<'a> Bench<'a> {
     }
 
     fn run(mut self, link: &mut impl Transport) -> Result<()> {
-        let wanted: Vec<_> = pattern::rows().filter(|&(_, size)| size <= link.max_len()).collect();
+        // `--rows` has just the rows of `speed.c`, to be compared with them.
+        let has_collectives = link.among().is_some() && !self.args.rows;
+        let is_wanted = |&(test, size): &(Test, usize)| {
+            size <= link.max_len() && (has_collectives || !test.is_collective())
+        };
+        let wanted: Vec<_> = pattern::rows().filter(is_wanted).collect();
         let bar = if self.rank == 0 && !self.args.rows {
             let style = ProgressStyle::with_template("{msg:15} {bar:40} {pos}/{len}")?;
             ProgressBar::new(wanted.len() as u64).with_style(style).with_message(self.layer.title())

@@ -1,9 +1,10 @@
-//! The patterns of `benches/mpi/speed.c`, with its sizes, counts and checks.
+//! The patterns of `benches/mpi/speed.c`, with its sizes, counts and checks, and some of `collectives.c`.
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use memmap2::MmapMut;
+use shmfifo::message::{Among, Operator};
 
 use super::transport::{Transport, WINDOW};
 
@@ -14,23 +15,36 @@ pub enum Test {
     Latency,
     Rate,
     Bandwidth,
+    Barrier,
+    Broadcast,
+    Allreduce,
 }
 
 impl Test {
     pub fn name(self) -> &'static str {
-        ["latency", "rate", "bandwidth"][self as usize]
+        ["latency", "rate", "bandwidth", "barrier", "broadcast", "allreduce"][self as usize]
     }
 
     pub fn unit(self) -> &'static str {
-        ["ns", "M/s", "GB/s"][self as usize]
+        match self {
+            Self::Rate => "M/s",
+            Self::Bandwidth => "GB/s",
+            _ => "ns",
+        }
+    }
+
+    pub fn is_collective(self) -> bool {
+        matches!(self, Self::Barrier | Self::Broadcast | Self::Allreduce)
     }
 }
 
 /// Every test with each of its sizes.
 pub fn rows() -> impl Iterator<Item = (Test, usize)> {
     const SIZES: [usize; 8] = [8, 64, 512, 2500, 16 << 10, 64 << 10, 1 << 20, 16 << 20];
+    const PARTS: &[usize] = &[8, 2 << 10, 32 << 10, 1 << 20];
     [(Test::Latency, &SIZES[..7]), (Test::Rate, &SIZES[..2]), (Test::Bandwidth, &SIZES[2..])]
         .into_iter()
+        .chain([(Test::Barrier, &[0][..]), (Test::Broadcast, PARTS), (Test::Allreduce, PARTS)])
         .flat_map(|(test, sizes)| sizes.iter().map(move |&size| (test, size)))
 }
 
@@ -87,7 +101,32 @@ impl Player {
             }
             Test::Rate => self.stream(link, size)? / 1e6,
             Test::Bandwidth => self.stream(link, size)? * size as f64 / 1e9,
+            _ => self.collective(&link.among().context("it has no collectives")?, test, size)?,
         })
+    }
+
+    /// Nanoseconds for one collective. Roots take turns, and sums are of bytes.
+    #[inline(never)]
+    fn collective(&mut self, pair: &Among<u8>, test: Test, size: usize) -> Result<f64> {
+        let (bytes, payload, start) = (&mut self.incoming[..size], self.payload, Instant::now());
+        for step in 0..trips(size) {
+            match test {
+                Test::Broadcast => {
+                    if step % 2 == self.rank {
+                        payload.fill(bytes, step);
+                    }
+                    pair.broadcast(step % 2, bytes)?;
+                    payload.check(bytes, step)?;
+                }
+                Test::Allreduce => {
+                    payload.fill(bytes, step + self.rank);
+                    pair.allreduce(Operator::Sum, bytes)?;
+                    payload.check(bytes, 2 * step + 1)?;
+                }
+                _ => pair.barrier()?,
+            }
+        }
+        Ok(start.elapsed().as_secs_f64() * 1e9 / trips(size) as f64)
     }
 
     /// Half of each round trip, in nanoseconds, with one reading of the clock in each trip.

@@ -43,7 +43,7 @@ pub fn print_table(out: &mut impl Write, title: &str, rows: &[Row]) -> Result<()
         let samples = like_samples(&row.samples);
         let value = quantile(&mut samples.iter().map(|s| s.value).collect::<Vec<_>>(), 0.5);
         let floor = quantile(&mut samples.iter().map(|s| s.floors[0]).collect::<Vec<_>>(), 0.5);
-        let digits = if row.test == Test::Latency { 0 } else { 2 };
+        let digits = if row.test.unit() == "ns" { 0 } else { 2 };
         let (name, size, unit) = (row.test.name(), size_text(row.size), row.test.unit());
         write!(out, "  {name:10}{size:>8}{value:>10.digits$} {unit:5}{floor:>7.0}")?;
         let mut trips: Vec<f64> = samples.iter().flat_map(|s| &s.trips).copied().collect();
@@ -74,6 +74,7 @@ fn quantile(values: &mut [f64], q: f64) -> f64 {
 
 fn size_text(size: usize) -> String {
     match size.trailing_zeros() {
+        _ if size == 0 => String::new(),
         20.. => format!("{} MiB", size >> 20),
         10.. => format!("{} KiB", size >> 10),
         _ => format!("{size} B"),

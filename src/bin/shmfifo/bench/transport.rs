@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
-use shmfifo::message::Request;
+use shmfifo::message::{Among, Group, Request};
 use shmfifo::{fragment, message};
 
 /// The most messages in a window.
@@ -13,6 +13,11 @@ pub const WINDOW: usize = 64;
 pub trait Transport {
     fn max_len(&self) -> usize {
         usize::MAX
+    }
+
+    /// The two ranks' collectives, if it has any.
+    fn among(&self) -> Option<Among<'_, '_, 'static, u8>> {
+        None
     }
 
     fn send(&mut self, bytes: &[u8]) -> Result<()>;
@@ -38,9 +43,9 @@ pub trait Transport {
 }
 
 /// An endpoint, and the rank at the other end.
-pub struct Pair<E>(pub E, pub usize);
+pub struct FragmentPair(pub fragment::Endpoint, pub usize);
 
-impl Transport for Pair<fragment::Endpoint> {
+impl Transport for FragmentPair {
     fn max_len(&self) -> usize {
         self.0.fragment_size()
     }
@@ -74,7 +79,14 @@ impl Transport for Pair<fragment::Endpoint> {
     }
 }
 
-impl Transport for Pair<message::Endpoint> {
+/// An endpoint, the rank at the other end, and the group of the two.
+pub struct MessagePair(pub message::Endpoint, pub usize, pub Group);
+
+impl Transport for MessagePair {
+    fn among(&self) -> Option<Among<'_, '_, 'static, u8>> {
+        Some(self.0.typed().among(&self.2))
+    }
+
     #[inline(always)]
     fn send(&mut self, bytes: &[u8]) -> Result<()> {
         Ok(self.0.send((self.1, 1), bytes)?)
