@@ -16,7 +16,7 @@ SIDE = 32
 STEP = 0.0025
 END = 5
 # The greatest Courant number at the end. This is what OpenFOAM 1912 finds in one process.
-COURANT = 0.7245
+COURANT = 0.60275
 TOLERANCE = 0.0002
 HOME = "/usr/share/openfoam"
 
