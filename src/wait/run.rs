@@ -43,12 +43,12 @@ struct Idleness {
 }
 
 enum Step {
+    /// The wait is over.
     Reached,
+    /// Another step should follow, with no sleep.
     Again,
     /// It is time to sleep, unless there is more news than this.
-    Rest {
-        news: u64,
-    },
+    Rest { news: u64 },
 }
 
 impl<E: Engine, K: Sharing> Wait<'_, '_, E, K> {

@@ -128,89 +128,44 @@ pub struct Traits {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Control {
     /// A rendezvous begins. It is ordered and charged like an eager message.
-    Announce {
-        label: u64,
-        len: u64,
-        remote: Remote,
-        deferred: Option<Deferred>,
-    },
+    Announce { label: u64, len: u64, remote: Remote, deferred: Option<Deferred> },
     /// Send `start..end`. If there is an `address`, that is the receive's buffer, and the two ranks
     /// draw these bytes from their counter. The receiver reads what comes before `start`.
-    Pull {
-        send: u32,
-        recv: u32,
-        start: u64,
-        end: u64,
-        address: u64,
-        method: Method,
-    },
+    Pull { send: u32, recv: u32, start: u64, end: u64, address: u64, method: Method },
     /// The receiver, which has read some of the sender's buffer or wants none, is done with it. It has
     /// still to be sent the stretch that it could not read.
-    Release {
-        send: u32,
-        unread: (u64, u64),
-    },
+    Release { send: u32, unread: (u64, u64) },
     /// The sender has written `len` bytes to the receive's buffer.
-    Written {
-        recv: u32,
-        len: u64,
-    },
+    Written { recv: u32, len: u64 },
 
     /// The sender is out of credit, and sends no message until it is resumed. Since it last said
     /// so, it has `worked` for this many microseconds without waiting for credit or room.
-    Parked {
-        need: Need,
-        worked: u32,
-    },
+    Parked { need: Need, worked: u32 },
     /// What the parked sends need has changed. From a sender that is not parked, it asks for
     /// a wider share.
-    Need {
-        need: Need,
-    },
+    Need { need: Need },
     /// There is credit. Every offer is void.
     Resume,
     /// Offer the oldest parked send that matches.
-    Ask {
-        label: u64,
-        is_probe: bool,
-    },
+    Ask { label: u64, is_probe: bool },
     /// This is the oldest parked send with its tag.
-    Offer {
-        label: u64,
-        len: u64,
-        remote: Remote,
-        traits: Traits,
-    },
+    Offer { label: u64, len: u64, remote: Remote, traits: Traits },
     /// The offer has matched, and goes on as if announced.
-    Take {
-        send: u32,
-    },
+    Take { send: u32 },
     /// The offer has not matched. With `again`, it soon may.
-    Decline {
-        send: u32,
-        again: bool,
-    },
+    Decline { send: u32, again: bool },
 
     /// Give back unspent credit.
     Recall,
-    Return {
-        credit: u64,
-    },
+    /// The answer to `Recall`: the sender has given up this much.
+    Return { credit: u64 },
     /// Forget this announcement, offer or sighting, unless it has matched.
-    Cancel {
-        label: u64,
-        send: u32,
-    },
-    Cancelled {
-        send: u32,
-    },
+    Cancel { label: u64, send: u32 },
+    /// The send is forgotten, and no receive will get it.
+    Cancelled { send: u32 },
     /// The sender has retired the group with this id, and begun this `era` of its cells. The receiver may still
     /// have some `cells` of the group, for each of which there is a bit.
-    Farewell {
-        group: u32,
-        era: u32,
-        cells: u64,
-    },
+    Farewell { group: u32, era: u32, cells: u64 },
     /// The sender has filled or given back a cell that the receiver may be waiting for.
     Nudge,
 }
