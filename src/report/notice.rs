@@ -23,13 +23,10 @@ pub const MOST_SAMPLED: usize = 1 << 16;
 pub const STATEMENT_ROOM: usize = 8 * (MOST_BODY - HEAD - 3 * 4 * GROUPS);
 
 /// A table of groups that never allocates. When it is crowded, the first to come stay.
+#[derive(Default)]
 pub struct Census([[[u64; 4]; GROUPS]; 3]);
 
 impl Census {
-    pub fn new() -> Self {
-        Self([[[0; 4]; GROUPS]; 3])
-    }
-
     pub fn clear(&mut self) {
         self.0.as_flattened_mut().fill([0; 4]);
     }

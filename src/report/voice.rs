@@ -42,7 +42,7 @@ pub(crate) struct Voice {
 
 impl Voice {
     pub(crate) fn new(config: &Config) -> Self {
-        let (census, config) = (Box::new(Census::new()), config.clone());
+        let (census, config) = (Box::default(), config.clone());
         Self { caller: Location::caller(), census, config, labels: None, calls: Vec::new() }
     }
 

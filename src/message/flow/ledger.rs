@@ -52,6 +52,7 @@ impl Account {
     }
 }
 
+#[derive(Default)]
 pub struct Ledger {
     budget: u64,
     base: u64,
@@ -68,15 +69,7 @@ impl Ledger {
         let base =
             Some(budget / (2 * ranks as u64)).filter(|&base| base >= LEAST_BASE).unwrap_or(0);
         let spare = budget - base * ranks as u64;
-        Self {
-            budget,
-            base,
-            spare,
-            ceiling,
-            held: Level::default(),
-            loaned: Level::default(),
-            is_tight: false,
-        }
+        Self { budget, base, spare, ceiling, ..Self::default() }
     }
 
     /// A sender's account at the start.

@@ -57,6 +57,7 @@ struct Sender {
     trickled: u64,
 }
 
+#[derive(Default)]
 pub struct Pacer {
     senders: Box<[Sender]>,
     bytes_a_second: u64,
@@ -71,14 +72,7 @@ pub struct Pacer {
 impl Pacer {
     pub fn new(ranks: usize, budget: u64) -> Self {
         let senders = vec![Sender::default(); ranks].into();
-        Self {
-            senders,
-            bytes_a_second: budget.max(LEAST_TRICKLE),
-            trickled_at: 0,
-            all_taken: 0,
-            accrued: 0,
-            spent: 0,
-        }
+        Self { senders, bytes_a_second: budget.max(LEAST_TRICKLE), ..Self::default() }
     }
 
     /// Call it while nothing is on loan.
