@@ -164,7 +164,11 @@ impl Ledger {
 
     /// Grows a share beyond the budget, as far as the ceiling allows, and returns the credit.
     pub fn lend(&mut self, account: &mut Account, credit: u64) -> u64 {
-        self.add_loan(account, credit.min(self.ceiling - self.loaned.now))
+        let credit = credit.min(self.ceiling - self.loaned.now);
+        account.loan += credit;
+        self.loaned.add(credit);
+        self.update();
+        account.grow(credit)
     }
 
     /// Grows a share by `charge` from the spare. False if that has less.
@@ -175,14 +179,7 @@ impl Ledger {
     /// The same, or else on loan. False if neither has that much.
     pub fn advance(&mut self, account: &mut Account, charge: u64) -> bool {
         self.fund(account, charge)
-            || charge <= self.ceiling - self.loaned.now && self.add_loan(account, charge) > 0
-    }
-
-    fn add_loan(&mut self, account: &mut Account, credit: u64) -> u64 {
-        account.loan += credit;
-        self.loaned.add(credit);
-        self.update();
-        account.grow(credit)
+            || charge <= self.ceiling - self.loaned.now && self.lend(account, charge) > 0
     }
 
     /// Whether to ask this sender, now, for credit that it is not using and we would keep. Only
