@@ -11,7 +11,7 @@ use std::fmt;
 pub struct Deadlock {
     /// The rank that found it, then those that it waits for, and so on.
     pub ranks: Vec<Blocked>,
-    report: String,
+    pub(crate) report: String,
 }
 
 /// One rank's part in a [`Deadlock`].
@@ -108,12 +108,6 @@ impl fmt::Display for Blocked {
             which += &format!(" in context {}", self.context);
         }
         write!(f, "rank {} {}", self.rank, self.action(&which))
-    }
-}
-
-impl Deadlock {
-    pub(crate) fn new(ranks: Vec<Blocked>, report: String) -> Self {
-        Self { ranks, report }
     }
 }
 

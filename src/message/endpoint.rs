@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use super::accounts::{Accounts, PeerAccounts};
 use super::driver::{Engine, Fate, Mode, Settled};
-use super::requests::{NO_SCOPE, OpId, Outcome, Started};
+use super::requests::{End, NO_SCOPE, OpId, Outcome, Started};
 use super::threading::{ManyThreads, OneThread, Threading};
 use super::transfer::Attention;
 use crate::address::{Address, Key, Pattern, Status};
@@ -278,9 +278,8 @@ impl<T: Threading> Endpoint<T> {
             // Cancelling may take memory that was not there the last time.
             self.access.with(|engine| engine.cancel(id));
             if self.settle(&mut id, true, caller).is_ok() {
-                return Some(self.collect(id))
-                    .filter(|outcome| !outcome.is_cancelled())
-                    .ok_or(error);
+                let outcome = self.collect(id);
+                return if outcome.end() == End::Cancelled { Err(error) } else { Ok(outcome) };
             }
         }
     }

@@ -19,7 +19,7 @@ pub(crate) fn proved(member: &Member, cycle: &Cycle, has_labels: bool) -> Error 
     let ranks = cycle.iter().filter_map(|(rank, record)| record.blocked(*rank)).collect();
     match describe(member, cycle, has_labels) {
         Ok((who, body)) => {
-            Error::Deadlock(Deadlock::new(ranks, format!("deadlock among {who}\n{body}")))
+            Error::Deadlock(Deadlock { ranks, report: format!("deadlock among {who}\n{body}") })
         }
         Err(death) => death,
     }

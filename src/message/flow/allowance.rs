@@ -16,11 +16,12 @@ pub struct Allowance {
     /// Shorter messages are eager.
     eager_below: usize,
     granted: Word<AtomicU64>,
-    /// Looks for credit that find less than this are *lean*. How many there have been, and whether it
-    /// is time to ask for a wider share.
+    /// Looks for credit that find less than this are *lean*. How many there have been.
     ample: u64,
     lean_looks: u32,
-    wants_more: bool,
+    /// Whether to ask for a wider share. Each look for credit is a cache miss, and in a large job a busy
+    /// sender makes one every few messages.
+    pub(super) wants_more: bool,
     /// The time that the sender has spent free to send since it last told its receiver, and since
     /// when it is free now. It tells a sender that works between its sends from one that floods.
     worked: Duration,
@@ -71,12 +72,6 @@ impl Allowance {
             }
         }
         self.covers(charge)
-    }
-
-    /// Whether to ask for a wider share. Each look for credit is a cache miss, and in a large job a busy
-    /// sender makes one every few messages.
-    pub(super) fn wants_more(&mut self) -> &mut bool {
-        &mut self.wants_more
     }
 
     #[inline(always)]

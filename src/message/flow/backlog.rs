@@ -135,7 +135,7 @@ impl Backlog {
     /// Looks for news of credit, and says whether a send with this charge could go next.
     pub fn refresh(&mut self, charge: u64) -> bool {
         let is_clear = !self.has_output() && !self.is_parked();
-        let may_go = is_clear && self.allowance.can_spend(charge) && !*self.allowance.wants_more();
+        let may_go = is_clear && self.allowance.can_spend(charge) && !self.allowance.wants_more;
         may_go.then(|| self.allowance.go_on()).is_some()
     }
 
@@ -182,7 +182,7 @@ impl Backlog {
                 requests.complete(id, End::Moved);
             }
         }
-        if std::mem::take(self.allowance.wants_more()) {
+        if std::mem::take(&mut self.allowance.wants_more) {
             out.reply(self.rank, Control::Need { need: Need::default() });
         }
         Ok(written)

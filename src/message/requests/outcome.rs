@@ -125,10 +125,6 @@ impl Outcome {
         Self { summary: self.summary & !REPORTED | mark, ..self }
     }
 
-    pub fn is_cancelled(self) -> bool {
-        self.code() == 1
-    }
-
     pub(super) fn is_failure(self) -> bool {
         self.code() > 1
     }
