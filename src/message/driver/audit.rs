@@ -27,15 +27,11 @@ impl Engine {
             held[entry.key.rank()] +=
                 charge(entry.value.buffered()) * u64::from(entry.value.is_charged);
         }
-        parts
-            .queues
-            .sightings
-            .queue()
-            .iter()
-            .for_each(|(_, entry)| held[entry.key.rank()] += charge(0));
-        for (_, claim) in
-            parts.queues.claims.iter_from(Id::new(0)).filter(|(_, c)| c.arrival.is_charged)
-        {
+        for (_, entry) in parts.queues.sightings.queue().iter() {
+            held[entry.key.rank()] += charge(0);
+        }
+        let claims = parts.queues.claims.iter_from(Id::new(0));
+        for (_, claim) in claims.filter(|(_, claim)| claim.arrival.is_charged) {
             held[claim.key.rank()] += charge(claim.arrival.buffered());
         }
         for (_, fetch) in parts.queues.fetches.table().iter_from(Id::new(0)) {
@@ -47,10 +43,8 @@ impl Engine {
             let counts =
                 [&waiting[..], &waiting[1..2], &waiting[2..]].map(|s| count(Some(rank), s));
             assert_eq!(backlog.census(&parts.requests), counts, "backlog for {rank}");
-            assert!(
-                parts.outgoing.busy().has(rank) || !parts.has_output(rank),
-                "{rank} is neglected"
-            );
+            let is_busy = parts.outgoing.busy().has(rank);
+            assert!(is_busy || !parts.has_output(rank), "{rank} is neglected");
             let bytes = [false, true].map(|is_receive| {
                 let own = ops().filter(|op| op.key().rank() == rank);
                 own.filter(|op| (op.kind() == Kind::Receive) == is_receive)

@@ -170,13 +170,10 @@ impl Engine {
     /// Reports what one collective waits for, or what all do.
     pub(super) fn explain_collectives(&self, only: Option<OpId>, report: &mut Report<'_>) {
         let Some(collectives) = &self.joint.collectives else { return };
-        for (.., run) in
-            self.joint.waiting.iter().filter(|(id, ..)| only.is_none_or(|only| only == *id))
-        {
-            let head = run.head();
-            collectives
-                .missing(run)
-                .for_each(|rank| report(Reason::Collective, head.key(rank), head.len()));
+        let all = self.joint.waiting.iter();
+        for (.., run) in all.filter(|(id, ..)| only.is_none_or(|only| only == *id)) {
+            let (head, missing) = (run.head(), collectives.missing(run));
+            missing.for_each(|rank| report(Reason::Collective, head.key(rank), head.len()));
             run.awaited_transfer().into_iter().for_each(|id| OpId::new(id).explain(self, report));
         }
     }
@@ -194,11 +191,8 @@ impl Engine {
         self.voice.testify(operation.as_slice(), (name, &own.arguments()), coarse_millis());
         self.post_notice(&OpId::NONE, false);
         let other = dispute.theirs.map(|theirs| (dispute.rank, theirs.arguments()));
-        Trial::of(&self.net.member).hold(
-            run.roster().ranks(),
-            (name, dispute.difference.name()),
-            other,
-        );
+        let what = dispute.difference.name();
+        Trial::of(&self.net.member).hold(run.roster().ranks(), (name, what), other);
         self.voice.forget_calls();
     }
 
@@ -208,11 +202,8 @@ impl Engine {
             (&self.net.member, &self.joint);
         let unread = collectives.as_ref().and_then(|own| own.shelf.unread());
         if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
-            Trial::of(member).warn_of_unread(
-                rank,
-                collective_name(head.key(rank).tag()),
-                &head.arguments(),
-            );
+            let name = collective_name(head.key(rank).tag());
+            Trial::of(member).warn_of_unread(rank, name, &head.arguments());
         }
     }
 }

@@ -48,13 +48,11 @@ impl Engine {
     pub(super) fn depart_if_silent(&mut self, rank: usize, error: &Error) -> bool {
         let is_silent = !self.net.has_arrival_from(rank);
         if is_silent && self.parts.departures.ends[rank].is_none() {
-            self.parts.depart(
-                rank,
-                match *error {
-                    Error::PeerDied { pid, .. } => End::PeerDied { pid },
-                    _ => End::PeerClosed,
-                },
-            );
+            let end = match *error {
+                Error::PeerDied { pid, .. } => End::PeerDied { pid },
+                _ => End::PeerClosed,
+            };
+            self.parts.depart(rank, end);
         }
         is_silent
     }

@@ -87,14 +87,8 @@ impl Engine {
         let cookie = Cookie::new(rank);
         let Identity { pid, cookie_address, cookie: value } = cookie.identity();
         let pid = if config.kernel_copy { pid } else { 0 };
-        let introduction = [
-            credit.ledger().possible_credit(),
-            pid,
-            cookie_address,
-            value,
-            own_place(ranks),
-            machine_cpus(),
-        ];
+        let (most, place) = (credit.ledger().possible_credit(), own_place(ranks));
+        let introduction = [most, pid, cookie_address, value, place, machine_cpus()];
         Board::of(member, rank).introduce(introduction);
         tallies.set_total(totals::HAS_MESSAGES, 1);
         tallies.set_total(totals::BUDGET, config.budget as u64);
@@ -111,15 +105,10 @@ impl Engine {
                 Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);
             let counters =
                 [(peer, rank), (rank, peer)].map(|(from, to)| word(from, to, lane::DRAWN));
-            let route = Route::new(
-                (pid != 0 && config.kernel_copy).then_some(Identity {
-                    pid,
-                    cookie_address,
-                    cookie,
-                }),
-                counters.map(Counter::new),
-                Attention::of(member, peer),
-            );
+            let may_copy = pid != 0 && config.kernel_copy;
+            let identity = may_copy.then_some(Identity { pid, cookie_address, cookie });
+            let attention = Attention::of(member, peer);
+            let route = Route::new(identity, counters.map(Counter::new), attention);
             (Backlog::new(peer, allowance, config.paced_limit as u64), route)
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();

@@ -67,11 +67,8 @@ impl Parts {
         held.clone().for_each(|held| self.loans.pacer.look_at(held, now));
         if self.is_paced() {
             if self.loans.pacer.is_trickle_due(now) {
-                self.loans.pacer.trickle(
-                    held,
-                    (self.credit.all_taken(), self.has_lent_enough()),
-                    now,
-                );
+                let (all_taken, lent_enough) = (self.credit.all_taken(), self.has_lent_enough());
+                self.loans.pacer.trickle(held, (all_taken, lent_enough), now);
             }
             ranks.for_each(|rank| self.lend_what_is_due(rank, now));
         }

@@ -168,11 +168,8 @@ impl Parts {
         if self.queues.sightings.any(key).is_some()
             || self.credit.hold_unpaid(key.rank(), charge(0))
         {
-            self.queues.sightings.note(
-                key,
-                Sighting { len, send: remote.op, age },
-                traits.is_first,
-            );
+            let sighting = Sighting { len, send: remote.op, age };
+            self.queues.sightings.note(key, sighting, traits.is_first);
         }
         Ok(())
     }
@@ -192,12 +189,9 @@ impl Parts {
     ) -> Result<Option<((Status, ClaimId), R)>> {
         while let Some(found) = self.find(pattern) {
             let status = self.status(found);
+            let filling = self.queues.unexpected.filling(status.rank);
             let may_fetch = match found {
-                Found::Unexpected(id)
-                    if self.queues.unexpected.filling(status.rank) == Some(id) =>
-                {
-                    break;
-                }
+                Found::Unexpected(id) if filling == Some(id) => break,
                 Found::Unexpected(_) => false,
                 Found::Offer(offer) => offer.traits.is_eager,
             };

@@ -19,9 +19,8 @@ impl Engine {
             return Err(Error::Argument { why });
         }
         if self.joint.has_group(id) {
-            return Err(Error::Argument {
-                why: "a collective of the group has yet to end: wait for it".into(),
-            });
+            let why = "a collective of the group has yet to end: wait for it".into();
+            return Err(Error::Argument { why });
         }
         (0..2).try_for_each(|n| parts.discard_all(pattern(n, ANY)))?;
         parts.reserving(|parts| {
@@ -33,10 +32,9 @@ impl Engine {
         collectives.shelf.retire(id, present(), |rank, era, cells| {
             parts.outgoing.reply(rank, Control::Farewell { group: id, era, cells })
         });
-        parts.queues.retired.retire(id, present());
-        parts
-            .queues
-            .retired
+        let retired = &mut parts.queues.retired;
+        retired.retire(id, present());
+        retired
             .sweep(|from| collectives.shelf.discard(from.group, from.rank, from.era, from.cells));
         self.ask_parked_members(group);
         Ok(())

@@ -154,9 +154,8 @@ impl Engine {
         }
         if must_tell {
             op.cancel = Cancel::Asked;
-            parts
-                .outgoing
-                .reply(rank, Control::Cancel { label: op.key().label, send: id.number() });
+            let cancel = Control::Cancel { label: op.key().label, send: id.number() };
+            parts.outgoing.reply(rank, cancel);
         }
         if op.is_unmatched() {
             parts.queues.unpost(id, &mut parts.requests);
