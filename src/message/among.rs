@@ -159,12 +159,8 @@ impl<'group, 'scope, 'env, I: Pod, T: Threading> Among<'group, 'scope, 'env, I, 
     where
         'group: 'a,
     {
-        Among {
-            scope: Scope { ..self.scope },
-            group: self.group,
-            counts: Some([to, from]),
-            item: PhantomData,
-        }
+        let counts = Some([to, from]);
+        Among { scope: Scope { ..self.scope }, group: self.group, counts, item: PhantomData }
     }
 
     /// Returns once every member has called it.
@@ -375,14 +371,8 @@ impl<T: Threading> Endpoint<T> {
         call: &mut Call,
         blocks: bool,
     ) -> Result<Request<'_, T>> {
+        let output = Lease::borrowed(Span::writing(&mut []));
         // SAFETY: the caller's promise.
-        unsafe {
-            self.owned().start_collective(
-                group,
-                (call, blocks),
-                None,
-                Lease::borrowed(Span::writing(&mut [])),
-            )
-        }
+        unsafe { self.owned().start_collective(group, (call, blocks), None, output) }
     }
 }

@@ -45,12 +45,8 @@ impl<T: Threading> Message<'_, T> {
         scope: ScopeId,
         may_give_back: bool,
     ) -> Started {
-        engine.recv_claimed(
-            self.claim.take().expect("it is received once"),
-            held,
-            scope,
-            may_give_back,
-        )
+        let claim = self.claim.take().expect("it is received once");
+        engine.recv_claimed(claim, held, scope, may_give_back)
     }
 }
 

@@ -340,10 +340,7 @@ impl<T: Threading, I> Drop for Request<'_, T, I> {
 
 impl<T: Threading, I> fmt::Debug for Request<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ended = matches!(self.state, Started::Done(_));
-        f.debug_struct("Request")
-            .field("len", &self.lease.span.len())
-            .field("ended", &ended)
-            .finish()
+        let (len, ended) = (self.lease.span.len(), matches!(self.state, Started::Done(_)));
+        f.debug_struct("Request").field("len", &len).field("ended", &ended).finish()
     }
 }

@@ -103,14 +103,8 @@ impl Fetches {
 
     /// Adds a message that is still with its sender, and for whose bytes `charged` is held.
     pub fn add(&mut self, key: Key, len: u64, remote: Remote, charged: u64) -> FetchId {
-        let id = self.table.insert(Fetch {
-            key,
-            len,
-            charged,
-            step: Step::Possible(remote),
-            room: None,
-            stored: None,
-        });
+        let step = Step::Possible(remote);
+        let id = self.table.insert(Fetch { key, len, charged, step, room: None, stored: None });
         self.table.push(&mut self.possible[key.rank()], id);
         self.senders.insert(key.rank());
         self.short[key.rank()] += usize::from(len <= self.short_limit);
@@ -120,15 +114,8 @@ impl Fetches {
     /// Adds a message that an operation is bringing to `room`, or has brought.
     pub fn adopt(&mut self, key: Key, len: u64, room: Allocation) -> FetchId {
         self.room_bytes += room.size();
-        let room = Some(room);
-        self.table.insert(Fetch {
-            key,
-            len,
-            charged: 0,
-            step: Step::UnderWay(None),
-            room,
-            stored: None,
-        })
+        let (step, room) = (Step::UnderWay(None), Some(room));
+        self.table.insert(Fetch { key, len, charged: 0, step, room, stored: None })
     }
 
     /// The oldest fetch from `rank` that has not begun, and the charge that it lacks.

@@ -364,11 +364,8 @@ impl Requests {
 
     /// The operations whose end a caller still expects.
     pub fn with_requests(&self, is_internal: impl Fn(OpId) -> bool) -> impl Iterator<Item = &Op> {
-        let all = self
-            .ops
-            .iter_from(Id::new(0))
-            .filter(move |&(id, _)| !is_internal(id))
-            .map(|(_, op)| op);
+        let all = self.ops.iter_from(Id::new(0)).filter(move |&(id, _)| !is_internal(id));
+        let all = all.map(|(_, op)| op);
         all.filter(|op| !matches!(op.owner, Owner::Nobody | Owner::Withdrawn | Owner::Engine))
     }
 
