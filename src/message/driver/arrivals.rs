@@ -219,11 +219,8 @@ impl Parts {
             parts.queues.unexpected.reserve_for(key).and_then(|()| parts.queues.fetches.reserve())
         })?;
         let fetch = deferred.map(|_| self.queues.fetches.add(key, len, remote, paid));
-        self.queues.unexpected.store_announced(
-            key,
-            len,
-            fetch.map_or(Body::Remote(remote), Body::Fetch),
-        );
+        let body = fetch.map_or(Body::Remote(remote), Body::Fetch);
+        self.queues.unexpected.store_announced(key, len, body);
         self.hold(key, paid);
         if let Some(Deferred::ForCredit { worked }) = deferred {
             self.fetch_with(rank, 0);

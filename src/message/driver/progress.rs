@@ -183,12 +183,8 @@ impl Parts {
             written += self.backlogs[rank].pump(lanes, requests, outgoing)?;
             written += outgoing.pump(lanes, rank)?;
         }
-        written += transfers.pump_pulls(
-            lanes,
-            (rank, transfers.is_waiting(self.rank)),
-            requests,
-            outgoing,
-        )?;
+        let is_waiting = transfers.is_waiting(self.rank);
+        written += transfers.pump_pulls(lanes, (rank, is_waiting), requests, outgoing)?;
         written += transfers.pump_pushes(lanes, rank, requests, outgoing)?;
         self.end_fetches();
         Ok(written)

@@ -223,10 +223,8 @@ impl Parts {
     /// Gives a message that was taken to a receive that is on no list.
     #[inline(never)]
     pub(super) fn deliver(&mut self, &Taken { key, ref arrival, age, so_far }: &Taken, id: OpId) {
-        let (op, bytes) = (
-            self.requests.matched(id, key, arrival.len, age),
-            arrival.bytes(&self.queues.payloads),
-        );
+        let op = self.requests.matched(id, key, arrival.len, age);
+        let bytes = arrival.bytes(&self.queues.payloads);
         match (&arrival.body, so_far) {
             (&Body::Remote(remote), _) => self.pull(id, (key, arrival.len, age), remote),
             (&Body::Fetch(fetch), _) => self.deliver_fetch(fetch, id),

@@ -234,18 +234,14 @@ impl Backlog {
     fn write_next(&mut self, lanes: &mut impl Lanes, id: OpId, op: &mut Op) -> Result<bool> {
         let (label, len, remote) = (op.key().label, op.len(), op.remote(id));
         if op.kind() != Kind::Eager {
-            return lanes.write_control(
-                self.rank,
-                Control::Announce { label, len, remote, deferred: None },
-            );
+            let announce = Control::Announce { label, len, remote, deferred: None };
+            return lanes.write_control(self.rank, announce);
         }
         let bypass = lanes.should_bypass(self.rank, len as usize);
         let (kind, words) =
             if self.sent == 0 { (wire::HEAD, &[label, len][..]) } else { (wire::MORE, &[][..]) };
-        let (header, chunk) = (
-            size_of_val(words),
-            lanes.chunk_for(self.rank, len, bypass).min(len as usize - self.sent),
-        );
+        let header = size_of_val(words);
+        let chunk = lanes.chunk_for(self.rank, len, bypass).min(len as usize - self.sent);
         let Some((room, fits)) = lanes.find_room(self.rank, header + chunk)? else {
             return Ok(false);
         };

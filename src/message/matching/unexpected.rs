@@ -150,12 +150,8 @@ impl Unexpected {
     pub fn take(&mut self, id: UnexpectedId) -> Taken {
         let entry = self.queue.remove(id);
         let filling = self.filling[entry.key.rank()].take_if(|(filling, _)| *filling == id);
-        Taken {
-            key: entry.key,
-            arrival: entry.value,
-            age: entry.age,
-            so_far: filling.map(|(_, at)| at),
-        }
+        let so_far = filling.map(|(_, at)| at);
+        Taken { key: entry.key, arrival: entry.value, age: entry.age, so_far }
     }
 
     /// An age for a message that is known of and not here, to compare with those that are.
