@@ -246,10 +246,8 @@ impl Inlet {
         if header.kind() == Kind::LastPiece {
             // Until the handler accepts it, the last piece is still in the lane.
             let whole = Truncate(&mut self.pieces, before);
-            flow = handler(
-                outbox,
-                Delivery { source: self.source, tag: header.tag(), bytes: whole.0 },
-            );
+            let delivery = Delivery { source: self.source, tag: header.tag(), bytes: whole.0 };
+            flow = handler(outbox, delivery);
             drop(whole);
             if flow == Flow::Refuse {
                 return Ok(flow);

@@ -89,14 +89,8 @@ pub(super) struct BadCursor;
 impl Writer {
     pub(super) fn new(member: &Member, receiver: usize) -> Self {
         let ring = Ring::new(member, member.rank(), receiver);
-        Self {
-            end: 0,
-            ring,
-            seen: Position::START,
-            reserved: 0,
-            run: 0,
-            tally: Tally::of(member, receiver),
-        }
+        let tally = Tally::of(member, receiver);
+        Self { ring, seen: Position::START, end: 0, reserved: 0, run: 0, tally }
     }
 
     /// Lets sends in, once the lane's memory may be touched.

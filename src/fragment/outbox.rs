@@ -229,13 +229,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             let _ = link.reclaim(&mut self.pool, &self.member);
         }
         let (fragments, fragments_held, most_fragments_held) = self.pool.usage();
-        Usage {
-            fragments,
-            fragments_held,
-            most_fragments_held,
-            pending: self.pending.len,
-            most_pending: self.pending.most,
-        }
+        let (pending, most_pending) = (self.pending.len, self.pending.most);
+        Usage { fragments, fragments_held, most_fragments_held, pending, most_pending }
     }
 }
 

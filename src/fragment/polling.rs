@@ -28,11 +28,8 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     pub(super) fn post_notice(&mut self) {
         if self.bulletin.is_due() {
             let sent = self.outbox.links.iter().map(|link| u64::from(link.lane.mark().to_cursor()));
-            self.bulletin.post(
-                &self.member,
-                self.inbox.progress() + sent.sum::<u64>(),
-                std::iter::empty(),
-            );
+            let activity = self.inbox.progress() + sent.sum::<u64>();
+            self.bulletin.post(&self.member, activity, std::iter::empty());
         }
     }
 

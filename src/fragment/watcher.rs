@@ -67,10 +67,8 @@ impl Watcher {
         });
         let theirs = Arc::clone(&shared);
         let thread = sys::spawn("shmfifo-watch", move || theirs.run());
-        Ok(Self {
-            shared,
-            thread: Some(thread.map_err(|cause| Error::os("start a thread", cause))?),
-        })
+        let thread = thread.map_err(|cause| Error::os("start a thread", cause))?;
+        Ok(Self { shared, thread: Some(thread) })
     }
 
     /// Makes the descriptor unreadable. Call it before announcing the sleep.
