@@ -101,11 +101,8 @@ impl Group {
 
     /// The member that `rank` is, if it is one.
     pub fn member(&self, rank: usize) -> Option<usize> {
-        self.tables()
-            .0
-            .get(rank)
-            .filter(|&&member| member != NO_MEMBER)
-            .map(|&member| member.into())
+        let member = *self.tables().0.get(rank)?;
+        (member != NO_MEMBER).then_some(usize::from(member))
     }
 
     /// A member and a tag, in the group's first context.

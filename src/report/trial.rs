@@ -78,9 +78,8 @@ impl<'a> Trial<'a> {
         });
         let mut calls = Vec::from_iter(calls);
         let absent = other.filter(|(other, _)| calls.iter().all(|(rank, _)| rank != other));
-        calls.extend(
-            absent.map(|(rank, arguments)| (rank, format!("gave {arguments}, and has gone on"))),
-        );
+        let gone_on = |(rank, arguments)| (rank, format!("gave {arguments}, and has gone on"));
+        calls.extend(absent.map(gone_on));
         warn(format_args!(
             "ranks disagree on the {what} of {name}, so its results may be wrong\n{}\
              All members must make the same collective calls, in the same order. This is not announced again.",
@@ -108,9 +107,8 @@ impl<'a> Trial<'a> {
 fn table(mut calls: Vec<(usize, String)>) -> String {
     calls.sort_by_cached_key(|(rank, words)| (words.clone(), *rank));
     let alike = calls.chunk_by(|a, b| a.1 == b.1);
-    let mut rows = Vec::from_iter(
-        alike.map(|alike| (Vec::from_iter(alike.iter().map(|call| call.0)), &alike[0].1)),
-    );
+    let rows = alike.map(|alike| (Vec::from_iter(alike.iter().map(|call| call.0)), &alike[0].1));
+    let mut rows = Vec::from_iter(rows);
     rows.sort_by_cached_key(|(ranks, _)| (ranks.len(), ranks[0]));
     rows.truncate(MOST_ROWS);
     let width = rows.iter().map(|(ranks, _)| list(ranks).len()).max().unwrap_or(0);

@@ -87,10 +87,8 @@ impl Voice {
             first.action(&Envelope::of(first, self.label(Envelope::of(first, None)).as_ref()))
         };
         let text = operations.first().map_or("polls for nothing in particular".into(), action);
-        let (at, call) = (
-            self.calls.partition_point(|spoken| spoken.thread < thread),
-            self.call(text, operations),
-        );
+        let call = self.call(text, operations);
+        let at = self.calls.partition_point(|spoken| spoken.thread < thread);
         self.calls.insert(at, Spoken { thread, at: now, call });
     }
 

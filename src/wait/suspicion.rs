@@ -225,11 +225,8 @@ pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<Suspected> {
             || Board::of(member, rank).read().is_some()
                 && awaited.all(|other| lane_is_empty(member, other, rank))
     };
-    cycle.iter().all(has_seen_all).then_some(Suspected {
-        cycle,
-        evidence: weakest,
-        idle: now.saturating_sub(last_move),
-    })
+    let idle = now.saturating_sub(last_move);
+    cycle.iter().all(has_seen_all).then_some(Suspected { cycle, evidence: weakest, idle })
 }
 
 #[cfg(test)]

@@ -98,17 +98,12 @@ fn listed<'a>(unit: gimli::UnitRef<'_, Bytes<'a>>, entry: &Entry<'a>) -> Option<
         _ => {
             let code = attribute(entry, &[DW_AT_call_target, DW_AT_GNU_call_site_target])?;
             let mut steps = code.exprloc_value()?.operations(unit.encoding());
-            let (
-                Some(
-                    Operation::RegisterOffset { register, offset: 0, .. }
-                    | Operation::Register { register },
-                ),
-                None,
-            ) = (steps.next().ok()?, steps.next().ok()?)
+            let (Operation::RegisterOffset { register, offset: 0, .. }
+            | Operation::Register { register }) = steps.next().ok()??
             else {
                 return None;
             };
-            Target::Register(register.0)
+            steps.next().ok()?.is_none().then_some(Target::Register(register.0))?
         }
     };
     let is_jump = attribute(entry, &[DW_AT_call_tail_call, DW_AT_GNU_tail_call]).is_some();
