@@ -4,8 +4,7 @@
  * its peer's queue, which nothing overtakes, and completes only when the library takes it. So
  * blocking sends wait, and the queue holds only what the application has outstanding or has attached
  * a buffer for. */
-#ifndef SHMFIFO_BTL_H
-#define SHMFIFO_BTL_H
+#pragma once
 
 #include "standby.h"
 
@@ -144,5 +143,3 @@ void btl_flush_at_end(void);
 /* truncation.c */
 /* How many of the `size` bytes that ob1 has asked `btl_get` for fit in the receive's buffer. */
 size_t bytes_that_fit(const void *callback_data, const void *to, uint64_t address, size_t size);
-
-#endif

@@ -1,7 +1,6 @@
 /* The BTL under `pml_shmfifo_enable`. In a job that spans machines it is *on standby*: it reaches no
  * peer, unless the PML starts it before the host adds any. */
-#ifndef SHMFIFO_BTL_STANDBY_H
-#define SHMFIFO_BTL_STANDBY_H
+#pragma once
 
 #include "../common/common.h"
 
@@ -12,5 +11,3 @@ bool can_btl_stand_in(const shmfifo_config *config, size_t other_limit);
 const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config, shmfifo_endpoint *const *messages);
 /* Leaves the segment, if the BTL has one. */
 void stop_btl(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whether a job wants shmfifo. The loader has a copy of this, so it uses only what every series has. */
-#ifndef SHMFIFO_OMPI_ASKING_H
-#define SHMFIFO_OMPI_ASKING_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -11,5 +10,3 @@ bool is_asked_for(const char *framework);
 bool is_enabled(bool complains);
 /* Whether this process is the one that speaks for its job. It works before MPI_Init has begun. */
 bool is_first_rank(void);
-
-#endif

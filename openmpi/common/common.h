@@ -1,6 +1,5 @@
 /* What the components share: their settings, the job's segments, and how to end a job. */
-#ifndef SHMFIFO_OMPI_COMMON_H
-#define SHMFIFO_OMPI_COMMON_H
+#pragma once
 
 #include "asking.h"
 #include "series.h"
@@ -131,5 +130,3 @@ shmfifo_segment *join_segment(const char *name, const shmfifo_config *config);
 shmfifo_segment *open_segment(const parameters *own, segment_name name);
 /* The room that is left in a directory's file system, or 0 if that cannot be found. */
 uint64_t free_bytes(const char *directory);
-
-#endif

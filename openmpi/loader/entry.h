@@ -1,7 +1,6 @@
 /* What the loader calls in a series' library. The two may come from different releases of shmfifo,
  * so this never changes. */
-#ifndef SHMFIFO_OMPI_ENTRY_H
-#define SHMFIFO_OMPI_ENTRY_H
+#pragma once
 
 enum { COMPONENT_ROOM = 1024 };
 
@@ -9,5 +8,3 @@ enum { COMPONENT_ROOM = 1024 };
  * Open MPI, which is of the library's series and has the patch level `release`. */
 typedef const char *entry_function(const char *framework, int release, void *room);
 __attribute__((visibility("default"))) entry_function shmfifo_open_mpi_component;
-
-#endif

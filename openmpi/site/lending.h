@@ -2,8 +2,7 @@
  *
  * A sender follows each marker with a *question*, and asks again while it is held back. Its receiver
  * gives each question one *answer*. Both go on MPI_COMM_WORLD, with tags that Open MPI does not use. */
-#ifndef SHMFIFO_SITE_LENDING_H
-#define SHMFIFO_SITE_LENDING_H
+#pragma once
 
 #include "host.h"
 
@@ -61,5 +60,3 @@ void note_wanted(int peer, int tag, ompi_communicator_t *comm, bool is_receive);
 static inline void forget_wanted(void) {
     for (int i = 0; i < REMEMBERED; i++) STORE(lately.wanted[i], NO_RANK);
 }
-
-#endif
