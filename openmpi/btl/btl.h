@@ -99,8 +99,6 @@ mca_btl_base_descriptor_t *btl_prepare_src(mca_btl_base_module_t *module, peer *
                                            size_t reserve, size_t *size, uint32_t flags);
 int btl_free(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *base);
 void free_spare_descriptors(void);
-/* Packs up to `size` bytes, and returns how many. It needs no lock, and may be called with it. */
-size_t pack_up_to(opal_convertor_t *convertor, void *to, size_t size);
 
 /* Whether a send's bytes can be had only by packing them. */
 static inline bool needs_packing(const opal_convertor_t *convertor) {

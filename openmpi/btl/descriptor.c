@@ -43,13 +43,6 @@ mca_btl_base_descriptor_t *btl_alloc(mca_btl_base_module_t *module, peer *to, ui
     return size <= module->btl_max_send_size ? &make(size, flags)->base : NULL;
 }
 
-size_t pack_up_to(opal_convertor_t *convertor, void *to, size_t size) {
-    struct iovec room = {to, size};
-    uint32_t count = 1;
-    if (opal_convertor_pack(convertor, &room, &count, &size) < 0) fail("cannot pack a datatype");
-    return size;
-}
-
 mca_btl_base_descriptor_t *btl_prepare_src(mca_btl_base_module_t *module, peer *to,
                                            opal_convertor_t *convertor, uint8_t order,
                                            size_t reserve, size_t *size, uint32_t flags) {

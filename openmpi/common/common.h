@@ -54,6 +54,14 @@ static inline void insist(const char *fault) {
     if (fault) fail("%s", fault);
 }
 
+/* Packs up to `size` bytes, and returns how many. */
+static inline size_t pack_up_to(opal_convertor_t *convertor, void *to, size_t size) {
+    struct iovec room = {to, size};
+    uint32_t count = 1;
+    if (opal_convertor_pack(convertor, &room, &count, &size) < 0) fail("cannot pack a datatype");
+    return size;
+}
+
 /* settings.c */
 
 /* One of the library's settings, as an MCA parameter of the same name. A null name ends a list. */

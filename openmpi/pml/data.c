@@ -28,21 +28,14 @@ typedef struct {
     ruler ruler[];
 } packer;
 
-static size_t pack_some(opal_convertor_t *convertor, void *to, size_t room) {
-    struct iovec bytes = {to, room};
-    uint32_t count = 1;
-    if (opal_convertor_pack(convertor, &bytes, &count, &room) < 0) fail("cannot pack a datatype");
-    return room;
-}
-
 static void pack_chunk(void *user, size_t offset, void *to, size_t len) {
     (void)offset;
     packer *state = user;
     for (size_t done = 0; done < len;) {
         if (state->carried_from == state->carried_to) {
-            if ((done += pack_some(&state->convertor, (char *)to + done, len - done)) == len) return;
+            if ((done += pack_up_to(&state->convertor, (char *)to + done, len - done)) == len) return;
             state->carried_from = 0;
-            state->carried_to = pack_some(&state->convertor, state->carried, MOST_ELEMENT);
+            state->carried_to = pack_up_to(&state->convertor, state->carried, MOST_ELEMENT);
             if (!state->carried_to) fail("a datatype packed to less than its size");
         }
         size_t part = state->carried_to - state->carried_from;
@@ -70,7 +63,7 @@ static void unpack_whole_elements(void *user, size_t offset, void *from, size_t 
         part = len - done < MOST_MEASURED - held ? len - done : MOST_MEASURED - held;
         memcpy(bytes, state->carried, held);
         memcpy(bytes + held, (char *)from + done, part);
-        size_t whole = pack_some(&state->ruler->convertor, state->ruler->ignored, held + part);
+        size_t whole = pack_up_to(&state->ruler->convertor, state->ruler->ignored, held + part);
         if (whole) unpack_chunk(state, offset, bytes, whole);
         state->carried_to = held + part - whole;
         if (state->carried_to > MOST_ELEMENT) fail("a datatype packed to less than its size");
@@ -102,7 +95,7 @@ void pack(data user, void *to) {
     if (is_contiguous(user)) return (void)memcpy(to, start_of(user), size_of(user));
     opal_convertor_t convertor;
     prepare_to_pack(&convertor, user);
-    pack_some(&convertor, to, size_of(user));
+    pack_up_to(&convertor, to, size_of(user));
     OBJ_DESTRUCT(&convertor);
 }
 
