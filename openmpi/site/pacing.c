@@ -10,6 +10,7 @@
 #include "pacing.h"
 
 #include "lending.h"
+#include "machines.h"
 
 #include "../pml/progress.h"
 
@@ -296,16 +297,10 @@ static int tend(void) {
     return 0;
 }
 
-static bool has_other_job(ompi_group_t *group) {
-    for (int peer = 0; peer < ompi_group_size(group); peer++)
-        if (ompi_group_get_proc_name(group, peer).jobid != OPAL_PROC_MY_NAME.jobid) return true;
-    return false;
-}
-
 int add_paces(ompi_communicator_t *comm) {
     /* MPI_Comm_free may destroy an intercommunicator that a marker still holds: see ../pml/communicator.c.
      * Another job may end before its marker is answered. A marker's bytes are not converted. */
-    if (!spans_machines() || OMPI_COMM_IS_INTER(comm) || has_other_job(comm->c_remote_group) || OPAL_ENABLE_HETEROGENEOUS_SUPPORT)
+    if (!spans_machines() || OMPI_COMM_IS_INTER(comm) || !is_of_this_job(comm) || OPAL_ENABLE_HETEROGENEOUS_SUPPORT)
         return OMPI_SUCCESS;
     comm_state *state = calloc(1, sizeof *state + ompi_comm_size(comm) * sizeof(pace));
     if (!state) return OMPI_ERR_OUT_OF_RESOURCE;
