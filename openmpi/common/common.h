@@ -134,7 +134,5 @@ void announce_segment(const parameters *own, segment_name name);
 void learn_name(const parameters *own, segment_name name);
 /* Creates the segment in the first local rank, and opens it in the others. */
 shmfifo_segment *join_segment(const char *name, const shmfifo_config *config);
-/* `learn_name` and then `join_segment`. */
-shmfifo_segment *open_segment(const parameters *own, segment_name name);
 /* The room that is left in a directory's file system, or 0 if that cannot be found. */
 uint64_t free_bytes(const char *directory);

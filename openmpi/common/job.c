@@ -92,11 +92,6 @@ shmfifo_segment *join_segment(const char *name, const shmfifo_config *config) {
     return segment;
 }
 
-shmfifo_segment *open_segment(const parameters *own, segment_name name) {
-    learn_name(own, name);
-    return join_segment(name, own->config);
-}
-
 uint64_t free_bytes(const char *directory) {
     struct statvfs space;
     return statvfs(directory, &space) == 0 ? (uint64_t)space.f_bavail * space.f_frsize : 0;

@@ -23,7 +23,8 @@ static int add_procs(ompi_proc_t **procs, size_t count) {
     if (pml.endpoint) return OMPI_SUCCESS;
     int error = mca_pml_base_pml_check_selected("shmfifo", procs, count);
     if (error != OMPI_SUCCESS) return error;
-    shmfifo_segment *segment = open_segment(&pml_parameters, name);
+    learn_name(&pml_parameters, name);
+    shmfifo_segment *segment = join_segment(name, pml_parameters.config);
     insist(start_pml(segment));
     shmfifo_segment_free(segment);
     if (has_accelerator()) start_routing();
