@@ -16,7 +16,8 @@ btl_state btl;
 static char *eager_limit_text;
 static size_t eager_limit;
 static int eager_limit_index;
-static parameters own = {.component = &btl_component.btl_version, .list = (setting[]){COMMON_SETTINGS, {0}}};
+static parameters own = {.component = &btl_component.btl_version, .prefix = "btl_shmfifo_",
+                         .list = (setting[]){COMMON_SETTINGS, {0}}};
 static segment_name name;
 static bool is_on_standby;
 /* The endpoint for long messages, unless the site mode lends the PML's. */
@@ -85,7 +86,7 @@ const char *start_btl(shmfifo_segment *segment, const shmfifo_config *config, sh
 }
 
 static void attach_as_asked(void) {
-    name_settings(&own);
+    require(shmfifo_name_settings(own.prefix));
     learn_name(&own, name);
     own_endpoint = attach_for_long_messages(own.config, name);
     shmfifo_segment *segment = join_segment(name, own.config);

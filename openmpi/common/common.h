@@ -85,6 +85,8 @@ typedef struct {
 /* A component's parameters. */
 typedef struct {
     const mca_base_component_t *component;
+    /* How their full names start. */
+    const char *prefix;
     setting *list;
     /* The parameter `report`. */
     bool wants_report;
@@ -95,8 +97,6 @@ typedef struct {
 void register_settings(parameters *own);
 const char *read_settings(parameters *own);
 void forget_settings(parameters *own);
-/* Has the library's advice name this component's parameters. Only the first call counts. */
-void name_settings(const parameters *own);
 /* The value in force of a setting that is on or off, and of one that is a size. */
 bool is_on(const shmfifo_config *config, const char *name);
 size_t size_in(const shmfifo_config *config, const char *name);

@@ -8,12 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef char prefix_text[2 * MCA_BASE_MAX_COMPONENT_NAME_LEN];
-
-static void write_prefix(prefix_text prefix, const parameters *own) {
-    snprintf(prefix, sizeof(prefix_text), "%s_shmfifo_", own->component->mca_type_name);
-}
-
 void register_settings(parameters *own) {
     for (setting *each = own->list; each->name; each++) {
         /* Open MPI copies the default, which is there only for ompi_info to show. */
@@ -28,12 +22,6 @@ void register_settings(parameters *own) {
                                     "Have each rank print what it carried, in MPI_Finalize",
                                     MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_1,
                                     MCA_BASE_VAR_SCOPE_READONLY, &own->wants_report);
-}
-
-void name_settings(const parameters *own) {
-    prefix_text prefix;
-    write_prefix(prefix, own);
-    require(shmfifo_name_settings(prefix));
 }
 
 static bool is_set(const setting *one) {
@@ -53,13 +41,11 @@ bool is_given(const parameters *own, const char *name) {
 }
 
 const char *read_settings(parameters *own) {
-    prefix_text prefix;
-    write_prefix(prefix, own);
-    warn_of_misspellings(prefix);
+    warn_of_misspellings(own->prefix);
     if (shmfifo_config_new(&own->config) < 0) return shmfifo_last_error();
     for (const setting *each = own->list; each->name; each++) {
         if (is_set(each) && shmfifo_config_set(own->config, each->name, each->value) < 0)
-            return describe_fault("%s%s: %s", prefix, each->name, shmfifo_last_error());
+            return describe_fault("%s%s: %s", own->prefix, each->name, shmfifo_last_error());
     }
     return NULL;
 }

@@ -30,10 +30,10 @@ static setting settings[] = {
     {0},
 };
 
-parameters pml_parameters = {.component = &pml_component.pmlm_version, .list = settings};
+parameters pml_parameters = {.component = &pml_component.pmlm_version, .prefix = "pml_shmfifo_", .list = settings};
 
 const char *prepare_pml(void) {
-    name_settings(&pml_parameters);
+    require(shmfifo_name_settings(pml_parameters.prefix));
     const char *fault = read_settings(&pml_parameters);
     if (fault) return fault;
     /* The library's own warning would come from each rank, in its words and not MPI's. */
