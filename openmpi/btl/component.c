@@ -8,8 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* No header of ob1 is longer. It refuses an eager limit with no room for one. */
-enum { HEADER_ROOM = 64 };
 #define DEFAULT_EAGER_LIMIT "32k"
 
 btl_state btl;

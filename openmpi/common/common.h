@@ -17,6 +17,8 @@ extern mca_coll_base_component_t coll_component;
 /* The context of the BTL's long messages. In the site mode they share the PML's endpoint, where no
  * communicator has it. */
 #define BTL_CONTEXT (SHMFIFO_ANY - 2)
+/* No header of ob1 is longer. It refuses an eager limit with no room for one. */
+enum { HEADER_ROOM = 64 };
 
 /* Whether a convertor's buffer is in memory that the CPU cannot reach. */
 static inline bool is_on_accelerator(const opal_convertor_t *convertor) {

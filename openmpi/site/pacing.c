@@ -25,8 +25,6 @@ enum {
     OVERHEAD = 512,
     WINDOWS_PER_BUDGET = 8,
     LEAST_WINDOW = 64 << 10,
-    /* No header of ob1 is longer. */
-    HEADER_ROOM = 64,
     /* Hosts other than ob1 do not tell their eager limit. UCX's and libfabric's are above this. */
     ASSUMED_EAGER_LIMIT = 8000,
     /* A sender that fills its window at fewer bytes than this for each microsecond outside MPI is working. */
