@@ -27,14 +27,10 @@ static bool is_first_to_fail(void) {
     return write(failures, "", 1) != 1 || lseek(failures, 0, SEEK_CUR) == 1;
 }
 
-/* fprintf would put a buffer of 8 KiB on the stack, which may be small. */
-static void print_failure(const char *who, const char *reason) {
-    struct iovec line[] = {{"shmfifo: ", 9}, {(char *)who, strlen(who)}, {(char *)reason, strlen(reason)}, {"\n", 1}};
-    (void)!writev(STDERR_FILENO, line, 4);
-}
-
 __attribute__((noreturn)) static void end_job(const char *who, const char *reason) {
-    if (is_first_to_fail()) print_failure(who, reason);
+    /* fprintf would put a buffer of 8 KiB on the stack, which may be small. */
+    struct iovec line[] = {{"shmfifo: ", 9}, {(char *)who, strlen(who)}, {(char *)reason, strlen(reason)}, {"\n", 1}};
+    if (is_first_to_fail()) (void)!writev(STDERR_FILENO, line, 4);
     /* Ending the job now could cut the first rank's words short. */
     else sleep(1);
     ompi_rte_abort(EXIT_FAILURE, NULL);
