@@ -34,14 +34,6 @@ static void check(const char *prefix, const char *name) {
     fprintf(stderr, "shmfifo: warning: %s is not a parameter and is ignored: did you mean %s?\n", name, nearest);
 }
 
-/* mpirun hands its own `--mca` options to the ranks as variables. */
-static void check_variables(const char *prefix) {
-    for (char **variable = environ; *variable; variable++) {
-        char name[128];
-        if (sscanf(*variable, OPAL_MCA_PREFIX "%127[^=]", name) == 1) check(prefix, name);
-    }
-}
-
 static void check_files(const char *prefix) {
     const char **list = NULL;
     int index = mca_base_var_find(NULL, "mca", "base", "param_files");
@@ -58,6 +50,10 @@ static void check_files(const char *prefix) {
 
 void warn_of_misspellings(const char *prefix) {
     if (opal_process_info.my_local_rank != 0) return;
-    check_variables(prefix);
+    /* mpirun hands its own `--mca` options to the ranks as variables. */
+    for (char **variable = environ; *variable; variable++) {
+        char name[128];
+        if (sscanf(*variable, OPAL_MCA_PREFIX "%127[^=]", name) == 1) check(prefix, name);
+    }
     check_files(prefix);
 }
