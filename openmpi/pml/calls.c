@@ -75,13 +75,11 @@ static void list_left(text to, const char *name, const request_array *all) {
 static const shmfifo_awaited *choose(const char *name, const shmfifo_awaited *awaited, size_t count) {
     bool probes = strstr(name, "robe");
     bool is_point_to_point = probes || takes_requests(name) || strcasestr(name, "send") || strcasestr(name, "recv");
-    const shmfifo_awaited *second_best = NULL;
     for (const shmfifo_awaited *each = awaited; each < awaited + count; each++) {
         bool is_own = is_internal(each->address.context);
         if (each->is_probe == probes && is_own != is_point_to_point) return each;
-        if (!second_best) second_best = each;
     }
-    return second_best;
+    return count ? awaited : NULL;
 }
 
 /* A test does not note its requests, so they are known only if the rank has just one. */
