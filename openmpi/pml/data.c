@@ -116,15 +116,12 @@ shmfifo_parts *new_parts(data user, bool is_receive) {
     /* A receive's count may be far above any message's, and even overflow. */
     if (__builtin_mul_overflow(user.count, user.type->super.size, &state->parts.len))
         state->parts.len = SIZE_MAX;
-    if (!is_receive) {
-        prepare_to_pack(&state->convertor, user);
-        return &state->parts;
-    }
     if (needs_ruler) {
         state->parts.callback = unpack_whole_elements;
         prepare_to_pack(&state->ruler->convertor, user);
     }
-    prepare_to_unpack(&state->convertor, user);
+    if (is_receive) prepare_to_unpack(&state->convertor, user);
+    else prepare_to_pack(&state->convertor, user);
     return &state->parts;
 }
 
