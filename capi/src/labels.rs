@@ -110,8 +110,7 @@ impl Labels for Callbacks {
     }
 
     fn describe(&self, operations: &[Blocked], call: &mut Call) {
-        let entry = self.finder.borrow_mut().find();
-        let (function, site) = entry.map(|entry| (entry.function, entry.site)).unwrap_or_default();
+        let (function, site) = self.finder.borrow_mut().find().unwrap_or_default();
         let place = site.as_ref().map(|site| format!("at {}", site.address(site.pc)));
         // It is on the heap, because this thread's stack may be small.
         // SAFETY: zeroes are empty texts, the number 0 and false.

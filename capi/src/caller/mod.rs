@@ -15,14 +15,6 @@ use self::code::Code;
 
 const MOST_FRAMES: usize = 128;
 
-/// A program's call of a runtime.
-pub(crate) struct Entry {
-    /// The runtime's outermost function that has a public name.
-    pub(crate) function: String,
-    /// Where the program called it, if the program's file can be read.
-    pub(crate) site: Option<Site>,
-}
-
 pub(crate) struct Finder {
     /// How the file names of the runtime's shared libraries start.
     libraries: Vec<String>,
@@ -38,8 +30,9 @@ impl Finder {
         Self { libraries, known: BTreeMap::new() }
     }
 
-    /// The innermost call into the runtime's libraries.
-    pub(crate) fn find(&mut self) -> Option<Entry> {
+    /// The innermost call into the runtime's libraries: their outermost function that has a public
+    /// name, and where the program called it, if the program's file can be read.
+    pub(crate) fn find(&mut self) -> Option<(String, Option<Site>)> {
         if self.libraries.is_empty() {
             return None;
         }
@@ -50,8 +43,7 @@ impl Finder {
                 Code::Runtime { names } if !names.is_empty() => function.clone_from(names),
                 Code::Program(file) if !function.is_empty() => {
                     let name = function[0].clone();
-                    let site = file.as_ref().map(|file| file.site(&frame, function));
-                    return Some(Entry { function: name, site });
+                    return Some((name, file.as_ref().map(|file| file.site(&frame, function))));
                 }
                 _ => {}
             }
