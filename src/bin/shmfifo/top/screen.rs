@@ -11,7 +11,7 @@ use ratatui::text::{Line, Text};
 use ratatui::widgets::{Block, Borders, Paragraph};
 use shmfifo::inspect::{Rank, Snapshot};
 
-use super::heat::Heat;
+use super::heat;
 use super::rates::{Rate, Rates};
 use crate::inspect::{measures, report};
 use crate::text::{UNAVAILABLE, count, item, size, table, time};
@@ -157,7 +157,7 @@ impl Screen {
 
     fn draw_traffic(&self, frame: &mut Frame, area: Rect) {
         let (pairs, rows) = (&self.snapshot.pairs, usize::from(area.height).saturating_sub(1));
-        let side = rows.saturating_sub(Heat::EXTRA_LINES).min(usize::from(area.width) / 4);
+        let side = rows.saturating_sub(heat::EXTRA_LINES).min(usize::from(area.width) / 4);
         let values = pairs.iter().enumerate().map(|(n, p)| (p.sender, p.receiver, self.value(n)));
         let (title, unit): (_, fn(u64) -> String) = match self.metric {
             Metric::Bytes => ("Bytes a second", size),
@@ -166,7 +166,7 @@ impl Screen {
         };
         let map = match (self.metric, &self.rates) {
             (Metric::Bytes | Metric::Entries, None) => Text::from("measuring"),
-            _ => Heat::new(self.snapshot.ranks.len(), side, values).lines(unit).into(),
+            _ => heat::map(self.snapshot.ranks.len(), side, values, unit).into(),
         };
         let [left, right] = Layout::horizontal([Length(map.width().max(22) as u16), Fill(1)])
             .spacing(2)
