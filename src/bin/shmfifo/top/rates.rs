@@ -11,19 +11,12 @@ pub struct Rate {
     pub bytes: u64,
 }
 
-impl Rate {
-    fn add(&mut self, other: Self) {
-        self.entries = self.entries.saturating_add(other.entries);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-    }
-}
-
 pub struct Rates {
     /// In the order of the later snapshot's pairs.
     pub pairs: Vec<Rate>,
-    /// By rank.
-    pub sent: Vec<Rate>,
-    pub received: Vec<Rate>,
+    /// Bytes a second, by rank.
+    pub sent: Vec<u64>,
+    pub received: Vec<u64>,
 }
 
 impl Rates {
@@ -33,17 +26,14 @@ impl Rates {
         let each_second = |now: u64, then| now.saturating_sub(then).saturating_mul(1000) / ms;
         let ends = |pair: &Pair| (pair.sender, pair.receiver);
         let before: HashMap<_, _> = earlier.pairs.iter().map(|pair| (ends(pair), pair)).collect();
-        let idle = vec![Rate::default(); later.ranks.len()];
+        let idle = vec![0; later.ranks.len()];
         let mut rates = Self { pairs: Vec::new(), sent: idle.clone(), received: idle };
         for pair in &later.pairs {
             let (entries, bytes) = before.get(&ends(pair)).map_or((0, 0), |p| (p.entries, p.bytes));
-            let rate = Rate {
-                entries: each_second(pair.entries, entries),
-                bytes: each_second(pair.bytes, bytes),
-            };
-            rates.pairs.push(rate);
-            rates.sent[pair.sender].add(rate);
-            rates.received[pair.receiver].add(rate);
+            let bytes = each_second(pair.bytes, bytes);
+            rates.pairs.push(Rate { entries: each_second(pair.entries, entries), bytes });
+            rates.sent[pair.sender] = bytes.saturating_add(rates.sent[pair.sender]);
+            rates.received[pair.receiver] = bytes.saturating_add(rates.received[pair.receiver]);
         }
         Some(rates)
     }

@@ -130,8 +130,8 @@ impl Screen {
         vec![
             rank.rank.to_string(),
             measures::state(rank),
-            known(rates.map(|rates| size(rates.sent[rank.rank].bytes))),
-            known(rates.map(|rates| size(rates.received[rank.rank].bytes))),
+            known(rates.map(|rates| size(rates.sent[rank.rank]))),
+            known(rates.map(|rates| size(rates.received[rank.rank]))),
             count(rank.pending_sends.now),
             known(layer.map(|layer| size(layer.unexpected.now))),
             known(layer.map(|layer| count(layer.posted_receives))),
