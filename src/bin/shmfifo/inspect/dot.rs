@@ -26,7 +26,7 @@ pub fn draw(graph: &Graph) -> String {
         "  node [fontname=Helvetica, style=filled]; edge [fontname=Helvetica, fontsize=11]".into(),
     ];
     for node in &graph.nodes {
-        let (rank, fill, outline) = (node.rank, node.fill(), node.outline());
+        let (rank, fill, outline) = (node.rank, node.fill, node.outline);
         let name = if node.name.is_empty() { "" } else { &(escape(&node.name) + "\\n") };
         let label = match graph.nodes.len() {
             ..=MOST_NAMED => format!("rank {rank}\\n{name}{}", node.state),

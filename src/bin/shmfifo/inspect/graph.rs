@@ -33,7 +33,8 @@ pub struct Node {
     pub name: String,
     pub state: String,
     pub is_at_fault: bool,
-    pub is_gone: bool,
+    pub fill: &'static str,
+    pub outline: &'static str,
 }
 
 pub struct Edge {
@@ -63,20 +64,6 @@ impl Kind {
     /// From Okabe and Ito's palette, which the colour-blind can tell apart.
     pub fn colour(self) -> &'static str {
         ["#d55e00", "#0072b2", "#009e73", "#666666"][self as usize]
-    }
-}
-
-impl Node {
-    pub fn fill(&self) -> &'static str {
-        match (self.is_gone, self.is_at_fault) {
-            (true, _) => "#d9d9d9",
-            (false, true) => "#fbe3d0",
-            (false, false) => "#ffffff",
-        }
-    }
-
-    pub fn outline(&self) -> &'static str {
-        if self.is_at_fault { Kind::Cycle.colour() } else { "#333333" }
     }
 }
 
@@ -167,7 +154,12 @@ fn node(rank: &Rank, is_at_fault: bool) -> Node {
         name: rank.process.as_ref().map(|_| measures::name(rank)).unwrap_or_default(),
         state: measures::state(rank),
         is_at_fault,
-        is_gone: matches!(rank.state, State::Absent | State::Closed | State::Dead),
+        fill: match rank.state {
+            State::Absent | State::Closed | State::Dead => "#d9d9d9",
+            _ if is_at_fault => "#fbe3d0",
+            _ => "#ffffff",
+        },
+        outline: if is_at_fault { Kind::Cycle.colour() } else { "#333333" },
     }
 }
 

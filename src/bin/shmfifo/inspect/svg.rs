@@ -61,8 +61,8 @@ impl Ring {
         let (rank, radius, at @ Point(x, y)) = (node.rank, self.node_radius, self.place(node.rank));
         let circle = format!(
             r#"<circle cx="{x:.0}" cy="{y:.0}" r="{radius}" fill="{}" stroke="{}" stroke-width="{}"/>"#,
-            node.fill(),
-            node.outline(),
+            node.fill,
+            node.outline,
             if node.is_at_fault { 2 } else { 1 },
         );
         let (centred, number) = (r#" text-anchor="middle""#, rank.to_string());
