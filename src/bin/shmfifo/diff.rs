@@ -40,10 +40,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     })
 }
 
-fn rank_measures() -> impl Iterator<Item = &'static Measure<Rank>> {
-    [MEMORY, SENDING, RECEIVING].into_iter().flatten()
-}
-
 /// One line of a comparison.
 struct Change {
     name: &'static str,
@@ -79,7 +75,8 @@ impl Change {
 }
 
 fn compare_ranks(ranks: [&Rank; 2]) -> Vec<Change> {
-    let numbers = rank_measures().map(|measure| Change::of_numbers(measure, ranks.map(measure.of)));
+    let all = [MEMORY, SENDING, RECEIVING].into_iter().flatten();
+    let numbers = all.map(|measure| Change::of_numbers(measure, ranks.map(measure.of)));
     [Change::of_words("state", ranks.map(measures::state))].into_iter().chain(numbers).collect()
 }
 

@@ -52,13 +52,10 @@ fn segment(config: &Config) -> Result<Verdict> {
     let (dir, free) = Plan::space(config)?;
     let room::Limit { bytes, cause, cure } = room::tightest(&dir, free)?;
     let fact = format!("at most {} in {}, set by {cause}", size(bytes), dir.display());
-    let most_ranks = |free| {
-        let fits = |&ranks: &usize| Plan::new(ranks, config, free).is_ok_and(|p| p.file <= bytes);
-        (1..=MOST_RANKS).rev().find(fits).unwrap_or(0)
-    };
     // Bad settings are reported as such, and not as a lack of room.
     Plan::new(1, config, free)?;
-    let ranks = most_ranks(free);
+    let fits = |&ranks: &usize| Plan::new(ranks, config, free).is_ok_and(|p| p.file <= bytes);
+    let ranks = (1..=MOST_RANKS).rev().find(fits).unwrap_or(0);
     anyhow::ensure!(ranks > 0, "{fact}, which is too little for any job: {cure}");
     let cure = format!("for more, {cure}; or see `shmfifo plan -n RANKS --fit {bytes}`");
     let fact = format!("{fact}: enough for {}", counted(ranks as u64, "rank"));

@@ -77,10 +77,9 @@ impl Round {
             kill(pids[victim], Signal::SIGKILL)?;
         }
         let killed = self.await_ranks(&pids)?;
-        let path = segment.path().context("the segment has a name")?;
+        let path = segment.path().context("the segment has a name")?.to_owned();
         // Its last rank may have been killed between attaching and removing the name.
         ensure!(killed > 0 || !path.exists(), "{} was left behind", path.display());
-        let path = path.to_owned();
         drop(segment);
         ensure!(!path.exists(), "{} was left behind", path.display());
         Ok(killed)
