@@ -43,34 +43,26 @@ impl Snapshot {
     /// Loads what [`to_json`](Self::to_json) wrote, in UTF-8 or any encoding that a byte-order mark
     /// names. Every rank that the result mentions is an index into its `ranks`.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
-        let len = size(bytes.len() as u64);
+        let bad = |why: String| Error::BadSnapshot { why };
         if bytes.len() > Self::MOST_JSON {
             let most = size(Self::MOST_JSON as u64);
-            return Err(Error::BadSnapshot {
-                why: format!("it has more than {most}, the limit; {CURE}"),
-            });
+            return Err(bad(format!("it has more than {most}, the limit; {CURE}")));
         }
         // The decoder and the parser abort if memory runs out. Together they need less than this.
-        if std::hint::black_box(&mut Vec::<u8>::new())
-            .try_reserve_exact(most_memory(bytes))
-            .is_err()
-        {
-            let why =
-                format!("its {len} are too much for the memory here; read it where there is more");
-            return Err(Error::BadSnapshot { why });
-        }
+        let (len, needed) = (size(bytes.len() as u64), most_memory(bytes));
+        std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(needed).map_err(|_| {
+            bad(format!("its {len} are too much for the memory here; read it where there is more"))
+        })?;
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let Versioned { version } = serde_json::from_str(&text).map_err(unreadable)?;
         if !(1..=VERSION).contains(&version) {
             let cure = if version > VERSION { "read it with a newer shmfifo" } else { CURE };
             let why =
                 format!("it has version {version} and this reads versions 1 to {VERSION}; {cure}");
-            return Err(Error::BadSnapshot { why });
+            return Err(bad(why));
         }
         let snapshot: Self = serde_json::from_str(&text).map_err(unreadable)?;
-        snapshot
-            .check_ranks()
-            .map_err(|why| Error::BadSnapshot { why: format!("{why}; {CURE}") })?;
+        snapshot.check_ranks().map_err(|why| bad(format!("{why}; {CURE}")))?;
         Ok(snapshot)
     }
 
