@@ -9,23 +9,19 @@ use std::process::ExitStatus;
 use crate::error::Error;
 use crate::segment::Segment;
 
-struct Failure {
-    /// Lower for a likelier cause: when the rank left, and then whether it exited, since a death by
-    /// a signal is no effect of another's.
-    order: (u64, bool),
-    error: Error,
-}
-
 pub(super) struct Blame<'a> {
     segment: &'a Segment,
     must_attach: bool,
-    first: Option<Failure>,
+    first: Option<Error>,
+    /// That of `first`. It is lower for a likelier cause: when the rank left, and then whether it
+    /// exited, since a death by a signal is no effect of another's.
+    order: (u64, bool),
     is_settled: bool,
 }
 
 impl<'a> Blame<'a> {
     pub(super) fn new(segment: &'a Segment, must_attach: bool) -> Self {
-        Self { segment, must_attach, first: None, is_settled: false }
+        Self { segment, must_attach, first: None, order: (0, false), is_settled: false }
     }
 
     /// Notes the end of a rank's process.
@@ -38,9 +34,9 @@ impl<'a> Blame<'a> {
         let left =
             || (0..segment.ranks()).filter_map(|rank| segment.departure(rank)).count() as u64;
         let order = (segment.departure(rank).unwrap_or_else(left), status.signal().is_none());
-        if !self.is_settled && self.first.as_ref().is_none_or(|first| order < first.order) {
-            let error = Error::RankFailed { rank, status, has_attached };
-            self.first = Some(Failure { order, error });
+        if !self.is_settled && (self.first.is_none() || order < self.order) {
+            self.first = Some(Error::RankFailed { rank, status, has_attached });
+            self.order = order;
         }
     }
 
@@ -51,16 +47,16 @@ impl<'a> Blame<'a> {
     /// Whether none of the ranks that are still `running` left before the one that is blamed.
     pub(super) fn is_certain(&self, running: impl Iterator<Item = usize>) -> bool {
         let mut departures = running.filter_map(|rank| self.segment.departure(rank));
-        self.first.as_ref().is_some_and(|first| departures.all(|left| left >= first.order.0))
+        self.has_failure() && departures.all(|left| left >= self.order.0)
     }
 
     /// Lets no later failure take the blame. The first call returns the one that has it.
     pub(super) fn settle(&mut self) -> Option<&Error> {
         let was_settled = std::mem::replace(&mut self.is_settled, true);
-        self.first.as_ref().filter(|_| !was_settled).map(|first| &first.error)
+        self.first.as_ref().filter(|_| !was_settled)
     }
 
     pub(super) fn into_failure(self) -> Option<Error> {
-        self.first.map(|first| first.error)
+        self.first
     }
 }
