@@ -26,10 +26,6 @@ pub(super) fn open_existing(path: &Path, write: bool) -> std::io::Result<File> {
     options(libc::O_NOFOLLOW | libc::O_NONBLOCK).write(write).open(path)
 }
 
-pub(super) fn open_to_read(path: &Path) -> std::io::Result<File> {
-    options(libc::O_NONBLOCK).write(false).open(path)
-}
-
 /// The file's length, if this process can map that much.
 pub(super) fn addressable(len: u64) -> Result<usize> {
     isize::try_from(len).map(isize::cast_unsigned).map_err(|_| {

@@ -31,8 +31,8 @@ pub(crate) struct Observer {
 impl Observer {
     /// Follows links, since those in `/proc` are the only way to a file that has lost its name.
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let file = file::open_to_read(path)
-            .map_err(|cause| Error::os(format!("open {}", path.display()), cause))?;
+        let file = file::options(nix::libc::O_NONBLOCK).write(false).open(path);
+        let file = file.map_err(|cause| Error::os(format!("open {}", path.display()), cause))?;
         let layout = file::read_header(&file, path)?
             .ok_or_else(|| file::refuse(path, "it has no header; check the path"))?;
         Ok(Self { file, layout })
@@ -53,9 +53,9 @@ impl Observer {
     }
 
     pub(crate) fn words(&self, offset: usize, count: usize) -> Result<Vec<u64>> {
-        let mut bytes = vec![0; 8 * count];
-        self.read(offset, &mut bytes)?;
-        Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+        let mut words = vec![0u64; count];
+        self.read(offset, bytemuck::cast_slice_mut(&mut words))?;
+        Ok(words)
     }
 
     pub(crate) fn word32(&self, offset: usize) -> Result<u32> {
