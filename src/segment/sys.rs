@@ -10,7 +10,7 @@ pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 pub(crate) use std::thread::{JoinHandle, park};
 use std::time::Duration;
 
-use nix::libc;
+use nix::libc::{self, FUTEX_WAIT, FUTEX_WAKE, SYS_futex};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -22,21 +22,13 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
     let timeout: [libc::c_long; 2] =
         [timeout.as_secs().min(3600) as _, timeout.subsec_nanos() as _];
     // SAFETY: the kernel only reads the word and the timeout, which both outlive the call.
-    unsafe {
-        libc::syscall(
-            libc::SYS_futex,
-            word.as_ptr(),
-            libc::FUTEX_WAIT,
-            expected,
-            &raw const timeout,
-        )
-    };
+    unsafe { libc::syscall(SYS_futex, word.as_ptr(), FUTEX_WAIT, expected, &raw const timeout) };
 }
 
 /// Wakes all who sleep on `word`, in any process.
 pub(crate) fn futex_wake(word: &AtomicU32) {
     // SAFETY: the kernel uses the address only as a key.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+    unsafe { libc::syscall(SYS_futex, word.as_ptr(), FUTEX_WAKE, i32::MAX) };
 }
 
 /// Milliseconds since boot, to within a few, at a fraction of the cost of `Instant`.
