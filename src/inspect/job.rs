@@ -35,10 +35,8 @@ impl Job {
                 None => "there is no such process",
             };
             let cause = std::io::Error::new(ErrorKind::NotFound, why);
-            return Err(Error::os(
-                format!("inspect process {pid} (give a rank or its launcher)"),
-                cause,
-            ));
+            let action = format!("inspect process {pid} (give a rank or its launcher)");
+            return Err(Error::os(action, cause));
         }
         Ok(jobs)
     }

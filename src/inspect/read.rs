@@ -76,11 +76,8 @@ impl Board {
     fn watch(&self, said: &Waiting) -> Option<Waiting> {
         let age_ms = self.now.saturating_sub(self.watched_at);
         let for_ms = said.age_ms.saturating_sub(total([age_ms, INTERVAL_MS]));
-        (said.age_ms >= SILENCE_MS && age_ms < SILENCE_MS).then(|| Waiting {
-            for_ms,
-            age_ms,
-            ..Waiting::default()
-        })
+        let is_watching = said.age_ms >= SILENCE_MS && age_ms < SILENCE_MS;
+        is_watching.then(|| Waiting { for_ms, age_ms, ..Waiting::default() })
     }
 
     fn level(&self, now: u64, most: usize) -> Level {
@@ -109,14 +106,8 @@ pub(super) fn snapshot(file: &Observer) -> Result<Snapshot> {
         free_list_limit: layout.limit as u64,
         fragments: layout.fragments() as u64,
     };
-    Ok(Snapshot {
-        version: version_for(&ranks),
-        taken_ms,
-        segment,
-        ranks,
-        pairs,
-        findings: Vec::new(),
-    })
+    let version = version_for(&ranks);
+    Ok(Snapshot { version, taken_ms, segment, ranks, pairs, findings: Vec::new() })
 }
 
 /// `None` if nothing has ever happened between the two.

@@ -14,10 +14,9 @@ pub(super) const VERSION: u32 = 3;
 pub(super) fn version_for(ranks: &[Rank]) -> u32 {
     let mut groups = ranks.iter().flat_map(|rank| &rank.messages).flat_map(|layer| &layer.groups);
     let waits = ranks.iter().flat_map(|rank| &rank.wait);
-    let has_words = groups.any(|group| group.label.is_some())
-        || waits
-            .clone()
-            .any(|wait| wait.label.is_some() || wait.cure.is_some() || !wait.calls.is_empty());
+    let is_worded =
+        |wait: &Waiting| wait.label.is_some() || wait.cure.is_some() || !wait.calls.is_empty();
+    let has_words = groups.any(|group| group.label.is_some()) || waits.clone().any(is_worded);
     let mut reasons = waits.filter_map(|wait| wait.operation).map(|operation| operation.reason);
     if reasons.any(|reason| reason == Reason::Collective) {
         VERSION

@@ -18,11 +18,8 @@ pub(super) fn outliers(job: &Snapshot) -> Vec<Finding> {
     };
     sized.retain(|&(private, _)| private.saturating_sub(usual) >= LEAST_EXCESS.max(usual / 2));
     let (rest, largest) = sized.split_at(sized.len().saturating_sub(MOST_OUTLIERS));
-    let mut findings: Vec<_> = largest
-        .iter()
-        .rev()
-        .map(|&(private, rank)| outlier(rank, private, typical, usual))
-        .collect();
+    let finding = |&(private, rank): &(u64, &Rank)| outlier(rank, private, typical, usual);
+    let mut findings: Vec<_> = largest.iter().rev().map(finding).collect();
     if !rest.is_empty() {
         let mut ranks: Vec<_> = rest.iter().map(|(_, rank)| rank.rank).collect();
         ranks.sort_unstable();
@@ -36,10 +33,8 @@ fn outlier(rank: &Rank, private: u64, typical: &Rank, usual: u64) -> Finding {
     let more = |part: fn(&Rank) -> u64| part(rank).saturating_sub(part(typical));
     let heap = more(|rank| rank.messages.as_ref().map_or(0, |messages| messages.heap));
     let buffers = more(|rank| {
-        total([
-            rank.send_buffers,
-            rank.messages.as_ref().map_or(0, |messages| messages.receive_buffers),
-        ])
+        let receiving = rank.messages.as_ref().map_or(0, |messages| messages.receive_buffers);
+        total([rank.send_buffers, receiving])
     });
     let excess = private - usual;
     let cause = match &rank.messages {

@@ -99,12 +99,8 @@ fn slow_consumers(job: &Snapshot, stuck: &BTreeSet<usize>) -> Vec<Finding> {
     };
     let finding = |slow: usize| {
         let affected = Vec::from_iter(waits::reachable(&held_by, slow));
-        Finding::new(
-            Fault::SlowConsumer,
-            vec![slow],
-            affected.clone(),
-            slowness(job, slow, &affected),
-        )
+        let text = slowness(job, slow, &affected);
+        Finding::new(Fault::SlowConsumer, vec![slow], affected, text)
     };
     job.ranks_that(is_slow).into_iter().map(finding).collect()
 }

@@ -113,12 +113,8 @@ pub(super) fn mismatch(job: &Snapshot, rank: &Rank) -> Option<Finding> {
          tags on both sides.",
         miss.words()
     );
-    Some(Finding::new(
-        Fault::TagMismatch,
-        vec![me],
-        Vec::from_iter((sender != me).then_some(sender)),
-        text,
-    ))
+    let affected = Vec::from_iter((sender != me).then_some(sender));
+    Some(Finding::new(Fault::TagMismatch, vec![me], affected, text))
 }
 
 /// Every rank that is left waits, and no cycle explains it.
