@@ -111,11 +111,10 @@ fn two_ranks(snapshot: &Snapshot, numbers: [usize; 2], most: usize) -> Result<St
 }
 
 fn two_snapshots(a: &Snapshot, b: &Snapshot, most: usize) -> Result<String> {
+    let (first, second) = (a.ranks.len(), b.ranks.len());
     ensure!(
-        a.ranks.len() == b.ranks.len(),
-        "the first snapshot has {} ranks and the second {}: compare jobs of one size",
-        a.ranks.len(),
-        b.ranks.len()
+        first == second,
+        "the first snapshot has {first} ranks and the second {second}: compare jobs of one size"
     );
     let heading = format!(
         "B is of {} job, {} {} A\n",

@@ -12,17 +12,13 @@ pub fn draw(graph: &Graph) -> String {
     let caption: String = notes.map(|line| escape(&line) + "\\l").collect();
     let is_small = graph.edges.len() <= MOST_LABELS;
     let key = Kind::ALL.map(|kind| format!("{}: {}", look(kind).0, kind.name())).join("; ");
+    // Ranks in rows would make a long cycle one tall column.
+    let layout = if is_small { "dot" } else { "circo" };
+    let title = escape(&graph.title);
     let mut lines = vec![
         "digraph shmfifo {".into(),
-        // Ranks in rows would make a long cycle one tall column.
-        format!(
-            "  layout={}; outputorder=edgesfirst; nodesep=0.4; mindist=0.6",
-            if is_small { "dot" } else { "circo" }
-        ),
-        format!(
-            "  fontname=Helvetica; label=\"\\l{}\\l{key}\\l\\l{caption}\"",
-            escape(&graph.title)
-        ),
+        format!("  layout={layout}; outputorder=edgesfirst; nodesep=0.4; mindist=0.6"),
+        format!("  fontname=Helvetica; label=\"\\l{title}\\l{key}\\l\\l{caption}\""),
         "  node [fontname=Helvetica, style=filled]; edge [fontname=Helvetica, fontsize=11]".into(),
     ];
     for node in &graph.nodes {

@@ -169,11 +169,8 @@ fn messages(snapshot: &Snapshot, pair: &Pair) -> Vec<Edge> {
     let mut parts = Vec::new();
     if pair.pending_sends > 0 {
         let tags = tags(&snapshot.ranks[from], Queue::Pending, to);
-        parts.push(format!(
-            "{} pending, {}{tags}",
-            pair.pending_sends,
-            size(pair.send_buffers.now)
-        ));
+        let bytes = size(pair.send_buffers.now);
+        parts.push(format!("{} pending, {bytes}{tags}", pair.pending_sends));
     }
     if pair.unread_entries > 0 {
         parts.push(format!("{} unread", count(pair.unread_entries)));
@@ -213,9 +210,8 @@ fn waits(snapshot: &Snapshot) -> Vec<Edge> {
         }
     }
     let mut cycle_of = vec![None; snapshot.ranks.len()];
-    for (n, cycle) in
-        snapshot.findings.iter().enumerate().filter(|(_, f)| f.fault == Fault::WaitCycle)
-    {
+    let cycles = snapshot.findings.iter().filter(|finding| finding.fault == Fault::WaitCycle);
+    for (n, cycle) in cycles.enumerate() {
         cycle.ranks.iter().for_each(|&rank| cycle_of[rank] = Some(n));
     }
     let edge = |((from, to), (label, is_waiting)): ((usize, usize), _)| {

@@ -69,13 +69,10 @@ impl Ring {
         let small = r#" text-anchor="middle" font-size="11""#;
         let labels = if self.is_named {
             let outside = if y < self.centre.1 - 1.0 { -radius - 6.0 } else { radius + 14.0 };
+            let name = if self.hub == Some(rank) { "" } else { node.name.as_str() };
             text(Point(x, y - 2.0), r#" text-anchor="middle" font-weight="bold""#, &number)
                 + &text(Point(x, y + 12.0), small, &node.state)
-                + &text(
-                    Point(x, y + outside),
-                    small,
-                    if self.hub == Some(rank) { "" } else { &node.name },
-                )
+                + &text(Point(x, y + outside), small, name)
         } else if radius > 10.0 {
             text(Point(x, y + 4.0), small, &number)
         } else {
@@ -108,10 +105,8 @@ impl Ring {
         let mut control = middle.step(right, if is_spoke { bow / 2.0 } else { bow });
         if !is_spoke && self.angles.len() > MOST_NAMED / 2 && length > 1.2 * self.spacing {
             // A chord between near ranks would hide under those between them.
-            control = control.between(
-                self.centre,
-                (length / self.radius).min(if self.hub.is_some() { 0.3 } else { 0.6 }),
-            );
+            let most = if self.hub.is_some() { 0.3 } else { 0.6 };
+            control = control.between(self.centre, (length / self.radius).min(most));
         }
         let (start, end) =
             (from.toward(control, self.node_radius), to.toward(control, self.node_radius + 1.0));

@@ -4,7 +4,7 @@
 //! Survivors must get every message from each other, whole and in order, and from a rank that was
 //! killed, a correct prefix and then an error that names it.
 
-use std::io::Write;
+use std::io::{Write, stdout};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -38,10 +38,8 @@ pub fn run(first_seed: u64, rounds: u32, ranks: usize, config: &Config) -> Resul
         killed += round.play().with_context(|| format!("in the round with --seed {seed}"))?;
     }
     let seconds = start.elapsed().as_secs_f64();
-    Ok(writeln!(
-        std::io::stdout(),
-        "chaos ranks={ranks} count={rounds} killed={killed} {seconds:.3} s"
-    )?)
+    writeln!(stdout(), "chaos ranks={ranks} count={rounds} killed={killed} {seconds:.3} s")?;
+    Ok(())
 }
 
 impl Round {
