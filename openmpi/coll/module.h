@@ -14,7 +14,10 @@
 #define FIELDS(name) mca_coll_base_module_##name##_fn_t name; mca_coll_base_module_t *name##_module;
 
 typedef struct {
-    mca_coll_base_module_t super;
+    union {
+        mca_coll_base_module_t super;
+        char room[sizeof(mca_coll_base_module_t) + COLL_MODULE_GROWTH];
+    };
     struct {
         EACH_PASSED_ON(FIELDS)
     } below;

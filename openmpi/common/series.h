@@ -107,6 +107,10 @@ static inline bool is_like_the_build(int running) {
     return OMPI_MAJOR_VERSION == 5 && running >= 7 && OMPI_RELEASE_VERSION >= 7;
 }
 
+/* 5.0.10 added a function near the end of a coll module, after all that we set. Our module leaves room for it,
+ * so that one build serves earlier and later releases. */
+enum { COLL_MODULE_GROWTH = OMPI_MAJOR_VERSION == 5 ? sizeof(void *) : 0 };
+
 /* Later patch releases of 5.0 have dropped this flag, but what is built on them may run on earlier ones. */
 #ifndef OMPI_COMM_EXTRA_RETAIN
 #define OMPI_COMM_EXTRA_RETAIN (OMPI_MAJOR_VERSION == 5 ? 0x4000 : 0)

@@ -16,14 +16,15 @@
 
 #include <stdio.h>
 
-#define LAYOUT(type) {#type, OBJ_CLASS(type), sizeof(type)}
+#define LAYOUT(type) {#type, OBJ_CLASS(type), sizeof(type), 0}
 
 static bool find_other_layout(char *difference, size_t room) {
     /* Parts come before what contains them, so that the first difference is the cause. */
     static const struct {
         const char *name;
         const opal_class_t *class;
-        size_t size;
+        /* The running size may differ from ours by `slack`. */
+        size_t size, slack;
     } layouts[] = {
         LAYOUT(opal_object_t),
         LAYOUT(opal_mutex_t),
@@ -43,12 +44,12 @@ static bool find_other_layout(char *difference, size_t room) {
         LAYOUT(ompi_request_t),
         LAYOUT(ompi_message_t),
         LAYOUT(mca_pml_base_send_request_t),
-        LAYOUT(mca_coll_base_module_t),
+        {"mca_coll_base_module_t", OBJ_CLASS(mca_coll_base_module_t), sizeof(mca_coll_base_module_t), COLL_MODULE_GROWTH},
         LAYOUT(ompi_coll_base_nbc_request_t),
     };
     for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
         size_t size = layouts[i].class->cls_sizeof;
-        if (size == layouts[i].size) continue;
+        if (size <= layouts[i].size + layouts[i].slack && layouts[i].size <= size + layouts[i].slack) continue;
         snprintf(difference, room, "%s has %zu bytes here, and had %zu", layouts[i].name, size, layouts[i].size);
         return true;
     }

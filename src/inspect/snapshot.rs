@@ -40,7 +40,8 @@ part! {
     ///
     /// The job is not stopped, so the numbers of a busy one are not all from the same instant.
     pub struct Snapshot {
-        /// The version of this format: 2 if it has labels, calls or cures, and otherwise 1.
+        /// The version of this format: 3 if a rank waits in a collective, 2 if it has labels, calls or
+        /// cures, and otherwise 1.
         pub version: u32,
         /// When it was taken, in milliseconds since 1970.
         pub taken_ms: u64,

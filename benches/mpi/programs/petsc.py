@@ -47,9 +47,9 @@ if PETSc.COMM_WORLD.rank == 0:
 
 def prepare(directory: Path, ranks: int) -> list[str]:
     (directory / "plate.py").write_text(SCRIPT)
-    # Debian's Python finds petsc4py through this link to its PETSc.
-    petsc = next(Path("/usr/lib/petscdir").glob("petsc3*/*-real"))
-    return ["env", f"PETSC_DIR={petsc}", "/usr/bin/python3", "plate.py", str(STEPS_TIMES_RANKS // ranks)]
+    # Debian keeps petsc4py with its PETSc, where Python does not look.
+    packages = next(Path("/usr/lib/petscdir").glob("petsc3*/*-real/lib/python3/dist-packages"))
+    return ["env", f"PYTHONPATH={packages}", "/usr/bin/python3", "plate.py", str(STEPS_TIMES_RANKS // ranks)]
 
 
 def steady_heat() -> float:

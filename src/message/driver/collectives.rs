@@ -234,8 +234,8 @@ impl Host for Engine {
         if self.parts.knows_of_no_message() {
             return Ok(None);
         }
-        let mut question = Question { asked_at: *asked, ..Question::new(from, true) };
-        let found = self.look_among_known(&mut question, Parts::probe)?;
+        let mut question = Question { asked_at: *asked, ..Question::new(from, false) };
+        let found = self.look_among_known(&mut question, |parts, key| Ok(parts.peek(key)))?;
         *asked = question.asked_at;
         Ok(found.map(|status| status.len))
     }

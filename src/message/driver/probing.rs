@@ -145,7 +145,12 @@ impl Parts {
         }
     }
 
-    pub(super) fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
+    /// A probe for a caller that receives what it finds. It leaves no sighting, and so borrows nothing.
+    pub(super) fn peek(&mut self, pattern: Key) -> Option<Status> {
+        self.find(pattern).map(|found| self.status(found))
+    }
+
+    fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
         let found = self.find(pattern);
         let age = found.map_or(u64::MAX, |found| self.age(found));
         // A sighting that a posted receive matches is that receive's.
