@@ -85,7 +85,7 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn is_quiet(&mut self) -> bool {
         let polls = self.polls.wrapping_add(1);
-        if self.due != 0 || polls.is_multiple_of(SWEEP_EVERY) || self.doorbell.has_rung() {
+        if self.due != 0 || self.doorbell.has_rung() || polls.is_multiple_of(SWEEP_EVERY) {
             return false;
         }
         // The compiler leaves `all` out of line, which costs a tenth of an empty poll.

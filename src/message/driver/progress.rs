@@ -83,7 +83,7 @@ impl Engine {
             }
         } else if self.parts.transfers.awaits_senders() && failure.is_none() {
             // A rank that has stopped spinning shares its CPU, so its senders most likely lack one.
-            return self.read_from_absent(self.net.pace.spins() == 0);
+            return self.read_awaited(self.net.pace.spins() == 0);
         }
         if let Some(error) = failure.take() {
             std::hint::cold_path();
@@ -99,12 +99,14 @@ impl Engine {
 
     /// Reads what senders that seem to be away have yet to push, and counts the reads. A rank that
     /// `is_leaving` to sleep gives them no more time.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn read_from_absent(&mut self, is_leaving: bool) -> Result<usize> {
+        if self.parts.transfers.awaits_senders() { self.read_awaited(is_leaving) } else { Ok(0) }
+    }
+
+    #[inline(never)]
+    fn read_awaited(&mut self, is_leaving: bool) -> Result<usize> {
         let parts = &mut self.parts;
-        if !parts.transfers.awaits_senders() {
-            return Ok(0);
-        }
         parts.reserving(Parts::reserve_step)?;
         let reads =
             parts.transfers.read_from_absent(is_leaving, &mut parts.requests, &mut parts.outgoing);
