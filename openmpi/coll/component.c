@@ -9,6 +9,8 @@
 static int priority;
 /* Whether any rank on this machine may have buffers on an accelerator. */
 static bool any_has_accelerator;
+/* Whether every machine of the job runs this component, so that it can serve communicators that span them. */
+static bool may_span;
 
 static int register_parameters(void) {
     /* Above Open MPI's own algorithms, and below those of a network's vendor. */
@@ -58,18 +60,21 @@ static void agree_on_this_machine(void) {
     for (int rank = 0; rank < (int)local.ranks; rank++) ranks[rank] = rank;
     shmfifo_group all;
     require(shmfifo_group_init(pml.endpoint, MACHINE_GROUP, ranks, local.ranks, &all));
-    uint8_t has[] = {pml.has_threads, pml.checks_buffers};
-    shmfifo_buffer both = {.first = {has, sizeof has, NULL}};
-    shmfifo_collective any = {.kind = SHMFIFO_ALLREDUCE, .number = SHMFIFO_UINT8, .operation = SHMFIFO_OR, .input = both, .output = both};
+    uint8_t has[] = {pml.has_threads, pml.checks_buffers, may_span};
+    shmfifo_buffer flags = {.first = {has, sizeof has, NULL}};
+    shmfifo_collective any = {.kind = SHMFIFO_ALLREDUCE, .number = SHMFIFO_UINT8, .operation = SHMFIFO_OR, .input = flags, .output = flags};
     require(shmfifo_collective_run(pml.endpoint, &all, &any));
-    any_has_threads = has[0], any_has_accelerator = has[1];
+    any_has_threads = has[0], any_has_accelerator = has[1], may_span = has[2];
+    shmfifo_collective machines = {.kind = SHMFIFO_BROADCAST};
+    (local.rank == 0 ? &machines.input : &machines.output)->first =
+        (shmfifo_block){first_on_machine, ompi_comm_size(MPI_COMM_WORLD) * sizeof *first_on_machine, NULL};
+    if (may_span) require(shmfifo_collective_run(pml.endpoint, &all, &machines));
     shmfifo_group_free(&all), free(ranks);
 }
 
 static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *given_priority) {
-    static bool may_span;
+    if (comm == MPI_COMM_WORLD) may_span = spans_machines() && learn_machines() && do_all_machines_run();
     if (comm == MPI_COMM_WORLD && pml.endpoint) agree_on_this_machine();
-    if (comm == MPI_COMM_WORLD) may_span = learn_machines() && do_all_machines_run();
     if (!pml.endpoint || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2 || any_has_accelerator) return NULL;
     if (!is_carried(comm) && !(may_span && !is_of_a_session(comm) && is_of_this_job(comm))) return NULL;
     coll_module *module = OBJ_NEW(coll_module);

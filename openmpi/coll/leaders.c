@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 static int rank_of_leader(leaders all, int leader) {
-    return leader == all.first ? all.root : all.members ? all.members[all.starts[leader]] : leader;
+    return leader == all.first ? all.root : all.members[all.starts ? all.starts[leader] : leader];
 }
 
 /* The rank of the leader that is so far after the first. */

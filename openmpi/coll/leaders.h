@@ -8,7 +8,7 @@ typedef struct {
     int tag;
     /* How many there are, and which this is. */
     int count, own;
-    /* Each one's rank is `members[starts[leader]]`, or its own number if those are null. But the leader
+    /* Each one's rank is `members[starts[leader]]`, or `members[leader]` if `starts` is null. But the leader
      * `first`, from which a broadcast starts and at which a reduction ends, has the rank `root`. */
     const int *members, *starts;
     int first, root;

@@ -4,5 +4,5 @@
 #include "module.h"
 
 void offer_spanning(mca_coll_base_module_t *module);
-/* Finds out with all the job's ranks whether each machine's have a file. It is for MPI_Init. */
+/* Each machine's first rank finds out with the others whether all have a file, after `learn_machines`. */
 bool do_all_machines_run(void);

@@ -35,6 +35,8 @@ static inline const char *accelerator_name(void) { return opal_cuda_support ? "c
 static inline bool tolerates_faults(void) { return false; }
 static inline bool is_of_a_session(const ompi_communicator_t *comm) { return (void)comm, false; }
 static inline bool is_reserved_entry(const void *entry) { return (void)entry, false; }
+/* Whether a rank on another machine can be asked for a key. The answer is an error if it has none. */
+static inline bool may_have_published(opal_process_name_t rank, const char *key) { return (void)rank, (void)key, true; }
 
 /* Hands a fragment that has arrived to its receiver. The BTL does so for one at a time. */
 static inline void hand_up(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *from, uint8_t tag,
@@ -90,6 +92,21 @@ static inline bool is_of_a_session(const ompi_communicator_t *comm) {
 
 /* An id that is being agreed on has this in the table of communicators. */
 static inline bool is_reserved_entry(const void *entry) { return entry == (void *)OMPI_COMM_SENTINEL; }
+
+/* This machine need not have the rank's keys even after the exchange in MPI_Init, and a plain request waits for ever
+ * for one that is missing. A refresh fetches whatever there is, except in some releases of PMIx 4.2, which need the timeout. */
+static inline bool may_have_published(opal_process_name_t rank, const char *key) {
+    pmix_proc_t proc;
+    pmix_info_t how[2];
+    int seconds = 20;
+    OPAL_PMIX_CONVERT_NAME(&proc, &rank);
+    PMIX_INFO_LOAD(&how[0], PMIX_GET_REFRESH_CACHE, NULL, PMIX_BOOL);
+    PMIX_INFO_LOAD(&how[1], PMIX_TIMEOUT, &seconds, PMIX_INT);
+    pmix_value_t *value = NULL;
+    bool is_found = PMIx_Get(&proc, key, how, 2, &value) == PMIX_SUCCESS;
+    if (value) PMIX_VALUE_RELEASE(value);
+    return is_found;
+}
 
 static inline void hand_up(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *from, uint8_t tag,
                            const void *bytes, size_t len) {

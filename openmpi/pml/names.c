@@ -39,7 +39,7 @@ void append_communicator(text to, const ompi_communicator_t *comm, bool prose) {
     append(to, "%s of size %d [world rank%s", OMPI_COMM_IS_INTER(comm) ? "an intercommunicator to a group" : "a communicator",
            peers, peers == 1 ? "" : "s");
     for (int peer = 0; peer < peers && peer < MOST_MEMBERS; peer++)
-        append(to, " %u", local.vpids[rank_of(comm, peer)]);
+        append(to, " %u", ompi_group_get_proc_name(comm->c_remote_group, peer).vpid);
     append(to, peers > MOST_MEMBERS ? " ...]" : "]");
 }
 
@@ -72,7 +72,7 @@ const char *purpose_of(shmfifo_address address) {
 /* The caller holds `naming`. An id that is being agreed on stands for another communicator meanwhile. */
 static const ompi_communicator_t *communicator_of(uint32_t context) {
     const ompi_communicator_t *comm = opal_pointer_array_get_item(&ompi_mpi_communicators, context / 2);
-    return comm && !is_reserved_entry(comm) && ID_OF(comm) == context / 2 && is_carried(comm) ? comm : NULL;
+    return comm && !is_reserved_entry(comm) && ID_OF(comm) == context / 2 && state_of(comm) ? comm : NULL;
 }
 
 void label_address(void *unused, shmfifo_address address, shmfifo_label *label) {
@@ -81,7 +81,7 @@ void label_address(void *unused, shmfifo_address address, shmfifo_label *label) 
     const ompi_communicator_t *comm = communicator_of(address.context);
     if (address.context >= BTL_CONTEXT) append(label->context, "MPI_COMM_WORLD");
     else append_communicator(label->context, comm, true);
-    if (comm && address.rank < local.ranks) label->rank = group_of(comm)->member_of_rank[address.rank];
+    if (comm && is_carried(comm) && address.rank < local.ranks) label->rank = group_of(comm)->member_of_rank[address.rank];
     pthread_mutex_unlock(&naming);
     if (purpose_of(address)) append(label->purpose, "%s", purpose_of(address));
 }
@@ -90,7 +90,7 @@ void append_arguments(text to, shmfifo_awaited awaited) {
     shmfifo_address address = awaited.address;
     pthread_mutex_lock(&naming);
     const ompi_communicator_t *comm = communicator_of(address.context);
-    if (comm && !purpose_of(address)) {
+    if (comm && is_carried(comm) && !purpose_of(address)) {
         if (address.rank >= local.ranks) append(to, "MPI_ANY_SOURCE, ");
         else append(to, "%s %d, ", awaited.is_send ? "dest" : "source", group_of(comm)->member_of_rank[address.rank]);
         if (address.tag == SHMFIFO_ANY) append(to, "MPI_ANY_TAG, ");

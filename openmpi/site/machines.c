@@ -6,32 +6,39 @@
 #define KEY "shmfifo.machine"
 
 bool has_coll_component;
-/* For each rank of the job, the first rank on its machine. */
-static opal_vpid_t *firsts;
+opal_vpid_t *first_on_machine;
+static bool has_published;
 
 void publish_machine(void) {
-    /* Otherwise each rank would have to fetch every other's word by itself. */
+    /* A job that has turned the exchange off wants no fetching in MPI_Init. */
     bool is_all_exchanged = opal_pmix_collect_all_data && !opal_pmix_base_async_modex;
-    if (!has_coll_component || !spans_machines() || !is_all_exchanged) return;
-    char first[16];
+    if (!has_coll_component || !spans_machines() || !is_all_exchanged || !local.ranks || local.rank != 0) return;
+    char *list = malloc(local.ranks * sizeof " 4294967295"), *end = list;
+    if (!list) fail("out of memory for the list of local ranks");
+    for (uint32_t rank = 0; rank < local.ranks; rank++) end += sprintf(end, " %u", local.vpids[rank]);
     int code;
-    snprintf(first, sizeof first, "%u", local.vpids[0]);
-    OPAL_MODEX_SEND_VALUE(code, TO_THE_JOB, KEY, (char *)first, TEXT_VALUE);
-    if (code == OPAL_SUCCESS && !(firsts = calloc(ompi_process_info.num_procs, sizeof *firsts)))
-        fail("out of memory for the list of machines");
+    OPAL_MODEX_SEND_VALUE(code, TO_THE_JOB, KEY, list, TEXT_VALUE);
+    has_published = code == OPAL_SUCCESS;
+    free(list);
 }
 
 bool learn_machines(void) {
-    for (opal_vpid_t vpid = 0; firsts && vpid < ompi_process_info.num_procs; vpid++) {
-        opal_process_name_t rank = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = vpid};
-        char *said = NULL;
+    opal_vpid_t ranks = ompi_process_info.num_procs;
+    if (!(first_on_machine = malloc(ranks * sizeof *first_on_machine))) fail("out of memory for the list of machines");
+    for (opal_vpid_t vpid = 0; vpid < ranks; vpid++) first_on_machine[vpid] = OPAL_VPID_INVALID;
+    /* The lowest rank that is on no list yet is the first on its machine. */
+    for (opal_vpid_t vpid = 0; has_published && vpid < ranks; vpid++) {
+        if (first_on_machine[vpid] != OPAL_VPID_INVALID) continue;
+        opal_process_name_t first = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = vpid};
+        char *list = NULL;
         int code;
-        OPAL_MODEX_RECV_VALUE_OPTIONAL(code, KEY, &rank, &said, TEXT_VALUE);
-        if (code == OPAL_SUCCESS) firsts[vpid] = strtoul(said, NULL, 10);
-        else free(firsts), firsts = NULL;
-        free(said);
+        if (vpid != OPAL_PROC_MY_NAME.vpid && !may_have_published(first, KEY)) return false;
+        OPAL_MODEX_RECV_VALUE(code, KEY, &first, &list, TEXT_VALUE);
+        if (code != OPAL_SUCCESS) return false;
+        for (char *next = list; *next == ' ';) first_on_machine[strtoul(next, &next, 10) % ranks] = vpid;
+        free(list);
     }
-    return firsts;
+    return has_published;
 }
 
 static opal_process_name_t name_of(ompi_communicator_t *comm, int member) {
@@ -57,7 +64,7 @@ machines *find_machines(ompi_communicator_t *comm) {
     if (!all || !keys || !ranks) fail("out of memory for a communicator's machines");
     all->members = (int *)(all + 1), all->machine_of = all->members + size;
     all->place_of = all->machine_of + size, all->starts = all->place_of + size;
-    for (int member = 0; member < size; member++) keys[member] = (uint64_t)firsts[name_of(comm, member).vpid] << 32 | member;
+    for (int member = 0; member < size; member++) keys[member] = (uint64_t)first_on_machine[name_of(comm, member).vpid] << 32 | member;
     qsort(keys, size, sizeof *keys, compare);
     for (int place = 0; place < size; place++) {
         int member = all->members[place] = (uint32_t)keys[place], rank = local_rank_of(name_of(comm, member));

@@ -17,10 +17,12 @@ typedef struct machines {
 
 /* Whether Open MPI has opened the coll component in this process. */
 extern bool has_coll_component;
+/* For each rank of the job, the first rank on its machine. */
+extern opal_vpid_t *first_on_machine;
 
-/* Says which machine this rank is on. It must come before the exchange in MPI_Init. */
+/* A machine's first rank lists its ranks. That must come before the exchange in MPI_Init. */
 void publish_machine(void);
-/* Whether every rank of the job has said so. All get the same answer. */
+/* Allocates `first_on_machine`. A machine's first rank also fills it and gets true, if every machine has a list. */
 bool learn_machines(void);
 /* Whether all of a communicator's members are of this job. */
 bool is_of_this_job(ompi_communicator_t *comm);

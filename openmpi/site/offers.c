@@ -134,8 +134,8 @@ static offer offer_of(opal_vpid_t vpid) {
     offer theirs = {.is_willing = true};
     char *bytes = NULL;
     size_t size = 0;
-    int code;
-    OPAL_MODEX_RECV_STRING(code, KEY, &rank, (void **)&bytes, &size);
+    int code = OPAL_ERR_NOT_FOUND;
+    if (local_rank_of(rank) >= 0 || may_have_published(rank, KEY)) OPAL_MODEX_RECV_STRING(code, KEY, &rank, (void **)&bytes, &size);
     if (code == OPAL_SUCCESS && size >= offsetof(offer, fault) && size < sizeof theirs) memcpy(&theirs, bytes, size);
     else strcpy(theirs.fault, "it is not turned on there, or does not load");
     free(bytes);

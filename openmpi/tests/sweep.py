@@ -106,7 +106,8 @@ def differences(plan, stock, site):
         faults.append(f"another answer from {', '.join(wrong)}")
 
     def lines(run):
-        return {re.sub(r"\d+", "0", line) for line in run.err.splitlines()}
+        # mpirun warns so when it loses a harmless race with the child that starts another host.
+        return {re.sub(r"\d+", "0", line) for line in run.err.splitlines() if "Warning: setpgid(" not in line}
 
     if lines(site) - lines(stock) and (plan.is_safe or not site.err.startswith("shmfifo: warning:")):
         faults.append(f"prints what stock does not:\n{site.err[:1500]}")

@@ -43,8 +43,15 @@ class TwoHosts(unittest.TestCase):
         self.assertEqual(warnings(result), [])
 
     def test_collectives_combine_on_each_host_and_are_right(self):
-        self.passes(BUILD / "collectives", "seeded", 300, each=3)
-        self.passes(BUILD / "collectives", "seeded", 60, "threads")
+        # Open MPI 5's HAN, which would take the long allgathers, gets some with derived types wrong.
+        mca = {"coll": "^han"}
+        self.passes(BUILD / "collectives", "seeded", 300, each=3, mca=mca)
+        self.passes(BUILD / "collectives", "seeded", 60, "threads", mca=mca)
+        self.passes(BUILD / "collectives", "seeded", 20, each=1, mca=mca)
+
+    def test_ranks_of_one_host_that_disagree_in_a_collective_are_told_so(self):
+        told = self.finishes(BUILD / "collectives", "operations").err
+        self.assertRegex(told, r"ranks disagree on the operation.*\n.*MPI_Allreduce\(MPI_COMM_WORLD\)")
 
     def test_the_pml_declines_and_says_why(self):
         result = launch("site", PRESSURE, "funnel", 10, mca={"pml": "shmfifo"})
@@ -91,6 +98,12 @@ class TwoHosts(unittest.TestCase):
         script = '[ $OMPI_COMM_WORLD_RANK != 0 ] || export OMPI_MCA_pml_shmfifo_enable=0; exec "$@"'
         result = self.finishes("sh", "-c", script, "sh", PROGRAM, "single", "before_other", each=1)
         self.assertEqual((result.out, result.senders("pml")), ("passed\n", set()), result)
+
+    def test_either_host_may_have_it_off(self):
+        for host, others in enumerate([{2, 3}, {0, 1}]):
+            script = f'[ $((OMPI_COMM_WORLD_RANK / 2)) != {host} ] || export OMPI_MCA_pml_shmfifo_enable=0; exec "$@"'
+            result = self.passes("sh", "-c", script, "sh", PROGRAM, "single", "machines", timeout=20)
+            self.assertEqual(result.senders("pml"), others, result)
 
     def test_a_host_that_cannot_start_leaves_the_other_in_peace(self):
         script = '[ $OMPI_COMM_WORLD_RANK != 3 ] || export SHMFIFO_WAIT=never; exec "$@"'
