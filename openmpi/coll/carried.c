@@ -108,39 +108,44 @@ static int alltoall(blocks from, blocks to, ompi_communicator_t *comm, ompi_requ
 #define FROM_V const void *from, const int *from_counts, const int *from_offsets, type from_type,
 #define TO_V void *to, const int *to_counts, const int *to_offsets, type to_type,
 
-BOTH_FORMS(barrier, (), barrier(comm, handle))
-BOTH_FORMS(bcast, (TO int root,), broadcast(ONE(to), root, comm, handle))
-
 #define UNLESS(is_passed_on, name, ours, ...) \
     (!(is_passed_on) ? ours : handle ? PASS_ON(module, i##name, __VA_ARGS__, comm, handle) : PASS_ON(module, name, __VA_ARGS__, comm))
+/* Long data takes many steps through cells, each of which needs a call by every member. A program that works between its
+ * tests is better served by whole messages, which either side can finish alone. */
+#define TAKES_MANY_TESTS(count, type) (handle && (size_t)(count) * (type)->super.size > 128 << 10)
 /* The library runs an operation on any thread, under its lock. A user's may want a lock that another caller of MPI
  * holds, as those written in Python do. */
-#define REDUCTION(name, ours, ...) UNLESS(OPAL_UNLIKELY(any_has_threads && !ompi_op_is_intrinsic(op)), name, ours, from, to, __VA_ARGS__)
+#define REDUCTION(name, kind, total, counts, result, root, ...)                                             \
+    UNLESS(OPAL_UNLIKELY(any_has_threads && !ompi_op_is_intrinsic(op)) || TAKES_MANY_TESTS(total, to_type), name, \
+           reduce(kind, from, total, counts, (data){to, result, to_type}, op, root, comm, handle), from, to, __VA_ARGS__)
+
+BOTH_FORMS(barrier, (), barrier(comm, handle))
+BOTH_FORMS(bcast, (TO int root,),
+           UNLESS(TAKES_MANY_TESTS(to_count, to_type), bcast, broadcast(ONE(to), root, comm, handle), to, to_count, to_type, root))
 BOTH_FORMS(reduce, (const void *from, TO ompi_op_t *op, int root,),
-           REDUCTION(reduce,
-                     reduce(SHMFIFO_REDUCE, from, to_count, NULL, (data){to, ompi_comm_rank(comm) == root ? to_count : 0, to_type}, op, root, comm, handle),
-                     to_count, to_type, op, root))
+           REDUCTION(reduce, SHMFIFO_REDUCE, to_count, NULL, ompi_comm_rank(comm) == root ? to_count : 0, root, to_count, to_type, op, root))
 BOTH_FORMS(allreduce, (const void *from, TO ompi_op_t *op,),
-           REDUCTION(allreduce, reduce(SHMFIFO_ALLREDUCE, from, to_count, NULL, ONE(to), op, 0, comm, handle), to_count, to_type, op))
+           REDUCTION(allreduce, SHMFIFO_ALLREDUCE, to_count, NULL, to_count, 0, to_count, to_type, op))
 BOTH_FORMS(reduce_scatter_block, (const void *from, TO ompi_op_t *op,),
-           REDUCTION(reduce_scatter_block,
-                     reduce(SHMFIFO_REDUCE_SCATTER, from, (size_t)to_count * ompi_comm_size(comm), NULL, ONE(to), op, 0, comm, handle),
-                     to_count, to_type, op))
+           REDUCTION(reduce_scatter_block, SHMFIFO_REDUCE_SCATTER, (size_t)to_count * ompi_comm_size(comm), NULL, to_count, 0, to_count, to_type, op))
 BOTH_FORMS(reduce_scatter, (const void *from, void *to, const int *counts, type to_type, ompi_op_t *op,),
-           REDUCTION(reduce_scatter,
-                     reduce(SHMFIFO_REDUCE_SCATTER, from, sum_of(counts, comm), counts, (data){to, counts[ompi_comm_rank(comm)], to_type}, op, 0, comm, handle),
-                     counts, to_type, op))
+           REDUCTION(reduce_scatter, SHMFIFO_REDUCE_SCATTER, sum_of(counts, comm), counts, counts[ompi_comm_rank(comm)], 0, counts, to_type, op))
 
 BOTH_FORMS(gather, (FROM TO int root,), rooted(SHMFIFO_GATHER, ONE(from), EVEN(to), false, root, comm, handle))
 BOTH_FORMS(gatherv, (FROM TO_V int root,), rooted(SHMFIFO_GATHER, ONE(from), LISTED(to), true, root, comm, handle))
 BOTH_FORMS(scatter, (FROM TO int root,), rooted(SHMFIFO_SCATTER, ONE(to), EVEN(from), false, root, comm, handle))
 BOTH_FORMS(scatterv, (FROM_V TO int root,), rooted(SHMFIFO_SCATTER, ONE(to), LISTED(from), true, root, comm, handle))
-BOTH_FORMS(allgather, (FROM TO), allgather(ONE(from), EVEN(to), comm, handle))
-BOTH_FORMS(allgatherv, (FROM TO_V), allgather(ONE(from), LISTED(to), comm, handle))
+BOTH_FORMS(allgather, (FROM TO),
+           UNLESS(TAKES_MANY_TESTS(to_count, to_type), allgather, allgather(ONE(from), EVEN(to), comm, handle), from, from_count, from_type, to,
+                  to_count, to_type))
+BOTH_FORMS(allgatherv, (FROM TO_V),
+           UNLESS(TAKES_MANY_TESTS(sum_of(to_counts, comm), to_type), allgatherv, allgather(ONE(from), LISTED(to), comm, handle), from, from_count,
+                  from_type, to, to_counts, to_offsets, to_type))
 
 /* An alltoall in place is so at every rank. The component below does it with no copy of the whole buffer. */
 BOTH_FORMS(alltoall, (FROM TO),
-           UNLESS(from == MPI_IN_PLACE, alltoall, alltoall(EVEN(from), EVEN(to), comm, handle), from, from_count, from_type, to, to_count, to_type))
+           UNLESS(from == MPI_IN_PLACE || TAKES_MANY_TESTS((size_t)to_count * ompi_comm_size(comm), to_type), alltoall,
+                  alltoall(EVEN(from), EVEN(to), comm, handle), from, from_count, from_type, to, to_count, to_type))
 BOTH_FORMS(alltoallv, (FROM_V TO_V),
            UNLESS(from == MPI_IN_PLACE, alltoallv, alltoall(LISTED(from), LISTED(to), comm, handle), from, from_counts, from_offsets, from_type, to,
                   to_counts, to_offsets, to_type))

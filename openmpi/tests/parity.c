@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -106,6 +107,36 @@ static long one_test(void) {
     for (int done = 0; !done; tests++) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     raise_flag();
     return tests;
+}
+
+/* 3. The most tests that a long nonblocking collective takes, when ranks test in turn and are otherwise outside MPI. */
+static long tested_in_turn(void) {
+    enum { RANKS = 3, KINDS = 6, COUNT = 1 << 20 };
+    static double out[RANKS * COUNT], in[RANKS * COUNT];
+    name_flag();
+    int file = open(flag, O_CREAT | O_RDWR, 0600);
+    CHECK(ftruncate(file, 4096) == 0);
+    struct { _Atomic long turns, ended; } *shared = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    MPI_Barrier(WORLD), unlink(flag);
+    long most = 0;
+    for (int kind = 0; kind < KINDS; kind++) {
+        MPI_Request request;
+        if (kind == 0) MPI_Ibcast(in, COUNT, MPI_DOUBLE, 0, WORLD, &request);
+        if (kind == 1) MPI_Ireduce(out, in, COUNT, MPI_DOUBLE, MPI_SUM, 0, WORLD, &request);
+        if (kind == 2) MPI_Iallreduce(out, in, COUNT, MPI_DOUBLE, MPI_SUM, WORLD, &request);
+        if (kind == 3) MPI_Ireduce_scatter_block(out, in, COUNT, MPI_DOUBLE, MPI_SUM, WORLD, &request);
+        if (kind == 4) MPI_Iallgather(out, COUNT, MPI_DOUBLE, in, COUNT, MPI_DOUBLE, WORLD, &request);
+        if (kind == 5) MPI_Ialltoall(out, COUNT, MPI_DOUBLE, in, COUNT, MPI_DOUBLE, WORLD, &request);
+        for (int done = 0, tests = 1; shared->ended < RANKS * (kind + 1); tests++, shared->turns++) {
+            while (shared->turns % RANKS != rank && shared->ended < RANKS * KINDS) usleep(100);
+            if (done) continue;
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+            shared->ended += done;
+            most = tests > most ? tests : most;
+        }
+    }
+    MPI_Allreduce(MPI_IN_PLACE, &most, 1, MPI_LONG, MPI_MAX, WORLD);
+    return most;
 }
 
 /* 3. A receiver keeps talking to a third rank until it hears from a sender that needs buffering. */
@@ -274,6 +305,7 @@ int main(int argc, char **argv) {
         CASE(poll_flood),   CASE(isend_then_away), CASE(one_test),        CASE(busy_receiver), CASE(marker_stays),
         CASE(short_bsends), CASE(retired_ids),     CASE(truncated_count), CASE(listeners),     CASE(leaders),
         CASE(in_turn),      CASE(late_receiver),   CASE(serving),         CASE(left_over),     CASE(head_on),
+        CASE(tested_in_turn),
     };
     int level, has_threads = argc > 1 && strcmp(argv[1], "listeners") == 0;
     MPI_Init_thread(&argc, &argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);

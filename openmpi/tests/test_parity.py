@@ -40,6 +40,9 @@ class Parity(unittest.TestCase):
         self.assertEqual(self.on_two_hosts(2, "isend_then_away", "one_test", "leaders")[1], 1)
         self.on_two_hosts(1, "marker_stays", "late_receiver")
 
+    def test_a_long_nonblocking_collective_needs_few_tests(self):
+        self.assertLess(self.on_one_host(3, "tested_in_turn")[0], 20)
+
     def test_a_rank_with_a_window_does_not_sleep(self):
         self.assertLess(self.on_one_host(2, "serving")[0], 10)
 
