@@ -204,6 +204,13 @@ impl Samples {
         Self { values: values.collect(), runs: BTreeMap::new() }
     }
 
+    /// The samples of the rows of at least this size.
+    pub fn of_at_least(&self, size: usize) -> Self {
+        let mut values = self.values.clone();
+        values.retain(|(.., row), _| row.size >= size);
+        Self { values, runs: BTreeMap::new() }
+    }
+
     /// The placements that a full comparison of these samples must meet.
     pub fn placements(&self) -> &'static [Placement] {
         let is_crowded = self.values.keys().any(|key| key.1 == Placement::Crowded);

@@ -15,6 +15,22 @@ pub const LAYERS: [&str; 2] = ["fragment", "message"];
 pub const CROWD: usize = 256;
 /// The end of a job's name when it asks for `MPI_THREAD_MULTIPLE`.
 pub const THREADED: &str = "-threads";
+/// The same when it writes and reads every byte.
+pub const TOUCHED: &str = "-touch";
+
+/// The bare ways of `limit.c`.
+pub const WAYS: &[&str] = &[
+    "ring-4k",
+    "ring-16k",
+    "ring-64k",
+    "ring-dirty",
+    "bypass-send",
+    "bypass-receive",
+    "bypass-both",
+    "read",
+    "write",
+    "share",
+];
 
 /// The ranks and arguments of `pressure.c`.
 pub const PATTERNS: [(usize, &str); 8] = [
@@ -97,6 +113,8 @@ pub enum Section {
     Touch,
     /// habits.c over every transport, with and without threads
     Habits,
+    /// Long messages over the PML, beside each bare way to move them
+    Limit,
     /// collectives.c in the site mode, on 2 to 32 ranks and, as root, on two hosts
     Collectives,
     /// PETSc, OpenFOAM, HPCC, ABySS, LAMMPS and GPAW, over the PML and vader
@@ -178,7 +196,7 @@ impl Section {
         match self {
             Self::Speed | Self::Habits | Self::Crowd | Self::Iceoryx | Self::Sweep => 12,
             // Their rounds are long, and each gives several samples of a row.
-            Self::Touch | Self::Collectives => 6,
+            Self::Touch | Self::Limit | Self::Collectives => 6,
             Self::Programs => 5,
             Self::Pressure => 3,
         }
@@ -203,6 +221,17 @@ impl Section {
                 renamed(every_transport("habits.c threads"), THREADED),
             ]
             .concat(),
+            Self::Limit => [("", ""), (" touch", TOUCHED)]
+                .into_iter()
+                .flat_map(|(how, suffix)| {
+                    let one = |name, transport, way| {
+                        let words = format!("limit.c {way}{how}");
+                        job(name, Program::Mpi { transport, ranks: 2, words })
+                    };
+                    let bare = WAYS.iter().map(|&way| one(way, "vader", way));
+                    renamed([one("PML", "PML", "mpi")].into_iter().chain(bare).collect(), suffix)
+                })
+                .collect(),
             Self::Collectives => TEAMS
                 .iter()
                 .flat_map(|team| {

@@ -3,7 +3,9 @@
 use crate::measure::OUT_OF_THE_RACE;
 use crate::programs;
 use crate::samples::{FEWEST_SAMPLES, Failure, PLACEMENTS, Placement, Row, Samples, median};
-use crate::section::{BTL_PEERS, CROWD, PATTERNS, PEERS, Section, TEAMS, pattern, pml_and_peers};
+use crate::section::{
+    BTL_PEERS, CROWD, PATTERNS, PEERS, Section, TEAMS, TOUCHED, WAYS, pattern, pml_and_peers,
+};
 use crate::sweep;
 use crate::targets::Verdict;
 use crate::text::{self, number, table};
@@ -36,6 +38,7 @@ pub fn of(section: Section, samples: &Samples) -> String {
             ("Every byte written and read".into(), against_best(samples, "PML", PEERS))
         }
         Section::Habits => ("Habits of applications".into(), habits(samples)),
+        Section::Limit => ("The limit".into(), limit(samples)),
         Section::Collectives => ("Collectives".into(), collectives(samples)),
         Section::Programs => ("Whole programs".into(), applications(samples)),
         Section::Crowd => {
@@ -112,6 +115,15 @@ fn habits(samples: &Samples) -> String {
         }
     }
     text
+}
+
+fn limit(samples: &Samples) -> String {
+    let [untouched, touched] =
+        [samples, &samples.ending_in(TOUCHED)].map(|samples| against_best(samples, "PML", WAYS));
+    format!(
+        "\nThe peers are the bare ways, so a lead is our share of the limit.\n{untouched}\n\
+         ### With every byte written and read\n{touched}"
+    )
 }
 
 fn collectives(samples: &Samples) -> String {

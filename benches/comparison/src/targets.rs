@@ -3,7 +3,8 @@
 use crate::programs::{self, Outcome};
 use crate::samples::{FEWEST_SAMPLES, PLACEMENTS, Placement, Row, Samples};
 use crate::section::{
-    BTL_PEERS, CROWD, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, TEAMS, crowded, pattern,
+    BTL_PEERS, CROWD, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, TEAMS, TOUCHED, WAYS,
+    crowded, pattern,
 };
 use crate::{sweep, text};
 
@@ -84,6 +85,12 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
                 ]
             })
             .collect(),
+        Section::Limit => [("", samples), (", `touch`", &samples.ending_in(TOUCHED))]
+            .map(|(how, samples)| {
+                let what = format!("PML's share of the limit from 16 KiB{how}");
+                leads(&what, &samples.of_at_least(16 << 10), "PML", WAYS, 0.85, None)
+            })
+            .into(),
         Section::Collectives => [("", samples), (", with threads", &samples.threaded())]
             .into_iter()
             .flat_map(|(how, samples)| {
@@ -260,6 +267,19 @@ mod tests {
             ("tcp-hosts", stock),
         ];
         assert_eq!(met(Section::Collectives, &runs), [false, true]);
+    }
+
+    #[test]
+    fn the_limit_is_the_best_way_and_binds_only_long_rows() {
+        let judged = |long| {
+            let slow = WAYS[1..].iter().map(|&way| (way, "latency 16384 900 ns 70 70"));
+            let short = WAYS.iter().map(|&way| (way, "latency 4096 10 ns 70 70"));
+            let best = (WAYS[0], "latency 16384 100 ns 70 70");
+            let rest = [best, ("PML", "latency 4096 900 ns 70 70"), ("PML", long)];
+            met(Section::Limit, &slow.chain(short).chain(rest).collect::<Vec<_>>())
+        };
+        assert_eq!(judged("latency 16384 110 ns 70 70"), [true]);
+        assert_eq!(judged("latency 16384 130 ns 70 70"), [false]);
     }
 
     #[test]
