@@ -2,7 +2,7 @@
 #include <mpi.h>
 
 __attribute__((constructor)) static void start(void) {
-    static volatile int has_started;
     MPI_Barrier(MPI_COMM_WORLD); /* start */
-    has_started++;
+    /* This keeps the frame, which a tail call would give up. */
+    __asm__ volatile("");
 }
