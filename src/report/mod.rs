@@ -12,6 +12,7 @@ mod labels;
 pub(crate) mod notice;
 mod rows;
 mod site;
+mod stack;
 mod statement;
 #[cfg(feature = "symbols")]
 mod symbols;
@@ -24,6 +25,7 @@ pub(crate) use self::causes::near_miss;
 pub(crate) use self::cycle::{explain, proved, symbolize, warn_of_suspected};
 pub use self::labels::{Call, Label, Labels};
 pub use self::site::Site;
+pub(crate) use self::stack::with_stack;
 pub(crate) use self::trial::Trial;
 pub(crate) use self::voice::Voice;
 pub(crate) use self::waits::Witness;

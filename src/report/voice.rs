@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::labels::{Call, Label, Labels};
 use super::notice::{Census, STATEMENT_ROOM, own_label};
+use super::stack::with_stack;
 use super::statement::Statement;
 use super::trial::DISPUTED;
 use super::waits::Envelope;
@@ -23,6 +24,10 @@ const MOST_LEAKS: usize = 3;
 /// A thread that is not blocked names its call again after this many, since it may be in another.
 const RENEWAL_MS: u64 = 200;
 const MOST_CALLS: usize = 4;
+
+fn ask_embedder<R>(ask: impl FnOnce() -> R) -> R {
+    AbortOnUnwind::during(|| with_stack(ask))
+}
 
 struct Spoken {
     thread: usize,
@@ -97,7 +102,7 @@ impl Voice {
         let place = Some(format!("at {}:{}", self.caller.file(), self.caller.line()));
         let mut call = Call { text, place, ..Call::default() };
         if let Some(labels) = &self.labels {
-            AbortOnUnwind::during(|| labels.describe(operations, &mut call));
+            ask_embedder(|| labels.describe(operations, &mut call));
         }
         call
     }
@@ -132,7 +137,7 @@ impl Voice {
     }
 
     fn label(&self, Envelope { context, tag, peer, .. }: Envelope<'_>) -> Option<Label> {
-        let theirs = || AbortOnUnwind::during(|| self.labels.as_ref()?.label(context, tag, peer));
+        let theirs = || ask_embedder(|| self.labels.as_ref()?.label(context, tag, peer));
         own_label(context).or_else(theirs)
     }
 

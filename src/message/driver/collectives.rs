@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::message::flow::Question;
 use crate::message::requests::{NO_SCOPE, OpId, Outcome, ScopeId, Started};
 use crate::message::wire::Control;
-use crate::report::Trial;
+use crate::report::{Trial, with_stack};
 use crate::segment::sys::coarse_millis;
 use crate::wait::{Board, Caller, Goal, Record, Report};
 
@@ -192,7 +192,7 @@ impl Engine {
         self.post_notice(&OpId::NONE, false);
         let other = dispute.theirs.map(|theirs| (dispute.rank, theirs.arguments()));
         let what = dispute.difference.name();
-        Trial::of(&self.net.member).hold(run.roster().ranks(), (name, what), other);
+        with_stack(|| Trial::of(&self.net.member).hold(run.roster().ranks(), (name, what), other));
         self.voice.forget_calls();
     }
 

@@ -6,7 +6,7 @@ use super::engine::Engine;
 use super::goals::Anything;
 use super::parts::Parts;
 use crate::error::Result;
-use crate::report;
+use crate::report::{self, with_stack};
 use crate::segment::sys::{coarse_millis, cpu_time};
 use crate::wait::{Cycle, Effort, Evidence, Goal, Nap, Record};
 
@@ -43,7 +43,7 @@ impl Engine {
         if !self.detector.has_heard(member, (&cycle, is_committed), coarse_millis(), wake) {
             return Ok(Some(Nap { timeout: HEARING_NAP, ..nap }));
         }
-        let error = report::proved(member, &cycle, self.voice.has_labels());
+        let error = with_stack(|| report::proved(member, &cycle, self.voice.has_labels()));
         // Only another rank can act on the error, and it needs to find this one blocked.
         if is_committed && self.detector.is_blocked() {
             nap.take();
@@ -131,7 +131,8 @@ impl Engine {
             && let Some(after) = self.detector.claim_warning(&self.net.member, &found, now)
         {
             let cycle = (&found.cycle[..], found.evidence == Evidence::Blocked);
-            report::warn_of_suspected(&self.net.member, cycle, after, self.voice.has_labels());
+            let (member, has_labels) = (&self.net.member, self.voice.has_labels());
+            with_stack(|| report::warn_of_suspected(member, cycle, after, has_labels));
         }
         Ok(())
     }
