@@ -17,14 +17,14 @@ const LEN: usize = 100;
 
 /// Rank 1 has started sends of three times rank 0's budget, and behind those one for each tag.
 struct Backlog<'a> {
-    worlds: &'a [Endpoint; 2],
+    worlds: &'a [Endpoint],
     fillers: Vec<Request<'a>>,
     tagged: Vec<Request<'a>>,
     fillers_received: usize,
 }
 
 impl<'a> Backlog<'a> {
-    fn new(worlds: &'a [Endpoint; 2], tags: u32) -> Self {
+    fn new(worlds: &'a [Endpoint], tags: u32) -> Self {
         let count = 3 * (worlds[0].accounts().unwrap().budget as usize / FILLER_LEN + 4);
         let fillers =
             (0..count).map(|n| start(&worlds[1], (0, FILLER_TAG), n, FILLER_LEN)).collect();
@@ -119,8 +119,11 @@ fn with_backlogs(configs: &[Config], body: impl Fn(&mut Backlog<'_>)) {
         let is_silent = |stderr: &[String]| assert_eq!(stderr, [""]);
         Job::new(1, config).check_stderr(is_silent).run_without_segment(|_| {
             // A slow machine must not turn the wait into a stall.
-            let worlds = local(&config.clone().stall_timeout(Duration::from_secs(3600)));
-            body(&mut Backlog::new(&worlds, tags));
+            let worlds: [Endpoint; 3] =
+                local(&config.clone().stall_timeout(Duration::from_secs(3600)));
+            // Nor into a cycle. A rank that also waits for one that never runs is in none.
+            let _outside = worlds[0].owned().irecv((2, 0), vec![0; 1]).unwrap();
+            body(&mut Backlog::new(&worlds[..2], tags));
         });
     }
 }

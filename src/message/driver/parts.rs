@@ -124,11 +124,15 @@ impl Parts {
     }
 
     /// A number that changes whenever an operation starts or ends, or a message is sent, stored,
-    /// claimed, matched or copied. Questions and offers leave it alone.
+    /// first found by a probe, claimed, matched or copied. Questions and offers leave it alone.
     pub(super) fn activity(&self) -> u64 {
         let spent = self.backlogs.iter().map(|backlog| backlog.allowance.spent());
-        let counts =
-            [self.requests.table().len(), self.queues.unexpected.queue().len(), self.promised()];
+        let counts = [
+            self.requests.table().len(),
+            self.queues.unexpected.queue().len(),
+            self.queues.sightings.queue().len(),
+            self.promised(),
+        ];
         let others = [self.requests.completed(), self.credit.all_taken(), self.transfers.steps()];
         let all = spent.chain(others).chain(counts.map(|count| count as u64));
         all.fold(0, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))

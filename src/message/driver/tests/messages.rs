@@ -219,3 +219,17 @@ fn a_departure_fails_what_depends_on_that_rank_and_loses_nothing_that_it_sent() 
         a.expect(from_c, key(2, 2), b"two");
     }
 }
+
+#[test]
+fn a_probe_gets_something_done_only_when_it_first_finds_a_parked_send() {
+    let [mut receiver, mut sender] = job(&roomy().budget(0));
+    sender.send(key(1, 0), &payload(1, 100));
+    settle([&mut receiver, &mut sender]);
+    let mut gets_something_done = |tag| {
+        let before = receiver.engine.parts.activity();
+        receiver.engine.try_probe(key(tag, 1), std::panic::Location::caller()).unwrap();
+        settle([&mut receiver, &mut sender]);
+        receiver.engine.parts.activity() != before
+    };
+    assert_eq!([2, 1, 1, 2].map(&mut gets_something_done), [false, true, false, false]);
+}
