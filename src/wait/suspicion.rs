@@ -265,6 +265,15 @@ mod tests {
     }
 
     #[test]
+    fn a_rank_warns_once_until_it_has_moved() {
+        let mut rank = idle_rank(1, 0);
+        assert!(rank.should_warn() && !rank.should_warn());
+        assert!(rank.review(1) && !rank.should_warn());
+        rank.idle(1300);
+        assert!(rank.should_warn());
+    }
+
+    #[test]
     fn a_rank_that_spins_or_sleeps_is_stuck_and_one_that_computes_between_polls_is_not() {
         let is_stuck =
             |polls, cpu| read(&idle_rank(polls, cpu).shown, 1200).unwrap().1 == Evidence::Stuck;

@@ -490,3 +490,11 @@ fn a_rank_whose_proof_is_out_of_date_does_not_win_the_claim_or_keep_the_word() {
         assert!(job.claim(reporter, 0), "the next deadlock can be reported");
     }
 }
+
+#[test]
+fn a_warning_covers_every_rank_that_had_named_its_call_by_then() {
+    let job = Deadlocked::new();
+    let claim =
+        |rank: usize, since, now| Hearing::claim_warning(&job.ranks[rank].member, since, now);
+    assert_eq!([claim(0, 10, 20), claim(1, 15, 30), claim(1, 25, 40)], [true, false, true]);
+}

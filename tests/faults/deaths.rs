@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use shmfifo::message::{Endpoint, Pattern, SharedEndpoint};
+use shmfifo::message::{Endpoint, Operator, Pattern, SharedEndpoint};
 use shmfifo::{Config, Error, Result, WaitPolicy};
 
 use crate::common::traffic::{LARGEST, Peer, SIZES};
@@ -204,6 +204,48 @@ fn a_death_fails_every_survivors_barrier_and_all_later_ones() {
             }
             for _ in 0..3 {
                 assert_fails!(world.barrier(), Error::PeerDied { rank: 3, .. });
+            }
+        });
+    }
+}
+
+/// The long blocks are messages, which the survivors have to take back from each other.
+#[test]
+fn a_death_fails_every_survivors_collective_and_leaves_them_able_to_talk() {
+    for (len, kind) in [8, 200_000].into_iter().flat_map(|len| (0..4).map(move |kind| (len, kind)))
+    {
+        let config = Config::new();
+        Job::new(3, &config).killed(2).run(|segment, rank| {
+            let world = Endpoint::attach(segment, rank, &config).unwrap();
+            if rank == 2 {
+                rank::fetch("started");
+                sleep(Duration::from_millis(30));
+                rank::die();
+            }
+            let hear = || {
+                let mut word = [0; 8];
+                world.recv((1 - rank, 0), &mut word).unwrap();
+                assert!(word[..] == noise(1 - rank, 8));
+            };
+            // Rank 1 joins only once rank 0 has given up.
+            if rank == 0 {
+                rank::post("started", 0)
+            } else {
+                hear()
+            }
+            let group = world.group(1, 0..3).unwrap();
+            let (all, mut one, mut many) =
+                (world.typed::<u8>().among(&group), vec![1u8; len], vec![2u8; 3 * len]);
+            let result = match kind {
+                0 => all.allreduce(Operator::Max, &mut many),
+                1 => all.allgather(&one, &mut many),
+                2 => all.alltoall(&many.clone(), &mut many),
+                _ => all.reduce_scatter(Operator::Max, &many, &mut one),
+            };
+            assert_fails!(result, Error::PeerDied { rank: 2, .. });
+            world.send((1 - rank, 0), &noise(rank, 8)).unwrap();
+            if rank == 0 {
+                hear();
             }
         });
     }

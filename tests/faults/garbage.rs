@@ -190,6 +190,27 @@ fn ranks_that_wait_on_a_lane_full_of_garbage_get_errors() {
 }
 
 #[test]
+fn a_scope_gets_its_buffer_back_from_a_peer_whose_lane_is_spoilt() {
+    let config = Config::new().free_list_limit(LIMIT);
+    Job::new(2, &config).deadline(PATIENCE).run(|segment, rank| {
+        let world = Endpoint::attach(segment, rank, &config).unwrap();
+        if rank == 1 {
+            rank::fetch("returned");
+            return;
+        }
+        let bytes = noise(0, 1 << 20);
+        let result = world.scope(|scope| {
+            let _send = scope.isend((1, 0), &bytes[..])?;
+            let lane = (segment.file_size() + BEFORE_FIFOS) / 2;
+            Scribbler::new(segment, 0).file.write_all_at(&noise(1, LANE as usize), lane).unwrap();
+            Ok::<(), Error>(())
+        });
+        assert_fails!(result, Error::Corrupt { rank: 1, .. });
+        rank::post("returned", 0);
+    });
+}
+
+#[test]
 fn garbage_over_a_ranks_board_does_not_hide_its_death() {
     let config = Config::new();
     Job::new(2, &config).killed(1).run(|segment, rank| {

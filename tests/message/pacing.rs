@@ -80,6 +80,29 @@ fn a_sender_that_works_between_its_sends_is_not_held_back() {
     }
 }
 
+/// Each of the three ranks has a fair part of 4 MiB, and the last loan may double the share.
+#[test]
+fn a_sender_that_works_earns_little_more_than_its_receivers_fair_part_of_the_ceiling() {
+    const COUNT: usize = 30 * MIB / LEN;
+    let config = paced(Config::new(), MIB).loan_ceiling(24 * MIB);
+    Job::new(3, &config).check_stderr(silent).run_world(|world| match world.rank() {
+        0 => {
+            world.recv((2, 0), &mut []).unwrap();
+            let lent = world.accounts().unwrap().loaned.most as usize;
+            assert!(lent < 14 * MIB, "{lent}");
+            (0..COUNT).for_each(|n| expect(world, (1, 0), n, LEN));
+        }
+        1 => (0..COUNT).for_each(|n| {
+            sleep(Duration::from_millis(if n % 20 == 0 { 1 } else { 0 }));
+            SENDS[0](world, n);
+        }),
+        _ => {
+            sleep(Duration::from_secs(1));
+            world.send((0, 0), &[]).unwrap();
+        }
+    });
+}
+
 #[test]
 fn a_receiver_that_computes_between_polls_is_lent_no_flood() {
     const COUNT: usize = 100 * MIB / LEN;

@@ -124,6 +124,43 @@ fn probes_for_several_tags_in_turn_do_not_hide_the_cycle() {
     on_both_kinds!(Job::new(2, &Config::new().budget(BUDGET)), |world| sweep_two_tags(world));
 }
 
+fn flood_then_mark(world: &Endpoint) {
+    (0..COUNT).for_each(|n| world.send((1, 0), &payload(n, LEN)).unwrap());
+    world.send((1, 1), &[]).unwrap();
+}
+
+#[test]
+fn a_rank_that_has_closed_does_not_hide_the_cycle_of_one_that_polls_for_any_source() {
+    Job::new(3, &Config::new().budget(BUDGET)).run_world(|world| match world.rank() {
+        0 => flood_then_mark(world),
+        1 => {
+            let mark = world.owned().irecv(Pattern::ANY.tag(1), Vec::new()).unwrap();
+            finish(world, mark, Way::Poll);
+            (0..COUNT).for_each(|n| expect(world, (0, 0), n, LEN));
+        }
+        _ => {}
+    });
+}
+
+#[test]
+fn a_rank_that_also_probes_for_a_slow_rank_is_in_no_cycle() {
+    Job::new(3, &Config::new().budget(BUDGET)).run_world(|world| match world.rank() {
+        0 => flood_then_mark(world),
+        1 => {
+            let (mut mark, start) =
+                (world.owned().irecv((0, 1), Vec::new()).unwrap(), Instant::now());
+            while start.elapsed() < 3 * STALL {
+                assert_eq!((world.try_probe((2, 0)).unwrap(), mark.test().unwrap()), (None, None));
+            }
+            assert_eq!(world.accounts().unwrap().loans, 0);
+            rank::post("polled", 0);
+            (0..COUNT).for_each(|n| expect(world, (0, 0), n, LEN));
+            mark.wait().unwrap();
+        }
+        _ => _ = rank::fetch("polled"),
+    });
+}
+
 #[test]
 fn a_rank_that_only_probes_any_source_lends_after_the_stall_timeout_and_not_before() {
     for is_timeout_short in [false, true] {
