@@ -1,4 +1,4 @@
-/* Each function here serves a call and its nonblocking form, which has a `handle`.
+/* Most functions here serve a call and its nonblocking form, which has a `handle`.
  *
  * Open MPI leaves out some calls whose count is zero, though another rank may give the same nothing as a count
  * of empty types. So no call that moves nothing reaches the library, which numbers the calls. */
@@ -32,12 +32,16 @@ static inline int barrier(ompi_communicator_t *comm, ompi_request_t **handle) {
     return perform(&made, handle);
 }
 
-static inline int broadcast(data user, int root, ompi_communicator_t *comm, ompi_request_t **handle) {
-    if (!size_of(user)) return do_nothing(handle);
+/* This has no nonblocking form. A long one would take many tests, and the members cannot agree on which are long,
+ * since Open MPI lets the root give less than the others expect. */
+QUICK static int broadcast(void *base, int count, type of, int root, ompi_communicator_t *comm, mca_coll_base_module_t *module) {
+    (void)module;
+    data user = {base, count, of};
+    if (!size_of(user)) return OMPI_SUCCESS;
     call made;
     begin_call(&made, SHMFIFO_BROADCAST, root, comm, group_of(comm), ompi_comm_size(comm));
     set_block(&made, ompi_comm_rank(comm) == root ? &made.arguments.input : &made.arguments.output, user);
-    return perform(&made, handle);
+    return perform(&made, NULL);
 }
 
 /* The input has `total` items. */
@@ -120,8 +124,6 @@ static int alltoall(blocks from, blocks to, ompi_communicator_t *comm, ompi_requ
            reduce(kind, from, total, counts, (data){to, result, to_type}, op, root, comm, handle), from, to, __VA_ARGS__)
 
 BOTH_FORMS(barrier, (), barrier(comm, handle))
-BOTH_FORMS(bcast, (TO int root,),
-           UNLESS(TAKES_MANY_TESTS(to_count, to_type), bcast, broadcast(ONE(to), root, comm, handle), to, to_count, to_type, root))
 BOTH_FORMS(reduce, (const void *from, TO ompi_op_t *op, int root,),
            REDUCTION(reduce, SHMFIFO_REDUCE, to_count, NULL, ompi_comm_rank(comm) == root ? to_count : 0, root, to_count, to_type, op, root))
 BOTH_FORMS(allreduce, (const void *from, TO ompi_op_t *op,),
@@ -152,7 +154,8 @@ BOTH_FORMS(alltoallv, (FROM_V TO_V),
 
 void offer_carried(mca_coll_base_module_t *module) {
 #define OFFER(name) module->coll_##name = blocking_##name, module->coll_i##name = nonblocking_##name
-    OFFER(barrier), OFFER(bcast), OFFER(reduce), OFFER(allreduce), OFFER(reduce_scatter_block), OFFER(reduce_scatter);
+    module->coll_bcast = broadcast;
+    OFFER(barrier), OFFER(reduce), OFFER(allreduce), OFFER(reduce_scatter_block), OFFER(reduce_scatter);
     OFFER(gather), OFFER(gatherv), OFFER(scatter), OFFER(scatterv), OFFER(allgather), OFFER(allgatherv);
     OFFER(alltoall), OFFER(alltoallv);
 }

@@ -9,7 +9,7 @@
 #define EACH_PASSED_ON(act)                                                                                    \
     act(barrier) act(bcast) act(reduce) act(allreduce) act(gather) act(allgather) act(alltoall) act(alltoallv) \
     act(ialltoall) act(ialltoallv) act(reduce_scatter) act(reduce_scatter_block) act(ireduce) act(iallreduce)  \
-    act(ireduce_scatter) act(ireduce_scatter_block) act(ibcast) act(iallgather) act(allgatherv) act(iallgatherv)
+    act(ireduce_scatter) act(ireduce_scatter_block) act(iallgather) act(allgatherv) act(iallgatherv)
 
 #define FIELDS(name) mca_coll_base_module_##name##_fn_t name; mca_coll_base_module_t *name##_module;
 

@@ -241,6 +241,14 @@ static void mistake(const char *name) {
     if (IS("types")) MPI_Allreduce(out, in, 1, is_odd ? MPI_LONG : MPI_DOUBLE, MPI_SUM, WORLD); /* types */
     if (IS("counts")) MPI_Allreduce(out, in, is_odd ? 10 : 20, MPI_DOUBLE, MPI_SUM, WORLD); /* counts */
     if (IS("short")) MPI_Bcast(in, world_rank == 0 ? 10 : 20, MPI_DOUBLE, 0, WORLD); /* short */
+    if (IS("far_shorter")) {
+        static double room[1 << 15];
+        MPI_Request request;
+        room[0] = world_rank == 0;
+        MPI_Ibcast(room, world_rank == 0 ? 1 : 1 << 15, MPI_DOUBLE, 0, WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(room[0] == 1);
+    }
     if (IS("roots")) MPI_Bcast(in, 1, MPI_DOUBLE, is_odd ? 3 : 0, WORLD);
     if (IS("order") && world_rank > 0) MPI_Barrier(WORLD); /* order */
     if (IS("order")) MPI_Bcast(in, 1, MPI_DOUBLE, 0, WORLD);

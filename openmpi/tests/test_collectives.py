@@ -36,6 +36,10 @@ class Collectives(unittest.TestCase):
 
         self.assertEqual(sent({"coll": "^shmfifo"}) - sent(None), 3)
 
+    def test_a_nonblocking_broadcast_whose_root_gives_far_less_finishes_as_over_stock(self):
+        for transport in ("vader", "site"):
+            self.passes(2, "far_shorter", transport=transport)
+
     def told(self, case, *lines, finishes=True):
         result = launch("site", 4, PROGRAM, case)
         self.assertEqual((result.code == 0, result.err.count("shmfifo: ")), (finishes, 1), result)
