@@ -1,8 +1,12 @@
 //! Copies into and out of the segment.
 //!
-//! `memcpy` will not do at either end of the range. A call costs more than a tiny copy, and from
-//! about 2 KiB glibc uses `rep movsb`, which on AMD Zen 3 runs twenty times slower when the
-//! destination lies just past the source, modulo 4,096.
+//! `memcpy` will not do at either end of the range. A call costs more than a tiny copy. For long ones, the
+//! string copy `rep movsb` is three times faster than vectors on some CPUs, and on AMD Zen 3 twenty times slower
+//! at some alignments, and glibc's choice between them depends on its version.
+
+/// From this length, the string copy repays its start.
+#[cfg(target_arch = "x86_64")]
+const LEAST_STRING: usize = 6 << 10;
 
 /// Copies `from` to `to`, which must be as long.
 #[inline(always)]
@@ -76,28 +80,84 @@ fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
 ///
 /// Between CPUs that share no cache, a line comes sooner from memory than from the other's cache.
 pub(crate) fn copy_bypassing(to: &mut [u8], from: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    if to.len() == from.len() && from.len() > 64 && is_x86_feature_detected!("avx2") {
-        // SAFETY: the CPU has AVX2, and the lengths are equal and above 64.
-        return unsafe { avx2::bypass(to, from) };
+    let first = to.len().min(to.as_ptr().addr().wrapping_neg() % 64);
+    let ((to_start, to), (start, from)) = (to.split_at_mut(first), from.split_at(first));
+    let ((to_lines, to_end), (lines, end)) = (to.as_chunks_mut(), from.as_chunks());
+    // The ragged ends come last, and are fetched meanwhile, as a store that misses holds up all that follow.
+    for ragged in [&*to_start, &*to_end].into_iter().filter(|ragged| !ragged.is_empty()) {
+        prefetch_for_write(ragged.as_ptr());
     }
-    copy(to, from);
+    stream(to_lines, lines);
+    fence_streams();
+    copy(to_start, start);
+    copy(to_end, end);
 }
 
-/// Copies `header` and then `payload` to `to`. With `bypass`, the header's line is a ragged end.
+/// Copies `header` and then `payload` to `to`. To `bypass` the caches, `to` must have room for whole lines.
 #[inline(always)]
 pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], bypass: bool) {
-    let (first, second) = to.split_at_mut(header.len());
     if bypass {
-        copy_bypassing(second, payload);
-        copy(first, header);
-    } else {
-        copy(first, header);
-        copy(second, payload);
+        return gather_bypassing(to, header, payload);
+    }
+    let (first, second) = to.split_at_mut(header.len());
+    copy(first, header);
+    copy(second, payload);
+}
+
+/// One ordinary store would have to fetch its line from the other CPU, and then be fetched from ours. So
+/// the lines in which the parts begin and end are put together on the stack.
+fn gather_bypassing(to: &mut [u8], header: &[u8], payload: &[u8]) {
+    let (mut lines, mut line, mut filled) = (to.as_chunks_mut::<64>().0, [0; 64], 0);
+    for mut part in [header, payload] {
+        if filled > 0 {
+            let start = part.split_off(..part.len().min(64 - filled)).unwrap_or_default();
+            copy(&mut line[filled..][..start.len()], start);
+            filled += start.len();
+            if filled < 64 {
+                continue;
+            }
+            stream(lines.split_off_mut(..1).expect("there is room"), &[line]);
+        }
+        let (whole, rest) = part.as_chunks();
+        stream(lines.split_off_mut(..whole.len()).expect("there is room"), whole);
+        copy(&mut line[..rest.len()], rest);
+        filled = rest.len();
+    }
+    if filled > 0 {
+        stream(&mut lines[..1], &[line]);
+    }
+    fence_streams();
+}
+
+/// Copies whole lines, past the caches if the CPU can and they are aligned. `fence_streams` must follow.
+#[inline(always)]
+fn stream(to: &mut [[u8; 64]], from: &[[u8; 64]]) {
+    #[cfg(target_arch = "x86_64")]
+    if to.len() == from.len()
+        && to.as_ptr().addr().is_multiple_of(64)
+        && is_x86_feature_detected!("avx2")
+    {
+        // SAFETY: the CPU has AVX2, the lengths are equal and `to` is aligned.
+        return unsafe { avx2::stream(to.as_flattened_mut(), from.as_flattened()) };
+    }
+    to.copy_from_slice(from);
+}
+
+/// Stores that bypass the caches are not ordered by a Release.
+#[inline(always)]
+fn fence_streams() {
+    // SAFETY: every x86-64 has SSE.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
     }
 }
 
 fn long(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if to.len() >= LEAST_STRING && has_fast_strings() && !is_just_past(to, from) {
+        return string(to, from);
+    }
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2, and `copy` passes equal lengths above 64.
@@ -112,6 +172,21 @@ fn long(to: &mut [u8], from: &[u8]) {
 pub(crate) fn is_slow_to_take_back() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Whether the CPU's string copy is its fastest. It then writes whole lines without fetching them. AMD's does from Zen 5.
+#[inline(always)]
+pub(crate) fn has_fast_strings() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static HAS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            let extended_family = std::arch::x86_64::__cpuid(1).eax >> 20 & 0xff;
+            is_x86_feature_detected!("ermsb") && (!is_slow_to_take_back() || extended_family >= 0xb)
+        });
+        *HAS
+    }
     #[cfg(not(target_arch = "x86_64"))]
     false
 }
@@ -132,6 +207,32 @@ pub(crate) unsafe fn dirty(bytes: &[u8]) {
         }
     }
     let _ = bytes;
+}
+
+/// Whether `to` lies within a line after `from`, modulo a page. The string copy is then slow.
+#[cfg(target_arch = "x86_64")]
+fn is_just_past(to: &[u8], from: &[u8]) -> bool {
+    (1..64).contains(&(to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096))
+}
+
+/// The string copy, from the first whole line of `to`.
+#[cfg(target_arch = "x86_64")]
+fn string(to: &mut [u8], from: &[u8]) {
+    let first = to.as_ptr().addr().wrapping_neg() % 64;
+    let ((to_start, to), (start, from)) = (to.split_at_mut(first), from.split_at(first));
+    copy(to_start, start);
+    assert!(to.len() == from.len());
+    // SAFETY: the lengths are equal, and Rust keeps the direction flag clear. A later store, and so a
+    // Release, is ordered after the whole string.
+    unsafe {
+        std::arch::asm!(
+            "rep movsb",
+            inout("rdi") to.as_mut_ptr() => _,
+            inout("rsi") from.as_ptr() => _,
+            inout("rcx") to.len() => _,
+            options(nostack, preserves_flags),
+        );
+    }
 }
 
 /// Asks for a line that will soon be read. Any address will do: a prefetch cannot fault.
@@ -159,10 +260,10 @@ pub(crate) fn prefetch_for_write(line: *const u8) {
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::{
-        __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256,
+        __m256i, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256,
     };
 
-    use super::{prefetch, prefetch_for_write};
+    use super::prefetch;
 
     /// How far ahead a long copy asks for its source. Past the end may be another rank's to write.
     const AHEAD: usize = 512;
@@ -218,28 +319,14 @@ mod avx2 {
         }
     }
 
-    /// Whole lines bypass the caches. The ragged ends come last, and are fetched meanwhile, as a
-    /// store that misses holds up all that follow it.
-    ///
     /// # Safety
-    /// The slices must have the same length, of at least 64.
+    /// The slices must be the same number of whole lines, and `to` must be aligned.
     #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn bypass(to: &mut [u8], from: &[u8]) {
-        let first = to.as_ptr().addr().wrapping_neg() % 64;
-        let end = from.len() - (from.len() - first) % 64;
-        for ragged in [&to[..first], &to[end..]] {
-            if !ragged.is_empty() {
-                prefetch_for_write(ragged.as_ptr());
-            }
-        }
-        for at in (first..end).step_by(64) {
-            // SAFETY: the lines from `first` to `end` are aligned, and lie in both slices.
+    pub(super) unsafe fn stream(to: &mut [u8], from: &[u8]) {
+        for at in (0..from.len()).step_by(64) {
+            // SAFETY: the caller's promise.
             unsafe { line::<true>(to, from, at) };
         }
-        // Stores that bypass the caches are not ordered by a Release.
-        _mm_sfence();
-        super::copy(&mut to[..first], &from[..first]);
-        super::copy(&mut to[end..], &from[end..]);
     }
 }
 
@@ -248,13 +335,29 @@ mod tests {
     #[test]
     fn long_copies_after_a_header_are_exact_whether_or_not_they_bypass_the_caches() {
         let from: Vec<u8> = (0..5000).map(|i| (i % 251 + 1) as u8).collect();
-        for (len, shift) in (2040..4200).step_by(7).zip((0..64).cycle()) {
+        #[repr(align(64))]
+        struct Lines([u8; 4400]);
+        for (len, header) in (0..200usize).chain((2040..4200).step_by(7)).zip((0..150).cycle()) {
             for bypass in [false, true] {
-                let mut to = [0; 4400];
-                super::gather_long(&mut to[shift..][..len], &from[..14], &from[14..len], bypass);
-                assert_eq!(to[shift..][..len], from[..len]);
-                assert!(to[..shift].iter().chain(&to[shift + len..]).all(|&byte| byte == 0));
+                let (mut to, header) = (Lines([0; 4400]), header.min(len));
+                let room = if bypass { len.next_multiple_of(64) } else { len };
+                super::gather_long(&mut to.0[..room], &from[..header], &from[header..len], bypass);
+                assert_eq!(to.0[..len], from[..len]);
+                assert!(to.0[room..].iter().all(|&byte| byte == 0));
             }
+        }
+    }
+
+    #[test]
+    fn long_copies_are_exact_at_every_distance_within_a_page() {
+        let mut bytes: Vec<u8> = (0..24 << 10).map(|i| (i % 251 + 1) as u8).collect();
+        let (from, room) = bytes.split_at_mut(8 << 10);
+        for shift in (0..130).chain(4030..4100) {
+            let len = 6100 + shift / 2;
+            room.fill(0);
+            super::copy(&mut room[shift..][..len], &from[..len]);
+            assert_eq!(room[shift..][..len], from[..len]);
+            assert!(room[..shift].iter().chain(&room[shift + len..]).all(|&byte| byte == 0));
         }
     }
 

@@ -15,7 +15,7 @@ fn shuttles_at_a_rank_that_has_gone_are_freed_once_its_answers_are_read() {
     let [mut owner, mut keeper]: [Endpoint; 2] =
         std::array::from_fn(|rank| Endpoint::attach(&segment, rank, &config).unwrap());
     let send = |from: &mut Endpoint, dest| {
-        let room = from.outbox.find_room(dest, 1000).unwrap().unwrap();
+        let room = from.outbox.find_room(dest, 1000, 0).unwrap().unwrap();
         from.outbox.fill(room, 0, 1000, |to| to.fill(7));
         room.is_shuttle()
     };
@@ -58,7 +58,7 @@ fn shuttles_spoil_no_bytes_and_are_all_free_once_recalled() {
                 0 => ranks[me].recall_shuttles(),
                 1..20 => _ = poll(&mut ranks[me]),
                 _ => {
-                    let Some(room) = outbox.find_room(dest, len).unwrap() else { continue };
+                    let Some(room) = outbox.find_room(dest, len, 0).unwrap() else { continue };
                     let number = sent[me][dest];
                     outbox.fill(room, number, room.len, |to| {
                         to.iter_mut().zip(payload(number, len)).for_each(|(to, n)| *to = n)
@@ -86,14 +86,14 @@ fn a_drought_ends_once_only_one_destination_holds_fragments() {
     let fill = |from: &mut Endpoint, dest| while from.try_send(dest, 0, &[7; 20_000]).is_ok() {};
     let drain = |rank: &mut Endpoint| while rank.poll(|_, _| {}).unwrap() > 0 {};
     fill(&mut sender, 2);
-    assert!(!sender.outbox.is_pool_shared());
+    assert!(!sender.outbox.is_in_drought());
     fill(&mut sender, 1);
-    assert!(sender.outbox.is_pool_shared());
+    assert!(sender.outbox.is_in_drought());
     drain(&mut slow);
     // The busy destination keeps up from now on, so no send has to wait.
     for _ in 0..1000 {
         drain(&mut busy);
         sender.try_send(1, 0, &[7; 20_000]).unwrap();
     }
-    assert!(!sender.outbox.is_pool_shared());
+    assert!(!sender.outbox.is_in_drought());
 }

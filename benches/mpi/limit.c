@@ -87,9 +87,10 @@ static void by_mpi(int size, int sends, int receives, int stamp) {
     for (int i = 0; i < receives; i++) MPI_Irecv(own.in + i * size, size, MPI_BYTE, !rank, 1, WORLD, &requests[i]);
     for (int i = 0; i < sends; i++) {
         fill(i * size, size, stamp + i);
-        MPI_Isend(own.out + i * size, size, MPI_BYTE, !rank, 1, WORLD, &requests[receives + i]);
+        if (sends == 1) MPI_Send(own.out, size, MPI_BYTE, !rank, 1, WORLD);
+        else MPI_Isend(own.out + i * size, size, MPI_BYTE, !rank, 1, WORLD, &requests[receives + i]);
     }
-    MPI_Waitall(sends + receives, requests, statuses);
+    MPI_Waitall(receives + (sends == 1 ? 0 : sends), requests, statuses);
 }
 
 /* Only x86 has stores that bypass the caches here. */

@@ -90,7 +90,7 @@ pub fn send_in_room(
     tag: u8,
     bytes: &[u8],
 ) -> Result<bool> {
-    let room = endpoint.outbox.find_room(dest, bytes.len())?.expect("the lane has room");
+    let room = endpoint.outbox.find_room(dest, bytes.len(), 0)?.expect("the lane has room");
     assert_eq!(room.len, bytes.len());
     endpoint.outbox.fill(room, tag, bytes.len(), |to| to.copy_from_slice(bytes));
     Ok(room.is_shuttle())

@@ -298,12 +298,11 @@ impl Held {
         unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), len).as_mut() }
     }
 
-    /// Fills `to` with a send's bytes from `at` on.
+    /// Fills `to` with a send's bytes from `at` on. Those that a source packs may `bypass` the caches.
     #[inline(always)]
     pub(crate) fn read(&mut self, at: usize, to: &mut [u8], bypass: bool) {
         match (self.packs(), bypass) {
-            (false, false) => copy(to, &self.bytes()[at..][..to.len()]),
-            (false, true) => copy_bypassing(to, &self.bytes()[at..][..to.len()]),
+            (false, _) => copy(to, &self.bytes()[at..][..to.len()]),
             (true, false) => self.call(at, to.into()),
             (true, true) => self.pack_bypassing(at, to),
         }

@@ -139,9 +139,9 @@ impl Writer {
         }
     }
 
-    /// Whether a refresh would find the cursor moved.
-    pub(super) fn has_news(&self) -> bool {
-        self.ring.cursor.load(Relaxed) != self.seen.to_cursor()
+    /// The cursor, if a refresh would find it moved.
+    pub(super) fn news(&self) -> Option<u32> {
+        Some(self.ring.cursor.load(Relaxed)).filter(|&cursor| cursor != self.seen.to_cursor())
     }
 
     #[inline(always)]

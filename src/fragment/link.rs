@@ -1,7 +1,5 @@
 //! Everything that a sender keeps for one destination, and the ways to put bytes in its lane.
 
-use std::time::{Duration, Instant};
-
 use super::backoff::PULSE;
 use super::doorbell::Button;
 use super::lane::{BadCursor, Writer};
@@ -10,18 +8,12 @@ use super::pool::{Holding, Pool};
 use super::shuttle::Shuttles;
 use super::slot::{INLINE_MAX, Kind};
 use super::wake::Waker;
+use super::ways::Ways;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
 use crate::segment::sys::coarse_millis;
 use crate::segment::tally::pair;
-
-/// A line that takes longer than this to come from another CPU would come as soon from memory.
-const SLOW_READ: Duration = Duration::from_nanos(90);
-
-/// From these lengths, bytes reach a CPU that shares no cache with ours sooner through memory: in
-/// a stream of sends, and alone.
-const LEAST_BYPASSED: (usize, usize) = (2048, 8192);
 
 /// Where the bytes of a send can go now.
 #[derive(Clone, Copy)]
@@ -46,9 +38,7 @@ pub(super) struct Link {
     is_open: bool,
     /// When the destination was last checked on, in coarse milliseconds.
     checked: u64,
-    /// Whether each of the last eight timed reads of the cursor was slow.
-    slow_reads: u8,
-    refreshes: u8,
+    pub(super) ways: Ways,
 }
 
 impl Link {
@@ -63,8 +53,7 @@ impl Link {
             button: Button::new(member, rank),
             rank,
             is_open: false,
-            slow_reads: 0,
-            refreshes: 0,
+            ways: Ways::default(),
             checked: coarse_millis(),
         }
     }
@@ -87,32 +76,10 @@ impl Link {
         Ok(())
     }
 
-    /// Refreshes for a send of `len`. If that could bypass the caches, it also measures the distance:
-    /// always if the send is long, and else now and then.
-    pub(super) fn refresh_for(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
-        self.refreshes = self.refreshes.wrapping_add(1);
-        if len >= if self.refreshes.is_multiple_of(8) { LEAST_BYPASSED.0 } else { 4096 } {
-            self.measure_distance();
-        }
-        self.refresh(pool)
-    }
-
-    /// Learns how far away the destination's cache is, from the time that reading its cursor takes.
-    fn measure_distance(&mut self) {
-        let (idle, start) = (Instant::now(), Instant::now());
-        let moved = self.lane.has_news();
-        let read = start.elapsed().saturating_sub(start - idle);
-        // Only a cursor that has moved had to come from the other CPU.
-        if moved {
-            self.slow_reads = self.slow_reads << 1 | u8::from(read > SLOW_READ);
-        }
-    }
-
-    /// Whether `len` bytes should bypass the caches, as the destination seems to share none with us.
+    /// Whether the copy of a send of `len` bytes should bypass the caches.
     #[inline]
     pub(super) fn should_bypass(&self, len: usize) -> bool {
-        let least = if self.lane.is_in_stream() { LEAST_BYPASSED.0 } else { LEAST_BYPASSED.1 };
-        len >= least && self.slow_reads.count_ones() >= 6
+        self.ways.bypasses(len, &self.lane)
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -198,6 +165,7 @@ impl Link {
         self.announce();
         self.lane.tally.add(pair::BULK_BYTES, len as u64);
         self.shuttles.count_send();
+        self.ways.count(len, &self.lane);
     }
 
     /// Publishes as much of `rest` as the lane is known to have room for, and says how much.

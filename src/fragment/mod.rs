@@ -30,6 +30,7 @@
 )]
 
 mod backoff;
+mod chooser;
 mod delivery;
 mod doorbell;
 mod endpoint;
@@ -53,9 +54,11 @@ mod tasks;
 mod waiting;
 mod wake;
 mod watcher;
+mod ways;
 mod writing;
 
 pub(crate) use self::backoff::{Backoff, PULSE, Pace};
+pub(crate) use self::chooser::{Chooser, Rules};
 pub use self::delivery::Delivery;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::inlet::{BATCH, Flow};

@@ -7,6 +7,7 @@ use super::link::{Link, Route};
 use super::pending::{Pending, Source};
 use super::pool::Pool;
 use super::ranks::RankSet;
+use super::ways::LEAST_LONG;
 use crate::config::Config;
 use crate::copy::copy;
 use crate::error::{Error, Result};
@@ -147,7 +148,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let bytes = buffer.as_ref();
         let error = match self.make_room(dest, bytes.len()) {
             Ok(Some(route @ (Route::Inline | Route::Fragment(_)))) => {
-                self.put(dest, tag, bytes.len(), route, |to| copy(to, bytes));
+                self.put(dest, tag, bytes.len(), (route, false), |to| copy(to, bytes));
                 return Ok(Sent::Now);
             }
             Ok(_) if self.pending.has_room(&self.links[dest].queue) => {
@@ -192,26 +193,41 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         !self.links[dest].queue.is_empty()
     }
 
-    /// Whether several entries have gone to `dest` since anything was received.
-    #[inline]
-    pub(crate) fn is_in_stream(&self, dest: usize) -> bool {
-        self.links[dest].lane.is_in_stream()
-    }
-
-    /// Whether `len` bytes for `dest` should bypass the caches.
+    /// Whether the copy of a send of `len` bytes to `dest` should bypass the caches.
     #[inline]
     pub(crate) fn should_bypass(&self, dest: usize, len: usize) -> bool {
-        self.links.get(dest).is_some_and(|link| link.should_bypass(len))
+        self.links[dest].should_bypass(len)
     }
 
-    /// Whether several destinations hold fragments, so that each should be filled.
-    pub(crate) fn is_pool_shared(&self) -> bool {
+    /// Whether `dest` had better read a send of `len` bytes from our memory, if it can.
+    #[inline]
+    pub(crate) fn should_be_read(&self, dest: usize, len: usize) -> bool {
+        self.links[dest].ways.should_be_read(len)
+    }
+
+    /// Counts a send that has room to start.
+    #[inline]
+    pub(crate) fn begin_send(&mut self, dest: usize, len: usize) {
+        if len >= LEAST_LONG {
+            let link = &mut self.links[dest];
+            link.ways.begin(len, &link.lane);
+        }
+    }
+
+    /// Counts bytes that are to come from `rank`, so that the distance is known even if none go to it.
+    pub(crate) fn expect(&mut self, rank: usize, len: usize) {
+        let link = &mut self.links[rank];
+        link.ways.count(len, &link.lane);
+    }
+
+    /// Whether `rank` seems to share no cache with this one.
+    pub(crate) fn is_far(&self, rank: usize) -> bool {
+        self.links[rank].ways.is_far()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_in_drought(&self) -> bool {
         self.drought.is_some()
-    }
-
-    /// For a caller whose sends may all go in shuttles, and so never find that a drought has ended.
-    pub(crate) fn forget_drought(&mut self) {
-        self.drought = None;
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

@@ -11,6 +11,7 @@ use crate::segment::memory::{Bytes, BytesMut, Region};
 use crate::segment::tally::{Tally, totals};
 
 const NONE: u16 = u16::MAX;
+const GREED: usize = 3;
 /// From a page up, sends come in trains whose lines the CPU prefetches by itself.
 const MOST_WARMED: usize = 4095;
 
@@ -124,19 +125,22 @@ impl Pool {
 
     /// The smallest class that fits `len` and from which this destination may take a fragment.
     ///
-    /// It may while it holds fewer than are free. So one destination gets at most half of a class,
-    /// the next half of the rest, and so on.
+    /// It may while it holds fewer than `GREED` times those that are free. So one destination gets at most
+    /// three quarters of a class, the next three quarters of the rest, and so on.
     #[inline]
     pub(super) fn class_for(&self, len: usize, holding: &Holding) -> Option<usize> {
         (0..CLASSES).find(|&class| {
-            len <= self.sizes[class] && usize::from(holding.counts[class]) < self.free[class].len()
+            len <= self.sizes[class]
+                && usize::from(holding.counts[class]) < GREED * self.free[class].len()
         })
     }
 
     /// How many fragments that fit `len` this destination may take, one after another.
     pub(super) fn count_for(&self, len: usize, holding: &Holding) -> usize {
         let count = |class: usize| {
-            self.free[class].len().saturating_sub(holding.counts[class].into()).div_ceil(2)
+            (GREED * self.free[class].len())
+                .saturating_sub(holding.counts[class].into())
+                .div_ceil(GREED + 1)
         };
         (0..CLASSES).filter(|&class| len <= self.sizes[class]).map(count).sum()
     }
@@ -144,9 +148,9 @@ impl Pool {
     /// The bytes of the fragment that [`take`](Self::take) would take.
     #[inline]
     pub(super) fn next_free(&mut self, class: usize, len: usize) -> BytesMut<'_> {
-        assert!(len <= self.sizes[class]);
+        assert!(len <= self.sizes[class].next_multiple_of(SLOT));
         let number = *self.free[class].last().expect("`class_for` found one");
-        // SAFETY: the bytes are within a fragment of this class. No lane refers to a free
+        // SAFETY: the bytes are within the lines of a fragment of this class. No lane refers to a free
         // fragment, so no other rank touches it.
         unsafe { self.memory.bytes_mut(self.fragments[usize::from(number)].offset, len) }
     }

@@ -111,8 +111,10 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     /// Whether any destination has read more than was known.
     pub(super) fn look_for_room(&mut self) -> Result<bool> {
         let mut found = false;
-        for link in
-            self.links.iter_mut().filter(|link| !link.lane.is_drained() && link.lane.has_news())
+        for link in self
+            .links
+            .iter_mut()
+            .filter(|link| !link.lane.is_drained() && link.lane.news().is_some())
         {
             link.refresh(&mut self.pool)?;
             found = true;

@@ -4,6 +4,7 @@ use super::endpoint::Endpoint;
 use super::link::Route;
 use super::outbox::Outbox;
 use super::slot::{INLINE_MAX, Kind};
+use super::ways::LEAST_LONG;
 use crate::error::Result;
 use crate::memcheck;
 
@@ -12,56 +13,73 @@ use crate::memcheck;
 pub struct Room {
     dest: usize,
     pub(crate) len: usize,
+    /// Whether the stores to it should bypass the caches.
+    pub(crate) bypass: bool,
     place: Place,
 }
 
 impl Room {
-    /// A shuttle's lines are in our cache already, so stores to it should never bypass that.
-    #[inline(always)]
+    #[allow(dead_code, reason = "tests and the loom models ask")]
     pub(crate) fn is_shuttle(self) -> bool {
-        !matches!(self.place, Place::Usual(_))
+        matches!(self.place, Place::Shuttle(_) | Place::Home)
     }
 }
 
+/// It is small enough to stay in a register. Copying it in memory would wait for the last send's stores.
 #[derive(Clone, Copy)]
 enum Place {
-    Usual(Route),
-    /// The next free fragment of this class, as a shuttle.
-    Shuttle(usize),
+    Inline,
+    /// The next free fragment of this class.
+    Fragment(u8),
+    /// The same, as a shuttle.
+    Shuttle(u8),
     /// The oldest shuttle that we keep of the destination's.
     Home,
 }
 
 impl<B: AsRef<[u8]>> Outbox<B> {
-    /// Finds room for `len` bytes, or for as many as depend on `dest` alone. That is never less than
-    /// the most that is inline.
+    /// Finds room for `len` bytes of a send of `whole`, or for as many as depend on `dest` alone. That is
+    /// never less than the most that is inline.
     #[inline(always)]
-    pub(crate) fn find_room(&mut self, dest: usize, len: usize) -> Result<Option<Room>> {
-        let len = len.min(self.max_len);
+    pub(crate) fn find_room(
+        &mut self,
+        dest: usize,
+        len: usize,
+        whole: usize,
+    ) -> Result<Option<Room>> {
+        let (len, bypass) = (len.min(self.max_len), self.should_bypass(dest, whole));
+        // A shuttle's lines are in our cache, which bypassing would waste. Only a long send gains more by that.
+        let may_shuttle = !bypass || whole < LEAST_LONG;
+        let shuttle = |len, place| Room { dest, len, bypass: false, place };
         if len > INLINE_MAX
+            && may_shuttle
             && self.clear_link(dest, 0).is_some()
             && self.links[dest].shuttles.find_kept(len, &self.pool)
         {
-            return Ok(Some(Room { dest, len, place: Place::Home }));
+            return Ok(Some(shuttle(len, Place::Home)));
         }
         let (len, route) = match self.route(dest, len)? {
             Some(Route::Pieces) => (INLINE_MAX, self.route(dest, INLINE_MAX)?),
             route => (len, route),
         };
-        let expects_answer = self.links[dest].shuttles.is_conversation();
+        let expects_answer = may_shuttle && self.links[dest].shuttles.is_conversation();
         Ok(route.map(|route| match route {
             Route::Fragment(class) if expects_answer && self.pool.can_spare(class) => {
-                Room { dest, len, place: Place::Shuttle(class) }
+                shuttle(len, Place::Shuttle(class as u8))
             }
-            _ => Room { dest, len, place: Place::Usual(route) },
+            Route::Fragment(class) => {
+                Room { dest, len, bypass, place: Place::Fragment(class as u8) }
+            }
+            _ => Room { dest, len, bypass: false, place: Place::Inline },
         }))
     }
 
-    /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
+    /// Sends what `fill` writes to the first `len` bytes of the room that was just found. If its stores
+    /// bypass the caches, it is given whole cache lines.
     #[inline(always)]
     pub(crate) fn fill(&mut self, room: Room, tag: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
         // The bytes may be uninitialised padding. Memcheck would not see an answer replace them.
-        let is_pooled = !matches!(room.place, Place::Usual(Route::Inline));
+        let is_pooled = !matches!(room.place, Place::Inline);
         let fill = |to: &mut [u8]| {
             fill(to);
             if is_pooled {
@@ -70,8 +88,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         };
         let link = &mut self.links[room.dest];
         match room.place {
-            Place::Usual(route) => self.put(room.dest, tag, len, route, fill),
+            Place::Inline => self.put(room.dest, tag, len, (Route::Inline, false), fill),
+            Place::Fragment(class) => {
+                self.put(room.dest, tag, len, (Route::Fragment(class.into()), room.bypass), fill)
+            }
             Place::Shuttle(class) => {
+                let class = class.into();
                 fill(&mut self.pool.next_free(class, len));
                 let number = self.pool.take_shuttle(class);
                 link.shuttles.send_away(number);
@@ -83,10 +105,6 @@ impl<B: AsRef<[u8]>> Outbox<B> {
                 link.publish_pooled(tag, len, Kind::Home(number));
             }
         }
-    }
-
-    pub(crate) fn expects_shuttle(&self, dest: usize) -> bool {
-        self.links[dest].shuttles.is_likely()
     }
 
     #[cfg(test)]

@@ -66,8 +66,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             return Ok(Some(route));
         }
         self.member.require(dest)?;
-        // Timing the read would take most of a poll that has many sends waiting.
-        link.refresh_for(if self.drought.is_some() { 0 } else { len }, &mut self.pool)?;
+        link.refresh(&mut self.pool)?;
         let route = link.route(&self.pool, len);
         if route.is_none() {
             link.check_on(&self.member)?;
@@ -95,7 +94,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let (count, len) = (count * len.div_ceil(self.max_len), len.min(self.max_len));
         let has_them = |own: &Self| own.pool.count_for(len, &own.links[dest].holding) >= count;
         if !has_them(self) {
-            self.links[dest].refresh_for(0, &mut self.pool)?;
+            self.links[dest].refresh(&mut self.pool)?;
         }
         if !has_them(self) {
             self.reclaim_from_others(dest)?;

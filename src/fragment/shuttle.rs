@@ -99,11 +99,6 @@ impl Shuttles {
         self.unanswered > 0 && self.away.len() < MOST
     }
 
-    /// Whether the next fragment will probably be a shuttle, of either rank's.
-    pub(super) fn is_likely(&self) -> bool {
-        self.kept.len() > 0 || self.is_conversation()
-    }
-
     pub(super) fn send_away(&mut self, number: u16) {
         self.away.push(number);
     }

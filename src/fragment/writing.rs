@@ -5,6 +5,7 @@ use super::outbox::Outbox;
 use super::slot::{Kind, SINGLE_MAX};
 use crate::copy::{copy, copy_fresh, gather_long};
 use crate::error::Result;
+use crate::segment::layout::SLOT;
 
 impl<B: AsRef<[u8]>> Outbox<B> {
     /// Sends `header` followed by `payload`. False if there is no room.
@@ -82,41 +83,33 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         if self.write_slots(dest, tag, header, payload) {
             return Ok(true);
         }
-        let bypass = self.should_bypass(dest, payload.len());
-        self.write_with(dest, tag, header.len() + payload.len(), |to| {
-            gather_long(to, header, payload, bypass);
-        })
-    }
-
-    /// Sends the `len` bytes that `fill` writes. False if there is no room.
-    #[inline(always)]
-    fn write_with(
-        &mut self,
-        dest: usize,
-        tag: u8,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<bool> {
+        let len = header.len() + payload.len();
         let Some(route) = self.make_room(dest, len)? else { return Ok(false) };
         if let Route::Pieces = route {
             self.prepare_stage(len)?;
         }
-        self.put(dest, tag, len, route, fill);
+        self.begin_send(dest, payload.len());
+        let bypass = matches!(route, Route::Fragment(_)) && self.should_bypass(dest, payload.len());
+        self.put(dest, tag, len, (route, bypass), |to| gather_long(to, header, payload, bypass));
         Ok(true)
     }
 
+    /// Sends the `len` bytes that `fill` writes. To `bypass` the caches, it is given a fragment's whole lines.
     #[inline(always)]
     pub(super) fn put(
         &mut self,
         dest: usize,
         tag: u8,
         len: usize,
-        route: Route,
+        (route, bypass): (Route, bool),
         fill: impl FnOnce(&mut [u8]),
     ) {
         match route {
             Route::Inline => fill(&mut self.links[dest].lane.inline(len)),
-            Route::Fragment(class) => fill(&mut self.pool.next_free(class, len)),
+            Route::Fragment(class) => {
+                let room = if bypass { len.next_multiple_of(SLOT) } else { len };
+                fill(&mut self.pool.next_free(class, room));
+            }
             Route::Pieces => fill(&mut self.stage),
         }
         self.publish(dest, tag, len, route);

@@ -54,7 +54,7 @@ fn one_destination_cannot_take_the_whole_pool() {
     let [mut sender, _idle] = peers(&Config::new());
     sender.fill(1, 1000);
     let usage = sender.endpoint.usage();
-    assert!((1..=usage.fragments / 2 + 2).contains(&usage.fragments_held), "{usage:?}");
+    assert!((1..=usage.fragments * 3 / 4 + 2).contains(&usage.fragments_held), "{usage:?}");
 }
 
 #[test]

@@ -164,7 +164,7 @@ fn half_a_message_from_a_dead_rank_does_not_block_a_matched_probe() {
                 rank::fetch("claimed");
             }
             _ => {
-                let _send = start(world, (0, 0), 0, 20_000);
+                let _send = start(world, (0, 0), 0, 40_000);
                 rank::post("begun", 0);
                 rank::fetch("probed");
                 rank::die();

@@ -2,7 +2,7 @@
 
 use nix::libc;
 use shmfifo::message::Endpoint;
-use shmfifo::{Config, Error};
+use shmfifo::{Config, Error, WaitPolicy};
 
 use crate::common::seccomp::forbid;
 use crate::common::{Job, rank};
@@ -32,7 +32,7 @@ fn transfer(world: &Endpoint, seed: usize, len: usize) {
 
 /// Enough transfers of one size for every way of copying to have had its trial.
 fn try_every_way(world: &Endpoint, len: usize) {
-    (0..(16 * MIB / len).clamp(12, 150)).for_each(|n| transfer(world, n, len));
+    (0..(48 * MIB / len).clamp(40, 400)).for_each(|n| transfer(world, n, len));
 }
 
 fn has_used_the_kernel(world: &Endpoint) -> bool {
@@ -63,7 +63,7 @@ fn sizes_either_side_of_every_threshold_arrive_intact() {
 
 #[test]
 fn sizes_that_go_whole_in_a_stream_arrive_intact_and_in_order() {
-    let lens = [49, 560, 561, 2047, 2048, 4096, 4097, 8192, 8193, 16 << 10, (16 << 10) + 1];
+    let lens = [49, 560, 561, 2047, 2048, 4096, 4097, 8192, 16 << 10, 32 << 10, 32_769];
     for config in
         [Config::new(), Config::new().free_list_limit(2), Config::new().fragment_size(1024)]
     {
@@ -87,14 +87,14 @@ fn sizes_that_go_whole_in_a_stream_arrive_intact_and_in_order() {
 
 #[test]
 fn each_class_of_large_message_arrives_intact_with_the_kernel_copy_on_and_off() {
-    let sizes = [32 << 10, 256 << 10, 4 * MIB].into_iter().flat_map(|edge| edge - 1..=edge + 1);
+    let sizes = [16 << 10, 128 << 10, 2 * MIB].into_iter().flat_map(|edge| edge - 1..=edge);
     for (len, kernel) in sizes.flat_map(|len| [(len, true), (len, false)]) {
         Job::new(2, &Config::new().eager_limit(0).kernel_copy(kernel)).run_world(|world| {
             try_every_way(world, len);
             // A shorter message has no trials, and is read with the kernel only if its sender is away,
             // as one that has lost its CPU is.
             let may_use = kernel && world.rank() == 1;
-            if !may_use || len >= 32 << 10 {
+            if !may_use || len >= 16 << 10 {
                 assert_eq!(has_used_the_kernel(world), may_use);
             }
         });
@@ -134,6 +134,29 @@ fn a_refusal_by_the_kernel_at_the_start_or_midway_is_not_noticed() {
                 try_every_way(world, LARGE);
             });
         }
+    }
+}
+
+#[test]
+fn an_eager_message_is_read_on_trial_and_arrives_intact_if_the_kernel_refuses() {
+    for refuses in [false, true] {
+        Job::new(2, &Config::new().wait(WaitPolicy::Spin)).run_world(|world| {
+            refuses.then(|| forbid(libc::SYS_process_vm_readv));
+            let (sent, mut room) = ([1, 2].map(|seed| payload(seed, 20_001)), vec![0; 20_001]);
+            for n in 0..3000 {
+                if world.rank() == 0 {
+                    world.recv((1, 0), &mut []).unwrap();
+                    world.send((1, 0), &sent[n % 2]).unwrap();
+                } else {
+                    let receive = world.owned().irecv((0, 0), room).unwrap();
+                    world.send((0, 0), &[]).unwrap();
+                    room = receive.into_vec().unwrap().1;
+                    assert!(room == sent[n % 2], "message {n}");
+                }
+            }
+            // An invitation lapses if its receiver lacks a CPU, so the driver's tests show that one is read.
+            assert!(!(refuses && has_used_the_kernel(world)));
+        });
     }
 }
 

@@ -119,11 +119,15 @@ impl Parts {
             Control::Announce { label, len, remote, deferred } => {
                 self.on_announce(key(label), len, remote, deferred)?
             }
+            Control::Invite { label, len, remote, ticket } => {
+                self.on_invite(key(label), len, remote, ticket)
+            }
             Control::Pull { send, recv, start, end, address, method } => {
                 let remote = Remote::new(recv, address);
                 transfers.on_pull((rank, send), remote, (start, end), method, requests)?;
             }
             Control::Release { send, unread } => {
+                self.invitations.on_release(send);
                 transfers.on_release((rank, send), unread, requests)?
             }
             Control::Written { recv, len } => self.on_data((rank, recv), len, None)?,

@@ -213,7 +213,7 @@ impl Host for Engine {
         if !is_awaited && !bytes.packs() && self.send_now(to, bytes.bytes()) {
             return Ok(None);
         }
-        match self.start_send(to, bytes, (is_awaited, Mode::Blocking), NO_SCOPE)? {
+        match self.start_send(to, bytes, (is_awaited, Mode::Collective), NO_SCOPE)? {
             Started::Pending(id) => Ok(Some(id.number())),
             Started::Done(_) => Ok(None),
         }

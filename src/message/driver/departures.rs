@@ -86,6 +86,7 @@ impl Parts {
         self.tallies.row(rank).stall(pair::NO_CREDIT, false);
         self.outgoing.close(rank);
         self.backlogs[rank].close();
+        self.invitations.close(rank);
         self.transfers.close(rank, &self.requests);
         self.credit.close(rank);
         for _ in 0..self.queues.sightings.forget_all(rank) {

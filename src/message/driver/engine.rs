@@ -112,7 +112,7 @@ impl Engine {
             (Backlog::new(peer, allowance, config.paced_limit as u64), route)
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
-        let transfers = Transfers::new(routes.into(), tallies.clone());
+        let transfers = Transfers::new(routes.into(), Attention::of(member, rank), tallies.clone());
         let tickets = |(from, to)| {
             Tickets(member.memory().counters(member.layout().lane(from, to).start + lane::TICKETS))
         };

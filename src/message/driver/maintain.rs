@@ -221,7 +221,6 @@ impl Engine {
             self.reserve.restore();
             self.parts.has_run_out = false;
             self.net.recall_shuttles();
-            self.net.outbox.forget_drought();
             self.check_on_peers();
             let mut present =
                 (0..self.parts.ranks()).filter(|&p| self.parts.departures.ends[p].is_none());

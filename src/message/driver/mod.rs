@@ -14,6 +14,7 @@ mod direct;
 mod engine;
 mod fetching;
 mod goals;
+mod inviting;
 mod joint;
 mod loans;
 mod maintain;

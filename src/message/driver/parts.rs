@@ -6,7 +6,7 @@ use crate::message::flow::{Backlog, Credit, MOST_KEPT, Pacer};
 use crate::message::matching::Queues;
 use crate::message::requests::{End, Requests};
 use crate::message::tallies::Tallies;
-use crate::message::transfer::{Tickets, Transfers};
+use crate::message::transfer::{Invitations, Tickets, Transfers};
 use crate::message::wire::Outgoing;
 use crate::segment::tally::{RecentWords, totals};
 
@@ -39,6 +39,7 @@ pub(super) struct Parts {
     pub(super) transfers: Transfers,
     /// For each peer, the tickets of its sends to this rank, and of this rank's to it.
     pub(super) tickets: Box<[[Tickets; 2]]>,
+    pub(super) invitations: Invitations,
     pub(super) outgoing: Outgoing,
     pub(super) tallies: Tallies,
     pub(super) departures: Departures,
@@ -72,6 +73,7 @@ impl Parts {
             backlogs,
             transfers,
             tickets,
+            invitations: Invitations::default(),
             outgoing: Outgoing::new(ranks),
             tallies,
             departures: Departures { ends: vec![None; ranks].into(), count: 0 },

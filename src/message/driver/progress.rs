@@ -11,8 +11,13 @@ impl Lanes for Outbox {
     type Room = Room;
 
     #[inline(always)]
-    fn find_room(&mut self, rank: usize, len: usize) -> Result<Option<(Room, usize)>> {
-        Ok(Outbox::find_room(self, rank, len)?.map(|room| (room, room.len)))
+    fn find_room(
+        &mut self,
+        rank: usize,
+        len: usize,
+        whole: usize,
+    ) -> Result<Option<(Room, usize)>> {
+        Ok(Outbox::find_room(self, rank, len, whole)?.map(|room| (room, room.len)))
     }
 
     #[inline(always)]
@@ -25,20 +30,20 @@ impl Lanes for Outbox {
     }
 
     #[inline(always)]
-    fn is_shuttle(room: &Room) -> bool {
-        room.is_shuttle()
+    fn bypasses(room: &Room) -> bool {
+        room.bypass
     }
 
-    fn expects_shuttle(&self, rank: usize) -> bool {
-        Outbox::expects_shuttle(self, rank)
+    fn begin_send(&mut self, rank: usize, len: usize) {
+        Outbox::begin_send(self, rank, len);
     }
 
-    fn is_pool_shared(&self) -> bool {
-        Outbox::is_pool_shared(self)
+    fn expect(&mut self, rank: usize, len: usize) {
+        Outbox::expect(self, rank, len);
     }
 
-    fn should_bypass(&self, rank: usize, len: usize) -> bool {
-        Outbox::should_bypass(self, rank, len)
+    fn is_far(&self, rank: usize) -> bool {
+        Outbox::is_far(self, rank)
     }
 }
 
@@ -168,6 +173,7 @@ impl Parts {
         self.backlogs[rank].has_output()
             || self.outgoing.has_replies(rank)
             || self.transfers.has_output(rank)
+            || self.invitations.to(rank).is_some()
             || self.credit.asking.due(rank).is_some()
     }
 
@@ -176,6 +182,7 @@ impl Parts {
         // Writing replies is what makes room for more when memory is short.
         let mut written = self.outgoing.pump(lanes, rank)?;
         self.reserve_step()?;
+        written += self.pump_invitation(lanes, rank)?;
         let Self { requests, outgoing, transfers, .. } = self;
         if !outgoing.has_replies(rank) {
             if let Some(age) = self.credit.asking.due(rank) {

@@ -8,10 +8,7 @@ use crate::error::{Error, Result};
 use crate::fragment::{Outbox, Room};
 use crate::message::flow::{Allowance, charge};
 use crate::message::requests::{Cancel, End, Kind, OpId, Outcome, ScopeId, Stage, Started};
-use crate::message::wire::{self, Control, EAGER_CHUNK, Lanes};
-
-/// In a stream of sends, messages overlap each other, and so go whole up to this length.
-const MOST_WHOLE: usize = 16 << 10;
+use crate::message::wire::{self, CHUNK, Control, Lanes};
 
 /// A shorter send is not deferred. It costs less to copy than to ask for, and the pool has room for many.
 const LEAST_DEFERRED: usize = 1024;
@@ -24,6 +21,8 @@ pub enum Mode {
     Blocking,
     /// It blocks until a deadline.
     Timed,
+    /// It is a collective, which may start more sends meanwhile.
+    Collective,
 }
 
 impl Engine {
@@ -32,7 +31,7 @@ impl Engine {
     pub fn send_now(&mut self, key: Key, bytes: &[u8]) -> bool {
         let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
         write_single(allowance, outbox, key, bytes)
-            || bytes.len() <= MOST_WHOLE && write_whole(allowance, outbox, key, bytes)
+            || bytes.len() <= CHUNK && write_whole(allowance, outbox, key, bytes)
     }
 
     /// The same for a message of one slot.
@@ -57,7 +56,7 @@ impl Engine {
         let (rank, charge) = (key.rank(), charge(bytes.len() as u64));
         self.net.member.require(rank)?;
         let backlog = &mut self.parts.backlogs[rank];
-        let may_help = bytes.len() <= MOST_WHOLE && self.parts.departures.ends[rank].is_none();
+        let may_help = bytes.len() <= CHUNK && self.parts.departures.ends[rank].is_none();
         let is_news = may_help && !backlog.allowance.covers(charge) && backlog.refresh(charge);
         if is_news && self.send_now(key, bytes) { Ok(()) } else { Err(Error::Full { rank }) }
     }
@@ -66,8 +65,8 @@ impl Engine {
     fn pack_now(&mut self, key: Key, source: &mut Held) -> bool {
         let len = source.len();
         let Some((allowance, outbox)) = self.way_for(key, len) else { return false };
-        let Some((room, bypass)) = find_whole_room(outbox, key.rank(), len) else { return false };
-        outbox.fill_chunk(room, (wire::EAGER, &[key.label]), (source, 0..len), bypass);
+        let Some(room) = find_whole_room(outbox, key.rank(), len) else { return false };
+        outbox.fill_chunk(room, (wire::EAGER, &[key.label]), (source, 0..len));
         allowance.spend(charge(len as u64));
         true
     }
@@ -98,24 +97,31 @@ impl Engine {
             false if backlog.allowance.is_eager(buffer.len()) => Kind::Eager,
             false => Kind::Rendezvous,
         };
-        let may_defer = (mode, kind) == (Mode::Nonblocking, Kind::Eager)
+        let may_be_read = kind == Kind::Eager
             && buffer.len() >= LEAST_DEFERRED
             && !buffer.packs()
             && rank != parts.rank
             && parts.transfers.may_copy(rank)
             && !parts.outgoing.has_replies(rank);
+        // A rank that has stopped spinning shares its CPU, so its receiver most likely lacks one.
+        let has_cpu = self.net.pace.spins() > 0;
+        let invites = has_cpu && self.net.outbox.should_be_read(rank, buffer.len());
         let (id, is_first) =
             (parts.requests.add(key, buffer, kind, scope), backlog.queue().is_empty());
         let op = &mut parts.requests[id];
         op.has_ticket = mode == Mode::Timed && parts.tickets[rank][1].issue(id.number());
-        // A rank that has stopped spinning shares its CPU, so its receiver most likely lacks one.
-        let is_draining = || self.net.pace.spins() > 0 && parts.transfers.is_waiting(rank);
-        if may_defer && backlog.defer(&mut self.net.outbox, (id, op), is_draining).unwrap_or(false)
-        {
+        let is_draining = || has_cpu && parts.transfers.is_waiting(rank);
+        let is_told = match mode {
+            _ if !may_be_read => Ok(false),
+            Mode::Nonblocking => backlog.defer(&mut self.net.outbox, (id, op), is_draining),
+            Mode::Blocking if invites => parts.invite(&mut self.net.outbox, id),
+            _ => Ok(false),
+        };
+        if is_told.unwrap_or(false) {
             parts.show_growth(parts.requests.table().len());
             return Ok(Started::Pending(id));
         }
-        backlog.push(id, &mut parts.requests);
+        parts.backlogs[rank].push(id, &mut parts.requests);
         parts.outgoing.mark_busy(rank);
         parts.show_growth(parts.requests.table().len());
         // The send is accepted. The next progress meets any error again, and reports it.
@@ -213,19 +219,20 @@ fn write_single(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes:
 fn write_whole(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     let (rank, header) = (key.rank(), &key.label.to_le_bytes());
     if !outbox.write_slots(rank, wire::EAGER, header, bytes) {
-        let Some((room, bypass)) = find_whole_room(outbox, rank, bytes.len()) else { return false };
-        outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, bypass));
+        let Some(room) = find_whole_room(outbox, rank, bytes.len()) else { return false };
+        outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, room.bypass));
     }
     allowance.spend(charge(bytes.len() as u64));
     true
 }
 
-/// Room for a label and `len` bytes, if they are best sent whole, and whether to bypass the caches.
+/// Room for a label and `len` bytes, if they are best sent whole.
 #[inline(always)]
-fn find_whole_room(outbox: &mut Outbox, rank: usize, len: usize) -> Option<(Room, bool)> {
-    if len > EAGER_CHUNK && (len > MOST_WHOLE || !outbox.is_in_stream(rank)) {
+fn find_whole_room(outbox: &mut Outbox, rank: usize, len: usize) -> Option<Room> {
+    if len > CHUNK || outbox.should_be_read(rank, len) {
         return None;
     }
-    let room = outbox.find_room(rank, 8 + len).ok()?.filter(|room| room.len == 8 + len)?;
-    Some((room, !room.is_shuttle() && outbox.should_bypass(rank, len)))
+    let room = outbox.find_room(rank, 8 + len, len).ok()?.filter(|room| room.len == 8 + len)?;
+    outbox.begin_send(rank, len);
+    Some(room)
 }

@@ -21,7 +21,7 @@ use crate::address::{ANY_TAG, Key};
 use crate::error::Result;
 use crate::message::requests::{Cancel, End, Kind, Op, OpId, Requests, Stage};
 use crate::message::table::{List, Queue};
-use crate::message::wire::{self, Control, Deferred, Lanes, Need, Outgoing, Traits};
+use crate::message::wire::{self, CHUNK, Control, Deferred, Lanes, Need, Outgoing, Traits};
 
 /// The most offers awaiting an answer. It exceeds those that a receiver may keep, and bounds the
 /// answers that it has to queue.
@@ -202,8 +202,7 @@ impl Backlog {
         }
         // Some credit is left over, for announcing the sends that follow.
         let is_paid = self.allowance.can_spend(charge(len) + len.min(KEPT_FOR_ANNOUNCEMENTS));
-        let chunk = lanes.chunk_for(rank, len, lanes.should_bypass(rank, len as usize));
-        let chunk = chunk.min(len as usize);
+        let chunk = CHUNK.min(len as usize);
         let (count, mut since) = ((len as usize).div_ceil(chunk), None);
         if is_paid {
             loop {
@@ -237,17 +236,27 @@ impl Backlog {
             let announce = Control::Announce { label, len, remote, deferred: None };
             return lanes.write_control(self.rank, announce);
         }
-        let bypass = lanes.should_bypass(self.rank, len as usize);
-        let (kind, words) =
-            if self.sent == 0 { (wire::HEAD, &[label, len][..]) } else { (wire::MORE, &[][..]) };
-        let header = size_of_val(words);
-        let chunk = lanes.chunk_for(self.rank, len, bypass).min(len as usize - self.sent);
-        let Some((room, fits)) = lanes.find_room(self.rank, header + chunk)? else {
+        let chunk = CHUNK.min(len as usize - self.sent);
+        let header = match self.sent {
+            0 if chunk as u64 == len => 8,
+            0 => 16,
+            _ => 0,
+        };
+        let Some((room, fits)) = lanes.find_room(self.rank, header + chunk, len as usize)? else {
             return Ok(false);
         };
-        let stretch = self.sent..self.sent + fits - header;
+        // A whole message keeps its receiver on the short ways.
+        let (kind, words) = match self.sent {
+            0 if fits as u64 == 8 + len && header == 8 => (wire::EAGER, &[label][..]),
+            0 => (wire::HEAD, &[label, len][..]),
+            _ => (wire::MORE, &[][..]),
+        };
+        if self.sent == 0 {
+            lanes.begin_send(self.rank, len as usize);
+        }
+        let stretch = self.sent..self.sent + fits - size_of_val(words);
         self.sent = stretch.end;
-        lanes.fill_chunk(room, (kind, words), (op.buffer_mut(), stretch), bypass);
+        lanes.fill_chunk(room, (kind, words), (op.buffer_mut(), stretch));
         Ok(true)
     }
 
@@ -436,7 +445,7 @@ mod tests {
         granted.store(charge(10) + charge(30), Relaxed);
         backlog.on_resume(requests);
         backlog.pump(tape, requests, out).unwrap();
-        assert!(tape.0.iter().map(|(_, bytes)| &bytes[16..]).eq([&[10; 10][..], &[30; 30]]));
+        assert!(tape.0.iter().map(|(_, bytes)| &bytes[8..]).eq([&[10; 10][..], &[30; 30]]));
         let stages = sends.map(|id| requests[id].stage());
         assert_eq!(stages, [Stage::Done, Stage::Announced, Stage::Done]);
         assert_eq!(backlog.allowance.unspent(), 0);

@@ -5,10 +5,9 @@
 
 use crate::address::Key;
 use crate::message::requests::OpId;
+use crate::message::wire::CHUNK;
 use crate::segment::tally::RecentWords;
 
-/// A longer message is likely to come in chunks, which only a filed receive can take.
-const MOST_ROOM: usize = 8192;
 /// Looking at more than this many would cost more than filing them. A cube has 26 neighbours.
 const MOST_SEARCHED: u8 = 32;
 
@@ -30,10 +29,10 @@ impl Recent {
         self.oldest == self.next
     }
 
-    /// The place for a receive with this much room, if it can have one.
+    /// The place for a receive with this much room, if it can have one. Only a filed receive can take chunks.
     #[inline(always)]
     pub fn place_for(&self, room: usize) -> Option<u8> {
-        (room <= MOST_ROOM && self.next.wrapping_add(1) != self.oldest).then_some(self.next)
+        (room <= CHUNK && self.next.wrapping_add(1) != self.oldest).then_some(self.next)
     }
 
     #[inline(always)]

@@ -54,7 +54,7 @@ impl Stage {
         use Stage::*;
         matches!(
             (before, self),
-            (New | Listed | Offered, Queued)
+            (New | Listed | Offered | Announced, Queued)
                 | (Queued, Listed)
                 | (Listed, Offered)
                 | (New | Queued | Offered, Announced)

@@ -29,6 +29,15 @@ impl Attention {
         if self.is_waiting() { wait() } else { self.during(wait) }
     }
 
+    /// Runs a long copy within a wait. Peers should not wait for this rank meanwhile.
+    pub(super) fn apart<R>(&self, copy: impl FnOnce() -> R) -> R {
+        let was = self.0.load(Relaxed);
+        self.0.store(0, Relaxed);
+        let result = copy();
+        self.0.store(was, Relaxed);
+        result
+    }
+
     pub(super) fn is_waiting(&self) -> bool {
         self.0.load(Relaxed) != 0
     }

@@ -7,17 +7,19 @@
 //! here too.
 
 mod attention;
-mod chooser;
 mod counter;
+mod invitation;
 mod kernel;
+mod methods;
 mod pulling;
 mod pushing;
 mod table;
 mod tickets;
 
 pub use self::attention::Attention;
-pub use self::chooser::LEAST_TIMED;
 pub use self::counter::Counter;
+pub use self::invitation::Invitations;
 pub use self::kernel::Cookie;
+pub use self::methods::LEAST_TIMED;
 pub use self::table::{Route, Transfers};
 pub use self::tickets::Tickets;

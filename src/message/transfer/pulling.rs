@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::chooser::LEAST_TIMED;
-use super::table::{MOST_TIMED, Sender, Transfer, Transfers};
+use super::methods::{Case, Company, LEAST_TIMED};
+use super::table::{Sender, Transfer, Transfers};
 use crate::copy::copy_bypassing;
 use crate::error::Result;
 use crate::memcheck;
-use crate::message::requests::{End, OpId, Requests, Stage};
+use crate::message::requests::{End, Op, OpId, Requests, Stage};
 use crate::message::table::Id;
 use crate::message::wire::{Control, Lanes, Method, Outgoing, Remote, garbled};
+use crate::segment::tally::pair;
 
 /// A sender that polls draws its first bytes within this time of the pull, and more within the second.
 const TO_ANSWER: Duration = Duration::from_micros(1);
@@ -63,6 +64,19 @@ impl Transfers {
         out.mark_busy(rank);
     }
 
+    /// Whether a receive that matched now would be read in this step.
+    pub fn may_read_now(&self, rank: usize) -> bool {
+        let route = &self.routes[rank];
+        route.window.is_open() && route.pulling == 0 && route.to_pull.first().is_none()
+    }
+
+    /// Makes a receive that has just matched read its message, whichever method timing favours.
+    pub fn insist_on_reading(&mut self, receive: &Op) {
+        if receive.stage() == Stage::Matched {
+            self.table[receive.entry()].method = Method::Read;
+        }
+    }
+
     /// Starts the pulls that may start, and counts them. A rank that `is_waiting` starts only a few at a
     /// time. Any other may be about to leave, so it starts all, and their sender can finish them alone.
     pub fn pump_pulls(
@@ -74,60 +88,107 @@ impl Transfers {
     ) -> Result<usize> {
         let mut started = 0;
         while let Some(id) = self.routes[rank].to_pull.first().filter(|_| !out.has_replies(rank)) {
-            let (route, transfer) = (&mut self.routes[rank], &mut self.table[id]);
-            let (recv, send, op) =
-                (transfer.op.number(), transfer.remote.op, &mut requests[transfer.op]);
-            let (len, packs) = (op.wanted(), op.buffer().packs() || transfer.remote.address == 0);
-            let may_read = !packs && route.window.is_open();
-            let is_crowded = route.timed > MOST_TIMED;
-            if is_crowded && is_waiting || !lanes.has_room_for_control(rank)? {
+            if self.routes[rank].is_crowded() && is_waiting || !lanes.has_room_for_control(rank)? {
                 break;
             }
-            if len >= LEAST_TIMED {
-                let chooser = &mut route.choosers[usize::from(packs)];
-                transfer.is_timed = !is_crowded;
-                transfer.method = if is_crowded {
-                    chooser.best(len, may_read)
-                } else {
-                    chooser.choose(len, may_read)
-                };
+            let len = self.plan(id, lanes.is_far(rank), requests);
+            let is_read =
+                self.table[id].method == Method::Read && self.read_whole(id, requests, out);
+            if !is_read {
+                self.pull(id, is_waiting, lanes, requests, out)?;
             }
-            let method = transfer.method;
-            // A send whose receiver has read some of it ends only on that receiver's word, which comes
-            // once all is drawn. So a rank that may leave reads nothing unless it can see to that now.
-            let shares =
-                method == Method::Kernel && (is_waiting || route.to_read.first().is_none());
-            let half = if shares { (len / 2).next_multiple_of(4096) } else { 0 };
-            let (start, end) = (half as u64, len as u64);
-            let address = if may_read { op.buffer().address() } else { 0 };
-            lanes.write_control(rank, Control::Pull { send, recv, start, end, address, method })?;
-            let now = Instant::now();
-            op.step(Stage::Pulling);
-            transfer.start =
-                Some(now).filter(|_| transfer.is_timed && (shares || method != Method::Kernel));
-            transfer.lot = may_read.then(|| route.inward.add(half..len));
-            if route.pulling == 0 {
-                route.sender = Sender::Due { offset: half, by: now + TO_ANSWER, had_more: false };
+            started += 1 + out.pump(lanes, rank)?;
+            lanes.expect(rank, len);
+            if is_read && is_waiting {
+                break;
             }
-            route.pulling += 1;
-            route.timed += if transfer.is_timed { len } else { 0 };
-            self.table.unlink(&mut route.to_pull, id);
-            if may_read {
-                self.table.push(&mut route.to_read, id);
-                self.awaited.insert(rank);
-            }
-            if half > 0 {
-                self.read(id, 0..half, requests, out);
-                let lot = self.table[id].lot.filter(|_| !is_waiting && self.table[id].is_read);
-                if let Some(rest) = lot.and_then(|lot| self.routes[rank].inward.draw(lot, len)) {
-                    self.read(id, rest, requests, out);
-                }
-                self.oldest_undrawn(rank, out);
-                started += out.pump(lanes, rank)?;
-            }
-            started += 1;
         }
         Ok(started)
+    }
+
+    /// Chooses the method of the oldest transfer that has not started, and returns its length.
+    fn plan(&mut self, id: Id<Transfer>, is_far: bool, requests: &mut Requests) -> usize {
+        let op = &mut requests[self.table[id].op];
+        let (rank, len) = (op.key().rank(), op.wanted());
+        let route = &mut self.routes[rank];
+        self.table.unlink(&mut route.to_pull, id);
+        let transfer = &mut self.table[id];
+        let has_choice = transfer.method != Method::Read && transfer.remote.address != 0;
+        if has_choice && len >= LEAST_TIMED && !op.buffer().packs() {
+            let company = match self.tallies.row(rank).gauge(pair::SENDS).bytes {
+                sending if sending >= LEAST_TIMED as u64 => Company::Exchange,
+                _ if route.pulling > 0 || route.to_pull.first().is_some() => Company::Stream,
+                _ => Company::None,
+            };
+            let (case, is_timed) = (Case::new(len, company, is_far), !route.is_crowded());
+            transfer.method = route.methods.choose(case, is_timed, route.window.is_open());
+            (transfer.is_timed, transfer.start) =
+                (is_timed, is_timed.then(|| (Instant::now(), case)));
+            route.timed += if is_timed { len } else { 0 };
+        }
+        op.step(Stage::Pulling);
+        route.pulling += 1;
+        len
+    }
+
+    /// Reads a whole message, so that its sender only has to be told. False if the kernel refuses.
+    fn read_whole(
+        &mut self,
+        id: Id<Transfer>,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> bool {
+        let len = requests[self.table[id].op].wanted();
+        let has_read = self.try_read(id, 0..len, requests, out);
+        if !has_read {
+            (self.table[id].method, self.table[id].start) = (Method::Pipeline, None);
+        }
+        has_read
+    }
+
+    /// Asks the sender for its part of a message, and reads the rest. The lane must have room.
+    fn pull(
+        &mut self,
+        id: Id<Transfer>,
+        is_waiting: bool,
+        lanes: &mut impl Lanes,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> Result<()> {
+        let transfer = &mut self.table[id];
+        let (op, method) = (&requests[transfer.op], transfer.method);
+        let (rank, len, recv) = (op.key().rank(), op.wanted(), transfer.op.number());
+        let route = &mut self.routes[rank];
+        let may_read = transfer.remote.address != 0 && route.window.is_open();
+        let address = if may_read { op.buffer().address() } else { 0 };
+        // A send whose receiver has read some of it ends only on that receiver's word, which comes
+        // once all is drawn. So a rank that may leave reads nothing unless it can see to that now.
+        let shares = method == Method::Shared && (is_waiting || route.to_read.first().is_none());
+        let half = if shares { (len / 2).next_multiple_of(4096) } else { 0 };
+        let (send, start, end) = (transfer.remote.op, half as u64, len as u64);
+        lanes.write_control(rank, Control::Pull { send, recv, start, end, address, method })?;
+        if address == 0 {
+            return Ok(());
+        }
+        if route.pulling == 1 {
+            let by = Instant::now() + TO_ANSWER;
+            route.sender = Sender::Due { offset: half, by, had_more: false };
+        }
+        transfer.start = transfer.start.filter(|_| shares || method != Method::Shared);
+        let lot = *transfer.lot.insert(route.inward.add(half..len));
+        self.table.push(&mut route.to_read, id);
+        self.awaited.insert(rank);
+        if shares {
+            self.read(id, 0..half, requests, out);
+            if !is_waiting
+                && self.table[id].is_read
+                && let Some(rest) = self.routes[rank].inward.draw(lot, len)
+            {
+                self.read(id, rest, requests, out);
+            }
+            self.oldest_undrawn(rank, out);
+        }
+        Ok(())
     }
 
     /// Whether some receive waits for bytes that it could read.
@@ -173,7 +234,7 @@ impl Transfers {
                 continue;
             };
             // A trial of the kernel's way ends only once it has been timed, whoever does the copying.
-            transfer.start = transfer.start.filter(|_| transfer.method == Method::Kernel);
+            transfer.start = transfer.start.filter(|_| transfer.method.is_kernel());
             self.read(id, stretch, requests, out);
             reads += 1;
             // The sender has had the time of this read to come back.
@@ -211,19 +272,32 @@ impl Transfers {
         requests: &mut Requests,
         out: &mut Outgoing,
     ) {
+        let Transfer { op, remote, .. } = self.table[id];
+        if !self.try_read(id, stretch.clone(), requests, out) {
+            let unread = (stretch.start as u64, stretch.end as u64);
+            out.reply(requests[op].key().rank(), Control::Release { send: remote.op, unread });
+        }
+    }
+
+    fn try_read(
+        &mut self,
+        id: Id<Transfer>,
+        stretch: Range<usize>,
+        requests: &mut Requests,
+        out: &mut Outgoing,
+    ) -> bool {
         let transfer = &mut self.table[id];
-        let (op, Remote { op: send, address, .. }) = (&mut requests[transfer.op], transfer.remote);
-        let (rank, Range { start, end }) = (op.key().rank(), stretch);
-        let route = &mut self.routes[rank];
-        let to = op.buffer_mut().part_mut(start, end - start);
-        let has_read = route.window.read(to, address.wrapping_add(start as u64));
+        let op = &mut requests[transfer.op];
+        let route = &mut self.routes[op.key().rank()];
+        let to = op.buffer_mut().part_mut(stretch.start, stretch.len());
+        let from = transfer.remote.address.wrapping_add(stretch.start as u64);
+        let has_read = self.attention.apart(|| route.window.read(to, from));
         route.kernel_copies += u64::from(has_read && !transfer.is_read);
         transfer.is_read = has_read;
         if has_read {
-            self.advance(id, end - start, requests, out);
-        } else {
-            out.reply(rank, Control::Release { send, unread: (start as u64, end as u64) });
+            self.advance(id, stretch.len(), requests, out);
         }
+        has_read
     }
 
     /// Takes `len` bytes of the receive that `rank` named: a `chunk` for an offset, or else bytes
@@ -248,14 +322,14 @@ impl Transfers {
             }
             _ if buffer.packs() => return Err(garbled(rank)),
             Some((offset, _)) if !fits(offset) => return Err(garbled(rank)),
-            Some((offset, chunk)) if transfer.method.receiver_bypasses_caches() => {
+            Some((offset, chunk)) if transfer.method == Method::Uncached => {
                 copy_bypassing(buffer.part_mut(offset as usize, chunk.len()), chunk)
             }
             Some((offset, chunk)) => buffer.write(offset as usize, chunk),
             // What the sender writes is the end of the message.
             None => memcheck::mark_written(buffer.part_mut(wanted - len as usize, len as usize)),
         }
-        if chunk.is_none() && transfer.method != Method::Kernel {
+        if chunk.is_none() && !transfer.method.is_kernel() {
             // The sender has written these because we were away.
             self.table[id].start = None;
         }
@@ -288,9 +362,9 @@ impl Transfers {
             out.reply(rank, Control::Release { send: remote.op, unread: (0, 0) });
         }
         route.timed -= if is_timed { wanted } else { 0 };
-        if let Some(start) = start {
-            let packs = requests[op].buffer().packs() || remote.address == 0;
-            route.choosers[usize::from(packs)].record(method, wanted, start, Instant::now());
+        if let Some((start, case)) = start {
+            let times = (start, Instant::now());
+            route.methods.record((case, method, wanted), times, route.window.is_open());
         }
         route.pulling -= 1;
         requests.complete(op, End::Moved);

@@ -6,7 +6,7 @@ use super::table::{Transfer, Transfers};
 use crate::error::Result;
 use crate::message::requests::{End, Requests, Stage};
 use crate::message::table::Id;
-use crate::message::wire::{self, Control, Lanes, Method, Outgoing, Remote, garbled};
+use crate::message::wire::{self, CHUNK, Control, Lanes, Method, Outgoing, Remote, garbled};
 use crate::segment::tally::pair;
 
 /// The most fragments written to one peer before other work has its turn.
@@ -27,7 +27,7 @@ impl Transfers {
         let is_shared = remote.address != 0;
         let is_possible = match is_shared {
             true => requests[op].remote(op).address != 0,
-            false => start == 0 && method != Method::Kernel,
+            false => start == 0 && !method.is_kernel(),
         };
         if !is_possible || start >= end || end > requests[op].len() {
             return Err(garbled(rank));
@@ -50,7 +50,10 @@ impl Transfers {
         let readable = if requests[id].buffer().packs() { 0 } else { requests[id].len() };
         match stage {
             _ if start > end || end > readable => return Err(garbled(rank)),
-            Stage::Announced => requests.complete(id, End::Moved),
+            Stage::Announced => {
+                self.tallies.row(rank).add(pair::BULK_BYTES, readable);
+                requests.complete(id, End::Moved);
+            }
             _ => self.table[transfer].unread = Some(start as usize..end as usize),
         }
         if stage == Stage::Pushed || stage == Stage::Pushing && self.end_if_drawn(transfer, rank) {
@@ -66,7 +69,7 @@ impl Transfers {
             (&self.table[id], &mut self.routes[rank]);
         let is_drawn = lot.is_some_and(|lot| route.outward.has_passed(lot));
         if is_drawn {
-            let uncounted = if *method == Method::Kernel { *end } else { end - at };
+            let uncounted = if method.is_kernel() { *end } else { end - at };
             self.tallies.row(rank).add(pair::BULK_BYTES, uncounted as u64);
             self.table.unlink(&mut route.to_push, id);
         }
@@ -104,7 +107,7 @@ impl Transfers {
     ) -> Result<usize> {
         let mut steps = 0;
         while let Some(id) = self.routes[rank].to_push.first().filter(|_| steps < CHUNKS_AT_ONCE) {
-            let is_kernel = self.table[id].method == Method::Kernel;
+            let is_kernel = self.table[id].method.is_kernel();
             if is_kernel || !self.push_chunk(id, lanes, requests)? {
                 let route = &self.routes[rank];
                 let is_away = || route.window.is_open() && !route.attention.is_waiting();
@@ -143,7 +146,7 @@ impl Transfers {
     fn write_rest(&mut self, id: Id<Transfer>, requests: &Requests, out: &mut Outgoing) {
         let op = &requests[self.table[id].op];
         let rank = op.key().rank();
-        let counted = if self.table[id].method == Method::Kernel { 0 } else { self.table[id].at };
+        let counted = if self.table[id].method.is_kernel() { 0 } else { self.table[id].at };
         let stretch = self.draw(id, rank, usize::MAX);
         let (transfer, start, rest) =
             (&mut self.table[id], stretch.start, &op.buffer().bytes()[stretch]);
@@ -166,21 +169,24 @@ impl Transfers {
         lanes: &mut impl Lanes,
         requests: &mut Requests,
     ) -> Result<bool> {
-        let Transfer { op, remote, method, at, end, .. } = self.table[id];
-        let (op, bypass) = (&mut requests[op], method.sender_bypasses_caches());
-        let rank = op.key().rank();
-        let len = lanes.chunk_for(rank, op.len(), bypass).min(end - at);
+        let Transfer { op, remote, at, end, .. } = self.table[id];
+        let op = &mut requests[op];
+        let (rank, whole) = (op.key().rank(), op.buffer().len());
+        let len = CHUNK.min(end - at);
         // Bytes are drawn only once there is room for them, or the receiver could wait for them in vain.
-        let Some((room, fits)) = lanes.find_room(rank, HEADER + len)? else {
+        let Some((room, fits)) = lanes.find_room(rank, HEADER + len, whole)? else {
             return Ok(false);
         };
+        if at == 0 {
+            lanes.begin_send(rank, whole);
+        }
         let stretch = self.draw(id, rank, fits - HEADER);
         if stretch.start > at {
             self.tallies.row(rank).add(pair::BULK_BYTES, (stretch.start - at) as u64);
         }
         if !stretch.is_empty() {
             let words = [remote.op.into(), stretch.start as u64];
-            lanes.fill_chunk(room, (wire::DATA, &words), (op.buffer_mut(), stretch), bypass);
+            lanes.fill_chunk(room, (wire::DATA, &words), (op.buffer_mut(), stretch));
         }
         Ok(true)
     }

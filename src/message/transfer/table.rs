@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::attention::Attention;
-use super::chooser::Chooser;
 use super::counter::{Counter, Lot};
 use super::kernel::Window;
+use super::methods::{Case, Methods};
 use crate::error::Result;
 use crate::fragment::RankSet;
 use crate::message::requests::{OpId, Requests};
@@ -16,7 +16,7 @@ use crate::message::wire::{Identity, Method, Remote};
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
 /// keeps the pipeline full between short ones, but would blur the timing of long ones.
-pub(super) const MOST_TIMED: usize = 256 << 10;
+const MOST_TIMED: usize = 256 << 10;
 
 pub(super) struct Transfer {
     pub(super) op: OpId,
@@ -35,7 +35,7 @@ pub(super) struct Transfer {
     pub(super) unread: Option<Range<usize>>,
     /// Whether a receive counts in `timed`, and when it began if its time says anything of its method.
     pub(super) is_timed: bool,
-    pub(super) start: Option<Instant>,
+    pub(super) start: Option<(Instant, Case)>,
 }
 
 /// What a receiver has seen of a sender that has pulls to serve.
@@ -60,8 +60,7 @@ pub struct Route {
     /// How many receives have pulled, and the bytes of those that are timed.
     pub(super) pulling: usize,
     pub(super) timed: usize,
-    /// For bytes in one stretch, and for those with a source or a sink.
-    pub(super) choosers: [Chooser; 2],
+    pub(super) methods: Methods,
     /// The counters of what comes from the peer, and of what goes to it.
     pub(super) inward: Counter,
     pub(super) outward: Counter,
@@ -85,16 +84,23 @@ impl Route {
             attention,
             pulling: 0,
             timed: 0,
-            choosers: Default::default(),
+            methods: Methods::default(),
             inward,
             outward,
             window: Window::new(identity),
             kernel_copies: 0,
         }
     }
+
+    /// Whether a transfer that started now could not be timed.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.timed > MOST_TIMED
+    }
 }
 
 pub struct Transfers {
+    /// This rank's own.
+    pub(super) attention: Attention,
     pub(super) table: Slab<Transfer>,
     pub(super) routes: Box<[Route]>,
     /// The peers whose `to_read` may not be empty.
@@ -105,8 +111,9 @@ pub struct Transfers {
 }
 
 impl Transfers {
-    pub fn new(routes: Box<[Route]>, tallies: Tallies) -> Self {
-        Self { table: Slab::new(), awaited: RankSet::new(routes.len()), routes, steps: 0, tallies }
+    pub fn new(routes: Box<[Route]>, attention: Attention, tallies: Tallies) -> Self {
+        let awaited = RankSet::new(routes.len());
+        Self { attention, table: Slab::new(), awaited, routes, steps: 0, tallies }
     }
 
     #[inline(always)]
@@ -203,9 +210,13 @@ mod tests {
     impl Pair {
         fn new(len: usize, room: usize, identity: Option<Identity>) -> Self {
             let [word, idle] = [0, 8].map(|at| Region::anonymous(4096).word64(at));
-            let route =
-                Route::new(identity, [word.clone(), word].map(Counter::new), Attention(idle));
-            let mut transfers = Transfers::new([route].into(), Tallies::private(1));
+            let route = Route::new(
+                identity,
+                [word.clone(), word].map(Counter::new),
+                Attention(idle.clone()),
+            );
+            let mut transfers =
+                Transfers::new([route].into(), Attention(idle), Tallies::private(1));
             let (mut requests, mut out) = (Requests::private(1), Outgoing::new(1));
             let (mut tape, key) = (Tape::default(), Key::new(0, 1, 0));
             let bytes: Vec<u8> = (0..len).map(|n| (n % 251) as u8).collect();

@@ -41,31 +41,23 @@ pub fn split<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
 }
 
 /// How the bytes of a rendezvous are copied.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Method {
     /// Through fragments, each side copying while the other does.
-    #[default]
     Pipeline,
     /// The same, where the receiver's stores bypass the caches: for buffers that are in none.
     Uncached,
-    /// The same, where the sender's do: for CPUs that share no cache.
-    Distant,
-    /// The same, where both sides' do.
-    Bypassing,
     /// The kernel copies once: the receiver reads the first half while the sender writes the other.
-    Kernel,
+    Shared,
+    /// The receiver reads it all with the kernel, and sends no `Pull`.
+    Read,
 }
 
 impl Method {
-    pub const ALL: [Self; 5] =
-        [Self::Pipeline, Self::Uncached, Self::Distant, Self::Bypassing, Self::Kernel];
+    const PULLED: [Self; 3] = [Self::Pipeline, Self::Uncached, Self::Shared];
 
-    pub fn sender_bypasses_caches(self) -> bool {
-        matches!(self, Self::Distant | Self::Bypassing)
-    }
-
-    pub fn receiver_bypasses_caches(self) -> bool {
-        matches!(self, Self::Uncached | Self::Bypassing)
+    pub fn is_kernel(self) -> bool {
+        matches!(self, Self::Shared | Self::Read)
     }
 }
 
@@ -129,6 +121,8 @@ pub struct Traits {
 pub enum Control {
     /// A rendezvous begins. It is ordered and charged like an eager message.
     Announce { label: u64, len: u64, remote: Remote, deferred: Option<Deferred> },
+    /// Read this eager message now, if a receive wants it and the ticket can be taken. It is charged nothing.
+    Invite { label: u64, len: u64, remote: Remote, ticket: u64 },
     /// Send `start..end`. If there is an `address`, that is the receive's buffer, and the two ranks
     /// draw these bytes from their counter. The receiver reads what comes before `start`.
     Pull { send: u32, recv: u32, start: u64, end: u64, address: u64, method: Method },
@@ -191,6 +185,9 @@ impl Control {
                 (8, [0, need.credit, need.are_long.into(), worked.into(), 0])
             }
             Self::Need { need } => (9, [0, need.credit, need.are_long.into(), 0, 0]),
+            Self::Invite { label, len, remote, ticket } => {
+                (10, [remote.first_word(), label, len, remote.address, ticket])
+            }
             Self::Resume => (11, [0; 5]),
             Self::Ask { label, is_probe } => (12, [0, label, is_probe.into(), 0, 0]),
             Self::Offer { label, len, remote, traits } => {
@@ -222,13 +219,14 @@ impl Control {
                 Self::Announce { label: a, len: b, remote, deferred: *all.get(d as u32 as usize)? }
             }
             5 => {
-                let method = *Method::ALL.get(usize::try_from(d).ok()?)?;
+                let method = *Method::PULLED.get(usize::try_from(d).ok()?)?;
                 Self::Pull { send, recv, start: a, end: b, address: c, method }
             }
             6 => Self::Release { send, unread: (a, b) },
             7 => Self::Written { recv, len: a },
             8 => Self::Parked { need, worked: c as u32 },
             9 => Self::Need { need },
+            10 => Self::Invite { label: a, len: b, remote, ticket: d },
             11 => Self::Resume,
             12 => Self::Ask { label: a, is_probe: b != 0 },
             13 => {
@@ -266,6 +264,6 @@ mod tests {
             assert_eq!((encoded_tag, Control::decode(tag, &bytes)), (tag, Some(control)));
             kinds += 1;
         }
-        assert_eq!(kinds, 17);
+        assert_eq!(kinds, 18);
     }
 }

@@ -4,17 +4,24 @@ use std::ops::Range;
 
 use super::format::Control;
 use crate::buffer::Held;
+use crate::copy::gather_long;
 use crate::error::Result;
 
-/// A longer eager payload goes in chunks, so that its receiver copies while its sender does.
-pub const EAGER_CHUNK: usize = 8192;
+/// A longer message goes in chunks of this length, so that its receiver copies while its sender does. Shorter
+/// chunks would let the receiver start sooner, but cost more in all.
+pub const CHUNK: usize = 32 << 10;
 
 pub trait Lanes {
     type Room;
 
-    /// Finds room for a fragment of `len` bytes or fewer, and says how many. That is at least 56, unless
-    /// fewer were asked for. It gives `None` if the lane is full.
-    fn find_room(&mut self, rank: usize, len: usize) -> Result<Option<(Self::Room, usize)>>;
+    /// Finds room for `len` bytes or fewer of a message of `whole`, and says how many. That is at least 56,
+    /// unless fewer were asked for. It gives `None` if the lane is full.
+    fn find_room(
+        &mut self,
+        rank: usize,
+        len: usize,
+        whole: usize,
+    ) -> Result<Option<(Self::Room, usize)>>;
 
     /// Sends what `fill` writes to the first `len` bytes of the room that was just found.
     fn fill(&mut self, room: Self::Room, kind: u8, len: usize, fill: impl FnOnce(&mut [u8]));
@@ -22,53 +29,48 @@ pub trait Lanes {
     /// Whether the pool can give `rank` this many more fragments of `len` bytes.
     fn has_fragments(&mut self, rank: usize, count: usize, len: usize) -> Result<bool>;
 
-    fn is_shuttle(room: &Self::Room) -> bool;
+    /// Whether the stores to some room should bypass the caches.
+    fn bypasses(room: &Self::Room) -> bool;
 
-    /// Whether a message of `len` bytes for `rank` should bypass the caches.
-    fn should_bypass(&self, rank: usize, len: usize) -> bool;
+    /// Counts a message that has room to start.
+    fn begin_send(&mut self, rank: usize, len: usize);
 
-    fn expects_shuttle(&self, rank: usize) -> bool;
+    /// Counts bytes that are to come from `rank`.
+    fn expect(&mut self, rank: usize, len: usize);
 
-    /// Whether fragments are too scarce to be sent part empty.
-    fn is_pool_shared(&self) -> bool;
+    /// Whether `rank` seems to share no cache with this one.
+    fn is_far(&self, rank: usize) -> bool;
 
-    /// The size of chunk for a message of `len` bytes. Small chunks let the receiver start sooner, and
-    /// large ones cost less each: much less if they bypass the caches, since each then ends in a fence.
-    fn chunk_for(&self, rank: usize, len: u64, bypass: bool) -> usize {
-        if self.is_pool_shared() {
-            return 32 << 10;
-        }
-        let least = if bypass && !self.expects_shuttle(rank) { 16 << 10 } else { EAGER_CHUNK };
-        ((len / 4).min(32 << 10) as usize).next_multiple_of(4096).max(least)
-    }
-
-    /// Sends `words`, and then a stretch of a send's bytes. They `bypass` the caches only if the room is
-    /// no shuttle.
+    /// Sends `words`, and then a stretch of a send's bytes.
     #[inline(always)]
     fn fill_chunk(
         &mut self,
         room: Self::Room,
         (kind, words): (u8, &[u64]),
         (buffer, stretch): (&mut Held, Range<usize>),
-        bypass: bool,
     ) {
-        let bypass = bypass && !Self::is_shuttle(&room);
+        let bypass = Self::bypasses(&room);
         self.fill(room, kind, 8 * words.len() + stretch.len(), |to| {
-            let (header, chunk) = to.split_at_mut(8 * words.len());
-            buffer.read(stretch.start, chunk, bypass);
+            let header = &mut [0; 24][..8 * words.len()];
             put_words(header, words);
+            if buffer.packs() {
+                let (start, chunk) = to.split_at_mut(header.len());
+                buffer.read(stretch.start, &mut chunk[..stretch.len()], bypass);
+                return start.copy_from_slice(header);
+            }
+            gather_long(to, header, buffer.part(stretch), bypass);
         });
     }
 
     /// Whether the next `write_control` will succeed.
     fn has_room_for_control(&mut self, rank: usize) -> Result<bool> {
-        Ok(self.find_room(rank, size_of::<[u64; 5]>())?.is_some())
+        Ok(self.find_room(rank, size_of::<[u64; 5]>(), 0)?.is_some())
     }
 
     /// False if the lane is full.
     fn write_control(&mut self, rank: usize, control: Control) -> Result<bool> {
         let (kind, words) = control.encode();
-        let Some((room, len)) = self.find_room(rank, size_of_val(&words))? else {
+        let Some((room, len)) = self.find_room(rank, size_of_val(&words), 0)? else {
             return Ok(false);
         };
         self.fill(room, kind, len, |to| put_words(to, &words));
@@ -98,7 +100,7 @@ impl Tape {
 impl Lanes for Tape {
     type Room = ();
 
-    fn find_room(&mut self, _: usize, len: usize) -> Result<Option<((), usize)>> {
+    fn find_room(&mut self, _: usize, len: usize, _: usize) -> Result<Option<((), usize)>> {
         Ok(Some(((), len)))
     }
 
@@ -112,19 +114,15 @@ impl Lanes for Tape {
         Ok(true)
     }
 
-    fn is_shuttle((): &()) -> bool {
+    fn bypasses((): &()) -> bool {
         false
     }
 
-    fn expects_shuttle(&self, _: usize) -> bool {
-        false
-    }
+    fn begin_send(&mut self, _: usize, _: usize) {}
 
-    fn is_pool_shared(&self) -> bool {
-        false
-    }
+    fn expect(&mut self, _: usize, _: usize) {}
 
-    fn should_bypass(&self, _: usize, _: usize) -> bool {
+    fn is_far(&self, _: usize) -> bool {
         false
     }
 }

@@ -7,5 +7,5 @@ mod outgoing;
 pub use self::format::*;
 #[cfg(test)]
 pub use self::lanes::Tape;
-pub use self::lanes::{EAGER_CHUNK, Lanes};
+pub use self::lanes::{CHUNK, Lanes};
 pub use self::outgoing::Outgoing;

@@ -1,6 +1,7 @@
 //! The engines of a small job, all driven by one thread, so that each test decides who acts when.
 
 mod goals;
+mod invitations;
 mod lookout;
 mod messages;
 mod retiring;
