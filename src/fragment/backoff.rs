@@ -17,6 +17,8 @@ const MOST_SPINS: u32 = 1024;
 const DOUBTFUL_YIELD: Range<Duration> = Duration::from_micros(1)..Duration::from_micros(20);
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
 const BACK_OFF: Duration = Duration::from_micros(200);
+/// A rank whose CPU nobody else wants stays awake this long, so that waking costs a wait at most about 1%.
+const VIGIL: Duration = Duration::from_millis(3);
 /// A rank that has stopped spinning times only one in this many yields: after a switch, even
 /// reading the clock misses every cache.
 const TIMED_EVERY: u32 = 8;
@@ -54,6 +56,12 @@ impl Pace {
     /// Whether the rank may ever give up its CPU.
     pub(crate) fn sleeps(&self) -> bool {
         self.wait != WaitPolicy::Spin
+    }
+
+    /// How much longer to stay awake, in a wait that has wanted to sleep for `waited`.
+    pub(crate) fn vigil(&self, waited: Duration) -> Duration {
+        let is_alone = self.wait == WaitPolicy::Adaptive && self.spins == MOST_SPINS;
+        if is_alone { VIGIL.saturating_sub(waited) } else { Duration::ZERO }
     }
 
     /// Yields, if the CPU is known to be wanted and this is an early `turn` of a wait.

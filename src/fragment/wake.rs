@@ -156,6 +156,18 @@ impl Alarm {
         }
     }
 
+    /// Yields until woken or for `time`, and says whether the alarm has yet to ring.
+    pub(crate) fn outlasts(&self, time: Duration) -> bool {
+        let start = Instant::now();
+        while self.word.load(Relaxed) == self.state {
+            if start.elapsed() >= time {
+                return true;
+            }
+            std::thread::yield_now();
+        }
+        false
+    }
+
     pub(crate) fn wants_room(&self) -> bool {
         self.state == ASLEEP_FOR_ROOM
     }

@@ -120,10 +120,15 @@ pub struct Nap {
     pub timeout: Duration,
     /// False if the rank may never give up its CPU.
     pub sleeps: bool,
+    /// For how much of the time it stays awake first.
+    pub vigil: Duration,
 }
 
 impl Nap {
     pub fn take(self) {
-        self.alarm.wait(self.timeout, self.sleeps);
+        let vigil = self.vigil.min(self.timeout);
+        if self.alarm.outlasts(vigil) {
+            self.alarm.wait(self.timeout - vigil, self.sleeps);
+        }
     }
 }

@@ -83,7 +83,12 @@ impl Engine for Scripted {
     fn prepare_nap(&mut self, _: &mut dyn Goal<Self>, rest: Rest) -> Result<Option<Nap>> {
         self.events.push(Napped);
         self.rests.push(rest);
-        Ok(Some(Nap { alarm: self.net.arm(false), timeout: Duration::ZERO, sleeps: false }))
+        Ok(Some(Nap {
+            alarm: self.net.arm(false),
+            timeout: Duration::ZERO,
+            sleeps: false,
+            vigil: Duration::ZERO,
+        }))
     }
 
     fn wake_up(&mut self) {
@@ -284,7 +289,7 @@ fn a_nap_that_nobody_ends_lasts_for_its_timeout() {
     let trial = Trial::new(&[]);
     let alarm = trial.turns.with(|engine| engine.net.arm(false));
     let (timeout, start) = (Duration::from_millis(2), Instant::now());
-    Nap { alarm, timeout, sleeps: false }.take();
+    Nap { alarm, timeout, sleeps: false, vigil: Duration::ZERO }.take();
     assert!(start.elapsed() >= timeout);
 }
 

@@ -80,7 +80,8 @@ impl wait::Engine for Engine {
         if let Some(rank) = hopeless.filter(|&rank| rest.is_passive() || record.awaits(rank)) {
             self.net.member.require(rank)?;
         }
-        let nap = Nap { alarm, timeout, sleeps: self.net.pace.sleeps() };
+        let pace = &self.net.pace;
+        let nap = Nap { alarm, timeout, sleeps: pace.sleeps(), vigil: pace.vigil(rest.waited) };
         if self.has_output() {
             // We may have become short of room only after arming the alarm, which must know of it.
             return Ok(nap.alarm.wants_room().then_some(nap));
