@@ -12,7 +12,8 @@ pub const PEERS: &[&str] =
 /// The peers that are BTLs too.
 pub const BTL_PEERS: &[&str] = &["vader", "sm"];
 pub const LAYERS: [&str; 2] = ["fragment", "message"];
-pub const CROWD: usize = 256;
+/// The ranks of a job on a large machine, and of a larger one in which only 8-byte latency has a target.
+pub const CROWDS: [usize; 2] = [128, 256];
 /// The end of a job's name when it asks for `MPI_THREAD_MULTIPLE`.
 pub const THREADED: &str = "-threads";
 /// The same when it writes and reads every byte.
@@ -119,7 +120,7 @@ pub enum Section {
     Collectives,
     /// PETSc, OpenFOAM, HPCC, ABySS, LAMMPS and GPAW, over the PML and vader
     Programs,
-    /// Both layers with 256 ranks, of which two are active
+    /// Both layers with 128 and 256 ranks, of which two are active
     Crowd,
     /// 8-byte latency beside iceoryx2
     Iceoryx,
@@ -194,11 +195,11 @@ impl Section {
     /// How many times each of its jobs runs, unless the user says otherwise.
     pub fn rounds(self) -> u32 {
         match self {
-            Self::Speed | Self::Habits | Self::Crowd | Self::Iceoryx | Self::Sweep => 12,
-            // Their rounds are long, and each gives several samples of a row.
-            Self::Touch | Self::Limit | Self::Collectives => 6,
+            // Its rounds are long, and each gives several samples of a row.
+            Self::Collectives => 6,
             Self::Programs => 5,
             Self::Pressure => 3,
+            _ => 12,
         }
     }
 
@@ -210,8 +211,10 @@ impl Section {
         };
         let layer = |name| job(name, Program::Bench(format!("--layer {name}")));
         let layers = LAYERS.map(layer).to_vec();
-        let crowded =
-            |name| job(&crowded(name), Program::Bench(format!("--layer {name} -n {CROWD}")));
+        let crowd = |ranks| {
+            let words = move |name| format!("--layer {name} -n {ranks}");
+            LAYERS.map(|name| job(&crowded(name, ranks), Program::Bench(words(name))))
+        };
         let every_transport = |words| mpi(&[&["PML", "BTL"], PEERS].concat(), 2, words);
         match self {
             Self::Speed => [layers, every_transport("speed.c")].concat(),
@@ -248,7 +251,7 @@ impl Section {
                         .map(|transport| job(transport, Program::Application { transport, name }))
                 })
                 .collect(),
-            Self::Crowd => [layers, LAYERS.map(crowded).to_vec()].concat(),
+            Self::Crowd => [layers, CROWDS.map(crowd).concat()].concat(),
             Self::Iceoryx => [layers, vec![job("iceoryx2", Program::Iceoryx)]].concat(),
             Self::Sweep => mpi(&["PML"], 2, "sweep.c"),
             Self::Pressure => PATTERNS
@@ -271,8 +274,8 @@ pub fn pml_and_peers() -> Vec<&'static str> {
 }
 
 /// The name of a layer's column when it has a crowd of sleeping ranks.
-pub fn crowded(layer: &str) -> String {
-    format!("{layer}-{CROWD}")
+pub fn crowded(layer: &str, ranks: usize) -> String {
+    format!("{layer}-{ranks}")
 }
 
 /// The name in the arguments of `pressure.c`.

@@ -4,7 +4,7 @@ use crate::measure::OUT_OF_THE_RACE;
 use crate::programs;
 use crate::samples::{FEWEST_SAMPLES, Failure, PLACEMENTS, Placement, Row, Samples, median};
 use crate::section::{
-    BTL_PEERS, CROWD, PATTERNS, PEERS, Section, TEAMS, TOUCHED, WAYS, pattern, pml_and_peers,
+    BTL_PEERS, PATTERNS, PEERS, Section, TEAMS, TOUCHED, WAYS, pattern, pml_and_peers,
 };
 use crate::sweep;
 use crate::targets::Verdict;
@@ -32,24 +32,21 @@ pub fn of(section: Section, samples: &Samples) -> String {
     let (title, body) = match section {
         Section::Speed => {
             let placements = placements(samples, &[("PML", PEERS), ("BTL", BTL_PEERS)]);
-            ("Speed".into(), placements.iter().map(|&p| speed(samples, &names, p)).collect())
+            ("Speed", placements.iter().map(|&p| speed(samples, &names, p)).collect())
         }
-        Section::Touch => {
-            ("Every byte written and read".into(), against_best(samples, "PML", PEERS))
-        }
-        Section::Habits => ("Habits of applications".into(), habits(samples)),
-        Section::Limit => ("The limit".into(), limit(samples)),
-        Section::Collectives => ("Collectives".into(), collectives(samples)),
-        Section::Programs => ("Whole programs".into(), applications(samples)),
+        Section::Touch => ("Every byte written and read", against_best(samples, "PML", PEERS)),
+        Section::Habits => ("Habits of applications", habits(samples)),
+        Section::Limit => ("The limit", limit(samples)),
+        Section::Collectives => ("Collectives", collectives(samples)),
+        Section::Programs => ("Whole programs", applications(samples)),
         Section::Crowd => {
             names.sort();
-            let latencies = samples.rows().into_iter().filter(|row| row.test == "latency");
-            let rows: Vec<_> = [Row::floor()].into_iter().chain(latencies).collect();
-            (format!("{CROWD} ranks, two active"), near_and_far(samples, &names, &rows))
+            let rows: Vec<_> = [Row::floor()].into_iter().chain(samples.rows()).collect();
+            ("Large jobs, with two ranks active", near_and_far(samples, &names, &rows))
         }
-        Section::Iceoryx => ("iceoryx2".into(), near_and_far(samples, &names, &small)),
-        Section::Sweep => ("Sizes and alignments".into(), dips(samples)),
-        Section::Pressure => ("Pressure".into(), pressure(samples)),
+        Section::Iceoryx => ("iceoryx2", near_and_far(samples, &names, &small)),
+        Section::Sweep => ("Sizes and alignments", dips(samples)),
+        Section::Pressure => ("Pressure", pressure(samples)),
     };
     format!("\n## {title}\n{body}")
 }

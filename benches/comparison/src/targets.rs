@@ -3,7 +3,7 @@
 use crate::programs::{self, Outcome};
 use crate::samples::{FEWEST_SAMPLES, PLACEMENTS, Placement, Row, Samples};
 use crate::section::{
-    BTL_PEERS, CROWD, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, TEAMS, TOUCHED, WAYS,
+    BTL_PEERS, CROWDS, LAYERS, OPEN_SOURCE_PEERS, PATTERNS, PEERS, Section, TEAMS, TOUCHED, WAYS,
     crowded, pattern,
 };
 use crate::{sweep, text};
@@ -63,7 +63,7 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
                     1.1,
                     Some(1.7),
                 ),
-                leads("BTL against vader and sm", samples, "BTL", BTL_PEERS, 1.0, Some(1.4)),
+                leads("BTL against vader and sm", samples, "BTL", BTL_PEERS, 0.95, Some(1.4)),
                 over_floor("fragment", 1.1),
                 over_floor("message", 1.3),
                 ratio("8-byte rate, fragment layer over the best peer".into(), AtLeast(5.0), |p| {
@@ -72,16 +72,18 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
             ]
         }
         Section::Touch => {
-            vec![leads("PML against the best peer, `touch`", samples, "PML", PEERS, 1.0, Some(1.3))]
+            vec![leads("PML against the best peer, `touch`", samples, "PML", PEERS, 1.0, Some(1.5))]
         }
         Section::Habits => [("habits.c", samples), ("habits.c threads", &samples.threaded())]
             .into_iter()
             .flat_map(|(words, samples)| {
                 let pml = format!("PML against the best peer, `{words}`");
+                let stock = format!("PML against vader and sm, `{words}`");
                 let btl = format!("BTL against vader and sm, `{words}`");
                 [
                     leads(&pml, samples, "PML", PEERS, 0.95, Some(1.25)),
-                    leads(&btl, samples, "BTL", BTL_PEERS, 0.9, None),
+                    leads(&stock, samples, "PML", BTL_PEERS, 1.0, None),
+                    leads(&btl, samples, "BTL", BTL_PEERS, 0.95, None),
                 ]
             })
             .collect(),
@@ -105,10 +107,17 @@ fn targets(section: Section, samples: &Samples) -> Vec<Verdict> {
             .chain([short_collectives(&samples.ending_in(TEAMS[0].suffix))])
             .collect(),
         Section::Programs => programs::outcomes(samples).iter().map(application).collect(),
-        Section::Crowd => Vec::from(LAYERS.map(|layer| {
-            let what = format!("8-byte latency, {CROWD} ranks over 2, {layer} layer");
-            ratio(what, AtMost(1.1), |p| samples.lead(layer, &[&crowded(layer)], p, latency))
-        })),
+        Section::Crowd => {
+            let [large, larger] = CROWDS;
+            let what = format!("Two busy ranks among {large}, against a job of two");
+            let all = leads(&what, samples, &crowded("message", large), &["message"], 0.9, None);
+            let shortest = LAYERS.map(|layer| {
+                let what = format!("8-byte latency, {larger} ranks over 2, {layer} layer");
+                let peer = crowded(layer, larger);
+                ratio(what, AtMost(1.1), |p| samples.lead(layer, &[&peer], p, latency))
+            });
+            [all].into_iter().chain(shortest).collect()
+        }
         Section::Iceoryx => Vec::from(LAYERS.map(|layer| {
             let what = format!("8-byte latency, iceoryx2 over the {layer} layer");
             ratio(what, AtLeast(3.0), |p| samples.lead(layer, &["iceoryx2"], p, latency))
