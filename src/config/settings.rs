@@ -20,7 +20,8 @@ const MOST_BUDGET: usize = usize::MAX / 4 + 1;
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum WaitPolicy {
-    /// Spin briefly, back off, then sleep. The spin shrinks when others want the CPU.
+    /// Spin briefly, back off, then sleep. The spin shrinks when others want the CPU. If
+    /// nobody does, a wait for messages sleeps only after 3 ms.
     #[default]
     Adaptive,
     /// Never give up the CPU. Only for ranks that each have a CPU of their own.

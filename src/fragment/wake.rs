@@ -156,16 +156,12 @@ impl Alarm {
         }
     }
 
-    /// Yields until woken or for `time`, and says whether the alarm has yet to ring.
-    pub(crate) fn outlasts(&self, time: Duration) -> bool {
+    /// Yields until woken or for `time`.
+    pub(crate) fn stay_awake(self, time: Duration) {
         let start = Instant::now();
-        while self.word.load(Relaxed) == self.state {
-            if start.elapsed() >= time {
-                return true;
-            }
+        while self.word.load(Relaxed) == self.state && start.elapsed() < time {
             std::thread::yield_now();
         }
-        false
     }
 
     pub(crate) fn wants_room(&self) -> bool {

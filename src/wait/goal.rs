@@ -120,15 +120,15 @@ pub struct Nap {
     pub timeout: Duration,
     /// False if the rank may never give up its CPU.
     pub sleeps: bool,
-    /// For how much of the time it stays awake first.
+    /// Unless this is zero, the rank stays awake instead, for at most this long.
     pub vigil: Duration,
 }
 
 impl Nap {
     pub fn take(self) {
-        let vigil = self.vigil.min(self.timeout);
-        if self.alarm.outlasts(vigil) {
-            self.alarm.wait(self.timeout - vigil, self.sleeps);
+        match self.vigil {
+            Duration::ZERO => self.alarm.wait(self.timeout, self.sleeps),
+            vigil => self.alarm.stay_awake(vigil.min(self.timeout)),
         }
     }
 }

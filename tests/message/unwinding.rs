@@ -7,18 +7,17 @@ use shmfifo::message::Endpoint;
 
 use crate::allocator::keeping_freed_blocks;
 use crate::common::Job;
-use crate::support::{MIB, is_payload, local, settle, start};
+use crate::support::{MIB, eventually, is_payload, local, settle, start};
 
-const LEN: usize = MIB;
+/// It fits the pool, so a sender can push it all at once.
+const LEN: usize = MIB / 2;
 
 /// A receive buffer that can be read while a receive holds it. It is never freed.
 struct Room(*mut [u8]);
 
 impl Room {
-    /// Starts a receive of rank 1's next message and forgets its request. That makes the pull, and
-    /// only a later call would read more than the first half.
+    /// Starts a receive of rank 1's next message and forgets its request.
     fn post(receiver: &Endpoint) -> Self {
-        receiver.probe((1, 0)).unwrap();
         let room = Box::into_raw(vec![0u8; LEN].into_boxed_slice());
         // SAFETY: the room is never freed, and nothing else writes it.
         std::mem::forget(receiver.owned().irecv((1, 0), unsafe { &mut *room }).unwrap());
@@ -31,29 +30,39 @@ impl Room {
     }
 }
 
-/// Moves message `n` to rank 0, and says whether the kernel copied it.
-fn goes_by_the_kernel(worlds: &[Endpoint; 2], n: usize) -> bool {
-    let _send = start(&worlds[1], (0, 0), n, LEN);
-    let room = Room::post(&worlds[0]);
-    // Only the kernel can have brought the start of the message while its sender stood still.
-    let has_begun = is_payload(&room.contents()[..4096], n);
-    settle(worlds);
-    assert!(is_payload(&room.contents(), n));
-    has_begun
-}
-
-/// Runs `body` on a receiver and a sender whose next message will be copied by the kernel.
-fn before_a_kernel_copy(body: impl FnOnce(Endpoint, Endpoint)) {
+/// Runs `body` on a receiver and a sender, once the receiver has read a message by itself.
+fn after_a_kernel_copy(body: impl FnOnce(Endpoint, Endpoint)) {
     Job::new(1, &Config::new()).run_without_segment(|_| {
-        // Every receiver begins by trying each way to copy, in the same order.
-        let [scouts, worlds] = [(); 2].map(|()| local(&Config::new()));
-        let Some(earlier) = (0..100).find(|&n| goes_by_the_kernel(&scouts, n)) else {
+        let worlds = local(&Config::new());
+        let send = start(&worlds[1], (0, 0), 1, LEN);
+        let room = Room::post(&worlds[0]);
+        let has_read =
+            eventually(|| worlds[0].progress().is_ok() && is_payload(&room.contents(), 1));
+        settle(&worlds);
+        drop(send);
+        if !has_read {
             return println!("skipped: the kernel refuses to copy between processes here");
-        };
-        (0..earlier).for_each(|n| assert!(!goes_by_the_kernel(&worlds, n)));
+        }
         let [receiver, sender] = worlds;
         body(receiver, sender);
     });
+}
+
+/// Moves messages until the receiver has read the start of one, and asked its sender to write the rest.
+fn share_a_copy(worlds: &[Endpoint; 2]) -> Room {
+    for n in 0..500 {
+        let room = Room::post(&worlds[0]);
+        std::mem::forget(start(&worlds[1], (0, 0), n, LEN));
+        // Only a rank that is in a wait leaves half to its sender.
+        worlds[1].send((0, 1), &[]).unwrap();
+        worlds[0].recv((1, 1), &mut []).unwrap();
+        if is_payload(&room.contents()[..4096], n) {
+            return room;
+        }
+        settle(&worlds[1..]);
+        settle(worlds);
+    }
+    panic!("sharing the copy has had no trial");
 }
 
 fn drop_in_a_panic(world: Endpoint) {
@@ -67,12 +76,11 @@ fn drop_in_a_panic(world: Endpoint) {
 
 #[test]
 fn a_peer_cannot_copy_into_the_buffer_of_an_endpoint_that_a_panic_has_dropped() {
-    before_a_kernel_copy(|receiver, sender| {
-        std::mem::forget(start(&sender, (0, 0), 0, LEN));
-        let room = Room::post(&receiver);
-        // The receiver has read the start, and has asked the sender to write the rest.
+    after_a_kernel_copy(|_, _| {
+        let worlds = local(&Config::new());
+        let (room, [receiver, sender]) = (share_a_copy(&worlds), worlds);
         let before = room.contents();
-        assert!(is_payload(&before[..4096], 0) && !is_payload(&before, 0));
+        assert!(before.ends_with(&[0; 4096]));
         drop_in_a_panic(receiver);
         (0..100).for_each(|_| _ = sender.progress());
         assert!(room.contents() == before, "the peer wrote to the buffer after the drop");
@@ -81,7 +89,7 @@ fn a_peer_cannot_copy_into_the_buffer_of_an_endpoint_that_a_panic_has_dropped() 
 
 #[test]
 fn a_peer_cannot_copy_out_of_the_buffer_of_an_endpoint_that_a_panic_has_dropped() {
-    before_a_kernel_copy(|receiver, sender| {
+    after_a_kernel_copy(|receiver, sender| {
         std::mem::forget(start(&sender, (0, 0), 0, LEN));
         receiver.probe((1, 0)).unwrap();
         drop_in_a_panic(sender);

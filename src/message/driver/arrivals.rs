@@ -8,6 +8,7 @@ use crate::group::Farewell;
 use crate::message::flow::{Offer, charge};
 use crate::message::matching::{Body, Step};
 use crate::message::requests::{End, OpId, Stage};
+use crate::message::transfer::Invitation;
 use crate::message::wire::{self, Control, Deferred, Remote, garbled};
 
 impl Parts {
@@ -120,7 +121,8 @@ impl Parts {
                 self.on_announce(key(label), len, remote, deferred)?
             }
             Control::Invite { label, len, remote, ticket } => {
-                self.on_invite(key(label), len, remote, ticket)
+                self.invitations.heard[rank] =
+                    Some(Invitation { key: key(label), len, send: remote, ticket })
             }
             Control::Pull { send, recv, start, end, address, method } => {
                 let remote = Remote::new(recv, address);

@@ -73,7 +73,7 @@ impl Parts {
             backlogs,
             transfers,
             tickets,
-            invitations: Invitations::default(),
+            invitations: Invitations::new(ranks),
             outgoing: Outgoing::new(ranks),
             tallies,
             departures: Departures { ends: vec![None; ranks].into(), count: 0 },

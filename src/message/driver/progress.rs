@@ -182,7 +182,7 @@ impl Parts {
         // Writing replies is what makes room for more when memory is short.
         let mut written = self.outgoing.pump(lanes, rank)?;
         self.reserve_step()?;
-        written += self.pump_invitation(lanes, rank)?;
+        written += self.answer_invitation(lanes, rank)? + self.end_invitation(lanes, rank)?;
         let Self { requests, outgoing, transfers, .. } = self;
         if !outgoing.has_replies(rank) {
             if let Some(age) = self.credit.asking.due(rank) {

@@ -13,7 +13,11 @@ impl Engine {
     pub fn retire(&mut self, group: &Group) -> Result<()> {
         let (parts, id, members) = (&mut self.parts, group.id(), group.ranks().len());
         let pattern = |n, peer| Key::new(2 * id + n, ANY, peer);
-        let mut is_queued = |rank: usize, n| parts.backlogs[rank].has_any(pattern(n, rank as u32));
+        let mut is_queued = |rank: usize, n| {
+            let pattern = pattern(n, rank as u32);
+            parts.backlogs[rank].has_any(pattern)
+                || parts.invitations.to(rank).is_some_and(|open| pattern.matches(open.key))
+        };
         if let Some(rank) = group.ranks().find(|&rank| is_queued(rank, 0) || is_queued(rank, 1)) {
             let why = format!("a send to rank {rank} in the group has yet to leave: wait for it");
             return Err(Error::Argument { why });

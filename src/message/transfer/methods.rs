@@ -39,10 +39,11 @@ impl Case {
         Self { class, company, is_far }
     }
 
-    /// The usual method comes first, and those of the kernel last. The longest messages fit no cache.
+    /// The usual method comes first, and those of the kernel last. The longest messages fit no cache, so
+    /// one side should bypass it. At a distance, that is the sender.
     fn methods(self) -> [Method; 4] {
         use Method::*;
-        match usize::from(self.class) == CLASSES - 1 {
+        match usize::from(self.class) == CLASSES - 1 && !self.is_far {
             true => [Uncached, Pipeline, Shared, Read],
             false => [Pipeline, Uncached, Shared, Read],
         }

@@ -18,7 +18,7 @@ mod tickets;
 
 pub use self::attention::Attention;
 pub use self::counter::Counter;
-pub use self::invitation::Invitations;
+pub use self::invitation::{Invitation, Invitations};
 pub use self::kernel::Cookie;
 pub use self::methods::LEAST_TIMED;
 pub use self::table::{Route, Transfers};

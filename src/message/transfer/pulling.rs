@@ -8,7 +8,7 @@ use super::table::{Sender, Transfer, Transfers};
 use crate::copy::copy_bypassing;
 use crate::error::Result;
 use crate::memcheck;
-use crate::message::requests::{End, Op, OpId, Requests, Stage};
+use crate::message::requests::{End, OpId, Requests, Stage};
 use crate::message::table::Id;
 use crate::message::wire::{Control, Lanes, Method, Outgoing, Remote, garbled};
 use crate::segment::tally::pair;
@@ -70,10 +70,10 @@ impl Transfers {
         route.window.is_open() && route.pulling == 0 && route.to_pull.first().is_none()
     }
 
-    /// Makes a receive that has just matched read its message, whichever method timing favours.
-    pub fn insist_on_reading(&mut self, receive: &Op) {
-        if receive.stage() == Stage::Matched {
-            self.table[receive.entry()].method = Method::Read;
+    /// Makes the next receive from `rank` read its message, whichever method timing favours.
+    pub fn insist_on_reading(&mut self, rank: usize) {
+        if let Some(id) = self.routes[rank].to_pull.first() {
+            self.table[id].method = Method::Read;
         }
     }
 
@@ -99,9 +99,6 @@ impl Transfers {
             }
             started += 1 + out.pump(lanes, rank)?;
             lanes.expect(rank, len);
-            if is_read && is_waiting {
-                break;
-            }
         }
         Ok(started)
     }
@@ -120,11 +117,16 @@ impl Transfers {
                 _ if route.pulling > 0 || route.to_pull.first().is_some() => Company::Stream,
                 _ => Company::None,
             };
-            let (case, is_timed) = (Case::new(len, company, is_far), !route.is_crowded());
-            transfer.method = route.methods.choose(case, is_timed, route.window.is_open());
-            (transfer.is_timed, transfer.start) =
-                (is_timed, is_timed.then(|| (Instant::now(), case)));
-            route.timed += if is_timed { len } else { 0 };
+            if route.was_away && company != Company::Exchange && !route.attention.is_waiting() {
+                // It is most likely computing again, and a pull would only cost the time to find that out.
+                transfer.method = Method::Read;
+            } else {
+                let (case, is_timed) = (Case::new(len, company, is_far), !route.is_crowded());
+                transfer.method = route.methods.choose(case, is_timed, route.window.is_open());
+                (transfer.is_timed, transfer.start) =
+                    (is_timed, is_timed.then(|| (Instant::now(), case)));
+                route.timed += if is_timed { len } else { 0 };
+            }
         }
         op.step(Stage::Pulling);
         route.pulling += 1;
@@ -294,6 +296,8 @@ impl Transfers {
         let has_read = self.attention.apart(|| route.window.read(to, from));
         route.kernel_copies += u64::from(has_read && !transfer.is_read);
         transfer.is_read = has_read;
+        route.was_away =
+            has_read && transfer.at + stretch.len() == op.wanted() && !route.attention.is_waiting();
         if has_read {
             self.advance(id, stretch.len(), requests, out);
         }
@@ -333,7 +337,7 @@ impl Transfers {
             // The sender has written these because we were away.
             self.table[id].start = None;
         }
-        self.routes[rank].sender = Sender::Pushing;
+        (self.routes[rank].sender, self.routes[rank].was_away) = (Sender::Pushing, false);
         self.advance(id, len as usize, requests, out);
         Ok(())
     }

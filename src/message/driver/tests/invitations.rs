@@ -26,6 +26,15 @@ fn invited() -> ([Rank; 2], Call) {
     panic!("reading has had no trial");
 }
 
+/// Invites, whatever timing favours.
+fn invite(sender: &mut Rank, to: Key, seed: usize) -> Call {
+    let ((held, buffer), engine) = (sender.hold(payload(seed, LEN)), &mut sender.engine);
+    engine.parts.reserve_op().unwrap();
+    let id = engine.parts.requests.add(to, held, Kind::Eager, NO_SCOPE);
+    assert!(engine.parts.invite(&mut engine.net.outbox, id).unwrap());
+    Call { started: Started::Pending(id), buffer }
+}
+
 fn kernel_copies(receiver: &Rank) -> u64 {
     receiver.engine.parts.transfers.kernel_copies(0)
 }
@@ -52,10 +61,8 @@ fn a_send_ends_without_its_receiver_and_is_received_once() {
         settle([&mut a]);
         assert!(a.has_ended(&mut send));
         // This has the operation's number that the first had.
-        let (held, buffer) = a.hold(payload(2, LEN));
-        let id = a.engine.parts.requests.add(key(1, 1), held, Kind::Eager, NO_SCOPE);
-        assert!(id == first && a.engine.parts.invite(&mut a.engine.net.outbox, id).unwrap());
-        let mut next = Call { started: Started::Pending(id), buffer };
+        let mut next = invite(&mut a, key(1, 1), 2);
+        assert!(next.id() == first);
         let receives = [0; 2].map(|_| b.recv(key(1, 0), LEN));
         settle([&mut b]);
         settle([&mut a, &mut b]);
@@ -64,6 +71,41 @@ fn a_send_ends_without_its_receiver_and_is_received_once() {
         }
         assert!(a.has_ended(&mut next) && kernel_copies(&b) == 1 && a.is_clean() && b.is_clean());
     }
+}
+
+#[test]
+fn a_submitted_receive_with_too_little_room_is_truncated_and_frees_its_sender() {
+    for room in [0, 100] {
+        let ([mut a, mut b], mut send) = invited();
+        let receive = b.recv(key(1, 0), room);
+        b.submit(&receive);
+        b.step();
+        let [(_, outcome)] = b.batch()[..] else { panic!("the receive has not ended") };
+        assert!(matches!(outcome.result(room), Err(Error::Truncated { len: 20_000, .. })));
+        settle([&mut a]);
+        assert!(a.has_ended(&mut send) && b.bytes(receive.buffer) == payload(1, room));
+    }
+}
+
+#[test]
+fn a_receiver_that_has_no_room_to_answer_does_not_keep_its_sender_waiting() {
+    let ([mut a, mut b], mut send) = invited();
+    while b.engine.send_now(key(3, 0), &[]) {}
+    let receive = b.recv(key(1, 0), LEN);
+    b.step();
+    settle([&mut a]);
+    assert!(a.has_ended(&mut send) && kernel_copies(&b) == 0);
+    settle([&mut b]);
+    b.expect(receive, key(1, 0), &payload(1, LEN));
+}
+
+#[test]
+fn a_group_cannot_be_retired_ahead_of_a_send_that_has_only_invited() {
+    let [mut a, _b] = job(&roomy());
+    invite(&mut a, Key::new(FIRST, 1, 1), 1);
+    assert!(matches!(a.retire(), Err(Error::Argument { .. })));
+    settle([&mut a]);
+    a.retire().unwrap();
 }
 
 #[test]
