@@ -117,16 +117,11 @@ impl Transfers {
                 _ if route.pulling > 0 || route.to_pull.first().is_some() => Company::Stream,
                 _ => Company::None,
             };
-            if route.was_away && company != Company::Exchange && !route.attention.is_waiting() {
-                // It is most likely computing again, and a pull would only cost the time to find that out.
-                transfer.method = Method::Read;
-            } else {
-                let (case, is_timed) = (Case::new(len, company, is_far), !route.is_crowded());
-                transfer.method = route.methods.choose(case, is_timed, route.window.is_open());
-                (transfer.is_timed, transfer.start) =
-                    (is_timed, is_timed.then(|| (Instant::now(), case)));
-                route.timed += if is_timed { len } else { 0 };
-            }
+            let (case, is_timed) = (Case::new(len, company, is_far), !route.is_crowded());
+            transfer.method = route.methods.choose(case, is_timed, route.window.is_open());
+            (transfer.is_timed, transfer.start) =
+                (is_timed, is_timed.then(|| (Instant::now(), case)));
+            route.timed += if is_timed { len } else { 0 };
         }
         op.step(Stage::Pulling);
         route.pulling += 1;
@@ -296,8 +291,6 @@ impl Transfers {
         let has_read = self.attention.apart(|| route.window.read(to, from));
         route.kernel_copies += u64::from(has_read && !transfer.is_read);
         transfer.is_read = has_read;
-        route.was_away =
-            has_read && transfer.at + stretch.len() == op.wanted() && !route.attention.is_waiting();
         if has_read {
             self.advance(id, stretch.len(), requests, out);
         }
@@ -337,7 +330,7 @@ impl Transfers {
             // The sender has written these because we were away.
             self.table[id].start = None;
         }
-        (self.routes[rank].sender, self.routes[rank].was_away) = (Sender::Pushing, false);
+        self.routes[rank].sender = Sender::Pushing;
         self.advance(id, len as usize, requests, out);
         Ok(())
     }

@@ -57,8 +57,6 @@ pub struct Route {
     pub(super) to_push: List<Transfer>,
     pub(super) sender: Sender,
     pub(super) attention: Attention,
-    /// Whether the peer was in no wait when a read last ended a message of its, and has pushed nothing since.
-    pub(super) was_away: bool,
     /// How many receives have pulled, and the bytes of those that are timed.
     pub(super) pulling: usize,
     pub(super) timed: usize,
@@ -84,7 +82,6 @@ impl Route {
             to_push: List::EMPTY,
             sender: Sender::Pushing,
             attention,
-            was_away: false,
             pulling: 0,
             timed: 0,
             methods: Methods::default(),

@@ -3,7 +3,6 @@
 use super::*;
 use crate::address::ANY;
 use crate::error::Error;
-use crate::message::transfer::Attention;
 
 #[test]
 fn messages_of_every_length_arrive_whole_and_in_order_whether_posted_or_unexpected() {
@@ -45,29 +44,6 @@ fn only_an_eager_send_ends_before_its_receive_is_posted() {
         b.expect(receive, key(3, 0), b"short");
         assert_eq!([a.stage(&long), a.stage(&synchronous)], [Stage::Announced, Stage::Done]);
     }
-}
-
-#[test]
-fn a_sender_that_was_away_is_read_at_once_unless_it_waits() {
-    let [mut a, mut b] = job(&roomy());
-    let attention = Attention::of(&a.engine.net.member, 0);
-    let mut ends_in_one_step = |is_waiting| {
-        let (mut receive, bytes) = (b.recv(key(1, 0), LONG), payload(1, LONG));
-        a.send(key(1, 1), &bytes);
-        let mut step = || b.engine.progress().unwrap();
-        _ = if is_waiting { attention.during(step) } else { step() };
-        let has_ended = b.has_ended(&mut receive);
-        if is_waiting {
-            settle([&mut a])
-        } else {
-            settle([&mut b])
-        }
-        settle([&mut a, &mut b]);
-        b.expect(receive, key(1, 0), &bytes);
-        has_ended
-    };
-    let ends = [false, false, true, false, false].map(&mut ends_in_one_step);
-    assert_eq!(ends, [false, true, false, false, true]);
 }
 
 #[test]
