@@ -143,3 +143,18 @@ impl Backoff {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vigil_ends_in_time_and_none_is_kept_on_a_cpu_that_others_want() {
+        let alone = Pace::new(WaitPolicy::Adaptive);
+        let vigils = [Duration::ZERO, VIGIL / 3, VIGIL, PULSE].map(|waited| alone.vigil(waited));
+        assert_eq!(vigils, [VIGIL, VIGIL / 3 * 2, Duration::ZERO, Duration::ZERO]);
+        for pace in [Pace { spins: MOST_SPINS / 4, ..alone }, Pace::new(WaitPolicy::Sleep)] {
+            assert_eq!(pace.vigil(Duration::ZERO), Duration::ZERO);
+        }
+    }
+}
