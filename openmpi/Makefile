@@ -33,7 +33,7 @@ DESTINATION = $(DESTDIR)$(DIRECTORY)
 # Debian 13's mpirun hands this line of PMIx's to the ranks, in place of Open MPI's own path.
 PMIX_FILE = $(shell pkg-config --variable=prefix pmix 2>/dev/null)/share/pmix-mca-params.conf
 HIDING = ^mca_base_component_path
-PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless accelerated generated)
+PROGRAMS := $(addprefix $(BUILD)/,semantics pressure waiting mistakes harmless hangs accelerated generated)
 # Each of these is one file in tests/.
 SINGLES := $(addprefix $(BUILD)/,misuse buffered spawn stuck probes lifetimes datatypes memcheck overlap site parity large callback collectives)
 PROGRAMS += $(SINGLES)
@@ -99,6 +99,7 @@ $(SINGLES): $(BUILD)/%: tests/%.c
 $(BUILD)/accelerated: tests/accelerator/main.c
 $(BUILD)/mistakes: tests/reports/mistakes.c
 $(BUILD)/harmless: tests/reports/harmless.c
+$(BUILD)/hangs: tests/reports/hangs.c
 $(BUILD)/pressure: ../benches/mpi/pressure.c
 $(PROGRAMS): $(wildcard tests/semantics/*.h) | series
 	@mkdir -p $(@D)

@@ -44,8 +44,10 @@ mod segment;
 mod units;
 mod unwind;
 mod wait;
+#[doc(hidden)]
+pub mod watchdog;
 
-pub use config::{BudgetPolicy, Config, WaitPolicy, parse_size};
+pub use config::{BudgetPolicy, Config, OnHang, WaitPolicy, parse_size};
 pub use error::{Error, Result, name_settings};
 #[doc(inline)]
 pub use launcher::launch;

@@ -38,6 +38,9 @@
 // would wake this one. The wait goes on polling, and leaves it to the callback to yield the CPU.
 #define SHMFIFO_SERVING 4
 
+// The room for a machine's contact, with its NUL.
+#define SHMFIFO_CONTACT_ROOM 400
+
 // What a call returns. Failures are negative.
 typedef enum shmfifo_code {
     // It is done.
@@ -147,11 +150,17 @@ typedef struct shmfifo_endpoint shmfifo_endpoint;
 // One rank of a segment, sending and receiving fragments, for one thread at a time.
 typedef struct shmfifo_fragment_endpoint shmfifo_fragment_endpoint;
 
+// A TCP port at which the watchdogs of a job's other machines can reach this one's.
+typedef struct shmfifo_listener shmfifo_listener;
+
 // See `shmfifo_is_quiet`.
 typedef struct shmfifo_lookout shmfifo_lookout;
 
 // A message that no other receive or probe can match.
 typedef struct shmfifo_message shmfifo_message;
+
+// A rank's flight recorder. `shmfifo_inline.h` has its fields.
+typedef struct shmfifo_recorder shmfifo_recorder;
 
 // A mapped file through which a fixed number of ranks talk.
 typedef struct shmfifo_segment shmfifo_segment;
@@ -338,6 +347,19 @@ typedef struct shmfifo_call {
     uint32_t collective;
     // Whether it is the rank's last call, after which it sends and receives nothing.
     bool is_last;
+    // If the program runs in an interpreter, its own frames, one in each line, starting with the innermost.
+    char script[SHMFIFO_TEXT_ROOM];
+    // The file names of the interpreter's compiled code have this in them. With a `script`, reports leave that code out.
+    char interpreter[SHMFIFO_TEXT_ROOM];
+    // For the watchdog, whom it waits for, in the recorder's numbers: its peers, the members of `group`, or the
+    // rank whose `lock` it wants. Each word is a rank, or `FIRST:STEP:COUNT`.
+    char ranks[SHMFIFO_TEXT_ROOM];
+    // The name of `group`.
+    char group_name[SHMFIFO_TEXT_ROOM];
+    // The recorder's id for the group of a collective, or zero.
+    uint64_t group;
+    // The recorder's id for a lock that it wants, or zero.
+    uint64_t lock;
 } shmfifo_call;
 
 // Rewords the current thread's call, once its rank has waited long or is about to be reported.
@@ -857,6 +879,46 @@ enum shmfifo_code shmfifo_wait_with(const struct shmfifo_endpoint *endpoint,
 enum shmfifo_code shmfifo_set_progress(const struct shmfifo_endpoint *endpoint,
                                        shmfifo_progress_callback callback,
                                        void *user);
+
+// Gives the endpoint's recorder, which lasts as long as the endpoint does.
+//
+// Reports then call this rank by its `number` in a whole job of so many `ranks`. `names` has at most 256 lines
+// and 3,072 bytes, and is the same in all ranks: first the runtime's own name, then that of each call that it records.
+enum shmfifo_code shmfifo_get_recorder(const struct shmfifo_endpoint *endpoint,
+                                       uint32_t number,
+                                       uint32_t ranks,
+                                       const char *names,
+                                       struct shmfifo_recorder **recorder);
+
+// Opens a port on all IPv4 addresses, and writes the `contact` that the job's other machines need. That has a
+// secret, without which the port tells nothing. The listener is null on failure.
+enum shmfifo_code shmfifo_listener_new(char *contact,
+                                       size_t room,
+                                       struct shmfifo_listener **listener);
+
+// Closes a listener that no watchdog has taken, or does nothing with null.
+void shmfifo_listener_free(struct shmfifo_listener *listener);
+
+// Starts this machine's watchdog now, on a thread of this rank's, unless `on_hang` is `ignore`. It ends with the endpoint.
+//
+// In a job on one machine, `listener` and `contacts` are null, and only `abort` makes this call needed. Otherwise
+// one rank of each machine calls it. It takes the listener even on failure. `contacts` lists those of all the
+// machines, in the same order on each, with a null at its end.
+//
+// To end the job, the thread calls `abort` if that is not null, and exits with status 1 if it returns.
+enum shmfifo_code shmfifo_start_watchdog(const struct shmfifo_endpoint *endpoint,
+                                         struct shmfifo_listener *listener,
+                                         const char *const *contacts,
+                                         void (*abort)(void *user),
+                                         void *user);
+
+// Writes a place in this process as reports give it, such as "step at grid.c:7, called from main at grid.c:20". It
+// is that of the call that returns to `pc` or, if that is zero, of this thread's call into the `libraries`, which are
+// as for `shmfifo_set_labels`. This reads debug information. It gives `SHMFIFO_AGAIN` if it finds no place.
+enum shmfifo_code shmfifo_locate(size_t pc,
+                                 const char *const *libraries,
+                                 char *place,
+                                 size_t room);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -50,6 +50,43 @@ static inline void shmfifo_end_quiet(shmfifo_lookout *lookout) { __atomic_store_
 // A coarse clock in milliseconds, as of the last of those polls, for the caller's own timed work. It wraps.
 static inline uint32_t shmfifo_millis(const shmfifo_lookout *lookout) { return SHMFIFO_LOAD(lookout->millis); }
 
+// A call in the recorder. `what` comes from `shmfifo_what`, and `pc` is where it returns to in the program, or zero.
+typedef struct {
+    uint64_t what, pc;
+} shmfifo_recorded;
+
+// `name` is a line of the recorder's names. `rank` is the call's root or target in the whole job, or SHMFIFO_ANY.
+static inline uint64_t shmfifo_what(uint8_t name, uint32_t rank, uint64_t bytes) {
+    return name | (uint32_t)((rank + 1) << 8) | (bytes < UINT32_MAX ? bytes : UINT32_MAX) << 32;
+}
+
+// The last collectives that the rank has begun in one group. The one with the number n is at n % 8.
+typedef struct {
+    // It is the same in all members, and zero in a history that is not in use.
+    uint64_t group, count;
+    shmfifo_recorded calls[8];
+} shmfifo_history;
+
+// What a runtime tells the watchdog and `shmfifo inspect`. It is in the shared file, so they can read it while the rank
+// computes. Any of the rank's threads may write it, with relaxed atomic stores.
+struct shmfifo_recorder {
+    // Add to this whenever something moves that does not go through the endpoint.
+    uint64_t moves;
+    uint64_t reserved[2];
+    // Set this once the rank deals with processes outside its job. The watchdog then never ends the job.
+    uint64_t sees_more;
+    // Whether the rank is in the `last` recorded call, and else what `moves` was when it left that.
+    uint64_t is_inside, left_at;
+    shmfifo_recorded last;
+    // The locks that it holds. An id is the same in all ranks, apart from its lowest bit, which is set if the lock is
+    // exclusive. Zero stands for no lock. A lock that was taken with no rank is on all ranks.
+    struct {
+        uint64_t id;
+        shmfifo_recorded call;
+    } locks[8];
+    shmfifo_history histories[26];
+};
+
 #undef SHMFIFO_LOAD
 
 #endif

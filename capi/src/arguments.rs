@@ -103,3 +103,28 @@ pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Outcome<&'a s
     // SAFETY: the caller's promise.
     unsafe { CStr::from_ptr(start) }.to_str().map_err(|_| refuse(name, "is not UTF-8"))
 }
+
+/// # Safety
+/// `list` is null, or a list of C strings with a null at its end.
+pub(crate) unsafe fn texts(list: *const *const c_char, name: &str) -> Outcome<Vec<String>> {
+    // SAFETY: the caller's promise, and the list is read only as far as its null.
+    unsafe {
+        let all = (0..).map_while(|n| (!list.is_null()).then(|| *list.add(n)));
+        all.take_while(|each| !each.is_null())
+            .map(|each| text(each, name).map(String::from))
+            .collect()
+    }
+}
+
+/// Gives the caller a text and its NUL.
+///
+/// # Safety
+/// As for [`writable`].
+pub(crate) unsafe fn write_text(start: *mut c_char, room: usize, text: &str) -> Outcome<()> {
+    let too_small = || refuse("room", &format!("is too small: it takes {} bytes", text.len() + 1));
+    // SAFETY: the caller's promise.
+    let place =
+        unsafe { writable(start.cast(), room) }?.get_mut(..=text.len()).ok_or_else(too_small)?;
+    place.copy_from_slice(&[text.as_bytes(), &[0]].concat());
+    Ok(())
+}

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
 
 use shmfifo::message::{Blocked, Call, Label, Labels, Reason};
+use shmfifo::watchdog::{Finder, Needs};
 
-use crate::arguments::text;
-use crate::caller::Finder;
+use crate::arguments::{text, texts};
 use crate::error::boundary;
 use crate::error::shmfifo_code::{self, ShmfifoOk};
 use crate::message::{SHMFIFO_ANY, shmfifo_address, shmfifo_endpoint, world};
@@ -54,6 +54,19 @@ pub struct shmfifo_call {
     pub collective: u32,
     /// Whether it is the rank's last call, after which it sends and receives nothing.
     pub is_last: bool,
+    /// If the program runs in an interpreter, its own frames, one in each line, starting with the innermost.
+    pub script: [c_char; SHMFIFO_TEXT_ROOM],
+    /// The file names of the interpreter's compiled code have this in them. With a `script`, reports leave that code out.
+    pub interpreter: [c_char; SHMFIFO_TEXT_ROOM],
+    /// For the watchdog, whom it waits for, in the recorder's numbers: its peers, the members of `group`, or the
+    /// rank whose `lock` it wants. Each word is a rank, or `FIRST:STEP:COUNT`.
+    pub ranks: [c_char; SHMFIFO_TEXT_ROOM],
+    /// The name of `group`.
+    pub group_name: [c_char; SHMFIFO_TEXT_ROOM],
+    /// The recorder's id for the group of a collective, or zero.
+    pub group: u64,
+    /// The recorder's id for a lock that it wants, or zero.
+    pub lock: u64,
 }
 
 /// Names an address in the rank's queues, whose rank and tag may be `SHMFIFO_ANY`. It is called at
@@ -110,8 +123,8 @@ impl Labels for Callbacks {
     }
 
     fn describe(&self, operations: &[Blocked], call: &mut Call) {
-        let (function, site) = self.finder.borrow_mut().find().unwrap_or_default();
-        let place = site.as_ref().map(|site| format!("at {}", site.address(site.pc)));
+        let (function, mut sites) = self.finder.borrow_mut().find().unwrap_or_default();
+        let place = sites.first().map(|site| site.address(site.pc));
         // It is on the heap, because this thread's stack may be small.
         // SAFETY: zeroes are empty texts, the number 0 and false.
         let mut theirs = unsafe { Box::<shmfifo_call>::new_zeroed().assume_init() };
@@ -134,7 +147,30 @@ impl Labels for Callbacks {
             [&theirs.place, &theirs.detail, &theirs.agreement].map(|room| read(room));
         call.collective = Some(theirs.collective).filter(|&context| context != SHMFIFO_ANY);
         call.is_last = theirs.is_last;
-        call.site = site.filter(|_| call.place == place).map(Box::new);
+        let needs = Needs {
+            ranks: read(&theirs.ranks).unwrap_or_default(),
+            group: (theirs.group, read(&theirs.group_name).unwrap_or_default()),
+            lock: theirs.lock,
+        };
+        call.needs = (needs != Needs::default()).then_some(needs);
+        if call.place != place {
+            return;
+        }
+        if let Some((script, interpreter)) = read(&theirs.script).zip(read(&theirs.interpreter)) {
+            call.callers = script.lines().map(String::from).collect();
+            sites.truncate(
+                sites
+                    .iter()
+                    .take_while(|site| {
+                        !site.path.is_empty() && !site.file_name().contains(&interpreter)
+                    })
+                    .count(),
+            );
+            if sites.is_empty() {
+                call.place = Some(call.callers.remove(0));
+            }
+        }
+        call.sites = sites;
     }
 }
 
@@ -154,13 +190,8 @@ pub unsafe extern "C" fn shmfifo_set_labels(
     user: *mut c_void,
 ) -> shmfifo_code {
     boundary(|| {
-        // SAFETY: the header's contract for pointers, and the list is read only as far as its null.
-        let libraries = unsafe {
-            let names = (0..).map_while(|n| (!libraries.is_null()).then(|| *libraries.add(n)));
-            let names = names.take_while(|name| !name.is_null());
-            names.map(|name| text(name, "libraries").map(String::from)).collect::<Result<_, _>>()?
-        };
-        let finder = RefCell::new(Finder::new(libraries));
+        // SAFETY: the header's contract for pointers.
+        let finder = RefCell::new(Finder::new(unsafe { texts(libraries, "libraries") }?));
         let callbacks = Callbacks { label, call, finder, user: user.expose_provenance() };
         world(endpoint)?.set_labels(callbacks)?;
         Ok(ShmfifoOk)

@@ -9,7 +9,6 @@
 )]
 
 mod arguments;
-mod caller;
 mod collective;
 mod completion;
 mod error;
@@ -18,9 +17,11 @@ mod group;
 mod inspect;
 mod labels;
 mod message;
+mod network;
 mod packing;
 mod probe;
 mod request;
 mod segment;
 mod submission;
 mod waiting;
+mod watchdog;

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use shmfifo::{Config, Segment};
 
-use crate::arguments::{give, refuse, required, text, writable};
+use crate::arguments::{give, required, text, write_text};
 use crate::error::shmfifo_code::{self, ShmfifoOk};
 use crate::error::{Outcome, boundary};
 
@@ -55,10 +55,13 @@ pub unsafe extern "C" fn shmfifo_config_get(
 ) -> shmfifo_code {
     boundary(|| {
         // SAFETY: the header's contract for pointers.
-        let (name, value) = unsafe { (text(name, "name")?, writable(value.cast(), room)?) };
-        let found = config.map_or(&Config::new(), |config| &config.0).get(name)? + "\0";
-        let too_small = || refuse("room", &format!("is too small: it takes {} bytes", found.len()));
-        value.get_mut(..found.len()).ok_or_else(too_small)?.copy_from_slice(found.as_bytes());
+        unsafe {
+            write_text(
+                value,
+                room,
+                &config.map_or(&Config::new(), |config| &config.0).get(text(name, "name")?)?,
+            )
+        }?;
         Ok(ShmfifoOk)
     })
 }

@@ -20,9 +20,7 @@ static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
 /* A setting's value, or 0 if it is left to the library. */
 static size_t size_or_zero(const shmfifo_config *config, const char *name) {
-    char value[64];
-    require(shmfifo_config_get(config, name, value, sizeof value));
-    return strcmp(value, "auto") == 0 ? 0 : size_in(config, name);
+    return has_value(config, name, "auto") ? 0 : size_in(config, name);
 }
 
 static void set_size(shmfifo_config *config, const char *name, size_t size) {
@@ -63,7 +61,7 @@ shmfifo_endpoint *attach_for_long_messages(shmfifo_config *first, const segment_
         {"budget", "1G"},
         /* This endpoint sees too little of the job to warn of anything. */
         {"stall_timeout", "100000h"},
-        {"hang_timeout", "100000h"},
+        {"on_hang", "ignore"},
         {"leak_warning", "off"},
     };
     shmfifo_config *second;

@@ -2,7 +2,11 @@
 #include "carried.h"
 #include "spanning.h"
 
+#include "../pml/polling.h"
+#include "../pml/summary.h"
+#include "../pml/tallies.h"
 #include "../site/machines.h"
+#include "../site/router.h"
 
 #include <stdlib.h>
 
@@ -11,6 +15,8 @@ static int priority;
 static bool any_has_accelerator;
 /* Whether every machine of the job runs this component, so that it can serve communicators that span them. */
 static bool may_span;
+/* Whether the job is to have a summary. */
+static bool has_summary;
 
 static int register_parameters(void) {
     /* Above Open MPI's own algorithms, and below those of a network's vendor. */
@@ -32,11 +38,6 @@ static void destruct(coll_module *module) {
 
 static OBJ_CLASS_INSTANCE(coll_module, mca_coll_base_module_t, construct, destruct);
 
-/* When HAN of Open MPI 4.1 cannot serve a call, it makes that call again from the top. */
-static bool may_call_back(mca_coll_base_module_t *below) {
-    return OMPI_MAJOR_VERSION < 5 && !strcmp(below->super.obj_class->cls_name, "mca_coll_han_module_t");
-}
-
 /* Open MPI enables the modules of lower priority first. */
 static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
     coll_module *module = (coll_module *)any;
@@ -53,6 +54,15 @@ static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
+/* It falls to each machine's first rank. */
+static void agree_with_other_machines(void) {
+    enum { RUNS = 1, LISTENS = 2, SUMS_UP = 4 };
+    int own = (pml.endpoint ? RUNS : 0) | (listener ? LISTENS : 0) | (OPAL_PROC_MY_NAME.vpid || is_summary_wanted() ? SUMS_UP : 0);
+    int all = learn_machines() ? agree_among_machines(own) : 0;
+    may_span = all & RUNS, has_summary = may_span && all & SUMS_UP;
+    start_watchdog_of_machines(may_span && all & LISTENS);
+}
+
 /* Ranks may differ in what decides which calls are carried, and all must decide alike. */
 static void agree_on_this_machine(void) {
     uint32_t *ranks = malloc(local.ranks * sizeof *ranks);
@@ -60,20 +70,22 @@ static void agree_on_this_machine(void) {
     for (int rank = 0; rank < (int)local.ranks; rank++) ranks[rank] = rank;
     shmfifo_group all;
     require(shmfifo_group_init(pml.endpoint, MACHINE_GROUP, ranks, local.ranks, &all));
-    uint8_t has[] = {pml.has_threads, pml.checks_buffers, may_span};
+    uint8_t has[] = {pml.has_threads, pml.checks_buffers, may_span, has_summary};
     shmfifo_buffer flags = {.first = {has, sizeof has, NULL}};
     shmfifo_collective any = {.kind = SHMFIFO_ALLREDUCE, .number = SHMFIFO_UINT8, .operation = SHMFIFO_OR, .input = flags, .output = flags};
     require(shmfifo_collective_run(pml.endpoint, &all, &any));
-    any_has_threads = has[0], any_has_accelerator = has[1], may_span = has[2];
+    any_has_threads = has[0], any_has_accelerator = has[1], may_span = has[2], has_summary = has[3];
     shmfifo_collective machines = {.kind = SHMFIFO_BROADCAST};
     (local.rank == 0 ? &machines.input : &machines.output)->first =
         (shmfifo_block){first_on_machine, ompi_comm_size(MPI_COMM_WORLD) * sizeof *first_on_machine, NULL};
     if (may_span) require(shmfifo_collective_run(pml.endpoint, &all, &machines));
     shmfifo_group_free(&all), free(ranks);
+    if (has_summary) start_tallies(), start_routing(), observe_waits();
 }
 
 static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *given_priority) {
-    if (comm == MPI_COMM_WORLD) may_span = spans_machines() && learn_machines() && do_all_machines_run();
+    if (comm == MPI_COMM_WORLD && spans_machines()) agree_with_other_machines();
+    else if (comm == MPI_COMM_WORLD) has_summary = local.rank == 0 && is_summary_wanted();
     if (comm == MPI_COMM_WORLD && pml.endpoint) agree_on_this_machine();
     if (!pml.endpoint || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2 || any_has_accelerator) return NULL;
     if (!is_carried(comm) && !(may_span && !is_of_a_session(comm) && is_of_this_job(comm))) return NULL;

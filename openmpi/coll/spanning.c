@@ -222,15 +222,15 @@ void offer_spanning(mca_coll_base_module_t *module) {
     module->coll_gather = gather, module->coll_allgather = allgather, module->coll_alltoall = alltoall;
 }
 
-bool do_all_machines_run(void) {
-    int runs = pml.endpoint != NULL, *firsts = malloc(ompi_comm_size(MPI_COMM_WORLD) * sizeof *firsts);
+int agree_among_machines(int flags) {
+    int *firsts = malloc(ompi_comm_size(MPI_COMM_WORLD) * sizeof *firsts);
     if (!firsts) fail("out of memory for the list of machines");
     leaders all = {.comm = MPI_COMM_WORLD, .tag = MCA_COLL_BASE_TAG_ALLREDUCE, .members = firsts};
     for (int rank = 0; rank < ompi_comm_size(all.comm); rank++) {
         if (rank == ompi_comm_rank(all.comm)) all.own = all.count;
         if (first_on_machine[rank] == (opal_vpid_t)rank) firsts[all.count++] = rank;
     }
-    if (leaders_reduce(all, (data){&runs, 1, MPI_INT}, MPI_MIN, true) != OMPI_SUCCESS) fail("the host cannot reach all machines");
+    if (leaders_reduce(all, (data){&flags, 1, MPI_INT}, MPI_BAND, true) != OMPI_SUCCESS) fail("the host cannot reach all machines");
     free(firsts);
-    return runs;
+    return flags;
 }

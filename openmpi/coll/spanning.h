@@ -4,5 +4,5 @@
 #include "module.h"
 
 void offer_spanning(mca_coll_base_module_t *module);
-/* Each machine's first rank finds out with the others whether all have a file, after `learn_machines`. */
-bool do_all_machines_run(void);
+/* Each machine's first rank gets the flags that all have set, after `learn_machines`. */
+int agree_among_machines(int flags);

@@ -33,9 +33,17 @@ static bool is_among(const char *word, const char *const *list) {
     return *list;
 }
 
+bool means_on(const char *word) { return is_among(word, (const char *const[]){"on", "1", "true", "yes", "enabled", NULL}); }
+bool means_off(const char *word) { return is_among(word, (const char *const[]){"off", "0", "false", "no", "disabled", "", NULL}); }
+
+void clean_value(const char *value, char *to, size_t room) {
+    const char *start = value ? value + strspn(value, " \t\"'") : "";
+    int len = strcspn(start, "\t\r\"'#");
+    while (len > 0 && start[len - 1] == ' ') len--;
+    snprintf(to, room, "%.*s", len, start);
+}
+
 bool is_enabled(bool complains) {
-    static const char *const on[] = {"on", "1", "true", "yes", "enabled", NULL};
-    static const char *const off[] = {"off", "0", "false", "no", "disabled", "", NULL};
     /* It is text, because Open MPI's own flags do not take on and off as our other settings do. */
     static char *value;
     int index = mca_base_var_find("ompi", "pml", "shmfifo", "enable");
@@ -49,12 +57,9 @@ bool is_enabled(bool complains) {
                                       MCA_BASE_VAR_SCOPE_READONLY, &value);
         if (index < 0 || mca_base_var_get_value(index, &current, NULL, NULL) != OPAL_SUCCESS) return false;
     }
-    /* Open MPI leaves quotes, and a comment at the end of the line, in a value from a file. */
-    char word[32] = "";
-    const char *text = *current ? *current : "";
-    sscanf(text + strspn(text, " \t\"'"), "%31[^\t\r\"'#]", word);
-    for (char *end = word + strlen(word); end > word && end[-1] == ' ';) *--end = '\0';
-    if (complains && !is_among(word, on) && !is_among(word, off) && is_first_rank())
+    char word[32];
+    clean_value(*current, word, sizeof word);
+    if (complains && !means_on(word) && !means_off(word) && is_first_rank())
         fprintf(stderr, "shmfifo: warning: pml_shmfifo_enable cannot be `%s`, so it is off: use on or off\n", word);
-    return is_among(word, on);
+    return means_on(word);
 }

@@ -20,6 +20,11 @@ extern mca_coll_base_component_t coll_component;
 /* No header of ob1 is longer. It refuses an eager limit with no room for one. */
 enum { HEADER_ROOM = 64 };
 
+/* For words that threads share with no ordering. Counts may be lost. */
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
+#define STORE(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELAXED)
+#define COUNT(place) STORE(place, LOAD(place) + 1)
+
 /* Whether a convertor's buffer is in memory that the CPU cannot reach. */
 static inline bool is_on_accelerator(const opal_convertor_t *convertor) {
     return (convertor->flags & (ON_ACCELERATOR | UNIFIED_MEMORY)) == ON_ACCELERATOR;
@@ -38,7 +43,13 @@ bool has_accelerator(void);
 void share_failures(void);
 /* Ends the job. The first rank on this machine to do so prints its reason. */
 __attribute__((noreturn, cold, format(printf, 1, 2))) void fail(const char *format, ...);
-/* The same for a call of the library that has failed. */
+/* The same with nothing to print, as the watchdog's callback. */
+void abort_job(void *unused);
+/* Of the ranks on this machine that have something to say on one `topic`, it is true for the first, which must then call
+ * `say`. The others return once it has, so that none ends the job before. */
+bool begin_saying(const char *topic);
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+/* The same as `fail`, for a call of the library that has failed. */
 __attribute__((noreturn, cold)) void fail_with(shmfifo_code code);
 
 static inline void require(shmfifo_code code) {
@@ -99,8 +110,9 @@ typedef struct {
 void register_settings(parameters *own);
 const char *read_settings(parameters *own);
 void forget_settings(parameters *own);
-/* The value in force of a setting that is on or off, and of one that is a size. */
-bool is_on(const shmfifo_config *config, const char *name);
+/* Whether a setting has this value in force, and the value of one that is a size. */
+bool has_value(const shmfifo_config *config, const char *name, const char *value);
+static inline bool is_on(const shmfifo_config *config, const char *name) { return has_value(config, name, "on"); }
 size_t size_in(const shmfifo_config *config, const char *name);
 /* Whether the job has set one of the library's settings, as a parameter or as a variable. */
 bool is_given(const parameters *own, const char *name);

@@ -1,4 +1,5 @@
 /* How a component ends a job that cannot go on. */
+#define _GNU_SOURCE
 #include "common.h"
 
 #include <fcntl.h>
@@ -6,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -13,12 +15,45 @@
  * launcher removes its directory at the first failure. */
 static int failures = -1;
 
+/* Opens a file that the job's ranks on this machine share. */
+static int open_shared(const char *name) {
+    int directory = opal_process_info.job_session_dir ? open(opal_process_info.job_session_dir, O_DIRECTORY | O_CLOEXEC) : -1;
+    if (directory < 0) return -1;
+    int file = openat(directory, name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    return close(directory), file;
+}
+
 void share_failures(void) {
-    if (failures >= 0 || !opal_process_info.job_session_dir) return;
-    int directory = open(opal_process_info.job_session_dir, O_DIRECTORY | O_CLOEXEC);
-    if (directory < 0) return;
-    failures = openat(directory, "shmfifo-failures", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    close(directory);
+    if (failures < 0) failures = open_shared("shmfifo-failures");
+}
+
+/* The topic's file, which this thread has locked. */
+static _Thread_local int topic_file = -1;
+
+bool begin_saying(const char *topic) {
+    topic_file = open_shared(topic);
+    flock(topic_file, LOCK_EX);
+    if (write(topic_file, "", 1) != 1 || lseek(topic_file, 0, SEEK_CUR) == 1) return true;
+    return close(topic_file), false;
+}
+
+void say(const char *format, ...) {
+    char *words;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&words, format, arguments) >= 0) {
+        (void)!writev(STDERR_FILENO, (struct iovec[]){{"shmfifo: ", 9}, {words, strlen(words)}, {"\n", 1}}, 3);
+        free(words);
+    }
+    va_end(arguments);
+    if (topic_file >= 0) close(topic_file);
+}
+
+void abort_job(void *unused) {
+    (void)unused;
+    /* The ranks that then find this one dead have nothing to add. */
+    (void)!write(failures, "", 1);
+    ompi_rte_abort(EXIT_FAILURE, NULL);
 }
 
 /* One failure makes others, and a job of many ranks may have many deadlocks at once. */

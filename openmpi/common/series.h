@@ -133,6 +133,19 @@ enum { COLL_MODULE_GROWTH = OMPI_MAJOR_VERSION == 5 ? sizeof(void *) : 0 };
 #define OMPI_COMM_EXTRA_RETAIN (OMPI_MAJOR_VERSION == 5 ? 0x4000 : 0)
 #endif
 
+/* When HAN of Open MPI 4.1 cannot serve a call, it makes that call again from the top. */
+static inline bool may_call_back(const void *coll_module) {
+    return OMPI_MAJOR_VERSION < 5 && !strcmp(((const opal_object_t *)coll_module)->obj_class->cls_name, "mca_coll_han_module_t");
+}
+
+/* Two types in the calls on windows. */
+#if OMPI_MAJOR_VERSION < 6
+typedef int item_count, window_unit;
+#else
+typedef size_t item_count;
+typedef ptrdiff_t window_unit;
+#endif
+
 /* Room in the buffer that is attached for a communicator's buffered sends. */
 #if OMPI_MAJOR_VERSION < 6
 #define TAKE_ATTACHED(comm, len) ((void)(comm), mca_pml_base_bsend_request_alloc_buf(len))

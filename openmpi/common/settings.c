@@ -55,10 +55,10 @@ void forget_settings(parameters *own) {
     own->config = NULL;
 }
 
-bool is_on(const shmfifo_config *config, const char *name) {
-    char value[8];
-    require(shmfifo_config_get(config, name, value, sizeof value));
-    return strcmp(value, "on") == 0;
+bool has_value(const shmfifo_config *config, const char *name, const char *value) {
+    char found[64];
+    require(shmfifo_config_get(config, name, found, sizeof found));
+    return strcmp(found, value) == 0;
 }
 
 size_t size_in(const shmfifo_config *config, const char *name) {

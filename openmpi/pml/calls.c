@@ -1,8 +1,11 @@
 #define _GNU_SOURCE
 #include "calls.h"
 
-#include "names.h"
-#include "request.h"
+#include "hosted.h"
+#include "python.h"
+#include "recorder.h"
+
+#include "ompi/win/win.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -42,19 +45,69 @@ static const char *agreement_of(const char *name) {
     return has_root ? "roots" : "counts or datatypes";
 }
 
-static shmfifo_awaited awaited_by(const request *ours) {
-    return (shmfifo_awaited){.address = ours->operation.address, .is_send = !ours->is_receive};
+/* The envelope of one of the library's operations. It has no communicator if that has been freed. */
+static envelope envelope_of(shmfifo_awaited awaited) {
+    ompi_communicator_t *comm = communicator_of(awaited.address.context);
+    bool is_named = comm && is_carried(comm) && awaited.address.rank < local.ranks;
+    int peer = is_named ? (int)group_of(comm)->member_of_rank[awaited.address.rank] : MPI_ANY_SOURCE;
+    return (envelope){comm, peer, purpose_of(awaited.address) ? MPI_ANY_TAG - 1 : (int)awaited.address.tag, awaited.is_send, 0};
 }
 
-static void append_operation(text to, shmfifo_awaited awaited) {
-    append(to, "%s, ", purpose_of(awaited.address) ? "a collective" : awaited.is_send ? "a send" : "a receive");
-    append_arguments(to, awaited);
+/* Open MPI's own messages have tags below the wildcard. */
+static bool is_of_a_collective(envelope what) { return what.tag < MPI_ANY_TAG; }
+
+/* Such as "source 0, tag 1, MPI_COMM_WORLD". */
+static void append_arguments(text to, envelope what) {
+    if (what.comm && !is_of_a_collective(what)) {
+        if (what.peer < 0) append(to, "MPI_ANY_SOURCE, ");
+        else append(to, "%s %d, ", what.is_send ? "dest" : "source", what.peer);
+        if (what.tag == MPI_ANY_TAG) append(to, "MPI_ANY_TAG, ");
+        else append(to, "tag %d, ", what.tag);
+    }
+    append_communicator(to, what.comm, false);
+}
+
+static void append_operation(text to, envelope what) {
+    append(to, "%s, ", is_of_a_collective(what) ? "a collective" : what.is_send ? "a send" : "a receive");
+    append_arguments(to, what);
+}
+
+/* False for a request that is neither a message's nor a collective's. */
+static bool read_request(ompi_request_t *any, envelope *what) {
+    if (find_envelope(any, what)) return true;
+    *what = (envelope){any->req_mpi_object.comm, MPI_ANY_SOURCE, MPI_ANY_TAG - 1, false, 0};
+    return any->req_type == OMPI_REQUEST_COLL || any->req_free == free_request;
 }
 
 static void append_request(text to, ompi_request_t *any) {
-    if (as_ours(any)) return append_operation(to, awaited_by(as_ours(any)));
-    append(to, any->req_type == OMPI_REQUEST_COLL ? "a collective, " : "no send or receive");
-    if (any->req_type == OMPI_REQUEST_COLL) append_communicator(to, any->req_mpi_object.comm, false);
+    envelope what;
+    if (read_request(any, &what)) append_operation(to, what);
+    else append(to, any->req_type == OMPI_REQUEST_PML ? "a send or a receive" : "no send or receive");
+}
+
+/* Tells the watchdog that the call needs this message's peer, or all members of this collective. */
+static void add_need(shmfifo_call *call, envelope what) {
+    if (!what.comm || call->group) return;
+    if (!is_of_a_collective(what)) {
+        if (what.peer >= 0 && strlen(call->ranks) < sizeof(text) - 16) append(call->ranks, " %u", world_rank_in(what.comm->c_remote_group, what.peer));
+    } else if (!*call->ranks && !OMPI_COMM_IS_INTER(what.comm)) {
+        call->group = id_of(what.comm);
+        append_communicator(call->group_name, what.comm, true), append_members(call->ranks, what.comm->c_local_group);
+    }
+}
+
+static void describe_window(shmfifo_call *call, const window_call *waiting) {
+    const ompi_win_t *win = waiting->win;
+    /* Open MPI's components give names of their own, such as "rdma window 3". */
+    if (*win->w_name && !strstr(win->w_name, " window ")) append(call->group_name, "the window \"%.*s\"", MPI_MAX_OBJECT_NAME, win->w_name);
+    else append(call->group_name, "a window of size %d", ompi_group_size(win->w_group));
+    if (waiting->lock && waiting->target >= 0) {
+        append(call->text, "%s, target %d, ", waiting->lock & 1 ? "exclusive" : "shared", waiting->target);
+        append(call->ranks, "%u", world_rank_in(win->w_group, waiting->target));
+    }
+    if (waiting->group) append_members(call->ranks, win->w_group);
+    append(call->text, "%s", call->group_name);
+    call->group = waiting->group, call->lock = waiting->lock;
 }
 
 static void list_left(text to, const char *name, const request_array *all) {
@@ -89,39 +142,65 @@ static bool is_only(const shmfifo_awaited *chosen, const shmfifo_awaited *awaite
     return true;
 }
 
+static void describe_requests(shmfifo_call *call, const char *name, const request_array *all) {
+    size_t left = 0;
+    for (size_t i = 0; i < all->count; i++) {
+        envelope what;
+        if (!is_pending(all->handles[i])) continue;
+        if (!left++) append_request(call->text, all->handles[i]);
+        if (read_request(all->handles[i], &what)) add_need(call, what);
+    }
+    if (left && all->count > 1) list_left(call->detail, name, all);
+}
+
+/* Finds what a call with no requests is after: the thread may have noted it, and else the library may know. */
+static bool find_purpose(const char *name, const shmfifo_awaited *chosen, envelope *what) {
+    const thread_state *own = own_state();
+    const request_array *all = own->awaited;
+    *what = (envelope){own->comm, MPI_ANY_SOURCE, MPI_ANY_TAG - 1, false, 0};
+    if (own->comm) return true;
+    if (own->message) return *what = *own->message, true;
+    for (size_t i = 0; all && i < all->count; i++)
+        if (is_pending(all->handles[i]) && read_request(all->handles[i], what)) return true;
+    /* Open MPI makes a communicator with nonblocking collectives on its parent. */
+    bool makes_one = own->last_started && (strstr(name, "Comm_") || strstr(name, "_create"));
+    if (makes_one && !(chosen && purpose_of(chosen->address))) return (what->comm = communicator_of(2 * (own->last_started - 1))) != NULL;
+    if (chosen) *what = envelope_of(*chosen);
+    return chosen;
+}
+
+static void describe_arguments(shmfifo_call *call, const char *name, const shmfifo_awaited *awaited, size_t count) {
+    const thread_state *own = own_state();
+    const shmfifo_awaited *chosen = choose(name, awaited, count);
+    envelope what;
+    if (own->window) {
+        describe_window(call, own->window);
+    } else if (takes_requests(name) && own->awaited) {
+        describe_requests(call, name, own->awaited);
+    } else if (takes_requests(name) && chosen) {
+        bool is_known = is_only(chosen, awaited, count);
+        if (!is_known) append(call->detail, "has several requests, such as ");
+        append_operation(is_known ? call->text : call->detail, envelope_of(*chosen)), add_need(call, envelope_of(*chosen));
+    } else if (find_purpose(name, chosen, &what)) {
+        append_arguments(call->text, what), add_need(call, what);
+        if (!what.comm || !is_of_a_collective(what)) return;
+        call->collective = 2 * ID_OF(what.comm) + 1;
+        append(call->agreement, "%s", agreement_of(name));
+    }
+}
+
 static void describe_call(void *unused, const shmfifo_awaited *awaited, size_t count, shmfifo_call *call) {
     (void)unused;
     text name = "";
     call->is_last = pml.is_leaving;
     name_function(name, call->is_last ? "MPI_Finalize" : call->function);
     call->text[0] = '\0';
-    if (call->is_last) return append(call->text, "%s()", name);
-
-    const request_array *all = own_state()->awaited;
-    ompi_request_t *first = NULL;
-    for (size_t i = 0; all && i < all->count && !first; i++)
-        if (is_pending(all->handles[i])) first = all->handles[i];
-    shmfifo_awaited own = first && as_ours(first) ? awaited_by(as_ours(first)) : (shmfifo_awaited){0};
-    const shmfifo_awaited *chosen = first && as_ours(first) ? &own : choose(name, awaited, count);
-
     append(call->text, "%s(", name);
-    if (takes_requests(name)) {
-        if (first) append_request(call->text, first);
-        else if (chosen && is_only(chosen, awaited, count)) append_operation(call->text, *chosen);
-        else if (chosen) append(call->detail, "has several requests, such as "), append_operation(call->detail, *chosen);
-        if (first && all->count > 1) list_left(call->detail, name, all);
-    } else if (chosen) {
-        append_arguments(call->text, *chosen);
-        if (purpose_of(chosen->address)) {
-            call->collective = chosen->address.context;
-            append(call->agreement, "%s", agreement_of(name));
-        }
-    }
+    if (!call->is_last) begin_naming(), describe_arguments(call, name, awaited, count), end_naming();
     append(call->text, ")");
+    append_python_frames(call->script), append(call->interpreter, "python");
 }
 
 void offer_words(void) {
-    static const char *const libraries[] = {"libmpi.", "libmpi_", "libmca_", "mca_", "libopen-", "libompi",
-                                            "libopen_mpi.", "libshmfifo-openmpi", NULL};
-    require(shmfifo_set_labels(pml.endpoint, label_address, describe_call, libraries, NULL));
+    require(shmfifo_set_labels(pml.endpoint, label_address, describe_call, mpi_libraries, NULL));
 }

@@ -1,5 +1,5 @@
 /* The MPI call in which a thread has waited long. The stack gives its name, and what it waits for
- * gives its arguments, so calls pay nothing for this. */
+ * gives its arguments. */
 #pragma once
 
 #include "state.h"

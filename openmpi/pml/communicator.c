@@ -2,6 +2,7 @@
 
 #include "leaks.h"
 #include "leaving.h"
+#include "mistakes.h"
 #include "names.h"
 
 #include <stdio.h>

@@ -5,6 +5,7 @@
 #include "leaving.h"
 
 #include "request.h"
+#include "summary.h"
 
 #include "ompi/attribute/attribute.h"
 #include "ompi/runtime/params.h"
@@ -15,9 +16,9 @@ void meet_other_ranks(void) {
     /* Once it is closing, the requests' communicators are gone. */
     if (!pml.is_closing) note_unfinished_requests();
     if (pml.before_leaving && !pml.is_closing) pml.before_leaving();
-    if (ompi_async_mpi_finalize) return;
-    shmfifo_code code = shmfifo_barrier(pml.endpoint);
+    shmfifo_code code = ompi_async_mpi_finalize ? SHMFIFO_OK : shmfifo_barrier(pml.endpoint);
     if (code == SHMFIFO_ERROR_DEADLOCK) require(code);
+    if (!pml.is_closing) give_summary();
 }
 
 static int meet(MPI_Comm comm, int key, void *value, void *extra) {

@@ -1,20 +1,25 @@
 #include "module.h"
 
 #include "calls.h"
+#include "collectives.h"
 #include "communicator.h"
 #include "leaks.h"
 #include "leaving.h"
 #include "polling.h"
 #include "probe.h"
 #include "progress.h"
+#include "recorder.h"
 #include "transfer.h"
 #include "wait.h"
+#include "windows.h"
 
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 
 pml_state pml;
+
+extern void shmem_init(void) __attribute__((weak));
 
 static setting settings[] = {
     COMMON_SETTINGS,
@@ -23,7 +28,8 @@ static setting settings[] = {
     {"paced_limit", "The longest message for which grow-on-stall lends with no cycle, such as 4k", NULL, 0},
     {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G, or auto for the job's memory", NULL, 0},
     {"stall_timeout", "How long a rank's sends may be parked, or blocked ranks seem deadlocked, before a warning", NULL, 0},
-    {"hang_timeout", "How long ranks that poll may seem to wait for each other before a warning, such as 1h", NULL, 0},
+    {"hang_timeout", "How long a rank may wait, with no message moving in the job, before a report, such as 1h", NULL, 0},
+    {"on_hang", "What follows that report: warn, abort to end the job, or ignore for no watchdog", NULL, 0},
     {"eager_limit", "The longest message that is sent without waiting for its receive", NULL, 0},
     {"wait", "What a blocked rank does: adaptive, spin or sleep", NULL, 0},
     {"leak_warning", "Whether MPI_Finalize warns of unreceived messages and unfinished requests: on or off", NULL, 0},
@@ -39,6 +45,8 @@ const char *prepare_pml(void) {
     /* The library's own warning would come from each rank, in its words and not MPI's. */
     wants_leak_warning = is_on(pml_parameters.config, "leak_warning");
     require(shmfifo_config_set(pml_parameters.config, "leak_warning", "off"));
+    /* The watchdog would not see OpenSHMEM's transfers. */
+    if (shmem_init) require(shmfifo_config_set(pml_parameters.config, "on_hang", "ignore"));
     offer_transfers(&direct);
     offer_probes(&direct);
     return NULL;
@@ -51,11 +59,13 @@ const char *start_pml(shmfifo_segment *segment) {
     require(shmfifo_get_lookout(pml.endpoint, &pml.lookout));
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
     share_failures();
+    start_recording(), record_collectives(), record_windows();
     offer_words();
+    /* Without a thread of its own, the machine gets its watchdog from the first rank that waits long. */
+    if (local.rank == 0 && !spans_machines()) shmfifo_start_watchdog(pml.endpoint, NULL, NULL, abort_job, NULL);
     replace_waits();
     poll_once_partitions_are_used();
     /* These collectives, and OpenSHMEM, travel by their own means, so no wait may sleep or count as blocked. */
-    extern void shmem_init(void) __attribute__((weak));
     if (is_parameter_set("coll_hcoll_enable") || is_parameter_set("coll_ucc_enable") || shmem_init) start_polling();
     return NULL;
 }
@@ -118,7 +128,7 @@ void stop_pml(void) {
         drop_all_requests();
         if (is_finalizing()) warn_of_leaks();
         /* Every rank has reached MPI_Finalize, so this can only fail for a send that none wanted. */
-        shmfifo_close(pml.endpoint);
+        stop_recording(), shmfifo_close(pml.endpoint);
         pml.endpoint = NULL, pml.lookout = NULL;
     }
     forget_settings(&pml_parameters);

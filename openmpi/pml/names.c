@@ -13,10 +13,11 @@ enum { MOST_MEMBERS = 4 };
 /* Held while a communicator that was found in Open MPI's table is read. */
 static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
 
-void outwait_naming(void) {
-    pthread_mutex_lock(&naming);
-    pthread_mutex_unlock(&naming);
-}
+const char *const mpi_libraries[] = {"libmpi.", "libmpi_", "libmca_", "mca_", "libopen-", "libompi", "libopen_mpi.", "libshmfifo-openmpi", "MPI.", NULL};
+
+void begin_naming(void) { pthread_mutex_lock(&naming); }
+void end_naming(void) { pthread_mutex_unlock(&naming); }
+void outwait_naming(void) { begin_naming(), end_naming(); }
 
 void append(text to, const char *format, ...) {
     size_t len = strlen(to);
@@ -41,6 +42,14 @@ void append_communicator(text to, const ompi_communicator_t *comm, bool prose) {
     for (int peer = 0; peer < peers && peer < MOST_MEMBERS; peer++)
         append(to, " %u", ompi_group_get_proc_name(comm->c_remote_group, peer).vpid);
     append(to, peers > MOST_MEMBERS ? " ...]" : "]");
+}
+
+void append_members(text to, ompi_group_t *group) {
+    for (int first = 0, count, size = ompi_group_size(group); first < size && strlen(to) < sizeof(text) - 40; first += count) {
+        int rank = world_rank_in(group, first), step = first + 1 < size ? (int)world_rank_in(group, first + 1) - rank : 0;
+        for (count = 1; first + count < size && (int)world_rank_in(group, first + count) == rank + count * step;) count++;
+        append(to, " %d:%d:%d", rank, step, count);
+    }
 }
 
 const char *purpose_of(shmfifo_address address) {
@@ -69,9 +78,9 @@ const char *purpose_of(shmfifo_address address) {
     }
 }
 
-/* The caller holds `naming`. An id that is being agreed on stands for another communicator meanwhile. */
-static const ompi_communicator_t *communicator_of(uint32_t context) {
-    const ompi_communicator_t *comm = opal_pointer_array_get_item(&ompi_mpi_communicators, context / 2);
+/* An id that is being agreed on stands for another communicator meanwhile. */
+ompi_communicator_t *communicator_of(uint32_t context) {
+    ompi_communicator_t *comm = opal_pointer_array_get_item(&ompi_mpi_communicators, context / 2);
     return comm && !is_reserved_entry(comm) && ID_OF(comm) == context / 2 && state_of(comm) ? comm : NULL;
 }
 
@@ -84,18 +93,4 @@ void label_address(void *unused, shmfifo_address address, shmfifo_label *label) 
     if (comm && is_carried(comm) && address.rank < local.ranks) label->rank = group_of(comm)->member_of_rank[address.rank];
     pthread_mutex_unlock(&naming);
     if (purpose_of(address)) append(label->purpose, "%s", purpose_of(address));
-}
-
-void append_arguments(text to, shmfifo_awaited awaited) {
-    shmfifo_address address = awaited.address;
-    pthread_mutex_lock(&naming);
-    const ompi_communicator_t *comm = communicator_of(address.context);
-    if (comm && is_carried(comm) && !purpose_of(address)) {
-        if (address.rank >= local.ranks) append(to, "MPI_ANY_SOURCE, ");
-        else append(to, "%s %d, ", awaited.is_send ? "dest" : "source", group_of(comm)->member_of_rank[address.rank]);
-        if (address.tag == SHMFIFO_ANY) append(to, "MPI_ANY_TAG, ");
-        else append(to, "tag %u, ", address.tag);
-    }
-    append_communicator(to, comm, false);
-    pthread_mutex_unlock(&naming);
 }

@@ -7,4 +7,6 @@
 
 /* Gives the waits back to Open MPI, for good. */
 void start_polling(void);
+/* Has the summary count the time in waits, as it would in a rank that polls. */
+void observe_waits(void);
 void poll_once_partitions_are_used(void);

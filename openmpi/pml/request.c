@@ -148,7 +148,7 @@ static void complete(shmfifo_operation *operation) {
     } else if (ended->is_collective) {
         status->MPI_ERROR = error_of_collective(code);
     } else {
-        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, &message);
+        status->MPI_ERROR = describe_receipt(status, ended->ompi.req_mpi_object.comm, code, &message, operation->room);
     }
     if (ended->extra) free_extra(ended);
     /* Its collective goes on only in Open MPI's engine, and may have no request under way until then. */

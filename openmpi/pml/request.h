@@ -6,6 +6,7 @@
 #pragma once
 
 #include "data.h"
+#include "mistakes.h"
 
 #include "ompi/mca/coll/base/coll_base_util.h"
 
@@ -48,13 +49,36 @@ typedef struct {
     ompi_request_t **handles;
 } request_array;
 
+/* What a send or a receive is for. The peer is one of the communicator's, or MPI_ANY_SOURCE. */
+typedef struct {
+    ompi_communicator_t *comm;
+    int peer, tag;
+    bool is_send;
+    size_t bytes;
+} envelope;
+
+/* A call on a window. It is a collective if it has a `group`, and else may want the `lock` on its `target`, or on all if that is -1. */
+typedef struct {
+    const struct ompi_win_t *win;
+    uint64_t group, lock;
+    int target;
+} window_call;
+
 /* What each thread keeps for itself. No other thread touches it. */
 typedef struct {
     /* Requests for reuse. Each looks like a plain receive under way, so that it takes little to start one. */
     request *spares;
     size_t spare_count;
-    /* What the thread is waiting for, or null. */
+    /* What the thread is in, each of which may be null: a wait, a blocking collective on `comm`, a call on a window,
+     * and a send, a receive or a probe that has been routed. */
     const request_array *awaited;
+    ompi_communicator_t *comm;
+    const window_call *window;
+    const envelope *message;
+    /* One more than the id of the communicator of its last nonblocking collective. */
+    uint32_t last_started;
+    /* For the summary: when its collective began, and `pml.collectives` at that time. */
+    uint64_t began_at, collectives_before;
 } thread_state;
 
 extern thread_state only_thread;
@@ -91,6 +115,17 @@ static inline int hand_over(request *made, int error, ompi_request_t **handle) {
     *handle = &made->ompi;
     if (OPAL_UNLIKELY(error != OMPI_SUCCESS)) ompi_request_free(handle);
     return error;
+}
+
+/* Describes the result of a receive into so much `room`, and returns its MPI error. As with ob1, a message that was cut
+ * short has its whole length in the status. */
+static inline int describe_receipt(ompi_status_public_t *status, const ompi_communicator_t *comm, shmfifo_code code,
+                                   const shmfifo_status *message, size_t room) {
+    if (code != SHMFIFO_ERROR_TRUNCATED) require(code);
+    describe(status, comm, *message);
+    if (OPAL_LIKELY(code != SHMFIFO_ERROR_TRUNCATED)) return MPI_SUCCESS;
+    explain_truncation(comm, group_of(comm)->member_of_rank[message->rank], message->tag, message->len, room);
+    return MPI_ERR_TRUNCATE;
 }
 
 /* The MPI error for a collective's result. The library has warned of members that disagree, and the job goes on

@@ -11,12 +11,15 @@
 #include "ompi/runtime/mpiruntime.h"
 
 typedef struct {
-    /* These two are set in MPI_Init, and cleared in MPI_Finalize. */
+    /* These three are set in MPI_Init, and cleared in MPI_Finalize. The recorder is then one that nobody reads. */
     shmfifo_endpoint *endpoint;
     shmfifo_lookout *lookout;
+    shmfifo_recorder *recorder;
+    /* It is set in MPI_Init if there is to be a summary: see tallies.h. */
+    struct tallies *tallies;
     /* Any thread adds to these without a lock, and may lose a count: the sends, the collectives, the other signs
-     * that something has moved, and the polls that must still run Open MPI's engine. */
-    uint64_t sends, collectives, events, rounds_owed;
+     * that something has moved, the polls that must still run Open MPI's engine, and the windows. */
+    uint64_t sends, collectives, events, rounds_owed, windows;
     /* Threads change these only with `add_to`: how many requests have been completed, how many of them
      * with an error, and how many are under way for somebody who will not wait for them. */
     volatile int32_t completions, failures, in_background;
@@ -63,6 +66,8 @@ static inline void set_state(ompi_communicator_t *comm, comm_state *state) { com
 static inline const shmfifo_group *group_of(const ompi_communicator_t *comm) { return &state_of(comm)->group; }
 static inline bool is_carried(const ompi_communicator_t *comm) { return state_of(comm) && group_of(comm)->opaque; }
 
+static inline uint32_t world_rank_in(ompi_group_t *group, int member) { return ompi_group_get_proc_name(group, member).vpid; }
+
 static inline bool is_internal(uint32_t context) { return context % 2; }
 
 /* No communicator has this context. In it, ranks tell the first what they leave at MPI_Finalize. */
@@ -99,14 +104,4 @@ static inline void describe(ompi_status_public_t *status, const ompi_communicato
     status->MPI_TAG = message.tag;
     status->_ucount = message.len;
     status->_cancelled = false;
-}
-
-/* Describes the result of a receive, and returns its MPI error. As with ob1, a message that was cut short
- * has its whole length in the status. */
-static inline int describe_receipt(ompi_status_public_t *status, const ompi_communicator_t *comm,
-                                   shmfifo_code code, const shmfifo_status *message) {
-    bool is_cut = code == SHMFIFO_ERROR_TRUNCATED;
-    if (!is_cut) require(code);
-    describe(status, comm, *message);
-    return is_cut ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
 }

@@ -127,7 +127,7 @@ static int pml_recv(void *base, size_t count, ompi_datatype_t *type, int peer, i
         shmfifo_status message;
         shmfifo_code code =
             shmfifo_recv(pml.endpoint, address_of(comm, peer, tag), start_of(user), size_of(user), &message);
-        return describe_receipt(status, comm, code, &message);
+        return describe_receipt(status, comm, code, &message, size_of(user));
     }
     ompi_request_t *receive;
     int error = pml_irecv(base, count, type, peer, tag, comm, &receive);

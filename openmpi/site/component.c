@@ -4,7 +4,9 @@
 #include "wrapper.h"
 
 #include "../pml/communicator.h"
+#include "../pml/mistakes.h"
 #include "../pml/module.h"
+#include "../pml/summary.h"
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/proc/proc.h"
@@ -12,7 +14,7 @@
 static segment_name name;
 
 static int register_parameters(void) {
-    register_settings(&pml_parameters);
+    register_settings(&pml_parameters), register_summary();
     is_enabled(true);
     return OMPI_SUCCESS;
 }
@@ -31,6 +33,9 @@ static int add_procs(ompi_proc_t **procs, size_t count) {
     return OMPI_SUCCESS;
 }
 
+/* We have ids for far more communicators than ob1, but a program that has passed its limit is leaking them. */
+static int add_counted_comm(ompi_communicator_t *comm) { return note_made(comm, UINT16_MAX), add_comm(comm); }
+
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
     if (!is_asked_for("pml")) return NULL;
@@ -41,7 +46,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
              ompi_process_info.num_procs, ompi_process_info.nodename);
     insist(prepare_pml());
     announce_segment(&pml_parameters, name);
-    direct.pml_add_procs = add_procs;
+    direct.pml_add_procs = add_procs, direct.pml_add_comm = add_counted_comm;
     *priority = 100;
     return &direct;
 }

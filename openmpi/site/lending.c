@@ -49,7 +49,7 @@ void note_wanted(int peer, int tag, ompi_communicator_t *comm, bool is_receive) 
     bool is_for_all = needs_every_rank(tag) && ompi_comm_size(comm) == (int)ompi_process_info.num_procs;
     uint32_t whom = is_for_all ? EVERY_RANK
                     : peer == MPI_ANY_SOURCE ? ANY_RANK
-                                             : ompi_group_get_proc_name(comm->c_remote_group, peer).vpid + 1;
+                                             : world_rank_in(comm->c_remote_group, peer) + 1;
     uint32_t at = LOAD(lately.next);
     if (is_receive) COUNT(lately.receives), STORE(lately.is_held, false);
     else STORE(lately.probed, whom);

@@ -37,10 +37,6 @@ enum { NO_RANK = 0, ANY_RANK = UINT32_MAX - 1, EVERY_RANK = UINT32_MAX };
 
 extern doings lately;
 
-#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
-#define STORE(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELAXED)
-#define COUNT(place) STORE(place, LOAD(place) + 1)
-
 static inline int64_t micros_on(clockid_t clock) {
     struct timespec time;
     clock_gettime(clock, &time);

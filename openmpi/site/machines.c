@@ -1,5 +1,9 @@
 #include "machines.h"
 
+#include "../pml/module.h"
+
+#include "opal/util/argv.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -8,14 +12,20 @@
 bool has_coll_component;
 opal_vpid_t *first_on_machine;
 static bool has_published;
+shmfifo_listener *listener;
+/* How to reach each machine's watchdog. */
+static char **contacts;
 
 void publish_machine(void) {
     /* A job that has turned the exchange off wants no fetching in MPI_Init. */
     bool is_all_exchanged = opal_pmix_collect_all_data && !opal_pmix_base_async_modex;
     if (!has_coll_component || !spans_machines() || !is_all_exchanged || !local.ranks || local.rank != 0) return;
-    char *list = malloc(local.ranks * sizeof " 4294967295"), *end = list;
+    char *list = malloc(local.ranks * sizeof " 4294967295" + 1 + SHMFIFO_CONTACT_ROOM), *end = list;
     if (!list) fail("out of memory for the list of local ranks");
     for (uint32_t rank = 0; rank < local.ranks; rank++) end += sprintf(end, " %u", local.vpids[rank]);
+    end = stpcpy(end, ";");
+    bool is_watched = pml_parameters.config && !has_value(pml_parameters.config, "on_hang", "ignore");
+    if (is_watched) shmfifo_listener_new(end, SHMFIFO_CONTACT_ROOM, &listener);
     int code;
     OPAL_MODEX_SEND_VALUE(code, TO_THE_JOB, KEY, list, TEXT_VALUE);
     has_published = code == OPAL_SUCCESS;
@@ -35,20 +45,34 @@ bool learn_machines(void) {
         if (vpid != OPAL_PROC_MY_NAME.vpid && !may_have_published(first, KEY)) return false;
         OPAL_MODEX_RECV_VALUE(code, KEY, &first, &list, TEXT_VALUE);
         if (code != OPAL_SUCCESS) return false;
-        for (char *next = list; *next == ' ';) first_on_machine[strtoul(next, &next, 10) % ranks] = vpid;
+        char *next = list;
+        while (*next == ' ') first_on_machine[strtoul(next, &next, 10) % ranks] = vpid;
+        opal_argv_append_nosize(&contacts, *next ? next + 1 : next);
         free(list);
     }
     return has_published;
+}
+
+void start_watchdog_of_machines(bool do_all_listen) {
+    /* A machine whose watchdog cannot start is one that does not answer. */
+    if (do_all_listen) shmfifo_start_watchdog(pml.endpoint, listener, (const char *const *)contacts, abort_job, NULL);
+    else shmfifo_listener_free(listener);
+    opal_argv_free(contacts);
+    listener = NULL, contacts = NULL;
 }
 
 static opal_process_name_t name_of(ompi_communicator_t *comm, int member) {
     return ompi_group_get_proc_name(comm->c_local_group, member);
 }
 
-bool is_of_this_job(ompi_communicator_t *comm) {
-    for (int member = 0; member < ompi_comm_size(comm); member++)
-        if (name_of(comm, member).jobid != OPAL_PROC_MY_NAME.jobid) return false;
+static bool has_only_this_job(ompi_group_t *group) {
+    for (int member = 0; member < ompi_group_size(group); member++)
+        if (ompi_group_get_proc_name(group, member).jobid != OPAL_PROC_MY_NAME.jobid) return false;
     return true;
+}
+
+bool is_of_this_job(ompi_communicator_t *comm) {
+    return has_only_this_job(comm->c_local_group) && (!OMPI_COMM_IS_INTER(comm) || has_only_this_job(comm->c_remote_group));
 }
 
 static int compare(const void *left, const void *right) {

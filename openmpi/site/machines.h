@@ -20,10 +20,15 @@ extern bool has_coll_component;
 /* For each rank of the job, the first rank on its machine. */
 extern opal_vpid_t *first_on_machine;
 
-/* A machine's first rank lists its ranks. That must come before the exchange in MPI_Init. */
+/* The port of this machine's watchdog, if this rank has opened one and not yet started that. */
+extern shmfifo_listener *listener;
+
+/* A machine's first rank lists its ranks, and opens that port. That must come before the exchange in MPI_Init. */
 void publish_machine(void);
 /* Allocates `first_on_machine`. A machine's first rank also fills it and gets true, if every machine has a list. */
 bool learn_machines(void);
+/* Starts the watchdog if all machines have such a port, and otherwise closes it. */
+void start_watchdog_of_machines(bool do_all_listen);
 /* Whether all of a communicator's members are of this job. */
 bool is_of_this_job(ompi_communicator_t *comm);
 machines *find_machines(ompi_communicator_t *comm);

@@ -98,10 +98,6 @@ static size_t find_eager_limit(ompi_communicator_t *comm, int peer) {
     return least > HEADER_ROOM ? least - HEADER_ROOM : 0;
 }
 
-static int world_rank_of(ompi_communicator_t *comm, int peer) {
-    return ompi_group_get_proc_name(comm->c_remote_group, peer).vpid;
-}
-
 void note_inside_mpi(void) { STORE(inside_at, micros_on(CLOCK_MONOTONIC_COARSE)); }
 
 bool is_marker_due(data user, int peer, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm) {
@@ -117,7 +113,7 @@ bool is_marker_due(data user, int peer, mca_pml_base_send_mode_t mode, ompi_comm
     /* A send from inside the tending could not wait for its gate. The next one will be due instead. */
     bool is_due = charged >= window && !is_stopped && !LOAD(is_tending);
     STORE(to->charged, is_due ? 0 : charged);
-    if (!is_due || LOAD(to->sent) || answers_questions(world_rank_of(comm, peer))) return is_due;
+    if (!is_due || LOAD(to->sent) || answers_questions(world_rank_in(comm->c_remote_group, peer))) return is_due;
     /* A receiver that runs without shmfifo could never let its sender go on, so no send to it counts. */
     STORE(to->eager_below, 1), STORE(to->charged, 0);
     return false;
@@ -184,7 +180,7 @@ int send_marker(data user, int peer, int tag, ompi_communicator_t *comm, ompi_re
     marker *made = malloc(sizeof *made + size);
     if (!made) return OMPI_ERR_OUT_OF_RESOURCE;
     pace *to = &state_of(comm)->paces[peer];
-    *made = (marker){.to = to, .world_rank = world_rank_of(comm, peer), .holders = 2};
+    *made = (marker){.to = to, .world_rank = world_rank_in(comm->c_remote_group, peer), .holders = 2};
     if (size) pack(user, made->bytes);
     int error = host.pml_isend(made->bytes, size, MPI_PACKED, peer, tag, MCA_PML_BASE_SEND_SYNCHRONOUS, comm, &made->send);
     if (error != OMPI_SUCCESS) return free(made), error;

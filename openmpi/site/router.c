@@ -3,6 +3,8 @@
 #include "lending.h"
 #include "pacing.h"
 
+#include "../pml/tallies.h"
+
 #include "ompi/message/message.h"
 
 typedef mca_pml_base_send_mode_t send_mode;
@@ -15,80 +17,130 @@ static inline void check(const void *base, size_t count, ompi_datatype_t *type) 
              "`--mca pml shmfifo`, which leaves such jobs to Open MPI's own transports");
 }
 
+/* Makes a blocking call or a probe, with the thread known to be after `what`. */
+#define AFTER(what, call)                          \
+    ({                                             \
+        thread_state *own = own_state();           \
+        const envelope *outer = own->message;      \
+        own->message = &(what);                    \
+        int result = call;                         \
+        own->message = outer;                      \
+        result;                                    \
+    })
+
+/* The same for a call that waits, which the summary counts. */
+#define WAITING(what, call)                        \
+    ({                                             \
+        uint64_t since = begin_wait(own_state());  \
+        int outcome = AFTER(what, call);           \
+        if (since) count_wait(since, what);        \
+        outcome;                                   \
+    })
+
+/* Notes a send or a receive that begins. */
+static inline envelope begin(data user, int peer, int tag, ompi_communicator_t *comm, bool is_send) {
+    envelope what = {comm, peer, tag, is_send, size_of(user)};
+    check(user.base, user.count, user.type), note_move();
+    if (OPAL_UNLIKELY(pml.tallies != NULL) && is_send) count_send(what);
+    return what;
+}
+
+/* Passes on the result of a call that has made a request. */
+static inline int made(int error, ompi_request_t **handle, envelope what) {
+    if (error == OMPI_SUCCESS && !is_carried(what.comm)) note_hosted(*handle, what);
+    return error;
+}
+
 static int route_isend(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                        ompi_communicator_t *comm, ompi_request_t **handle) {
     data user = {(void *)base, count, type};
-    if (OPAL_UNLIKELY(is_marker_due(user, peer, mode, comm))) return send_marker(user, peer, tag, comm, handle);
-    check(base, count, type);
+    envelope what = begin(user, peer, tag, comm, true);
+    if (OPAL_UNLIKELY(is_marker_due(user, peer, mode, comm))) return made(send_marker(user, peer, tag, comm, handle), handle, what);
     int error = ROUTE(comm, pml_isend(base, count, type, peer, tag, mode, comm, handle));
     if (!is_carried(comm)) note_inside_mpi();
-    return error;
+    return made(error, handle, what);
 }
 
 static int route_send(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                       ompi_communicator_t *comm) {
     data user = {(void *)base, count, type};
-    check(base, count, type);
+    envelope what = begin(user, peer, tag, comm, true);
     if (OPAL_LIKELY(!is_marker_due(user, peer, mode, comm))) {
-        int error = ROUTE(comm, pml_send(base, count, type, peer, tag, mode, comm));
+        int error = WAITING(what, ROUTE(comm, pml_send(base, count, type, peer, tag, mode, comm)));
         if (!is_carried(comm)) note_inside_mpi();
         return error;
     }
     ompi_request_t *handle;
     int error = send_marker(user, peer, tag, comm, &handle);
-    return error == OMPI_SUCCESS ? wait_at_gate(&handle) : error;
+    return error == OMPI_SUCCESS ? WAITING(what, wait_at_gate(&handle)) : error;
 }
 
 static int route_isend_init(const void *base, size_t count, ompi_datatype_t *type, int peer, int tag, send_mode mode,
                             ompi_communicator_t *comm, ompi_request_t **handle) {
     check(base, count, type);
-    return ROUTE(comm, pml_isend_init(base, count, type, peer, tag, mode, comm, handle));
+    envelope what = {comm, peer, tag, true, count * type->super.size};
+    return made(ROUTE(comm, pml_isend_init(base, count, type, peer, tag, mode, comm, handle)), handle, what);
 }
 
 static int route_irecv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
                        ompi_request_t **handle) {
-    check(base, count, type);
+    envelope what = begin((data){base, count, type}, peer, tag, comm, false);
     note_wanted(peer, tag, comm, true);
-    return ROUTE(comm, pml_irecv(base, count, type, peer, tag, comm, handle));
+    return made(ROUTE(comm, pml_irecv(base, count, type, peer, tag, comm, handle)), handle, what);
 }
 
 static int route_recv(void *base, size_t count, ompi_datatype_t *type, int peer, int tag, ompi_communicator_t *comm,
                       ompi_status_public_t *status) {
-    check(base, count, type);
+    envelope what = begin((data){base, count, type}, peer, tag, comm, false);
+    ompi_status_public_t ignored, *got = status ?: &ignored;
     forget_wanted();
     note_wanted(peer, tag, comm, true);
-    return ROUTE(comm, pml_recv(base, count, type, peer, tag, comm, status));
+    int error = WAITING(what, ({
+        int code = ROUTE(comm, pml_recv(base, count, type, peer, tag, comm, got));
+        if (code == OMPI_SUCCESS) what.peer = got->MPI_SOURCE;
+        code;
+    }));
+    /* Only ob1 gives the whole length of such a message. */
+    if (OPAL_UNLIKELY(error == MPI_ERR_TRUNCATE) && !is_carried(comm) && got->_ucount > what.bytes)
+        explain_truncation(comm, got->MPI_SOURCE, got->MPI_TAG, got->_ucount, what.bytes);
+    return error;
 }
 
 static int route_irecv_init(void *base, size_t count, ompi_datatype_t *type, int peer, int tag,
                             ompi_communicator_t *comm, ompi_request_t **handle) {
     check(base, count, type);
-    return ROUTE(comm, pml_irecv_init(base, count, type, peer, tag, comm, handle));
+    return made(ROUTE(comm, pml_irecv_init(base, count, type, peer, tag, comm, handle)), handle, (envelope){comm, peer, tag, false, 0});
 }
 
 static int route_start(size_t count, ompi_request_t **handles) {
     int error = OMPI_SUCCESS;
-    for (size_t i = 0; i < count && error == OMPI_SUCCESS; i++)
-        if (handles[i] && handles[i]->req_type == OMPI_REQUEST_PML && handles[i]->req_start)
-            error = handles[i]->req_start(1, &handles[i]);
+    note_move();
+    for (size_t i = 0; i < count && error == OMPI_SUCCESS; i++) {
+        if (!handles[i] || handles[i]->req_type != OMPI_REQUEST_PML || !handles[i]->req_start) continue;
+        envelope what;
+        if (OPAL_UNLIKELY(pml.tallies != NULL) && find_envelope(handles[i], &what) && what.is_send) count_send(what);
+        error = handles[i]->req_start(1, &handles[i]);
+    }
     return error;
 }
 
+#define PROBED ((envelope){comm, peer, tag, false, 0})
+
 static int route_iprobe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_status_public_t *status) {
     note_wanted(peer, tag, comm, false);
-    return ROUTE(comm, pml_iprobe(peer, tag, comm, matched, status));
+    return AFTER(PROBED, ROUTE(comm, pml_iprobe(peer, tag, comm, matched, status)));
 }
 
 static int route_probe(int peer, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
     note_wanted(peer, tag, comm, false);
-    return ROUTE(comm, pml_probe(peer, tag, comm, status));
+    return WAITING(PROBED, ROUTE(comm, pml_probe(peer, tag, comm, status)));
 }
 
 /* Not every host keeps a claimed message's communicator alive, and its receive is routed by that. */
 static int route_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched, ompi_message_t **message,
                          ompi_status_public_t *status) {
     note_wanted(peer, tag, comm, false);
-    int error = ROUTE(comm, pml_improbe(peer, tag, comm, matched, message, status));
+    int error = AFTER(PROBED, ROUTE(comm, pml_improbe(peer, tag, comm, matched, message, status)));
     if (error == OMPI_SUCCESS && *matched && !is_carried(comm)) OBJ_RETAIN(comm);
     return error;
 }
@@ -96,7 +148,7 @@ static int route_improbe(int peer, int tag, ompi_communicator_t *comm, int *matc
 static int route_mprobe(int peer, int tag, ompi_communicator_t *comm, ompi_message_t **message,
                         ompi_status_public_t *status) {
     note_wanted(peer, tag, comm, false);
-    int error = ROUTE(comm, pml_mprobe(peer, tag, comm, message, status));
+    int error = WAITING(PROBED, ROUTE(comm, pml_mprobe(peer, tag, comm, message, status)));
     if (error == OMPI_SUCCESS && !is_carried(comm)) OBJ_RETAIN(comm);
     return error;
 }
@@ -105,9 +157,10 @@ static int route_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_me
                         ompi_request_t **handle) {
     ompi_communicator_t *comm = (*message)->comm;
     check(base, count, type);
-    COUNT(lately.receives);
+    COUNT(lately.receives), note_move();
     if (is_carried(comm)) return direct.pml_imrecv(base, count, type, message, handle);
-    int error = host.pml_imrecv(base, count, type, message, handle);
+    envelope what = {comm, (*message)->peer, MPI_ANY_TAG, false, 0};
+    int error = made(host.pml_imrecv(base, count, type, message, handle), handle, what);
     OBJ_RELEASE(comm);
     return error;
 }
@@ -116,7 +169,7 @@ static int route_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_mes
                        ompi_status_public_t *status) {
     ompi_communicator_t *comm = (*message)->comm;
     check(base, count, type);
-    COUNT(lately.receives);
+    COUNT(lately.receives), note_move();
     if (is_carried(comm)) return direct.pml_mrecv(base, count, type, message, status);
     int error = host.pml_mrecv(base, count, type, message, status);
     OBJ_RELEASE(comm);

@@ -23,8 +23,10 @@ static bool is_all_local(ompi_group_t *group) {
 static int add_comm(ompi_communicator_t *comm) {
     int error = host.pml_add_comm(comm);
     if (error != OMPI_SUCCESS) return error;
+    note_made(comm, host.pml_max_contextid);
     if (!is_of_a_session(comm) && is_all_local(comm->c_local_group) && is_all_local(comm->c_remote_group))
         return direct.pml_add_comm(comm);
+    if (!is_of_this_job(comm)) STORE(pml.recorder->sees_more, true);
     start_polling();
     /* A session can bring threads to a program that began with one, and any of them may run our poll. */
     if (is_of_a_session(comm) && opal_using_threads()) admit_threads();

@@ -44,6 +44,21 @@ pub enum BudgetPolicy {
     Error,
 }
 
+/// What follows a report that a job has made no progress.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum OnHang {
+    /// The ranks go on waiting.
+    #[default]
+    Warn,
+    /// The process that reports exits with status 1, which ends the job.
+    Abort,
+    /// There is no watchdog, and so no report.
+    Ignore,
+}
+
+const HANGS: [(&str, OnHang); 3] =
+    [("warn", OnHang::Warn), ("abort", OnHang::Abort), ("ignore", OnHang::Ignore)];
 const WAITS: [(&str, WaitPolicy); 3] =
     [("adaptive", WaitPolicy::Adaptive), ("spin", WaitPolicy::Spin), ("sleep", WaitPolicy::Sleep)];
 const POLICIES: [(&str, BudgetPolicy); 3] = [
@@ -206,10 +221,14 @@ settings! {
     fn stall_timeout(timeout: Duration);
     "SHMFIFO_STALL_TIMEOUT": Duration = Duration::from_secs(10), Time;
 
-    /// How long ranks may seem to wait for each other before a warning of no progress, if some poll or
-    /// have a thread that is in no wait. The default is 10 minutes.
+    /// How long a rank may wait, while no message moves anywhere in the job, before a report of where
+    /// every rank is. The default is 10 minutes.
     fn hang_timeout(timeout: Duration);
     "SHMFIFO_HANG_TIMEOUT": Duration = Duration::from_secs(600), Time;
+
+    /// What follows that report. The default is [`OnHang::Warn`].
+    fn on_hang(action: OnHang);
+    "SHMFIFO_ON_HANG": OnHang = OnHang::Warn, HANGS;
 
     /// Whether large messages to and from this rank may be copied by the kernel, where that is
     /// allowed and faster. The default is `true`.
@@ -223,7 +242,8 @@ settings! {
 
     /// Whether this rank also waits for processes outside the segment, as over a network. If it then
     /// polls with no request, it is most likely waiting for those, so it makes its first loan only
-    /// after the [stall timeout](Self::stall_timeout). The default is `false`.
+    /// after the [stall timeout](Self::stall_timeout). It also starts no watchdog, which could not see
+    /// the whole job. The default is `false`.
     fn other_transports(has_others: bool);
     "SHMFIFO_OTHER_TRANSPORTS": bool = false, SWITCH;
 }

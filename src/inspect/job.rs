@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::snapshot::Snapshot;
-use super::{diagnosis, processes, read};
+use super::diagnosis::Standstill;
+use super::snapshot::{Snapshot, version_for};
+use super::{diagnosis, read};
 use crate::error::{Error, Result};
 use crate::report;
-use crate::segment::Segment;
 use crate::segment::observer::Observer;
+use crate::segment::{Segment, processes};
 
 /// A segment that is open only to be looked at. It stays readable after its job has ended.
 #[derive(Debug)]
@@ -70,8 +71,11 @@ impl Job {
     pub fn snapshot(&self) -> Result<Snapshot> {
         let mut snapshot = read::snapshot(&self.0)?;
         let waits = snapshot.ranks.iter_mut().filter_map(|rank| rank.wait.as_mut().zip(rank.pid));
-        report::symbolize(waits);
-        snapshot.findings = diagnosis::diagnose(&snapshot);
+        report::symbolize(
+            waits.flat_map(|(wait, pid)| wait.calls.iter_mut().map(move |call| (call, pid))),
+        );
+        snapshot.version = version_for(&snapshot.ranks);
+        snapshot.findings = diagnosis::diagnose(&snapshot, Standstill::find(&snapshot, &self.0)?);
         Ok(snapshot)
     }
 }

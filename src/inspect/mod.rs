@@ -21,7 +21,6 @@ mod job;
 #[cfg(feature = "json")]
 mod json;
 mod plan;
-mod processes;
 mod read;
 mod snapshot;
 

@@ -2,9 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::processes::Finder;
 use super::snapshot::{
-    Messages, Pair, PairMessages, Rank, SegmentInfo, Snapshot, State, version_for,
+    Messages, Pair, PairMessages, Process, Rank, SegmentInfo, Snapshot, State, VERSION,
 };
 use crate::error::{Error, Result};
 use crate::fragment::Survey;
@@ -14,6 +13,7 @@ use crate::segment::bulletin::{INTERVAL_MS, Notice, SILENCE_MS};
 use crate::segment::identity;
 use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
 use crate::segment::observer::{Observer, Presence};
+use crate::segment::processes::{Finder, Status};
 use crate::segment::sys::coarse_millis;
 use crate::segment::tally::{Gauge, RecentWords, Row, Stall, pair, totals};
 use crate::units::total;
@@ -106,8 +106,7 @@ pub(super) fn snapshot(file: &Observer) -> Result<Snapshot> {
         free_list_limit: layout.limit as u64,
         fragments: layout.fragments() as u64,
     };
-    let version = version_for(&ranks);
-    Ok(Snapshot { version, taken_ms, segment, ranks, pairs, findings: Vec::new() })
+    Ok(Snapshot { version: VERSION, taken_ms, segment, ranks, pairs, findings: Vec::new() })
 }
 
 /// `None` if nothing has ever happened between the two.
@@ -175,7 +174,7 @@ fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) ->
         rank,
         state,
         pid: status.as_ref().map(|status| status.pid).or((board.pid != 0).then_some(board.pid)),
-        process: status.and_then(|status| status.process()),
+        process: status.as_ref().and_then(read_process),
         fragments: board
             .level(total(pairs.iter().map(|p| p.fragments_held)), totals::MOST_FRAGMENTS),
         pending_sends: board.level(sends, totals::MOST_SENDS),
@@ -184,6 +183,14 @@ fn read_rank(rank: usize, board: &Board, pairs: &[Pair], finder: &mut Finder) ->
         messages: board.has_messages().then(|| read_messages(board, sample)),
         wait: wait.filter(|_| matches!(state, State::Waiting | State::Stopped | State::Dead)),
     }
+}
+
+fn read_process(status: &Status) -> Option<Process> {
+    Some(Process {
+        name: status.name()?,
+        resident: Level { now: status.bytes("VmRSS")?, most: status.bytes("VmHWM")? },
+        private: status.bytes("RssAnon")?,
+    })
 }
 
 /// `sample` has the groups of the rank's latest notice, and its age.

@@ -17,8 +17,10 @@ pub(super) fn version_for(ranks: &[Rank]) -> u32 {
     let is_worded =
         |wait: &Waiting| wait.label.is_some() || wait.cure.is_some() || !wait.calls.is_empty();
     let has_words = groups.any(|group| group.label.is_some()) || waits.clone().any(is_worded);
+    let has_callers =
+        waits.clone().flat_map(|wait| &wait.calls).any(|call| !call.callers.is_empty());
     let mut reasons = waits.filter_map(|wait| wait.operation).map(|operation| operation.reason);
-    if reasons.any(|reason| reason == Reason::Collective) {
+    if has_callers || reasons.any(|reason| reason == Reason::Collective) {
         VERSION
     } else {
         1 + u32::from(has_words)
@@ -40,7 +42,7 @@ part! {
     ///
     /// The job is not stopped, so the numbers of a busy one are not all from the same instant.
     pub struct Snapshot {
-        /// The version of this format: 3 if a rank waits in a collective, 2 if it has labels, calls or
+        /// The version of this format: 3 if a rank waits in a collective or a call has callers, 2 if it has labels, calls or
         /// cures, and otherwise 1.
         pub version: u32,
         /// When it was taken, in milliseconds since 1970.
@@ -203,7 +205,7 @@ part! {
         WaitCycle,
         /// A receive waits for one tag while messages with another pile up.
         TagMismatch,
-        /// Every rank waits, for something that the transport does not know of.
+        /// Ranks wait and nothing moves, though no cycle is known.
         Standstill,
         /// A rank holds senders back.
         SlowConsumer,

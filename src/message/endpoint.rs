@@ -27,6 +27,7 @@ use crate::segment::Segment;
 use crate::segment::sys::Lineage;
 use crate::unwind::AbortOnUnwind;
 use crate::wait::{Callback, Caller, Deadline, Goal, Turns};
+use crate::watchdog::Watchdog;
 
 /// One rank of a job, sending and receiving tagged messages of any size.
 ///
@@ -417,6 +418,12 @@ impl<T: Threading> Endpoint<T> {
         self.usable_ranks()?;
         let discarded = self.access.with(Engine::take_discarded);
         Ok(discarded.map(|(count, key)| (count, [key.peer, key.tag(), key.context()])))
+    }
+
+    /// Lends the rank's watchdog. It is for the C library, and may change in any release.
+    #[doc(hidden)]
+    pub fn with_watchdog<R>(&self, act: impl FnOnce(&mut Watchdog) -> R) -> Result<R> {
+        self.usable_ranks().map(|_| self.access.with(|engine| act(&mut engine.watchdog)))
     }
 
     fn require_own(&self, group: &Group) -> Result<()> {

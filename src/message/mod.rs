@@ -65,8 +65,6 @@ pub use crate::buffer::{Buffer, BufferMut, Sink, Source};
 pub use crate::collective::Operator;
 pub use crate::deadlock::{Blocked, Deadlock, Reason};
 pub use crate::group::Group;
-#[doc(hidden)]
-pub use crate::report::Site;
 pub use crate::report::{Call, Label, Labels};
 #[doc(hidden)]
 pub use crate::wait::Lookout;

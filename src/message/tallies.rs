@@ -2,6 +2,7 @@
 
 use crate::message::accounts::Level;
 use crate::segment::Member;
+use crate::segment::recorder::Moves;
 use crate::segment::tally::{Tally, count_sends, pair, totals, uncount_sends};
 
 /// Each part that counts something has a copy, and writes counters that no other part does.
@@ -10,18 +11,21 @@ pub struct Tallies {
     peers: Box<[Tally]>,
     any_source: Tally,
     totals: Tally,
+    /// Every part adds to this one.
+    pub moves: Moves,
 }
 
 impl Tallies {
     pub(crate) fn of(member: &Member) -> Self {
-        Self::new(member.layout().ranks, |row| Tally::of(member, row))
+        Self::new(member.layout().ranks, |row| Tally::of(member, row), Moves::of(member))
     }
 
-    fn new(ranks: usize, row: impl Fn(usize) -> Tally) -> Self {
+    fn new(ranks: usize, row: impl Fn(usize) -> Tally, moves: Moves) -> Self {
         Self {
             peers: (0..ranks).map(&row).collect(),
             any_source: row(ranks),
             totals: row(ranks + 1),
+            moves,
         }
     }
 
@@ -78,6 +82,7 @@ impl Tallies {
 #[cfg(test)]
 impl Tallies {
     pub fn private(ranks: usize) -> Self {
-        Self::new(ranks, |_| Tally(crate::segment::memory::Region::anonymous(4096).counters(0)))
+        let page = || crate::segment::memory::Region::anonymous(4096);
+        Self::new(ranks, |_| Tally(page().counters(0)), Moves(page().counters(0)))
     }
 }

@@ -125,7 +125,7 @@ fn collectives(cycle: &[Witness<'_>]) -> Option<String> {
     let is_inside = |rank: &Witness<'_>| rank.wait.calls.iter().any(|c| c.collective.is_some());
     let mut inside = calls(cycle).map(|(_, call)| call).filter(|call| call.collective.is_some());
     let first = inside.next().filter(|_| cycle.iter().all(is_inside))?;
-    let is_like = |a: &Call, b: &Call| (a.collective, a.name()) == (b.collective, b.name());
+    let is_like = |a: &Call, b: &Call| (a.collective, &a.text) == (b.collective, &b.text);
     let Some(other) = inside.find(|call| !is_like(call, first)) else {
         let (name, arguments) = (first.name(), first.agreement.as_ref()?);
         return Some(format!(
@@ -133,7 +133,8 @@ fn collectives(cycle: &[Witness<'_>]) -> Option<String> {
              different {arguments}."
         ));
     };
-    let how = if other.collective == first.collective { "" } else { ", or in a different order" };
+    let is_one_group = first.collective == other.collective && first.name() != other.name();
+    let how = if is_one_group { "" } else { ", or in a different order" };
     let [one, another] = [first, other]
         .map(|which| format!("{} in {}", ranks_in(cycle, |call| is_like(call, which)), which.text));
     Some(format!("They call different collectives{how}: {one}, and {another}."))
@@ -166,15 +167,24 @@ fn cure(cycle: &[Witness<'_>], has_cause: bool) -> Option<String> {
     }
 }
 
-pub(super) fn sentences(cycle: &[Witness<'_>]) -> Vec<String> {
-    let details = calls(cycle).filter_map(|(rank, call)| Some((rank, call.detail.clone()?)));
-    let mut causes = Vec::from_iter(collectives(cycle));
-    let misses = cycle.iter().filter_map(|&rank| Some((rank.rank, near_miss(rank, |_| true)?)));
-    let mut misses: Vec<_> = misses.filter(|_| causes.is_empty()).collect();
+/// What the calls and queues of some ranks show, with the near misses unless a cause `is_known`.
+pub(super) fn clues(ranks: &[Witness<'_>], is_known: bool) -> Vec<String> {
+    let misses = ranks.iter().filter_map(|&rank| Some((rank.rank, near_miss(rank, |_| true)?)));
+    let mut misses: Vec<_> = misses.filter(|_| !is_known).collect();
     let nearest = misses.iter().map(|(_, miss)| miss.difference).min();
     misses.retain(|(_, miss)| Some(miss.difference) == nearest);
-    causes.extend(spell_out(misses.iter().map(|(rank, miss)| (*rank, miss.words())).collect()));
-    causes.extend(last_calls(cycle));
+    let mut clues = spell_out(misses.iter().map(|(rank, miss)| (*rank, miss.words())).collect());
+    clues.extend(last_calls(ranks));
+    clues
+}
+
+pub(super) fn details(ranks: &[Witness<'_>]) -> Vec<String> {
+    spell_out(calls(ranks).filter_map(|(rank, call)| Some((rank, call.detail.clone()?))).collect())
+}
+
+pub(super) fn sentences(cycle: &[Witness<'_>]) -> Vec<String> {
+    let mut causes = Vec::from_iter(collectives(cycle));
+    causes.extend(clues(cycle, !causes.is_empty()));
     let cure = cure(cycle, !causes.is_empty());
-    spell_out(details.collect()).into_iter().chain(causes).chain(cure).collect()
+    details(cycle).into_iter().chain(causes).chain(cure).collect()
 }

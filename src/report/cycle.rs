@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use super::account::accounts;
+use super::places::symbolize;
+use super::standstill::background;
 use super::waits::{Group, Waiting, Witness};
 use super::words::{capitalized, have, list};
 use super::{causes, notice, rows};
 use crate::deadlock::{Deadlock, Reason};
 use crate::error::{Error, Result, warn};
-use crate::segment::Member;
 use crate::segment::bulletin::{self, Notice, SILENCE_MS};
+use crate::segment::observer::Observer;
 use crate::segment::sys::coarse_millis;
+use crate::segment::{Member, recorder};
 use crate::units::{counted, time};
 use crate::wait::{Cycle, Hearing, PATIENCE_MS, Record};
 
@@ -25,23 +29,13 @@ pub(crate) fn proved(member: &Member, cycle: &Cycle, has_labels: bool) -> Error 
     }
 }
 
-/// Warns of a cycle that has been suspected for so long. It is called a deadlock only if all its ranks'
-/// threads `are_blocked`.
-pub(crate) fn warn_of_suspected(
-    member: &Member,
-    (cycle, are_blocked): (&Cycle, bool),
-    after: Duration,
-    has_labels: bool,
-) {
+/// Warns of a cycle that has been suspected for so long, with all its ranks' threads blocked.
+pub(crate) fn warn_of_suspected(member: &Member, cycle: &Cycle, after: Duration, has_labels: bool) {
     let after = time(after.as_millis() as u64);
     match describe(member, cycle, has_labels) {
-        Ok((who, body)) if are_blocked => warn(format_args!(
+        Ok((who, body)) => warn(format_args!(
             "for {after} there has seemed to be a deadlock among {who}. Another thread or \
              transport might end it, so they go on waiting\n{body}"
-        )),
-        Ok((who, body)) => warn(format_args!(
-            "for {after} there has been no progress among {who}. Some poll or have other \
-             threads, so they go on waiting\n{body}"
         )),
         Err(error) => warn(format_args!("ranks seem to wait for each other: {error}")),
     }
@@ -57,9 +51,9 @@ fn describe(member: &Member, cycle: &Cycle, has_labels: bool) -> Result<(String,
     for rank in ranks {
         match member.require(rank) {
             Ok(()) => {}
-            Err(Error::PeerClosed { .. }) => closed.push(rank),
+            Err(Error::PeerClosed { .. }) => closed.push(recorder::number_of(member, rank)),
             Err(death @ Error::PeerDied { .. }) if needs_any => return Err(death),
-            Err(_) => dead.push(rank),
+            Err(_) => dead.push(recorder::number_of(member, rank)),
         }
     }
     let mut who = counted(cycle.len() as u64, "rank").to_string();
@@ -109,9 +103,18 @@ fn testimony(member: &Member, cycle: &Cycle, has_labels: bool) -> String {
     };
     let mut inside = Vec::from_iter(inside);
     let mut outside = Vec::from_iter((0..ranks).filter(is_outside).filter_map(said));
-    let waits = inside.iter_mut().chain(&mut outside);
-    symbolize(waits.map(|(_, wait, _)| (wait, std::process::id())));
-    explain(&witnesses(&inside), &witnesses(&outside))
+    let number = |rank| recorder::number_of(member, rank);
+    for (rank, wait, groups) in inside.iter_mut().chain(&mut outside) {
+        *rank = number(*rank);
+        wait.renumber(groups, number);
+    }
+    let calls = inside.iter_mut().chain(&mut outside).flat_map(|(_, wait, _)| &mut wait.calls);
+    symbolize(calls.map(|call| (call, std::process::id())));
+    let report = explain(&witnesses(&inside), &witnesses(&outside));
+    let mut needs = inside.iter().flat_map(|(_, wait, _)| &wait.calls).flat_map(|call| &call.needs);
+    let is_recorded = needs.any(|needs| needs.group.0 != 0);
+    let all = is_recorded.then(|| accounts(&Observer::beside(member)?, PATIENCE_MS));
+    report + &background(&all.and_then(Result::ok).unwrap_or_default())
 }
 
 /// What follows a report's first line: a row for each rank's wait, the likely cause and the cure.
@@ -123,15 +126,4 @@ pub(crate) fn explain(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> String {
     by_rank.sort_by_cached_key(|witness| witness.rank);
     lines.extend(causes::sentences(&by_rank));
     lines.join("\n")
-}
-
-/// Gives the calls of these waits their functions, files and lines, with the `symbols` feature. Each
-/// wait comes with the ID of a process through which its rank's files may be found.
-pub(crate) fn symbolize<'a>(waits: impl Iterator<Item = (&'a mut Waiting, u32)>) {
-    let calls = waits.flat_map(|(wait, pid)| wait.calls.iter_mut().map(move |call| (call, pid)));
-    let places = calls.filter_map(|(call, pid)| Some((*call.site.take()?, pid, &mut call.place)));
-    #[cfg(feature = "symbols")]
-    super::symbols::fill_in(places.collect());
-    #[cfg(not(feature = "symbols"))]
-    places.for_each(drop);
 }

@@ -50,11 +50,18 @@ pub struct Call {
     pub text: String,
     /// Where the program made it.
     pub place: Option<String>,
-    /// The address that `place` shows, until a report or a snapshot symbolizes it. It is for the C
-    /// library, and may change in any release.
+    /// The calls that led to that place, starting with the innermost.
+    #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    pub callers: Vec<String>,
+    /// The frames of compiled code, until a report or a snapshot symbolizes them and puts them ahead of
+    /// `callers`. It is for the C library, and may change in any release.
     #[doc(hidden)]
     #[cfg_attr(feature = "json", serde(skip))]
-    pub site: Option<Box<Site>>,
+    pub sites: Vec<Site>,
+    /// Whom it waits for, if the embedder knows better than the library. That too is for the C library.
+    #[doc(hidden)]
+    #[cfg_attr(feature = "json", serde(skip))]
+    pub needs: Option<Needs>,
     /// More about it, as it would follow "Rank 3".
     pub detail: Option<String>,
     /// If all the ranks of some context must make this call, that context.
@@ -63,6 +70,33 @@ pub struct Call {
     pub agreement: Option<String>,
     /// Whether it is the rank's last call, after which it sends and receives nothing.
     pub is_last: bool,
+}
+
+/// What would end a call. Ranks have their numbers in the whole job.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub struct Needs {
+    /// The peers, the members of the `group`, or the rank whose `lock` it wants. Each word of the text is a
+    /// rank, or `FIRST:STEP:COUNT`.
+    pub ranks: String,
+    /// For a collective, its group's id in the recorder and its name. Otherwise the id is zero.
+    pub group: (u64, String),
+    /// For a lock, its id in the recorder, and otherwise zero.
+    pub lock: u64,
+}
+
+impl Needs {
+    /// Those of its ranks that are below `end`.
+    pub(crate) fn ranks(&self, end: usize) -> impl Iterator<Item = usize> {
+        let run = move |word: &str| {
+            let mut numbers = word.split(':').map(|number| number.parse::<i64>().ok());
+            let (first, step) = (numbers.next()??, numbers.next().unwrap_or(Some(0))?);
+            let count = numbers.next().unwrap_or(Some(1))?.min(end as i64);
+            Some((0..count).map(move |n| first.wrapping_add(n.wrapping_mul(step))))
+        };
+        let ranks = self.ranks.split_whitespace().filter_map(run).flatten();
+        ranks.filter_map(move |rank| usize::try_from(rank).ok().filter(|&rank| rank < end))
+    }
 }
 
 impl Call {

@@ -6,13 +6,19 @@
 //! The thread that reports may have a small stack. So sorts use `sort_by_cached_key`, whose scratch
 //! space is on the heap: other stable sorts put 4 KiB on the stack.
 
+mod account;
 mod causes;
 mod cycle;
+#[cfg(feature = "symbols")]
+mod frames;
 mod labels;
 pub(crate) mod notice;
+mod places;
 mod rows;
+mod sequences;
 mod site;
 mod stack;
+mod standstill;
 mod statement;
 #[cfg(feature = "symbols")]
 mod symbols;
@@ -21,11 +27,18 @@ mod voice;
 mod waits;
 mod words;
 
+pub use self::account::Account;
+pub(crate) use self::account::{accounts, runtime_name};
 pub(crate) use self::causes::near_miss;
-pub(crate) use self::cycle::{explain, proved, symbolize, warn_of_suspected};
-pub use self::labels::{Call, Label, Labels};
-pub use self::site::Site;
+pub(crate) use self::cycle::{explain, proved, warn_of_suspected};
+#[cfg(feature = "symbols")]
+pub use self::frames::Finder;
+pub use self::labels::{Call, Label, Labels, Needs};
+#[cfg(feature = "symbols")]
+pub use self::places::locate;
+pub(crate) use self::places::symbolize;
 pub(crate) use self::stack::with_stack;
+pub(crate) use self::standstill::{background, whereabouts};
 pub(crate) use self::trial::Trial;
 pub(crate) use self::voice::Voice;
 pub(crate) use self::waits::Witness;

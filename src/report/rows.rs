@@ -1,9 +1,12 @@
-//! A report's table: who waits, in which call, and where. Many ranks are folded into few rows.
+//! A report's table: who waits, in which call, and where. Ranks that are alike share a row.
 
+use std::collections::BTreeSet;
+
+use super::places::callers_line;
 use super::waits::Witness;
 use super::words::list;
 
-/// Up to this many waits get a row each. Folded ones get at most this many rows too.
+/// Beyond this many different waits, those that differ only in their arguments share a row too.
 const MOST_ROWS: usize = 8;
 /// A longer row does not push the others' places to the right.
 const MOST_ALIGNED: usize = 72;
@@ -12,6 +15,7 @@ struct Row<'a> {
     ranks: Vec<usize>,
     text: String,
     place: Option<&'a str>,
+    callers: &'a [String],
     /// Whether the other ranks' arguments differ from the first one's.
     varies: bool,
 }
@@ -34,32 +38,48 @@ impl Row<'_> {
     }
 }
 
-/// The rows of some ranks, and how many waits are left out.
-fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
-    let mut each = Vec::new();
-    for &Witness { rank, wait, .. } in witnesses {
-        let row = |text, place| Row { ranks: vec![rank], text, place, varies: false };
-        each.extend(wait.calls.iter().map(|call| row(call.text.clone(), call.place.as_deref())));
-        each.extend(wait.calls.is_empty().then(|| row(wait.action(), None)));
-    }
-    each.sort_by_cached_key(|row| row.ranks[0]);
-    if each.len() <= MOST_ROWS {
-        return (each, 0);
-    }
+/// Joins the rows that are at one place and `are_alike`.
+fn join<'a>(each: Vec<Row<'a>>, are_alike: impl Fn(&Row<'_>, &Row<'_>) -> bool) -> Vec<Row<'a>> {
     let mut rows: Vec<Row<'_>> = Vec::new();
     for row in each {
-        match rows.iter_mut().find(|like| like.place == row.place && like.name() == row.name()) {
+        let mut here = rows.iter_mut().filter(|r| (r.place, r.callers) == (row.place, row.callers));
+        match here.find(|like| are_alike(like, &row)) {
             Some(like) => {
                 like.varies |= like.text != row.text;
                 like.ranks.extend(row.ranks);
-                like.ranks.dedup();
             }
             None => rows.push(row),
         }
     }
+    for row in &mut rows {
+        row.ranks.sort_unstable();
+        row.ranks.dedup();
+    }
+    rows
+}
+
+/// The rows of some ranks, and how many waits are left out.
+fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
+    let mut rows = Vec::new();
+    for &Witness { rank, wait, .. } in witnesses {
+        let row =
+            |text, place, callers| Row { ranks: vec![rank], text, place, callers, varies: false };
+        let calls = wait.calls.iter();
+        rows.extend(calls.map(|call| row(call.text.clone(), call.place.as_deref(), &call.callers)));
+        rows.extend(wait.calls.is_empty().then(|| row(wait.action(), None, &[])));
+    }
+    rows.sort_by_cached_key(|row| row.ranks[0]);
+    let mut alike = BTreeSet::new();
+    let is_short = rows.iter().all(|row| {
+        alike.insert((&row.text, row.place, row.callers));
+        alike.len() <= MOST_ROWS
+    });
+    rows = join(rows, |a, b| if is_short { a.text == b.text } else { a.name() == b.name() });
     // The ranks that are unlike the rest are the likeliest to be at fault.
     rows.sort_by_cached_key(|row| row.ranks.len());
-    let left_out = rows.drain(MOST_ROWS.min(rows.len())..).map(|row| row.ranks.len()).sum();
+    // The commonest row says where the job as a whole is.
+    let rest = (rows.len() > MOST_ROWS).then(|| rows.drain(MOST_ROWS - 1..rows.len() - 1));
+    let left_out = rest.into_iter().flatten().map(|row| row.ranks.len()).sum();
     (rows, left_out)
 }
 
@@ -73,10 +93,13 @@ pub(super) fn rows(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> Vec<String>
     let mut lines = Vec::new();
     for (title, (rows, left_out)) in tables.iter().filter(|(_, (rows, _))| !rows.is_empty()) {
         lines.extend(title.map(String::from));
-        lines.extend(rows.iter().map(|row| match (row.start(ranks_width), row.place) {
-            (start, Some(place)) => format!("{start:width$}  {place}"),
-            (start, None) => start,
-        }));
+        for row in rows {
+            lines.push(match (row.start(ranks_width), row.place) {
+                (start, Some(place)) => format!("{start:width$}  {place}"),
+                (start, None) => start,
+            });
+            lines.extend(callers_line(row.callers));
+        }
         lines.extend((*left_out > 0).then(|| format!("  and {left_out} more")));
     }
     lines

@@ -3,9 +3,12 @@
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
+/// What a report shows for frames that it leaves out.
+pub(super) const GAP: &str = "...";
+
 /// The address of a call in a program or a shared library, with what it takes to symbolize it from
-/// another process. It is for the C library, and may change in any release.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+/// another process. The default stands for frames that have been left out.
+#[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Site {
     /// The file of the calling code.
     pub path: String,
@@ -25,9 +28,16 @@ impl Site {
         (file.mtime() as u64).wrapping_mul(1_000_000_000).wrapping_add(file.mtime_nsec() as u64)
     }
 
-    /// The call that returns to `pc`, as `addr2line` takes it: "solver+0x11a4".
+    /// The call that returns to `pc`, as `addr2line` takes it: "at solver+0x11a4".
     pub fn address(&self, pc: u64) -> String {
-        let name = self.path.rsplit('/').next().unwrap_or_default();
-        format!("{name}+{:#x}", pc.wrapping_sub(1))
+        match self.file_name() {
+            "" => GAP.into(),
+            name => format!("at {name}+{:#x}", pc.wrapping_sub(1)),
+        }
+    }
+
+    /// The last part of the path.
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
     }
 }

@@ -3,13 +3,15 @@
 //! | First field | The others |
 //! |---|---|
 //! | `call` | text, place, detail, collective, agreement, and `last` or nothing |
-//! | `site` | the last call's [`Site`]: path, version, address, names, and pointers as `REGISTER=ADDRESS` |
+//! | `needs` | the last call's [`Needs`]: ranks, group, its name, and lock |
+//! | `site` | one of that call's [`Site`]s: path, version, address, names, and pointers as `REGISTER=ADDRESS` |
+//! | `from` | one of its callers |
 //! | `cure` | its text |
 //! | `wait` | the label of the operation that is waited for: context, purpose and peer |
 //! | `groups` | none. The groups have labels, of which as many follow as fit |
 //! | `=`, `-` | the next group's label, or that it has none |
 
-use super::labels::{Call, Label};
+use super::labels::{Call, Label, Needs};
 use super::site::Site;
 
 /// The most bytes of a field.
@@ -42,11 +44,17 @@ fn label_line(kind: &str, label: &Label) -> String {
     line(&[kind, &label.context, text(&label.purpose), &number(label.peer)])
 }
 
-fn call_line(call: &Call) -> String {
+fn call_lines(call: &Call) -> impl Iterator<Item = String> {
     let (collective, last) = (number(call.collective), if call.is_last { "last" } else { "" });
     let [place, detail, agreement] = [&call.place, &call.detail, &call.agreement].map(text);
-    line(&["call", &call.text, place, detail, &collective, agreement, last])
-        + &call.site.as_deref().map(site_line).unwrap_or_default()
+    let needs = call.needs.iter().map(|Needs { ranks, group, lock }| {
+        line(&["needs", ranks, &group.0.to_string(), &group.1, &lock.to_string()])
+    });
+    let callers = call.callers.iter().map(|caller| line(&["from", caller]));
+    std::iter::once(line(&["call", &call.text, place, detail, &collective, agreement, last]))
+        .chain(needs)
+        .chain(call.sites.iter().map(site_line))
+        .chain(callers)
 }
 
 fn site_line(site: &Site) -> String {
@@ -66,7 +74,7 @@ fn parse_site(fields: &[&str]) -> Option<Site> {
         path: path.into(),
         version: version.parse().ok()?,
         pc: pc.parse().ok()?,
-        entry: entry.split(' ').map(String::from).collect(),
+        entry: entry.split_whitespace().map(String::from).collect(),
         pointers: pointers.split(' ').filter_map(pointer).collect(),
     })
 }
@@ -78,7 +86,7 @@ impl Statement {
         let lines = (self.labels.iter().map(|_| line(&["groups"])))
             .chain(self.label.iter().map(|label| label_line("wait", label)))
             .chain(self.cure.iter().map(|cure| line(&["cure", cure])))
-            .chain(self.calls.iter().map(call_line))
+            .chain(self.calls.iter().flat_map(call_lines))
             .chain(labels.map(|label| label.as_ref().map_or(line(&["-"]), |l| label_line("=", l))));
         let mut len = 0;
         let fits = |line: &String| {
@@ -101,15 +109,25 @@ impl Statement {
                     read.calls.push(Call {
                         text: text.into(),
                         place: some(place),
-                        site: None,
                         detail: some(detail),
                         collective: collective.parse().ok(),
                         agreement: some(agreement),
                         is_last: !last.is_empty(),
+                        ..Call::default()
                     });
                 }
                 (["site", fields @ ..], _) if let Some(call) = read.calls.last_mut() => {
-                    call.site = parse_site(fields).map(Box::new)
+                    call.sites.extend(parse_site(fields))
+                }
+                (&["from", caller], _) if let Some(call) = read.calls.last_mut() => {
+                    call.callers.push(caller.into())
+                }
+                (&["needs", ranks, group, name, lock], _)
+                    if let Some(call) = read.calls.last_mut() =>
+                {
+                    let [group, lock] = [group, lock].map(|id| id.parse().unwrap_or(0));
+                    call.needs =
+                        Some(Needs { ranks: ranks.into(), group: (group, name.into()), lock })
                 }
                 (&["cure", cure], _) => read.cure = some(cure),
                 (&["wait", context, purpose, peer], _) => {
@@ -136,13 +154,18 @@ mod tests {
         let call = Call {
             text: "sum(world)".into(),
             place: Some("main at a.c:7".into()),
-            site: Some(Box::new(Site {
-                path: "/a b/c".into(),
-                version: 1,
-                pc: 2,
-                entry: vec!["sum".into(), "sum_".into()],
-                pointers: vec![(3, 4), (5, 6)],
-            })),
+            callers: vec!["run at a.py:2".into()],
+            needs: Some(Needs { ranks: "0:2:4 9".into(), group: (7, "world".into()), lock: 8 }),
+            sites: vec![
+                Site {
+                    path: "/a b/c".into(),
+                    version: 1,
+                    pc: 2,
+                    entry: vec!["sum".into(), "sum_".into()],
+                    pointers: vec![(3, 4), (5, 6)],
+                },
+                Site::default(),
+            ],
             collective: Some(9),
             is_last: true,
             ..Call::default()

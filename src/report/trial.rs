@@ -8,15 +8,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::cycle::symbolize;
 use super::notice;
+use super::places::{callers_line, symbolize};
 use super::words::list;
 use crate::error::warn;
-use crate::segment::Member;
 use crate::segment::bulletin::{self, Notice};
 use crate::segment::layout::TRIAL;
 use crate::segment::memory::Word;
 use crate::segment::sys::coarse_millis;
+use crate::segment::{Member, recorder};
 
 /// What marks a call in a notice as one for the trial, in place of the arguments to agree on.
 pub(super) const DISPUTED: &str = "disputed";
@@ -71,15 +71,18 @@ impl<'a> Trial<'a> {
         };
         wait_until(FOR_CALLS, || ranks.clone().all(|rank| said(rank).is_some()));
         let mut waits = Vec::from_iter(ranks.filter_map(said));
-        symbolize(waits.iter_mut().map(|(_, wait)| (wait, std::process::id())));
+        symbolize(waits.iter_mut().map(|(_, wait)| (&mut wait.calls[0], std::process::id())));
         let calls = waits.iter().map(|(rank, wait)| {
             let call = &wait.calls[0];
-            (*rank, format!("{}  {}", call.text, call.place.as_deref().unwrap_or_default()))
+            let place = call.place.as_deref().unwrap_or_default();
+            let callers = callers_line(&call.callers).map(|line| format!("\n{line}"));
+            (*rank, format!("{}  {place}{}", call.text, callers.unwrap_or_default()))
         });
         let mut calls = Vec::from_iter(calls);
         let absent = other.filter(|(other, _)| calls.iter().all(|(rank, _)| rank != other));
         let gone_on = |(rank, arguments)| (rank, format!("gave {arguments}, and has gone on"));
         calls.extend(absent.map(gone_on));
+        calls.iter_mut().for_each(|(rank, _)| *rank = recorder::number_of(self.member, *rank));
         warn(format_args!(
             "ranks disagree on the {what} of {name}, so its results may be wrong\n{}\
              All members must make the same collective calls, in the same order. This is not announced again.",
@@ -93,10 +96,11 @@ impl<'a> Trial<'a> {
         if self.claim() {
             let arguments =
                 if arguments.is_empty() { String::new() } else { format!(" ({arguments})") };
+            let [rank, me] =
+                [rank, self.member.rank()].map(|r| recorder::number_of(self.member, r));
             warn(format_args!(
-                "rank {rank} began {name}{arguments} whose data rank {} never took. One of them has left \
-                 out a collective, or they gave it different roots",
-                self.member.rank()
+                "rank {rank} began {name}{arguments} whose data rank {me} never took. One of them has left \
+                 out a collective, or they gave it different roots"
             ));
             self.state[0].store(OVER, Relaxed);
         }

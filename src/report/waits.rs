@@ -148,6 +148,13 @@ impl Waiting {
         Some(Envelope::of(self.operation.as_ref()?, self.label.as_ref()))
     }
 
+    /// Gives the ranks that it and its `groups` mention their numbers in the whole job.
+    pub(crate) fn renumber(&mut self, groups: &mut [Group], number: impl Fn(usize) -> usize) {
+        let peers = self.operation.iter_mut().map(|operation| &mut operation.peer);
+        let peers = peers.chain(groups.iter_mut().map(|group| &mut group.peer)).flatten();
+        peers.chain(&mut self.awaited).for_each(|rank| *rank = number(*rank));
+    }
+
     /// What the rank does, for one that has named no call.
     pub(crate) fn action(&self) -> String {
         match (self.operation.zip(self.envelope()), &self.awaited[..]) {

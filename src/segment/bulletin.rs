@@ -54,16 +54,17 @@ impl Bulletin {
         sys::coarse_millis() >= self.posted + INTERVAL_MS
     }
 
-    /// `progress` is any number that changes whenever the rank gets something done.
+    /// `progress` is any number that changes whenever the rank gets something done. True if it has.
     pub(crate) fn post(
         &mut self,
         member: &Member,
         progress: u64,
         body: impl Iterator<Item = u64> + Clone,
-    ) {
+    ) -> bool {
         // Readers tell the newer of two notices by its time.
         let now = sys::coarse_millis().max(self.posted + 1);
-        if progress != self.progress || now.abs_diff(self.posted) > SILENCE_MS {
+        let has_moved = progress != self.progress;
+        if has_moved || now.abs_diff(self.posted) > SILENCE_MS {
             self.idle_since = now;
         }
         (self.turn, self.posted, self.progress) = (1 - self.turn, now, progress);
@@ -75,6 +76,7 @@ impl Bulletin {
             sum = mix(sum, word);
         }
         place[0].store(sum, Relaxed);
+        has_moved
     }
 }
 

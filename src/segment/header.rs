@@ -6,12 +6,14 @@
 //! | 8 | format version, ranks and limit, size and count of each class, flags, size of a block: little-endian `u32` |
 //! | 128 | how many ranks have attached or never will: a `u32`, and a futex |
 //! | 256 | whether ranks have been told that they disagree about a collective: a `u64` |
+//! | 384 | when the watchdog last looked, and for how long nothing had then moved and a rank had waited: milliseconds, as `u64` |
+//! | 1024 | the names of [recorded](super::recorder) calls, as lines of text |
 //!
 //! The magic ends in `?` while the creator is at work, and in a newline when it has finished. `!`
 //! means that the file did not fit, and is followed by the bytes needed and free, as `u64`.
 //!
 //! Ranks attach only to a file of the current version. Earlier ones can still be inspected: they have
-//! the same layout, except that they have no cells, and version 1 has shorter notices.
+//! the same layout, except that they have no cells or recorders, and version 1 has shorter notices.
 
 use std::fs::File;
 use std::io;

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | rows, heads | FIFO 0, pool 0, arena 0 | .. |
-//! board   | presence, pid | pulse | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies |
+//! board   | presence, pid | pulse | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies | recorder |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
 //! lane    | cursor, dropped, credit, drawn, tickets | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
@@ -31,6 +31,12 @@ pub(crate) const CELLS: usize = 64;
 pub(crate) const BLOCK_SIZES: std::ops::RangeInclusive<usize> = SLOT..=PAGE;
 /// The offset in the file of the word for a report of ranks that disagree.
 pub(crate) const TRIAL: usize = 2 * APART;
+/// The offset in the file of the watchdog's words.
+pub(crate) const WATCHDOG: usize = 3 * APART;
+/// The offset in the file of the names of recorded calls, and the words that they may fill.
+pub(crate) const NAMES: usize = 1024;
+pub(crate) const NAMES_WORDS: usize = (PAGE - NAMES) / 8;
+pub(crate) const RECORDER_WORDS: usize = 500;
 
 /// Offsets in a rank's board.
 pub(crate) mod board {
@@ -194,7 +200,13 @@ impl Layout {
     }
 
     fn board_len(&self) -> usize {
-        (self.tallies() + (self.ranks + 2) * 8 * TALLY_WORDS).next_multiple_of(PAGE)
+        let recorder = if self.block == 0 { 0 } else { 8 * RECORDER_WORDS };
+        (self.tallies() + (self.ranks + 2) * 8 * TALLY_WORDS + recorder).next_multiple_of(PAGE)
+    }
+
+    /// The offset of a rank's recorder. A file from before there were cells has none.
+    pub(crate) fn recorder(&self, rank: usize) -> Option<usize> {
+        (self.block != 0).then(|| self.tally(rank, self.ranks + 2))
     }
 
     fn fifo_len(&self) -> u64 {

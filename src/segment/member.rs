@@ -104,6 +104,10 @@ impl Member {
         self.rank
     }
 
+    pub(super) fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.segment.shared.layout
     }

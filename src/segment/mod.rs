@@ -14,11 +14,12 @@ pub(crate) mod memory;
 pub(crate) mod observer;
 mod pages;
 pub(crate) mod plan;
+pub(crate) mod processes;
+pub(crate) mod recorder;
 pub(crate) mod sys;
 pub(crate) mod tally;
 mod tracer;
 
-pub(crate) use self::file::{Identity, identity};
+pub(crate) use self::file::identity;
 pub use self::handle::Segment;
-pub(crate) use self::lock::IN_USE;
 pub(crate) use self::member::Member;

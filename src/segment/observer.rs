@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::handle::Segment;
 use super::layout::{Layout, board};
-use super::member::{ABSENT, CLOSED, DEAD, WRITTEN_OFF};
+use super::member::{ABSENT, CLOSED, DEAD, Member, WRITTEN_OFF};
 use super::{file, lock};
 use crate::error::{Error, Result};
 
@@ -40,6 +40,13 @@ impl Observer {
 
     pub(crate) fn of(segment: &Segment) -> Result<Self> {
         Self::open(format!("{}/{}", file::DESCRIPTORS, segment.as_fd().as_raw_fd()).as_ref())
+    }
+
+    /// It shares the member's description, and so needs no `/proc`.
+    pub(crate) fn beside(member: &Member) -> Result<Self> {
+        let file = member.segment().shared.file.try_clone();
+        let file = file.map_err(|cause| Error::os("open the segment again", cause))?;
+        Ok(Self { file, layout: *member.layout() })
     }
 
     pub(crate) fn path(&self) -> Option<PathBuf> {

@@ -162,7 +162,7 @@ impl Lineage {
 }
 
 /// Starts a thread that leaves every signal to the application's own threads.
-pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let thread = std::thread::Builder::new().name(name.into()).spawn(run);
     mask.thread_set_mask()?;

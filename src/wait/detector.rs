@@ -10,9 +10,9 @@ use super::board::Board;
 use super::callers::Callers;
 use super::hearing::{Hearing, Inquiry};
 use super::proof::{Cycle, Record, find_cycle};
-use super::suspicion::{Effort, Evidence, Suspected, Suspicion, suspect_cycle};
+use super::suspicion::{Effort, Suspected, Suspicion, suspect_cycle};
 use crate::address::Key;
-use crate::config::Config;
+use crate::config::{Config, OnHang};
 use crate::deadlock::Reason;
 use crate::segment::Member;
 
@@ -34,7 +34,8 @@ pub struct Detector {
     /// Whether the rank has ever left its sleep to an event loop or to async tasks.
     pub is_watched: bool,
     pub stall_timeout: Duration,
-    hang_timeout: Duration,
+    /// There is none without a watchdog.
+    hang_timeout: Option<Duration>,
 }
 
 impl Detector {
@@ -50,7 +51,7 @@ impl Detector {
             probed: Record::default(),
             is_watched: false,
             stall_timeout: config.stall_timeout,
-            hang_timeout: config.hang_timeout,
+            hang_timeout: (config.on_hang != OnHang::Ignore).then_some(config.hang_timeout),
         }
     }
 
@@ -93,7 +94,7 @@ impl Detector {
 
     /// How long a rank must be idle before any warning.
     fn timeout(&self) -> Duration {
-        self.stall_timeout.min(self.hang_timeout)
+        self.hang_timeout.map_or(self.stall_timeout, |timeout| timeout.min(self.stall_timeout))
     }
 
     /// The time from which an idle rank names its call unasked, which is before any warning.
@@ -115,35 +116,19 @@ impl Detector {
         (now, nap): (u64, u64),
         effort: impl FnOnce() -> Effort,
     ) -> Option<Suspected> {
-        let timeout = self.timeout().as_millis() as u64;
-        let evidence = || match () {
-            _ if self.callers.are_all_blocked() => Evidence::Blocked,
-            // An event loop may be idle for ever, with work to come from elsewhere.
-            _ if self.is_watched => Evidence::Idle,
-            _ => Evidence::Stuck,
-        };
-        self.suspicion.show(record, (now, nap), timeout, effort, evidence);
+        let timeout = self.stall_timeout.as_millis() as u64;
+        self.suspicion.show(record, (now, nap), timeout, effort, || self.callers.are_all_blocked());
         suspect_cycle(member, now)
     }
 
-    /// If it falls to this rank to warn of a suspected cycle now, the time for which that has lasted.
-    /// A cycle whose ranks an earlier warning has listed gets none.
-    pub(crate) fn claim_warning(
-        &mut self,
-        member: &Member,
-        Suspected { cycle, evidence, idle }: &Suspected,
-        now: u64,
-    ) -> Option<Duration> {
-        let after = match evidence {
-            Evidence::Blocked => self.timeout(),
-            Evidence::Stuck if u128::from(*idle) >= self.hang_timeout.as_millis() => {
-                self.hang_timeout
-            }
-            _ => return None,
-        };
-        let is_first = cycle.iter().all(|(rank, _)| *rank >= member.rank());
-        let is_due = is_first && self.suspicion.should_warn();
-        (is_due && Hearing::claim_warning(member, self.speaks_from()?, now)).then_some(after)
+    /// Whether it falls to this rank to warn of a suspected cycle now. A cycle whose ranks an earlier
+    /// warning has listed gets none, and neither does one that the watchdog will have reported.
+    pub(crate) fn claim_warning(&mut self, member: &Member, found: &Suspected, now: u64) -> bool {
+        found.are_all_stuck
+            && self.hang_timeout.is_none_or(|timeout| timeout > self.stall_timeout)
+            && found.cycle.iter().all(|(rank, _)| *rank >= member.rank())
+            && self.suspicion.should_warn()
+            && self.speaks_from().is_some_and(|from| Hearing::claim_warning(member, from, now))
     }
 
     /// Asks the ranks of a proved cycle for their calls. True once there is no more to wait for, and

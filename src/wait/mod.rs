@@ -31,5 +31,5 @@ pub(crate) use self::progress::Callback;
 pub use self::progress::Progress;
 pub use self::proof::{Cycle, Record};
 pub use self::run::Wait;
-pub use self::suspicion::{Effort, Evidence};
+pub use self::suspicion::Effort;
 pub use self::turns::{Shared, Turns};

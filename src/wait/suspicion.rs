@@ -18,7 +18,7 @@ use crate::segment::memory::{AtomicU64, Word};
 const SINCE: usize = 0;
 const LOOKED: usize = 1;
 const UNTIL: usize = 2;
-const EVIDENCE: usize = 3;
+const IS_STUCK: usize = 3;
 const RECORD: usize = 4;
 const WORDS: usize = RECORD + size_of::<Record>() / 8;
 
@@ -30,17 +30,6 @@ const GRACE: u64 = 20;
 const LONGEST_PAUSE: u64 = 1000;
 /// A rank computes if it uses more than this much CPU time for each poll, and a tenth of a CPU.
 const CPU_FOR_A_POLL: Duration = Duration::from_micros(20);
-
-/// How strongly a suspected rank seems to hang.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Evidence {
-    /// It has got nothing done for a moment, which is enough for a loan.
-    Idle,
-    /// It has got nothing done for the stall timeout, and has not computed in the second half of that.
-    Stuck,
-    /// It is stuck, and each thread that has called the library is in a wait with no deadline.
-    Blocked,
-}
 
 type Shown = Word<[AtomicU64; WORDS]>;
 
@@ -59,7 +48,7 @@ pub struct Effort {
 impl Effort {
     /// Whether the rank has done more than poll since `before`. It may use a tenth of a CPU, up to `most`
     /// for each poll, on its timed work.
-    fn has_computed_since(self, before: Self, most: Duration) -> bool {
+    pub fn has_computed_since(self, before: Self, most: Duration) -> bool {
         let polls = u32::try_from(self.polls - before.polls).unwrap_or(u32::MAX);
         let idling = Duration::from_millis(self.at - before.at) / 10;
         self.cpu.saturating_sub(before.cpu)
@@ -74,7 +63,7 @@ struct Stretch {
     last_look: u64,
     /// The start of the current half of the stall timeout, and whether the last was spent only waiting.
     effort: Option<Effort>,
-    is_stuck: bool,
+    only_waits: bool,
     /// The same for the last few milliseconds.
     recent_effort: Option<Effort>,
     only_polls: bool,
@@ -153,22 +142,22 @@ impl Suspicion {
 
     /// Shows whom the rank waits for. It will look again after a `nap`, or a pause like its last.
     ///
-    /// It is *stuck* once it has been idle for `timeout`, and has not computed in the second half,
-    /// if the record can say what it waits for. Only then is its own `evidence` asked for.
+    /// It is *stuck* once it has been idle for `timeout`, has not computed in the second half, and the
+    /// record can say what it waits for, if each thread that has called the library `is_blocked`.
     pub fn show(
         &mut self,
         record: &Record,
         (now, nap): (u64, u64),
         timeout: u64,
         effort: impl FnOnce() -> Effort,
-        evidence: impl FnOnce() -> Evidence,
+        is_blocked: impl FnOnce() -> bool,
     ) {
         let Some(stretch) = &mut self.stretch else { return };
         let pause = now.saturating_sub(std::mem::replace(&mut stretch.last_look, now));
         let is_due = |since: u64| now.saturating_sub(since) >= timeout / 2;
         if is_due(stretch.effort.map_or(stretch.since, |effort| effort.at)) {
             let after = effort();
-            stretch.is_stuck = stretch
+            stretch.only_waits = stretch
                 .effort
                 .replace(after)
                 .is_some_and(|before| !after.has_computed_since(before, Duration::MAX));
@@ -176,9 +165,8 @@ impl Suspicion {
         // Another thread may have begun a longer nap.
         let until = (now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE)))
             .max(self.shown[UNTIL].load(Relaxed));
-        let evidence =
-            if stretch.is_stuck && record.is_described() { evidence() } else { Evidence::Idle };
-        let head = [stretch.since, now, until, evidence as u64];
+        let is_stuck = stretch.only_waits && record.is_described() && is_blocked();
+        let head = [stretch.since, now, until, is_stuck.into()];
         for (to, &word) in self.shown.iter().zip(head.iter().chain(&record.0)) {
             to.store(word, Relaxed);
         }
@@ -191,30 +179,26 @@ impl Suspicion {
     }
 }
 
-/// A rank's record and evidence, if it is suspected at `now`.
-fn read(shown: &Shown, now: u64) -> Option<(Record, Evidence)> {
-    let [since, until, evidence] = [SINCE, UNTIL, EVIDENCE].map(|at| shown[at].load(Relaxed));
-    let evidence = *[Evidence::Idle, Evidence::Stuck, Evidence::Blocked].get(evidence as usize)?;
+/// A rank's record and whether it is stuck, if it is suspected at `now`.
+fn read(shown: &Shown, now: u64) -> Option<(Record, bool)> {
+    let [since, until, is_stuck] = [SINCE, UNTIL, IS_STUCK].map(|at| shown[at].load(Relaxed));
     let record = || Record(std::array::from_fn(|n| shown[RECORD + n].load(Relaxed)));
-    (since.saturating_add(LEAST_IDLE)..=until).contains(&now).then(|| (record(), evidence))
+    (since.saturating_add(LEAST_IDLE)..=until).contains(&now).then(|| (record(), is_stuck == 1))
 }
 
 /// Ranks that seem to wait for each other.
 pub struct Suspected {
     /// This rank comes first.
     pub cycle: Vec<(usize, Record)>,
-    /// The weakest of any of them.
-    pub evidence: Evidence,
-    /// The milliseconds since one of them got something done.
-    pub idle: u64,
+    pub are_all_stuck: bool,
 }
 
 pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<Suspected> {
-    let (mut weakest, mut last_move) = (Evidence::Blocked, 0);
+    let (mut are_all_stuck, mut last_move) = (true, 0);
     let cycle = gather_cycle(member, |rank| {
         let shown = shown_by(member, rank);
-        let (record, evidence) = read(&shown, now)?;
-        weakest = weakest.min(evidence);
+        let (record, is_stuck) = read(&shown, now)?;
+        are_all_stuck &= is_stuck;
         last_move = last_move.max(shown[SINCE].load(Relaxed));
         Some(record)
     })?;
@@ -225,8 +209,7 @@ pub(crate) fn suspect_cycle(member: &Member, now: u64) -> Option<Suspected> {
             || Board::of(member, rank).read().is_some()
                 && awaited.all(|other| lane_is_empty(member, other, rank))
     };
-    let idle = now.saturating_sub(last_move);
-    cycle.iter().all(has_seen_all).then_some(Suspected { cycle, evidence: weakest, idle })
+    cycle.iter().all(has_seen_all).then_some(Suspected { cycle, are_all_stuck })
 }
 
 #[cfg(test)]
@@ -244,13 +227,7 @@ mod tests {
         for at in 100..=1200 {
             let cpu = Duration::from_micros(at * cpu_micros);
             assert_eq!(rank.is_ripe(at), at >= 100 + LEAST_IDLE);
-            rank.show(
-                &record,
-                (at, 0),
-                1000,
-                || Effort { at, polls: at * polls, cpu },
-                || Evidence::Stuck,
-            );
+            rank.show(&record, (at, 0), 1000, || Effort { at, polls: at * polls, cpu }, || true);
             rank.may_compute(at, || Effort { at, polls: at * polls, cpu });
         }
         rank
@@ -275,8 +252,7 @@ mod tests {
 
     #[test]
     fn a_rank_that_spins_or_sleeps_is_stuck_and_one_that_computes_between_polls_is_not() {
-        let is_stuck =
-            |polls, cpu| read(&idle_rank(polls, cpu).shown, 1200).unwrap().1 == Evidence::Stuck;
+        let is_stuck = |polls, cpu| read(&idle_rank(polls, cpu).shown, 1200).unwrap().1;
         assert_eq!([is_stuck(5000, 1000), is_stuck(1, 10), is_stuck(1, 1000)], [true, true, false]);
         let computes = |polls, cpu| idle_rank(polls, cpu).may_compute(1200, || unreachable!());
         assert_eq!(

@@ -1,27 +1,38 @@
 //! Saying what is wrong with a job, from its snapshot alone.
 
 mod memory;
+mod standstill;
 mod waits;
 
 use std::collections::BTreeSet;
 
+pub(super) use self::standstill::Standstill;
 use super::snapshot::{Fault, Finding, Pair, Rank, Snapshot, State};
 use crate::message::Reason;
 use crate::report::{have, list};
 use crate::units::{counted, size, time, total};
 
-pub(super) fn diagnose(job: &Snapshot) -> Vec<Finding> {
+pub(super) fn diagnose(job: &Snapshot, standstill: Option<Standstill>) -> Vec<Finding> {
     let mut findings: Vec<_> = missing_ranks(job).collect();
     let held_up = waits::behind(job, findings.iter().flat_map(|finding| &finding.ranks));
-    findings.extend(waits::cycles(job));
-    let others = job.ranks.iter().filter(|rank| !held_up.contains(&rank.rank));
-    findings.extend(others.filter_map(|rank| waits::mismatch(job, rank)));
-    if findings.is_empty() {
-        findings.extend(waits::standstill(job));
+    // The other findings on waits know neither the job's other machines nor its numbers for the ranks.
+    let is_partial = standstill.as_ref().is_some_and(|standstill| standstill.is_partial);
+    if !is_partial {
+        let mut cycles = waits::cycles(job);
+        cycles.iter_mut().zip(&standstill).for_each(|(first, all)| first.text += &all.background);
+        findings.extend(cycles);
+        let others = job.ranks.iter().filter(|rank| !held_up.contains(&rank.rank));
+        findings.extend(others.filter_map(|rank| waits::mismatch(job, rank)));
+    }
+    if findings.is_empty() && standstill.is_none() {
+        findings.extend(waits::of_fragments(job));
     }
     // A rank that is stuck holds its senders back too, but is not slow.
     let stuck: BTreeSet<_> = findings.iter().flat_map(|finding| finding.ranks.clone()).collect();
     findings.extend(slow_consumers(job, &stuck));
+    if findings.is_empty() || is_partial {
+        findings.extend(standstill.map(|standstill| standstill.finding));
+    }
     findings.extend(memory::outliers(job));
     findings.extend(job.ranks.iter().filter_map(|rank| memory::leak(job, rank)));
     findings

@@ -1,4 +1,4 @@
-//! Why ranks wait: cycles, tags that do not match, and standstills.
+//! Why ranks wait: cycles, and tags that do not match.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use crate::report::{self, Group, Waiting, Witness, list, near_miss};
 use crate::units;
 
 /// A wait that has lasted this long is worth explaining.
-const LONG_MS: u64 = 1000;
+pub(super) const LONG_MS: u64 = 1000;
 /// This many messages with one tag are a pile, whatever their sender is doing.
 const PILE: u64 = 8;
 
@@ -117,15 +117,13 @@ pub(super) fn mismatch(job: &Snapshot, rank: &Rank) -> Option<Finding> {
     Some(Finding::new(Fault::TagMismatch, vec![me], affected, text))
 }
 
-/// Every rank that is left waits, and no cycle explains it.
-pub(super) fn standstill(job: &Snapshot) -> Option<Finding> {
+/// Every rank that is left waits, in a layer that knows nothing of what for.
+pub(super) fn of_fragments(job: &Snapshot) -> Option<Finding> {
     let ranks = job.ranks_that(|rank| rank.state != State::Closed);
     let time = units::time(common_wait(job, &ranks)?);
-    let cure = if ranks.iter().all(|&rank| job.ranks[rank].messages.is_some()) {
-        "They wait for something outside shmfifo, or for a message that no receive has been posted for"
-    } else {
-        "The fragment layer cannot know what for: under Open MPI, `--mca pml shmfifo` shows the receives"
-    };
-    let text = format!("nothing has moved for {time}, and every rank is waiting. {cure}.");
+    let text = format!(
+        "nothing has moved for {time}, and every rank is waiting. The fragment layer cannot know what \
+         for: under Open MPI, `--mca pml shmfifo` shows the receives."
+    );
     Some(Finding::new(Fault::Standstill, ranks, Vec::new(), text))
 }

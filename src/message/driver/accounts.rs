@@ -129,7 +129,10 @@ impl Engine {
         let words = words.flatten().unwrap_or_default();
         parts.show_memory();
         let body = self.voice.census.body((is_blocked, &record), &words);
-        self.net.bulletin.post(&self.net.member, parts.activity(), body);
+        // Messages are counted as they start and end, but a long one moves in between too.
+        if self.net.bulletin.post(&self.net.member, parts.activity(), body) {
+            parts.tallies.moves.add();
+        }
     }
 
     /// Counts the requests that are alive, for observers.

@@ -44,6 +44,7 @@ impl Engine {
             self.poll(&OpId::NONE, true, caller)?;
         }
         self.parts.requests.note_progress();
+        self.parts.tallies.moves.add();
         let mut collectives = self.take_collectives();
         // SAFETY: the caller's promise.
         let run = unsafe { collectives.begin((self, may_linger), roster, (call, blocks)) };

@@ -8,7 +8,7 @@ use super::parts::Parts;
 use crate::error::Result;
 use crate::report::{self, with_stack};
 use crate::segment::sys::{coarse_millis, cpu_time};
-use crate::wait::{Cycle, Effort, Evidence, Goal, Nap, Record};
+use crate::wait::{Cycle, Effort, Goal, Nap, Record};
 
 /// The nap of a rank that has proved a deadlock, and waits for the others to name their calls.
 const HEARING_NAP: Duration = Duration::from_millis(10);
@@ -67,6 +67,13 @@ impl Engine {
         Ok(lender.map_or(Relief::None, |()| Relief::Elsewhere))
     }
 
+    /// What measures the rank's effort so far, which takes a system call.
+    pub(super) fn effort(&self, now: u64) -> impl Fn() -> Effort + Copy + use<> {
+        // A rank that spins instead of sleeping would seem to compute.
+        let (polls, sleeps) = (self.timers.polls + self.timers.steps, self.net.pace.sleeps());
+        move || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) }
+    }
+
     /// Stops being suspected if the rank has got something done.
     #[cold]
     pub(super) fn review_suspicion(&mut self) {
@@ -104,10 +111,8 @@ impl Engine {
     /// after any of its operations, or anything that it has probed for.
     pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
         self.review_suspicion();
-        let (now, suspicion) = (coarse_millis(), &mut self.detector.suspicion);
-        // A rank that spins instead of sleeping would seem to compute.
-        let (polls, sleeps) = (self.timers.polls + self.timers.steps, self.net.pace.sleeps());
-        let effort = || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) };
+        let now = coarse_millis();
+        let (effort, suspicion) = (self.effort(now), &mut self.detector.suspicion);
         let is_ripe = suspicion.is_ripe(now);
         // Paced lending frees the senders of a rank that computes between its polls, so it can be left out.
         let computes =
@@ -128,11 +133,11 @@ impl Engine {
         };
         if self.relieve_cycle(&found.cycle, false)? == Relief::None
             && !self.lend_outside_cycle(now)?
-            && let Some(after) = self.detector.claim_warning(&self.net.member, &found, now)
+            && self.detector.claim_warning(&self.net.member, &found, now)
         {
-            let cycle = (&found.cycle[..], found.evidence == Evidence::Blocked);
-            let (member, has_labels) = (&self.net.member, self.voice.has_labels());
-            with_stack(|| report::warn_of_suspected(member, cycle, after, has_labels));
+            let (member, after) = (&self.net.member, self.detector.stall_timeout);
+            let has_labels = self.voice.has_labels();
+            with_stack(|| report::warn_of_suspected(member, &found.cycle, after, has_labels));
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ use crate::segment::Segment;
 use crate::segment::layout::lane;
 use crate::segment::tally::{RecentWords, totals};
 use crate::wait::{Board, Detector};
+use crate::watchdog::Watchdog;
 
 /// When timed work was last done. Plain numbers are coarse milliseconds.
 #[derive(Default)]
@@ -53,6 +54,8 @@ pub(super) struct Reminders {
 }
 
 pub struct Engine {
+    /// It comes first, so that its thread has ended before the rank is marked closed.
+    pub watchdog: Watchdog,
     pub(super) net: fragment::Endpoint,
     pub(super) parts: Parts,
     pub(super) detector: Detector,
@@ -125,6 +128,7 @@ impl Engine {
         );
         parts.outgoing.reserve(1 + parts.replies_in_a_step())?;
         Ok(Self {
+            watchdog: Watchdog::new(member, config),
             detector: Detector::new(member, config),
             voice: Voice::new(config),
             joint: Joint::new(member),

@@ -212,6 +212,13 @@ impl Engine {
         if activity != Activity::Busy && self.detector.must_speak(millis) {
             self.speak(goal, activity == Activity::Blocked, millis);
         }
+        // An event loop may be idle for ever, with work to come from elsewhere.
+        if activity != Activity::Busy && !self.detector.is_watched {
+            let is_blocked =
+                || activity == Activity::Blocked || self.detector.callers.are_all_blocked();
+            let (effort, is_long) = (self.effort(millis), self.voice.has_spoken());
+            self.watchdog.note_idle(millis, is_long, is_blocked, effort);
+        }
         if self.net.bulletin.is_due() {
             self.post_notice(goal, activity == Activity::Blocked);
         }

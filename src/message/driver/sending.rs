@@ -30,8 +30,9 @@ impl Engine {
     #[inline(always)]
     pub fn send_now(&mut self, key: Key, bytes: &[u8]) -> bool {
         let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
-        write_single(allowance, outbox, key, bytes)
-            || bytes.len() <= CHUNK && write_whole(allowance, outbox, key, bytes)
+        let has_gone = write_single(allowance, outbox, key, bytes)
+            || bytes.len() <= CHUNK && write_whole(allowance, outbox, key, bytes);
+        has_gone.then(|| self.parts.tallies.moves.add()).is_some()
     }
 
     /// The same for a message of one slot.
@@ -39,6 +40,8 @@ impl Engine {
     pub fn send_single(&mut self, key: Key, bytes: &[u8]) -> bool {
         let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
         write_single(allowance, outbox, key, bytes)
+            .then(|| self.parts.tallies.moves.add())
+            .is_some()
     }
 
     /// What sends a message of `len` bytes, if it is eager, has credit and would overtake nothing.
@@ -80,6 +83,7 @@ impl Engine {
         (synchronous, mode): (bool, Mode),
         scope: ScopeId,
     ) -> Result<Started> {
+        self.parts.tallies.moves.add();
         if buffer.packs() && !synchronous && self.pack_now(key, &mut buffer) {
             return Ok(Started::Done(Outcome::of(key, buffer.len() as u64, End::Moved)));
         }

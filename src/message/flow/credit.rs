@@ -86,11 +86,17 @@ impl Credit {
     /// The refund while credit [is easy](Self::is_easy), for a sender that has not gone.
     #[inline(always)]
     pub fn refund_easily(&self, rank: usize, charge: u64) {
+        self.tallies.moves.add();
         self.senders[rank].grant(charge);
     }
 
     /// Returns the credit that a message cost, now that it has matched.
     pub fn refund(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
+        self.tallies.moves.add();
+        self.give_back(rank, charge, out);
+    }
+
+    fn give_back(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
         let sender = &mut self.senders[rank];
         if !self.ledger.is_tight() && sender.standing == Standing::Sending {
             return sender.grant(charge);
@@ -176,7 +182,7 @@ impl Credit {
     }
 
     pub fn on_return(&mut self, rank: usize, credit: u64, out: &mut Outgoing) {
-        self.refund(rank, credit.min(self.account(rank).available()), out);
+        self.give_back(rank, credit.min(self.account(rank).available()), out);
     }
 
     /// Takes an offer, which goes on as if it had been announced.

@@ -20,24 +20,24 @@ const ROOM: usize = 64 << 20;
 const STACK: usize = 4 << 20;
 
 /// Every place that has been looked up, since an observer may take a snapshot each second.
-static KNOWN: Mutex<BTreeMap<Site, String>> = Mutex::new(BTreeMap::new());
+static KNOWN: Mutex<BTreeMap<Site, Vec<String>>> = Mutex::new(BTreeMap::new());
 
-/// Fills in the place of each site, which the process with the given ID has noted. A place stays as
-/// it is if the site's file cannot be found.
-pub(super) fn fill_in(places: Vec<(Site, u32, &mut Option<String>)>) {
-    if places.is_empty() || !has_room(ROOM) {
+/// Fills in the frames of each site, which the process with the given ID has noted. They stay as they are
+/// if the site's file cannot be found.
+pub(super) fn fill_in(all: Vec<(&Site, u32, &mut Vec<String>)>) {
+    if all.is_empty() || !has_room(ROOM) {
         return;
     }
     stacker::grow(STACK, || {
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         let symbolizer = Symbolizer::new();
-        for (site, pid, place) in places {
-            if !known.contains_key(&site)
-                && let Some(path) = find_file(&site, pid)
+        for (site, pid, frames) in all {
+            if !known.contains_key(site)
+                && let Some(path) = find_file(site, pid)
             {
-                known.insert(site.clone(), look_up(&symbolizer, &path, &site));
+                known.insert(site.clone(), look_up(&symbolizer, &path, site));
             }
-            *place = known.get(&site).cloned().or(place.take());
+            known.get(site).into_iter().for_each(|known| frames.clone_from(known));
         }
     });
 }
@@ -59,29 +59,32 @@ fn find_file(site: &Site, pid: u32) -> Option<String> {
     })
 }
 
-/// Such as "exchange at grid.c:36".
-fn look_up(symbolizer: &Symbolizer, path: &str, site: &Site) -> String {
+/// The frames that a site stands for, such as "exchange at grid.c:36", starting with the innermost.
+fn look_up(symbolizer: &Symbolizer, path: &str, site: &Site) -> Vec<String> {
     let source = Source::Elf(Elf::new(path));
     let describe = |pc| describe(symbolizer, &source, site, pc);
+    let jumps = (!site.entry.is_empty()).then(|| tail::jumps(path, site)).flatten();
     // A compiler may make several jumps of one call, which then have the same line.
-    let jumps = BTreeSet::from_iter(tail::jumps(path, site).into_iter().flatten().map(describe));
-    tail::only(jumps.into_iter()).unwrap_or_else(|| describe(site.pc))
+    let jumps = BTreeSet::from_iter(jumps.into_iter().flatten().map(describe));
+    [tail::only(jumps.into_iter()).unwrap_or_default(), describe(site.pc)].concat()
 }
 
-/// The function and line of the call that returns to `pc`, or as much as the file knows.
-fn describe(symbolizer: &Symbolizer, source: &Source<'_>, site: &Site, pc: u64) -> String {
+/// The function and line of the call that returns to `pc`, or as much as the file knows, and then those
+/// of each function that it was inlined into.
+fn describe(symbolizer: &Symbolizer, source: &Source<'_>, site: &Site, pc: u64) -> Vec<String> {
     let found = symbolizer.symbolize_single(source, Input::VirtOffset(pc.wrapping_sub(1)));
     let Some(symbol) = found.ok().and_then(|found| found.into_sym()) else {
-        return format!("at {}", site.address(pc));
+        return vec![site.address(pc)];
     };
-    // The innermost of the functions that were inlined is the one that made the call.
-    let (function, code) = match symbol.inlined.last() {
-        Some(inlined) => (&inlined.name, inlined.code_info.as_ref()),
-        None => (&symbol.name, symbol.code_info.as_deref()),
-    };
-    let line = code.and_then(|code| {
-        Some(format!("{}:{}", Path::new(&code.file).file_name()?.display(), code.line?))
+    let inlined = symbol.inlined.iter().rev().map(|each| (&each.name, each.code_info.as_ref()));
+    let mut frames = Vec::from_iter(inlined.chain([(&symbol.name, symbol.code_info.as_deref())]));
+    // A compiler may split a function, and then inline the part into the rest.
+    frames.dedup_by_key(|(function, _)| *function);
+    let frames = frames.into_iter().map(|(function, code)| {
+        let line = code.and_then(|code| {
+            Some(format!("at {}:{}", Path::new(&code.file).file_name()?.display(), code.line?))
+        });
+        format!("{function} {}", line.unwrap_or_else(|| site.address(pc)))
     });
-    let place = format!("{function} at {}", line.unwrap_or_else(|| site.address(pc)));
-    place.replace(char::is_control, " ")
+    frames.map(|frame| frame.replace(char::is_control, " ")).collect()
 }

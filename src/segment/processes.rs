@@ -1,4 +1,4 @@
-//! What `/proc` says: which processes have a segment open, and how large they are.
+//! What `/proc` says: which processes have a segment open, and in what state they are.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,17 +6,16 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::snapshot::Process;
-use crate::message::Level;
-use crate::segment::{IN_USE, Identity, identity};
+use super::file::{Identity, identity};
+use super::lock::IN_USE;
 
-pub(super) fn all() -> impl Iterator<Item = u32> {
+pub(crate) fn all() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// The links to those of a process's open files that could be this user's segments.
-pub(super) fn candidates(pid: u32) -> impl Iterator<Item = (PathBuf, Identity)> {
+pub(crate) fn candidates(pid: u32) -> impl Iterator<Item = (PathBuf, Identity)> {
     let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     links.filter_map(|link| {
         let file = fs::metadata(link.path()).ok()?;
@@ -29,7 +28,7 @@ pub(super) fn candidates(pid: u32) -> impl Iterator<Item = (PathBuf, Identity)> 
 /// Whether a [candidate](candidates) has the lock that marks a segment as in use.
 ///
 /// Closing a file drops this process's classic locks on it, so no other file may be opened.
-pub(super) fn is_locked_as_segment(link: &Path) -> bool {
+pub(crate) fn is_locked_as_segment(link: &Path) -> bool {
     let info = link.to_string_lossy().replace("/fd/", "/fdinfo/");
     let range = format!(" {IN_USE} {IN_USE}");
     let is_it = |line: &str| line.contains(" OFDLCK ") && line.ends_with(&range);
@@ -37,13 +36,13 @@ pub(super) fn is_locked_as_segment(link: &Path) -> bool {
 }
 
 /// A process's `status` file.
-pub(super) struct Status {
-    pub(super) pid: u32,
+pub(crate) struct Status {
+    pub(crate) pid: u32,
     text: String,
 }
 
 impl Status {
-    pub(super) fn of(pid: u32) -> Option<Self> {
+    pub(crate) fn of(pid: u32) -> Option<Self> {
         let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
         Some(Self { pid, text: String::from_utf8_lossy(&bytes).into_owned() })
     }
@@ -63,41 +62,40 @@ impl Status {
         innermost.and_then(|id| id.parse().ok()).unwrap_or(self.pid)
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
+    pub(crate) fn is_stopped(&self) -> bool {
         self.field("State").is_some_and(|state| state.trim_start().starts_with(['T', 't']))
     }
 
-    pub(super) fn process(&self) -> Option<Process> {
-        let bytes = |name| Some(self.number(name)? * 1024);
+    pub(crate) fn bytes(&self, name: &str) -> Option<u64> {
+        Some(self.number(name)? * 1024)
+    }
+
+    pub(crate) fn name(&self) -> Option<String> {
         let name = fs::read(format!("/proc/{}/comm", self.pid)).ok()?;
-        Some(Process {
-            name: String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned(),
-            resident: Level { now: bytes("VmRSS")?, most: bytes("VmHWM")? },
-            private: bytes("RssAnon")?,
-        })
+        Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned())
     }
 }
 
 /// Whether `pid` is `ancestor` or descends from it.
-pub(super) fn is_under(pid: u32, ancestor: u32) -> bool {
+pub(crate) fn is_under(pid: u32, ancestor: u32) -> bool {
     let parent = |&pid: &u32| Status::of(pid)?.number("PPid").map(|parent| parent as u32);
     // The bound is for IDs that are reused while we climb.
     std::iter::successors(Some(pid), parent).take(256).any(|pid| pid == ancestor)
 }
 
 /// Finds ranks' processes from the IDs that they published, which are of their own namespaces.
-pub(super) struct Finder {
+pub(crate) struct Finder {
     file: Identity,
     holders: Option<Vec<(u32, u32)>>,
 }
 
 impl Finder {
-    pub(super) fn new(file: Identity) -> Self {
+    pub(crate) fn new(file: Identity) -> Self {
         Self { file, holders: None }
     }
 
     /// `None` if the process is hidden, or if those of several namespaces have that ID.
-    pub(super) fn find(&mut self, own_pid: u32) -> Option<Status> {
+    pub(crate) fn find(&mut self, own_pid: u32) -> Option<Status> {
         let file = self.file;
         let holder = |pid| {
             candidates(pid).find(|&(_, held)| held == file)?;

@@ -1,5 +1,6 @@
 //! Which file and function an address is in, from the kernel's list of mappings and the file itself.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -7,9 +8,9 @@ use std::path::Path;
 
 use memmap2::Mmap;
 use object::{Object, ObjectSegment, ObjectSymbol};
-use shmfifo::message::Site;
 
 use super::stack::Frame;
+use crate::report::site::Site;
 
 pub(super) enum Code {
     /// In one of the runtime's libraries, in a function that has these public names, or none.
@@ -22,11 +23,11 @@ impl Code {
     /// The code of the call that returns to `pc`, unless that is in no file.
     pub(super) fn before(pc: usize, libraries: &[String]) -> Option<Self> {
         let address = pc.checked_sub(1)? as u64;
-        let mapping = Mapping::containing(address)?;
+        let mapping = Mapping::all("self").find(|mapping| mapping.addresses.contains(&address))?;
         let name = mapping.path.rsplit('/').next()?;
         Some(match libraries.iter().any(|library| name.starts_with(library)) {
             true => Self::Runtime { names: mapping.names_at(address).unwrap_or_default() },
-            false => Self::Program(mapping.describe(address)),
+            false => Self::Program(mapping.describe(address, "self")),
         })
     }
 }
@@ -38,27 +39,40 @@ pub(super) struct Loaded {
     /// The addresses of its code, and how far those are above the file's own numbering.
     code: Range<u64>,
     bias: u64,
+    /// Whether it is the program itself, or has the lines of its source.
+    pub(super) is_telling: bool,
+}
+
+/// The sites of calls that return to these addresses in another process.
+pub(in crate::report) fn sites_in(pid: u32, addresses: &[u64]) -> Vec<Option<Site>> {
+    let (process, mut files) = (pid.to_string(), BTreeMap::new());
+    let mappings = Vec::from_iter(Mapping::all(&process));
+    let site = |&pc: &u64| {
+        let at = mappings.iter().position(|mapping| mapping.addresses.contains(&pc))?;
+        let file = files.entry(at).or_insert_with(|| mappings[at].describe(pc, &process));
+        file.as_ref().map(|file| file.site(pc))
+    };
+    addresses.iter().map(site).collect()
 }
 
 impl Loaded {
+    pub(super) fn site(&self, pc: u64) -> Site {
+        let (path, version) = (self.path.clone(), self.version);
+        Site { path, version, pc: pc.wrapping_sub(self.bias), ..Site::default() }
+    }
+
     /// The site of `frame`'s call, which has led to the runtime's function with the names `entry`.
-    pub(super) fn site(&self, frame: &Frame, entry: Vec<String>) -> Site {
-        let in_file = |address: u64| address.wrapping_sub(self.bias);
+    pub(super) fn entering(&self, frame: &Frame, entry: Vec<String>) -> Site {
         let pointers = frame.registers().filter(|(_, value)| self.code.contains(value));
-        Site {
-            path: self.path.clone(),
-            version: self.version,
-            pc: in_file(frame.pc as u64),
-            entry,
-            pointers: pointers.map(|(register, value)| (register, in_file(value))).collect(),
-        }
+        let pointers = pointers.map(|(register, value)| (register, value.wrapping_sub(self.bias)));
+        Site { entry, pointers: pointers.collect(), ..self.site(frame.pc as u64) }
     }
 }
 
 /// What the kernel adds to the path of a file that has been removed or replaced.
 const DELETED: &str = " (deleted)";
 
-/// A line of `/proc/self/maps`.
+/// A line of `/proc/PID/maps`.
 struct Mapping {
     addresses: Range<u64>,
     /// Where the first of those is in the file.
@@ -67,10 +81,10 @@ struct Mapping {
 }
 
 impl Mapping {
-    fn containing(address: u64) -> Option<Self> {
-        let lines = BufReader::new(File::open("/proc/self/maps").ok()?).split(b'\n');
-        let parse = |line: Vec<u8>| Self::parse(&String::from_utf8_lossy(&line));
-        lines.map_while(Result::ok).filter_map(parse).find(|m| m.addresses.contains(&address))
+    fn all(process: &str) -> impl Iterator<Item = Self> + use<> {
+        let file = File::open(format!("/proc/{process}/maps"));
+        let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+        lines.map_while(Result::ok).filter_map(|line| Self::parse(&String::from_utf8_lossy(&line)))
     }
 
     /// Reads "START-END PERMISSIONS OFFSET DEVICE INODE PATH".
@@ -86,12 +100,17 @@ impl Mapping {
         })
     }
 
+    /// The link to the process's program, if this is of that. It leads there even if the program has been rebuilt.
+    fn as_program(&self, process: &str) -> Option<String> {
+        let link = format!("/proc/{process}/exe");
+        std::fs::read_link(&link).is_ok_and(|path| path == Path::new(&self.path)).then_some(link)
+    }
+
     /// Maps the whole file. Only the pages that are then read cost memory.
-    fn open(&self) -> Option<(Mmap, Metadata)> {
-        // This link still leads to a program that has been rebuilt while it runs.
-        let is_program = std::env::current_exe().is_ok_and(|path| path == Path::new(&self.path));
-        let file = File::open(if is_program { "/proc/self/exe" } else { &self.path }).ok()?;
-        // SAFETY: the process runs this file's code, so it depends on the file not changing anyway.
+    fn open(&self, process: &str) -> Option<(Mmap, Metadata)> {
+        let path = self.as_program(process).unwrap_or(format!("/proc/{process}/root{}", self.path));
+        let file = File::open(path).ok()?;
+        // SAFETY: a rank runs this file's code, and linkers replace such a file rather than change it.
         Some((unsafe { Mmap::map(&file) }.ok()?, file.metadata().ok()?))
     }
 
@@ -106,7 +125,7 @@ impl Mapping {
     }
 
     fn names_at(&self, address: u64) -> Option<Vec<String>> {
-        let (bytes, _) = self.open()?;
+        let (bytes, _) = self.open("self")?;
         let file = object::File::parse(&*bytes).ok()?;
         let number = self.number(address, &file)?;
         let around = file.dynamic_symbols().filter(|symbol| {
@@ -115,10 +134,12 @@ impl Mapping {
         Some(around.filter_map(|symbol| symbol.name().ok()).map(String::from).collect())
     }
 
-    fn describe(&self, address: u64) -> Option<Loaded> {
-        let (bytes, metadata) = self.open()?;
-        let number = self.number(address, &object::File::parse(&*bytes).ok()?)?;
+    fn describe(&self, address: u64, process: &str) -> Option<Loaded> {
+        let (bytes, metadata) = self.open(process)?;
+        let file = object::File::parse(&*bytes).ok()?;
+        let number = self.number(address, &file)?;
         Some(Loaded {
+            is_telling: self.as_program(process).is_some() || file.has_debug_symbols(),
             path: self.path.trim_end_matches(DELETED).into(),
             version: Site::version_of(&metadata),
             code: self.addresses.clone(),

@@ -9,8 +9,6 @@ const PRESERVED: &[u16] = match std::env::consts::ARCH.as_bytes() {
     _ => &[],
 };
 
-/// cbindgen:ignore
-#[allow(unused_doc_comments, reason = "it keeps these out of the header")]
 unsafe extern "C" {
     fn _Unwind_Backtrace(
         visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,

@@ -1,0 +1,223 @@
+//! Where each rank of a machine is, from its notice and its recorder, for a report on a job that stands still.
+
+#[cfg(feature = "json")]
+use serde::{Deserialize, Serialize};
+
+use super::labels::{Call, Needs};
+use super::notice;
+use super::places::{sites_in, symbolize};
+use super::waits::{Group, Waiting};
+use crate::error::{Error, Result};
+use crate::segment::bulletin::{Notice, SILENCE_MS};
+use crate::segment::identity;
+use crate::segment::layout::board;
+use crate::segment::observer::{Observer, Presence};
+use crate::segment::processes::Finder;
+use crate::segment::recorder::{self, Entry, IS_INSIDE, Recording, WAITED_AT};
+use crate::segment::sys::coarse_millis;
+
+/// A rank whose notice is older than this has left the library. One that polls among many may be a little late.
+const RECENT_MS: u64 = 3 * SILENCE_MS / 2;
+
+/// One rank, with everything in words and in the whole job's numbers, so that it can go to another machine. It is
+/// for the C library, and may change in any release.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub struct Account {
+    pub(crate) rank: usize,
+    /// For how many milliseconds it has waited, if it does.
+    pub(crate) waited: Option<u64>,
+    /// Its calls. If it does not wait, there is one that says what it does instead.
+    pub(super) wait: Waiting,
+    pub(super) groups: Vec<Group>,
+    pub(super) needs: Vec<Needs>,
+    /// The locks that it holds, by id.
+    pub(super) locks: Vec<(u64, Past)>,
+    pub(super) histories: Vec<History>,
+}
+
+/// A rank's collectives in one group.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub(super) struct History {
+    pub(super) group: u64,
+    /// How many it has begun, and the last few, starting with the latest.
+    pub(super) count: u64,
+    pub(super) calls: Vec<Past>,
+}
+
+/// A recorded call.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub(super) struct Past {
+    /// Its name and its place.
+    pub(super) call: Call,
+    pub(super) rank: Option<usize>,
+    pub(super) bytes: u32,
+}
+
+/// What the ranks call the library, such as "MPI".
+pub(crate) fn runtime_name(file: &Observer) -> String {
+    let names = recorder::read_names(file).unwrap_or_default();
+    names.into_iter().next().unwrap_or("the library".into())
+}
+
+/// The accounts of all the ranks of a segment in which nothing has moved for `quiet_ms`.
+pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
+    let (layout, names, runtime) = (&file.layout, recorder::read_names(file)?, runtime_name(file));
+    let metadata = file.file.metadata().map_err(|cause| Error::os("read the segment", cause))?;
+    let mut finder = Finder::new(identity(&metadata));
+    let recordings: Vec<_> =
+        (0..layout.ranks).map(|rank| Recording::read(file, rank)).collect::<Result<_>>()?;
+    let mut all = Vec::new();
+    for (rank, recording) in recordings.iter().enumerate() {
+        let (start, presence) = (layout.board(rank).start, file.presence(rank)?);
+        let notices = file.words(start + board::NOTICES, 2 * layout.notice_words)?;
+        let now = coarse_millis();
+        let said =
+            Notice::newest(&notices).map(|said| notice::read(&said, (rank, layout.ranks), now));
+        let (mut wait, mut groups) =
+            said.unwrap_or((Waiting { age_ms: u64::MAX, ..Waiting::default() }, vec![]));
+        wait.renumber(&mut groups, |rank| recordings[rank].number(rank));
+        let process = finder
+            .find(file.word32(start + board::PID)?)
+            .filter(|_| presence == Presence::Attached);
+        let pid = process.as_ref().map(|process| process.pid);
+        let mut account =
+            Account { rank: recording.number(rank), wait, groups, ..Account::default() };
+        let last = account.add_past(recording, &names, pid);
+        let end = match presence {
+            Presence::Absent => Some("has not attached"),
+            Presence::Closed => Some("has closed"),
+            Presence::Dead => Some("has died"),
+            Presence::Attached => process
+                .filter(|process| process.is_stopped())
+                .map(|_| "is stopped by a signal or a debugger"),
+        };
+        match end {
+            Some(text) => account.wait.calls = vec![Call { text: text.into(), ..Call::default() }],
+            None => account.settle(recording, last, &runtime, (now, quiet_ms)),
+        }
+        all.push((account, pid.unwrap_or(0)));
+    }
+    symbolize(
+        all.iter_mut().flat_map(|(account, pid)| account.calls_mut().map(|call| (call, *pid))),
+    );
+    Ok(all.into_iter().map(|(account, _)| account).collect())
+}
+
+impl Account {
+    /// Adds the rank's locks and histories, and returns its last recorded call.
+    fn add_past(
+        &mut self,
+        recording: &Recording,
+        names: &[String],
+        pid: Option<u32>,
+    ) -> Option<Call> {
+        let collectives = recording.histories().flat_map(|(.., calls)| calls);
+        let entries =
+            recording.locks().map(|(_, entry)| entry).chain(collectives).chain(recording.last());
+        let addresses = Vec::from_iter(entries.map(|entry| entry.pc));
+        let sites = pid
+            .filter(|_| !addresses.is_empty())
+            .map(|pid| sites_in(pid, &addresses))
+            .unwrap_or_default();
+        let past = |Entry { name, rank, bytes, pc }| {
+            let text = names.get(usize::from(name)).cloned().unwrap_or("a call".into());
+            let site = addresses.iter().zip(&sites).find(|(address, _)| **address == pc);
+            let sites = Vec::from_iter(site.and_then(|(_, site)| site.clone()));
+            Past { call: Call { text, sites, ..Call::default() }, rank, bytes }
+        };
+        self.locks = recording.locks().map(|(id, entry)| (id, past(entry))).collect();
+        let history = |(group, count, calls): (_, _, Vec<_>)| History {
+            group,
+            count,
+            calls: calls.into_iter().map(past).collect(),
+        };
+        self.histories = recording.histories().map(history).collect();
+        recording.last().map(|entry| past(entry).call)
+    }
+
+    /// Decides where a running rank is, given its `last` recorded call.
+    fn settle(
+        &mut self,
+        recording: &Recording,
+        last: Option<Call>,
+        runtime: &str,
+        (now, quiet_ms): (u64, u64),
+    ) {
+        let wait = &mut self.wait;
+        let is_inside = recording.0[IS_INSIDE] != 0;
+        // What it said before the last message moved may be of an earlier call.
+        if wait.age_ms > quiet_ms.max(RECENT_MS) {
+            *wait = Waiting { age_ms: wait.age_ms, ..Waiting::default() };
+        }
+        let is_polling = wait.age_ms < RECENT_MS;
+        let computes =
+            now.saturating_sub(recording.0[WAITED_AT]) >= RECENT_MS && !wait.calls.is_empty();
+        let reword = |call: &mut Call, start: &str| call.text = format!("{start} {}", call.text);
+        if is_inside || is_polling && !computes {
+            self.waited = Some(if is_polling { wait.for_ms } else { quiet_ms });
+            if wait.calls.is_empty() {
+                // A runtime's users would make nothing of the library's own contexts and tags.
+                wait.operation = wait.operation.filter(|_| last.is_none());
+                wait.calls.extend(last.filter(|_| is_inside));
+            }
+            self.needs = wait.calls.iter_mut().filter_map(|call| call.needs.take()).collect();
+        } else if is_polling {
+            wait.calls.iter_mut().for_each(|call| reword(call, "works, and polls with"));
+        } else {
+            let is_last = !wait.calls.is_empty() || !recording.has_moved_since();
+            let (outside, call) =
+                (format!("has been outside {runtime}"), wait.calls.pop().or(last));
+            let mut call =
+                call.map_or(Call { text: outside.clone(), ..Call::default() }, |mut call| {
+                    reword(
+                        &mut call,
+                        &(outside
+                            + if is_last { " since" } else { " since a message that followed" }),
+                    );
+                    call
+                });
+            (call.detail, call.is_last) = (None, false);
+            wait.calls = vec![call];
+        }
+    }
+
+    fn calls_mut(&mut self) -> impl Iterator<Item = &mut Call> {
+        let collectives = self.histories.iter_mut().flat_map(|history| &mut history.calls);
+        let past = self.locks.iter_mut().map(|(_, past)| past).chain(collectives);
+        self.wait.calls.iter_mut().chain(past.map(|past| &mut past.call))
+    }
+
+    pub(super) fn history(&self, group: u64) -> Option<&History> {
+        self.histories.iter().find(|history| history.group == group)
+    }
+}
+
+impl Past {
+    /// Such as "MPI_Bcast(root 0, 8 bytes) in step at grid.c:7".
+    pub(super) fn words(&self) -> String {
+        let bytes = (self.bytes > 0).then(|| {
+            format!("{}{} bytes", self.bytes, if self.bytes == u32::MAX { " or more" } else { "" })
+        });
+        let arguments = Vec::from_iter(
+            self.rank.map(|rank| format!("root at rank {rank}")).into_iter().chain(bytes),
+        );
+        let arguments = if arguments.is_empty() {
+            String::new()
+        } else {
+            format!("({})", arguments.join(", "))
+        };
+        format!("{}{arguments}{}", self.call.text, self.place())
+    }
+
+    /// Such as " in step at grid.c:7".
+    pub(super) fn place(&self) -> String {
+        match self.call.place.as_deref() {
+            Some(place) if place.starts_with("at ") => format!(" {place}"),
+            Some(place) => format!(" in {place}"),
+            None => String::new(),
+        }
+    }
+}

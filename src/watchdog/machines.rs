@@ -1,0 +1,103 @@
+//! What the watchdogs of a job's machines ask each other, and how one answers for its own.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+#[cfg(feature = "json")]
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Account, accounts};
+use crate::segment::observer::Observer;
+
+/// What one watchdog wants of another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub enum Question {
+    /// Its [`Status`].
+    Status,
+    /// The same, and that it look into the job, which the asker suspects of standing still.
+    Lead,
+    /// Where its ranks are.
+    Accounts,
+}
+
+/// The answer to a [`Question`].
+#[derive(Debug)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub enum Answer {
+    /// How it fares.
+    Status(Status),
+    /// Where its ranks are.
+    Accounts(Vec<Account>),
+}
+
+/// How a machine fares. Times are in milliseconds.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
+pub struct Status {
+    /// For how long nothing has moved there, and the longest that a rank has waited meanwhile.
+    pub(super) quiet: u64,
+    pub(super) waited: u64,
+    /// Whether a rank has dealings with processes outside the job.
+    pub(super) sees_more: bool,
+}
+
+/// The embedder's way to the job's other machines, which it numbers alike on all.
+pub trait Machines: Send + Sync {
+    /// Their names, and which of them this one is.
+    fn names(&self) -> (&[String], usize);
+
+    /// Answers the others' questions for this machine, until it is dropped.
+    fn serve(&mut self, machine: Arc<Machine>) -> std::io::Result<()>;
+
+    /// The answer of another machine, unless that takes longer than `patience`.
+    fn ask(&self, machine: usize, question: Question, patience: Duration) -> Option<Answer>;
+}
+
+/// This machine, as its watchdog last saw it. Each field stands alone, so none needs ordering.
+pub struct Machine {
+    pub(super) file: Observer,
+    quiet: AtomicU64,
+    waited: AtomicU64,
+    sees_more: AtomicBool,
+    /// Whether another machine has asked this one to look into the job, and whether any has ever been heard from.
+    pub(super) must_lead: AtomicBool,
+    pub(super) has_contact: AtomicBool,
+    /// Whether another machine has taken this one's accounts for a report.
+    pub(super) is_reported: AtomicBool,
+}
+
+impl Machine {
+    pub(super) fn new(file: Observer) -> Self {
+        let (quiet, waited, sees_more, must_lead, has_contact, is_reported) = Default::default();
+        Self { file, quiet, waited, sees_more, must_lead, has_contact, is_reported }
+    }
+
+    pub(super) fn publish(&self, status: Status) {
+        self.quiet.store(status.quiet, Relaxed);
+        self.waited.store(status.waited, Relaxed);
+        self.sees_more.store(status.sees_more, Relaxed);
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let [quiet, waited] = [&self.quiet, &self.waited].map(|time| time.load(Relaxed));
+        Status { quiet, waited, sees_more: self.sees_more.load(Relaxed) }
+    }
+
+    pub(super) fn accounts(&self) -> Vec<Account> {
+        accounts(&self.file, self.status().quiet).unwrap_or_default()
+    }
+
+    /// Answers another machine. Any thread may.
+    pub fn answer(&self, question: Question) -> Answer {
+        self.has_contact.store(true, Relaxed);
+        self.must_lead.fetch_or(question == Question::Lead, Relaxed);
+        self.is_reported.fetch_or(question == Question::Accounts, Relaxed);
+        match question {
+            Question::Accounts => Answer::Accounts(self.accounts()),
+            Question::Status | Question::Lead => Answer::Status(self.status()),
+        }
+    }
+}
