@@ -5,6 +5,7 @@
 #   make uninstall, make uninstall-site
 #   make check           run the suite against a scratch installation
 #   make check-hosts     the same for jobs across two network namespaces, and others that need root
+#   make check-hangs     the same for hangs among 256 ranks and in Python, as root
 #   make check-generated compare the site mode with stock on the programs of SEEDS, as root. `make plans` describes them
 #   make check-apps      the same for real applications, mpi4py's tests and the largest messages
 include ../capi/library.mk
@@ -55,7 +56,7 @@ LINK = $(SHARED_CODE) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL,-z
     $(shell pkg-config --libs-only-L $(OMPI)) -Wl,--no-as-needed -lmpi -Wl,--as-needed -lpthread -ldl -lm
 
 .DEFAULT_GOAL := all
-.PHONY: all install install-site uninstall uninstall-site programs check check-hosts check-generated plans check-apps clean series
+.PHONY: all install install-site uninstall uninstall-site programs check check-hosts check-hangs check-generated plans check-apps clean series
 .SECONDARY:
 
 all: $(addprefix $(BUILD)/,$(LIBRARY) $(LOADERS))
@@ -140,6 +141,7 @@ SUITE += harmless install layouts overlap site
 endif
 ifneq ($(SERIES),6.0)
 SUITE += collectives
+WATCHED = $(if $(filter on,$(SITE)),,test_watchdog.$1)
 endif
 APPS := mpi4py large
 ifeq ($(SERIES),4.1)
@@ -153,10 +155,13 @@ IN_TESTS = cd tests && OMPI=$(OMPI) BUILD=$(BUILD) SITE=$(SITE) $(PYTHON) -B
 UNITTEST = $(IN_TESTS) -m unittest -v $(TESTS)
 
 check: programs
-	$(UNITTEST) $(addprefix test_,$(SUITE))
+	$(UNITTEST) $(addprefix test_,$(SUITE)) $(call WATCHED,OneMachine)
 
 check-hosts: programs
-	$(UNITTEST) test_hosts test_parity test_generated
+	$(UNITTEST) test_hosts test_parity test_generated $(call WATCHED,TwoMachines)
+
+check-hangs: programs
+	$(UNITTEST) test_watchdog.Crowd test_watchdog.Python
 
 # PREBUILT may give the absolute path of a directory of components, to test in place of this tree's.
 SEEDS ?= 1-200

@@ -355,6 +355,18 @@ fn an_error_that_main_returns_reads_as_a_sentence() {
 }
 
 #[test]
+fn the_watchdog_ends_a_job_whose_ranks_poll_for_each_other() {
+    let mut stuck = command(&example("stuck"));
+    stuck.env("SHMFIFO_HANG_TIMEOUT", "500ms").env("SHMFIFO_ON_HANG", "abort");
+    let (code, _, stderr) = outcome(&mut stuck);
+    assert_eq!((code, stderr.matches("shmfifo: no progress").count()), (Some(1), 1), "{stderr}");
+    assert!(
+        stderr.contains("There is a cycle: rank 0 waits for rank 1, rank 1 for rank 2"),
+        "{stderr}"
+    );
+}
+
+#[test]
 fn the_two_process_example_gets_its_answer() {
     assert_eq!(check(&mut command(&example("two_processes")), 0, &[]), "rank 1 answered HELLO\n");
 }

@@ -53,6 +53,7 @@ fn a_bad_variable_is_an_error_that_names_it_and_what_it_takes() {
         ("SHMFIFO_POOL_SIZE", "plenty", "1024 to 1073741824"),
         ("SHMFIFO_PENDING_LIMIT", "0", "1 to 16777216"),
         ("SHMFIFO_WAIT", "nap", "adaptive, spin, sleep"),
+        ("SHMFIFO_ON_HANG", "kill", "warn, abort, ignore"),
         ("SHMFIFO_ATTACH_TIMEOUT", "soon", "500ms"),
     ] {
         with_variables(&[(name, value)]).run_without_segment(|_| {

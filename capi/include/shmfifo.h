@@ -358,6 +358,8 @@ typedef struct shmfifo_call {
     char group_name[SHMFIFO_TEXT_ROOM];
     // The recorder's id for the group of a collective, or zero.
     uint64_t group;
+    // The collective's number in that group's history, or zero if it is the rank's latest.
+    uint64_t number;
     // The recorder's id for a lock that it wants, or zero.
     uint64_t lock;
 } shmfifo_call;

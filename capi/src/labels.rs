@@ -65,6 +65,8 @@ pub struct shmfifo_call {
     pub group_name: [c_char; SHMFIFO_TEXT_ROOM],
     /// The recorder's id for the group of a collective, or zero.
     pub group: u64,
+    /// The collective's number in that group's history, or zero if it is the rank's latest.
+    pub number: u64,
     /// The recorder's id for a lock that it wants, or zero.
     pub lock: u64,
 }
@@ -150,6 +152,7 @@ impl Labels for Callbacks {
         let needs = Needs {
             ranks: read(&theirs.ranks).unwrap_or_default(),
             group: (theirs.group, read(&theirs.group_name).unwrap_or_default()),
+            number: theirs.number,
             lock: theirs.lock,
         };
         call.needs = (needs != Needs::default()).then_some(needs);

@@ -11,14 +11,20 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
-use std::sync::{Arc, mpsc};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::{Shutdown, shutdown};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{
+    AddressFamily, Shutdown, SockFlag, SockType, SockaddrIn, connect, shutdown, socket,
+};
 use shmfifo::watchdog::{Answer, Machine, Machines, Question};
 
 /// The addresses of a machine that are tried.
@@ -56,24 +62,39 @@ impl Contact {
         })
     }
 
-    /// A connection by whichever address first leads to this machine's listener.
-    fn connect(&self, patience: Duration) -> Option<TcpStream> {
-        let (found, first) = mpsc::channel();
-        for &address in &self.addresses {
-            let (found, id, port) = (found.clone(), self.id, self.port);
-            let greet = move || {
-                let (mut stream, mut heard) =
-                    (TcpStream::connect_timeout(&(address, port).into(), patience).ok()?, [0; 8]);
-                stream
-                    .set_read_timeout(Some(patience))
-                    .and_then(|()| stream.read_exact(&mut heard))
-                    .ok()?;
-                found.send((heard == id.to_le_bytes()).then_some(stream)?).ok()
+    /// A connection by whichever address first leads to this machine's listener, before `end`. Without one, it
+    /// says whether some address took the connection and stayed silent, as the kernel of a stopped machine does.
+    fn connect(&self, end: Instant) -> Result<TcpStream, bool> {
+        let begin = |&address: &Ipv4Addr| {
+            let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+            let socket = socket(AddressFamily::Inet, SockType::Stream, flags, None).ok()?;
+            let result = connect(
+                socket.as_raw_fd(),
+                &SockaddrIn::from(SocketAddrV4::new(address, self.port)),
+            );
+            matches!(result, Ok(()) | Err(Errno::EINPROGRESS)).then(|| TcpStream::from(socket))
+        };
+        let mut tries = Vec::from_iter(self.addresses.iter().filter_map(begin));
+        while let Some(left) =
+            end.checked_duration_since(Instant::now()).filter(|_| !tries.is_empty())
+        {
+            let mut all = Vec::from_iter(
+                tries.iter().map(|each| PollFd::new(each.as_fd(), PollFlags::POLLIN)),
+            );
+            let _ = poll(&mut all, left.as_millis().clamp(1, 60_000) as u16);
+            let Some(ready) = all.iter().position(|each| each.any() == Some(true)) else {
+                continue;
             };
-            let _ = Builder::new().spawn(greet);
+            let (mut stream, mut heard) = (tries.swap_remove(ready), [0; 8]);
+            let read =
+                stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(left)));
+            if read.and_then(|()| stream.read_exact(&mut heard)).is_ok()
+                && heard == self.id.to_le_bytes()
+            {
+                return Ok(stream);
+            }
         }
-        drop(found);
-        first.recv_timeout(patience).ok()
+        Err(tries.iter().any(|each| each.peer_addr().is_ok()))
     }
 }
 
@@ -128,6 +149,7 @@ pub(crate) struct Network {
     contacts: Vec<Contact>,
     names: Vec<String>,
     own: usize,
+    is_reachable: Vec<AtomicBool>,
     server: Option<JoinHandle<()>>,
 }
 
@@ -136,7 +158,8 @@ impl Network {
     pub(crate) fn new(listener: Listener, contacts: Vec<Contact>) -> Option<Self> {
         let own = contacts.iter().position(|contact| *contact == listener.contact)?;
         let names = contacts.iter().map(|contact| contact.name.clone()).collect();
-        Some(Self { listener, contacts, names, own, server: None })
+        let is_reachable = contacts.iter().map(|_| AtomicBool::new(false)).collect();
+        Some(Self { listener, contacts, names, own, is_reachable, server: None })
     }
 }
 
@@ -167,9 +190,15 @@ impl Machines for Network {
         (&self.names, self.own)
     }
 
+    fn is_reachable(&self, machine: usize) -> bool {
+        self.is_reachable[machine].load(Relaxed)
+    }
+
     fn ask(&self, machine: usize, question: Question, patience: Duration) -> Option<Answer> {
         let contact = &self.contacts[machine];
-        let mut stream = contact.connect(patience)?;
+        let stream = contact.connect(Instant::now() + patience);
+        self.is_reachable[machine].fetch_or(!matches!(stream, Err(false)), Relaxed);
+        let mut stream = stream.ok()?;
         let question = serde_json::to_string(&question).ok()? + "\n";
         stream.write_all(&[&contact.secret.to_le_bytes(), question.as_bytes()].concat()).ok()?;
         serde_json::from_reader(BufReader::new(stream)).ok()

@@ -105,11 +105,10 @@ pub unsafe extern "C" fn shmfifo_start_watchdog(
                 .ok_or_else(|| refuse("contacts", "lacks that of the listener"))
         });
         let (network, user) = (network.transpose()?, user.expose_provenance());
-        // SAFETY: the caller keeps both valid, on any thread, until the endpoint has been closed.
         let abort = move || {
-            abort
-                .into_iter()
-                .for_each(|abort| unsafe { abort(std::ptr::with_exposed_provenance_mut(user)) })
+            let Some(abort) = abort else { return };
+            // SAFETY: the caller keeps both valid, on any thread, until the endpoint has been closed.
+            unsafe { abort(std::ptr::with_exposed_provenance_mut(user)) }
         };
         world(endpoint)?.with_watchdog(|own| {
             own.start(network.map(|network| Box::new(network) as _), abort)

@@ -51,6 +51,11 @@ fn a_snapshot_shows_what_is_in_a_lane() {
 }
 
 #[test]
+fn the_watchdog_reads_the_recorder_and_calls_back_to_end_the_job() {
+    passes("watchdog");
+}
+
+#[test]
 fn reports_use_the_embedders_words() {
     passes("labels");
 }

@@ -2,6 +2,7 @@
 #include "carried.h"
 #include "spanning.h"
 
+#include "../pml/collectives.h"
 #include "../pml/polling.h"
 #include "../pml/summary.h"
 #include "../pml/tallies.h"
@@ -37,6 +38,13 @@ static void destruct(coll_module *module) {
 }
 
 static OBJ_CLASS_INSTANCE(coll_module, mca_coll_base_module_t, construct, destruct);
+
+static int disable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
+#define DISABLE(name) disable_module(((coll_module *)any)->below.name##_module, comm);
+    EACH_PASSED_ON(DISABLE)
+    any->coll_module_disable = NULL;
+    return OMPI_SUCCESS;
+}
 
 /* Open MPI enables the modules of lower priority first. */
 static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
@@ -91,7 +99,7 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *given_prior
     if (!is_carried(comm) && !(may_span && !is_of_a_session(comm) && is_of_this_job(comm))) return NULL;
     coll_module *module = OBJ_NEW(coll_module);
     if (!module) fail("out of memory for a communicator's collectives");
-    module->super.coll_module_enable = enable;
+    module->super.coll_module_enable = enable, module->super.coll_module_disable = disable;
     (is_carried(comm) ? offer_carried : offer_spanning)(&module->super);
     *given_priority = priority;
     return &module->super;

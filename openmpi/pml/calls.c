@@ -50,7 +50,7 @@ static envelope envelope_of(shmfifo_awaited awaited) {
     ompi_communicator_t *comm = communicator_of(awaited.address.context);
     bool is_named = comm && is_carried(comm) && awaited.address.rank < local.ranks;
     int peer = is_named ? (int)group_of(comm)->member_of_rank[awaited.address.rank] : MPI_ANY_SOURCE;
-    return (envelope){comm, peer, purpose_of(awaited.address) ? MPI_ANY_TAG - 1 : (int)awaited.address.tag, awaited.is_send, 0};
+    return (envelope){comm, peer, purpose_of(awaited.address) ? COLLECTIVE_TAG : (int)awaited.address.tag, awaited.is_send, 0};
 }
 
 /* Open MPI's own messages have tags below the wildcard. */
@@ -72,16 +72,9 @@ static void append_operation(text to, envelope what) {
     append_arguments(to, what);
 }
 
-/* False for a request that is neither a message's nor a collective's. */
-static bool read_request(ompi_request_t *any, envelope *what) {
-    if (find_envelope(any, what)) return true;
-    *what = (envelope){any->req_mpi_object.comm, MPI_ANY_SOURCE, MPI_ANY_TAG - 1, false, 0};
-    return any->req_type == OMPI_REQUEST_COLL || any->req_free == free_request;
-}
-
 static void append_request(text to, ompi_request_t *any) {
     envelope what;
-    if (read_request(any, &what)) append_operation(to, what);
+    if (find_envelope(any, &what)) append_operation(to, what);
     else append(to, any->req_type == OMPI_REQUEST_PML ? "a send or a receive" : "no send or receive");
 }
 
@@ -91,7 +84,7 @@ static void add_need(shmfifo_call *call, envelope what) {
     if (!is_of_a_collective(what)) {
         if (what.peer >= 0 && strlen(call->ranks) < sizeof(text) - 16) append(call->ranks, " %u", world_rank_in(what.comm->c_remote_group, what.peer));
     } else if (!*call->ranks && !OMPI_COMM_IS_INTER(what.comm)) {
-        call->group = id_of(what.comm);
+        call->group = id_of(what.comm), call->number = what.tag == COLLECTIVE_TAG ? what.bytes : 0;
         append_communicator(call->group_name, what.comm, true), append_members(call->ranks, what.comm->c_local_group);
     }
 }
@@ -148,20 +141,24 @@ static void describe_requests(shmfifo_call *call, const char *name, const reques
         envelope what;
         if (!is_pending(all->handles[i])) continue;
         if (!left++) append_request(call->text, all->handles[i]);
-        if (read_request(all->handles[i], &what)) add_need(call, what);
+        if (find_envelope(all->handles[i], &what)) add_need(call, what);
     }
     if (left && all->count > 1) list_left(call->detail, name, all);
+    /* The host's messages are counted only as they start, and a long wait may be seeing them end one by one. */
+    static request_array before;
+    if (before.handles == all->handles && left < before.count) note_move();
+    before = (request_array){left, all->handles};
 }
 
 /* Finds what a call with no requests is after: the thread may have noted it, and else the library may know. */
 static bool find_purpose(const char *name, const shmfifo_awaited *chosen, envelope *what) {
     const thread_state *own = own_state();
     const request_array *all = own->awaited;
-    *what = (envelope){own->comm, MPI_ANY_SOURCE, MPI_ANY_TAG - 1, false, 0};
+    *what = (envelope){own->comm, MPI_ANY_SOURCE, COLLECTIVE_TAG, false, 0};
     if (own->comm) return true;
-    if (own->message) return *what = *own->message, true;
+    if (own->message) return *what = *own->message, what->comm = if_alive(what->comm), true;
     for (size_t i = 0; all && i < all->count; i++)
-        if (is_pending(all->handles[i]) && read_request(all->handles[i], what)) return true;
+        if (is_pending(all->handles[i]) && find_envelope(all->handles[i], what)) return true;
     /* Open MPI makes a communicator with nonblocking collectives on its parent. */
     bool makes_one = own->last_started && (strstr(name, "Comm_") || strstr(name, "_create"));
     if (makes_one && !(chosen && purpose_of(chosen->address))) return (what->comm = communicator_of(2 * (own->last_started - 1))) != NULL;

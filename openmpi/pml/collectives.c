@@ -60,6 +60,7 @@ static inline uint64_t what_of(call_name name, bool is_programs, ompi_communicat
         enter_call(call), own->last_started = ID_OF(comm) + 1;                                                              \
         if (OPAL_UNLIKELY(pml.tallies != NULL)) begin_collective(own);                                                      \
         int error = module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);                             \
+        if (!error) note_hosted(*handle, (envelope){comm, MPI_ANY_SOURCE, COLLECTIVE_TAG, false, module->calls.count});     \
         if (OPAL_UNLIKELY(pml.tallies != NULL)) end_collective(own, CALL_i##name, comm);                                    \
         leave_call();                                                                                                       \
         return error;                                                                                                       \
@@ -115,6 +116,14 @@ static void destruct(recording_module *module) {
 
 static OBJ_CLASS_INSTANCE(recording_module, mca_coll_base_module_t, construct, destruct);
 
+/* Open MPI tells only the modules on top. */
+static int disable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
+#define DISABLE(name, text) disable_module(((recording_module *)any)->below.name##_module, comm);
+    EACH_COLLECTIVE(DISABLE)
+    any->coll_module_disable = NULL;
+    return OMPI_SUCCESS;
+}
+
 /* Open MPI enables the modules of lower priority first, and then takes the functions that this one has. */
 static int enable(mca_coll_base_module_t *any, ompi_communicator_t *comm) {
     recording_module *module = (recording_module *)any;
@@ -135,7 +144,7 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *priority) {
     recording_module *module = OBJ_NEW(recording_module);
     if (!module) fail("out of memory for a communicator's collectives");
     module->calls = begin_sequence(id_of(comm));
-    module->super.coll_module_enable = enable;
+    module->super.coll_module_enable = enable, module->super.coll_module_disable = disable;
     *priority = INT_MAX;
     return &module->super;
 }
@@ -143,6 +152,14 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *priority) {
 static int is_available(bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
     return OMPI_SUCCESS;
+}
+
+void disable_module(mca_coll_base_module_t *module, ompi_communicator_t *comm) {
+    if (module && module->coll_module_disable) module->coll_module_disable(module, comm);
+}
+
+uint64_t count_collectives(const ompi_communicator_t *comm) {
+    return comm->c_coll->coll_ibarrier == ibarrier ? ((recording_module *)comm->c_coll->coll_ibarrier_module)->calls.count : 0;
 }
 
 void record_collectives(void) {
@@ -160,5 +177,6 @@ void record_collectives(void) {
 #else
 
 void record_collectives(void) {}
+uint64_t count_collectives(const ompi_communicator_t *comm) { return (void)comm, 0; }
 
 #endif

@@ -23,40 +23,46 @@ static inline void catch_up(void) {
     if (!shmfifo_is_quiet(pml.lookout)) complete_ended(true);
 }
 
+/* The same for a test, which `has_ended` something or not. */
+#define TESTING(count, handles, has_ended, call)           \
+    ({                                                     \
+        catch_up();                                        \
+        int error = AWAITING(count, handles, call);        \
+        if (has_ended) note_move();                        \
+        error;                                             \
+    })
+
 static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status) {
-    return catch_up(), AWAITING(1, handle, stock.req_test(handle, completed, status));
+    return TESTING(1, handle, *completed, stock.req_test(handle, completed, status));
 }
 
 static int test_all(size_t count, ompi_request_t **handles, int *completed, ompi_status_public_t *statuses) {
-    return catch_up(), AWAITING(count, handles, stock.req_test_all(count, handles, completed, statuses));
+    return TESTING(count, handles, *completed, stock.req_test_all(count, handles, completed, statuses));
 }
 
 static int test_any(size_t count, ompi_request_t **handles, int *index, int *completed, ompi_status_public_t *status) {
-    return catch_up(), AWAITING(count, handles, stock.req_test_any(count, handles, index, completed, status));
+    return TESTING(count, handles, *index != MPI_UNDEFINED, stock.req_test_any(count, handles, index, completed, status));
 }
 
 static int test_some(size_t count, ompi_request_t **handles, int *completed, int *indices, ompi_status_public_t *statuses) {
-    return catch_up(), AWAITING(count, handles, stock.req_test_some(count, handles, completed, indices, statuses));
+    return TESTING(count, handles, *completed > 0, stock.req_test_some(count, handles, completed, indices, statuses));
 }
 
-/* The same for a wait, which the summary counts as one for the peer of `first`. Its request is gone by then, and
- * so may its communicator be. */
-#define TIMED(count, handles, first, call)                                   \
-    ({                                                                       \
-        uint64_t since = begin_wait(own_state());                            \
-        envelope on = {0};                                                   \
-        if (since && !((first) && find_envelope(first, &on))) on.comm = NULL; \
-        if (on.comm) OBJ_RETAIN(on.comm);                                    \
-        int error = AWAITING(count, handles, call);                          \
-        if (since) count_wait(since, on);                                    \
-        if (on.comm) OBJ_RELEASE(on.comm);                                   \
-        error;                                                               \
+/* The same for a wait, which the summary counts as one for the peer of `first`. */
+#define TIMED(count, handles, first, call)                                                           \
+    ({                                                                                               \
+        uint64_t since = begin_wait(own_state());                                                    \
+        envelope on;                                                                                 \
+        struct peer_tally *peer = since && (first) && find_envelope(first, &on) ? tally_of(on) : NULL; \
+        int error = AWAITING(count, handles, call);                                                  \
+        if (since) count_wait(since, peer);                                                          \
+        note_move(), error;                                                                          \
     })
 
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) { return TIMED(1, handle, *handle, inner.req_wait(handle, status)); }
 
 static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
-    if (OPAL_LIKELY(!begin_wait(own_state()))) return AWAITING(count, handles, inner.req_wait_all(count, handles, statuses));
+    if (OPAL_LIKELY(!begin_wait(own_state()))) return TIMED(count, handles, (ompi_request_t *)NULL, inner.req_wait_all(count, handles, statuses));
     /* One request at a time, so that the time goes to the peers that are late. */
     int result = OMPI_SUCCESS;
     for (size_t i = 0; i < count; i++) {

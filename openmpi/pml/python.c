@@ -9,14 +9,15 @@
 #include <string.h>
 #include <time.h>
 
-/* These are null in any other program. Python 3.9 has all but the last two. */
+/* These are null in any other program. Python 3.9 has all but the last three, and 3.13 lacks the one before. */
 #define WEAK extern __attribute__((weak, visibility("default")))
-WEAK int Py_IsInitialized(void), PyGILState_Check(void), PyGILState_Ensure(void), PyFrame_GetLineNumber(void *);
+WEAK int Py_IsInitialized(void), PyGILState_Ensure(void), PyFrame_GetLineNumber(void *);
 WEAK void PyGILState_Release(int), Py_DecRef(void *), PyErr_Fetch(void **, void **, void **), PyErr_Restore(void *, void *, void *);
 WEAK void *PyGILState_GetThisThreadState(void), *PyThreadState_GetFrame(void *), *PyFrame_GetBack(void *), *PyFrame_GetCode(void *);
 WEAK void *PyInterpreterState_Main(void), *PyInterpreterState_ThreadHead(void *), *PyThreadState_Next(void *);
 WEAK void *PyObject_GetAttrString(void *, const char *);
 WEAK const char *PyUnicode_AsUTF8(void *);
+WEAK void *_PyThreadState_UncheckedGet(void), *PyThreadState_GetUnchecked(void);
 WEAK int PyGC_Disable(void), PyGC_Enable(void);
 
 /* Of a deep stack, these many of the innermost and of the outermost frames are given. */
@@ -80,7 +81,9 @@ static bool join_helper(long nanoseconds) {
 void append_python_frames(text to) {
     void *thread = PyThreadState_GetFrame && Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
     if (!thread) return;
-    if (PyGILState_Check()) return read_frames(to, thread);
+    /* PyGILState_Check would always say yes once there has been a second interpreter. */
+    void *(*running)(void) = PyThreadState_GetUnchecked ?: _PyThreadState_UncheckedGet;
+    if (running && running() == thread) return read_frames(to, thread);
     if (!join_helper(0)) return;
     errand.thread = thread, errand.frames[0] = '\0';
     sigset_t all, before;

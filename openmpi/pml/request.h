@@ -49,7 +49,9 @@ typedef struct {
     ompi_request_t **handles;
 } request_array;
 
-/* What a send or a receive is for. The peer is one of the communicator's, or MPI_ANY_SOURCE. */
+/* What a send or a receive is for. The peer is one of the communicator's, or MPI_ANY_SOURCE. A collective has
+ * this tag, and in place of its bytes its number on the communicator, or zero. */
+enum { COLLECTIVE_TAG = MPI_ANY_TAG - 1 };
 typedef struct {
     ompi_communicator_t *comm;
     int peer, tag;

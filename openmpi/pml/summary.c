@@ -14,6 +14,8 @@
 
 /* Each rank tells of this many peers, and the text of this many. */
 enum { SUMMARY_TAG = -4, TOLD = 8, SHOWN = 3 };
+/* The text leaves out shorter waits, in nanoseconds. */
+enum { LEAST_SHOWN = 5000000 };
 
 /* Something of one rank's with another, in a list that `key` orders. */
 typedef struct {
@@ -123,7 +125,7 @@ static void print_text(FILE *to, const job *all) {
     const totals *sum = &all->sum.all;
     fprintf(to, "shmfifo: summary of %u rank%s over %.1f s\n", all->ranks, all->ranks == 1 ? "" : "s", all->sum.ran / 1e9 / all->ranks);
     fprintf(to, "  Waiting for messages: %.0f%% of the ranks' time", 100. * sum->for_messages / all->sum.ran);
-    for (const entry *each = all->sum.awaited; each < all->sum.awaited + SHOWN && each->key; each++)
+    for (const entry *each = all->sum.awaited; each < all->sum.awaited + SHOWN && each->key >= LEAST_SHOWN; each++)
         fprintf(to, "%s %.2f s for rank %u", each == all->sum.awaited ? ". In all they waited" : ",", each->key / 1e9, each->peer);
     fprintf(to, "\n  In collectives: %.0f%% of the ranks' time", 100. * sum->in_collectives / all->sum.ran);
     if (sum->in_collectives)

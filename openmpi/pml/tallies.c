@@ -27,7 +27,7 @@ static way way_of(ompi_communicator_t *comm) {
     return is_foreign ? IS_FOREIGN : SPANS_MACHINES;
 }
 
-static struct peer_tally *tally_of(envelope of) {
+struct peer_tally *tally_of(envelope of) {
     return of.comm && of.peer >= 0 && is_of_this_job(of.comm, of.peer) ? &pml.tallies->peers[world_rank_in(of.comm->c_remote_group, of.peer)] : NULL;
 }
 
@@ -40,10 +40,10 @@ void count_send(envelope sent) {
     if (tally_of(sent)) add_traffic(&tally_of(sent)->sent, sent.bytes);
 }
 
-void count_wait(uint64_t since, envelope on) {
+void count_wait(uint64_t since, struct peer_tally *peer) {
     uint64_t waited = nanoseconds() - since;
     ADD(pml.tallies->all.for_messages, waited);
-    if (tally_of(on)) ADD(tally_of(on)->waited, waited);
+    if (peer) ADD(peer->waited, waited);
 }
 
 void begin_collective(thread_state *own) { own->began_at = nanoseconds(), own->collectives_before = pml.collectives; }

@@ -32,8 +32,10 @@ typedef struct tallies {
 uint64_t nanoseconds(void);
 void start_tallies(void);
 void count_send(envelope sent);
-/* Adds the time from `since` until now, in which this thread has waited for the peer in `on`, or for none in particular. */
-void count_wait(uint64_t since, envelope on);
+/* Adds the time from `since` until now, in which this thread has waited for this peer, which may be null. */
+void count_wait(uint64_t since, struct peer_tally *peer);
+/* That of a message's peer, or null if it has none in particular. */
+struct peer_tally *tally_of(envelope of);
 void begin_collective(thread_state *own);
 void end_collective(thread_state *own, call_name name, ompi_communicator_t *comm);
 

@@ -3,6 +3,7 @@
 #include "wait.h"
 
 #include "progress.h"
+#include "recorder.h"
 
 #include <sched.h>
 
@@ -79,7 +80,8 @@ static ompi_request_t **await(request_array whole, size_t count, bool wants_all)
     /* Nothing would wake this rank when a thread or a device ends such a request. */
     while (!is_over && wait.has_outside) opal_progress(), is_over = is_reached(&wait, true);
     own->awaited = outer;
-    opal_atomic_rmb();
+    /* The library does not see the end of a request of I/O, or of the program's own. */
+    note_move(), opal_atomic_rmb();
     return wait.ended;
 }
 
@@ -215,6 +217,7 @@ int wait_and_free(request *started, ompi_status_public_t *status) {
  * and with threads it hangs if a request has failed already. */
 static int report_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
     int result = OMPI_SUCCESS;
+    note_move();
     for (size_t i = 0; i < count; i++) {
         ompi_status_public_t *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
         int error = is_pending(handles[i]) ? MPI_ERR_PENDING : stock.req_wait(&handles[i], status);
@@ -285,7 +288,7 @@ static int test_any(size_t count, ompi_request_t **handles, int *index, int *com
         return OMPI_SUCCESS;
     }
     if (!look.ended) return stock.req_test_any(count, handles, index, completed, status);
-    opal_atomic_rmb();
+    note_move(), opal_atomic_rmb();
     *index = look.ended - handles;
     return stock.req_wait(look.ended, status);
 }
@@ -293,7 +296,9 @@ static int test_any(size_t count, ompi_request_t **handles, int *index, int *com
 static int test_some(size_t count, ompi_request_t **handles, int *completed, int *indices,
                      ompi_status_public_t *statuses) {
     complete_ended(true);
-    return stock.req_test_some(count, handles, completed, indices, statuses);
+    int error = stock.req_test_some(count, handles, completed, indices, statuses);
+    if (*completed > 0) note_move();
+    return error;
 }
 
 void replace_waits(void) {

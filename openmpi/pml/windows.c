@@ -1,7 +1,8 @@
 /* Each component for windows has a function that makes one. Ours stands in for that, and then puts its own
- * functions in the new window's table. Puts and gets are left alone, since each is followed by one of these calls. */
+ * functions in the new window's table. */
 #include "windows.h"
 
+#include "collectives.h"
 #include "recorder.h"
 #include "request.h"
 
@@ -131,7 +132,7 @@ static int unlock_all(ompi_win_t *win) {
     static int recorded_##name(UNPACK parameters) {                                                                 \
         return DURING(ENTRY(name, SHMFIFO_ANY), (window_call){.win = win}, find(win)->own.osc_##name(__VA_ARGS__)); \
     }
-/* These are too frequent to be more than counted. */
+/* These are too frequent to be more than counted. The other calls that fetch need a flush before their result is of use. */
 #define COUNTED(name, parameters, ...) \
     static int recorded_##name(UNPACK parameters) { return note_move(), find(win)->own.osc_##name(__VA_ARGS__); }
 #define DATA(side) item_count side##_count, ompi_datatype_t *side##_type
@@ -146,6 +147,9 @@ COUNTED(flush, (int target, ompi_win_t *win), target, win)
 COUNTED(flush_local, (int target, ompi_win_t *win), target, win)
 COUNTED(flush_all, (ompi_win_t *win), win)
 COUNTED(flush_local_all, (ompi_win_t *win), win)
+COUNTED(put, (const void *from, DATA(from), TARGET, ompi_win_t *win), from, from_count, from_type, TARGET_GIVEN, win)
+COUNTED(get, (void *to, DATA(to), TARGET, ompi_win_t *win), to, to_count, to_type, TARGET_GIVEN, win)
+COUNTED(accumulate, (const void *from, DATA(from), TARGET, ompi_op_t *op, ompi_win_t *win), from, from_count, from_type, TARGET_GIVEN, op, win)
 COUNTED(rput, (const void *from, DATA(from), TARGET, ompi_win_t *win, ompi_request_t **handle), from, from_count, from_type, TARGET_GIVEN, win, handle)
 COUNTED(rget, (void *to, DATA(to), TARGET, ompi_win_t *win, ompi_request_t **handle), to, to_count, to_type, TARGET_GIVEN, win, handle)
 COUNTED(raccumulate, (const void *from, DATA(from), TARGET, ompi_op_t *op, ompi_win_t *win, ompi_request_t **handle),
@@ -156,10 +160,7 @@ COUNTED(rget_accumulate, (const void *from, DATA(from), void *to, DATA(to), TARG
 /* A window's id must be the same in all its ranks. Its component has just made collective calls on the communicator,
  * so the count of those tells it from the communicator's other windows. */
 static uint64_t id_of_next_window(const ompi_communicator_t *comm) {
-    uint64_t id = id_of(comm), count = 0;
-    for (size_t i = 0; i < sizeof pml.recorder->histories / sizeof *pml.recorder->histories; i++)
-        if (LOAD(pml.recorder->histories[i].group) == id) count = LOAD(pml.recorder->histories[i].count);
-    return ((id * 0x9e3779b97f4a7c15 + count) | 1ull << 62) << 1;
+    return ((id_of(comm) * 0x9e3779b97f4a7c15 + count_collectives(comm)) | 1ull << 62) << 1;
 }
 
 static int take_over(int error, ompi_win_t *win, const ompi_communicator_t *comm) {
@@ -171,7 +172,7 @@ static int take_over(int error, ompi_win_t *win, const ompi_communicator_t *comm
     table->osc_lock = lock, table->osc_lock_all = lock_all, table->osc_unlock = unlock, table->osc_unlock_all = unlock_all;
 #define TAKE(name) table->osc_##name = recorded_##name
     TAKE(start), TAKE(complete), TAKE(wait), TAKE(sync), TAKE(flush), TAKE(flush_local), TAKE(flush_all), TAKE(flush_local_all);
-    TAKE(rput), TAKE(rget), TAKE(raccumulate), TAKE(rget_accumulate);
+    TAKE(put), TAKE(get), TAKE(accumulate), TAKE(rput), TAKE(rget), TAKE(raccumulate), TAKE(rget_accumulate);
     pml.windows++;
     return error;
 }
@@ -193,6 +194,10 @@ void record_windows(void) {
     mca_base_component_list_item_t *item;
     OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t) {
         ompi_osc_base_component_t *component = (ompi_osc_base_component_t *)item->cli_component;
+        /* That one calls another's function, which would be ours too. */
+        bool is_left = !strcmp(component->osc_version.mca_component_name, "monitoring");
+        for (size_t i = 0; i < count; i++) is_left |= component->osc_select == ours[i];
+        if (is_left) continue;
         if (count == COMPONENTS) STORE(pml.recorder->sees_more, true);
         else makers[count] = component->osc_select, component->osc_select = ours[count], count++;
     }

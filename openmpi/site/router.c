@@ -33,7 +33,7 @@ static inline void check(const void *base, size_t count, ompi_datatype_t *type) 
     ({                                             \
         uint64_t since = begin_wait(own_state());  \
         int outcome = AFTER(what, call);           \
-        if (since) count_wait(since, what);        \
+        if (since) count_wait(since, tally_of((envelope){if_alive((what).comm), (what).peer, 0, false, 0})); \
         outcome;                                   \
     })
 
@@ -118,7 +118,7 @@ static int route_start(size_t count, ompi_request_t **handles) {
     for (size_t i = 0; i < count && error == OMPI_SUCCESS; i++) {
         if (!handles[i] || handles[i]->req_type != OMPI_REQUEST_PML || !handles[i]->req_start) continue;
         envelope what;
-        if (OPAL_UNLIKELY(pml.tallies != NULL) && find_envelope(handles[i], &what) && what.is_send) count_send(what);
+        if (OPAL_UNLIKELY(pml.tallies != NULL) && find_envelope(handles[i], &what) && what.comm && what.is_send) count_send(what);
         error = handles[i]->req_start(1, &handles[i]);
     }
     return error;

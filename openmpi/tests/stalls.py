@@ -21,6 +21,6 @@ def loans(result):
 def assert_warned(result, warning=WARNING):
     """The job, launched with `until=warning`, gave that warning and then hung on."""
     assert re.search(warning, result.err), result
-    assert re.search(r"(?m)^  rank \d+ +MPI_\w+\(", result.err), result
+    assert re.search(r"(?m)^  ranks? \d.* MPI_\w+\(", result.err), result
     assert result.stopped, result
     assert "MPI_ABORT" not in result.err, result

@@ -55,7 +55,7 @@ class Harmless(unittest.TestCase):
             with self.subTest(case):
                 mca = SOON | {"pml_shmfifo_hang_timeout": "400ms"}
                 result = launch("pml", 2, HARMLESS, case, "true", mca=mca, until=until, timeout=30)
-                self.assertEqual(result.err.count(AWAIT_WORD), 2, result)
+                self.assertRegex(result.err, f"ranks 0 and 1 .*{AWAIT_WORD}")
                 self.assertNotRegex(result.err, "(?i)segmentation fault")
                 self.assertEqual(result.stopped, bool(until), result)
 

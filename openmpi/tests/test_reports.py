@@ -14,7 +14,7 @@ WORLD = "MPI_COMM_WORLD"
 def place(name, function=None, file="mistakes.c"):
     """How a report should name the line that ends in a comment with this name."""
     lines = (ROOT / "tests/reports" / file).read_text().splitlines()
-    comment = rf"(/\* {name} \*/|// {name}|! {name})$"
+    comment = rf"(/\* {name} \*/|// {name}|[!#] {name})$"
     (number,) = (n for n, line in enumerate(lines, 1) if re.search(comment, line))
     return f"{function or name} at {file}:{number}"
 
@@ -76,7 +76,7 @@ class Reports(unittest.TestCase):
         )
 
     def test_different_roots(self):
-        self.says("other_root", f"rank 1 MPI_Bcast({WORLD}) {place('other_root')}", "different roots.")
+        self.says("other_root", f"ranks 0 and 1 MPI_Bcast({WORLD}) {place('other_root')}", "different roots.")
 
     def test_a_skipped_collective(self):
         self.says(

@@ -154,7 +154,7 @@ class Deadlocks(unittest.TestCase):
             with self.subTest(case, level=level):
                 result = launch("pml", 2, WAITING, level, case, mca=mca, timeout=20)
                 self.assertNotEqual(result.code, 0, result)
-                self.assertRegex(result.err, r"shmfifo: deadlock among 2 ranks\n  rank 0  MPI_\w+\(")
+                self.assertRegex(result.err, r"shmfifo: deadlock among 2 ranks\n  ranks? 0 .*MPI_\w+\(")
 
     def test_blocked_ranks_that_may_have_other_threads_are_warned_and_hang_on(self):
         *in_our_waits, in_open_mpis_loop = self.BLOCKED

@@ -1,5 +1,7 @@
 //! Where each rank of a machine is, from its notice and its recorder, for a report on a job that stands still.
 
+use std::collections::BTreeMap;
+
 #[cfg(feature = "json")]
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +18,8 @@ use crate::segment::processes::Finder;
 use crate::segment::recorder::{self, Entry, IS_INSIDE, Recording, WAITED_AT};
 use crate::segment::sys::coarse_millis;
 
-/// A rank whose notice is older than this has left the library. One that polls among many may be a little late.
-const RECENT_MS: u64 = 3 * SILENCE_MS / 2;
+/// A rank that waits posts a notice within the first of these many milliseconds, or the second if it is one of a crowd.
+const NOTICE_MS: (u64, u64) = (400, 3 * SILENCE_MS / 2);
 
 /// One rank, with everything in words and in the whole job's numbers, so that it can go to another machine. It is
 /// for the C library, and may change in any release.
@@ -34,6 +36,9 @@ pub struct Account {
     /// The locks that it holds, by id.
     pub(super) locks: Vec<(u64, Past)>,
     pub(super) histories: Vec<History>,
+    /// If it is alive and does not wait, its process and its machine, and where it sleeps if that is known.
+    pub(super) process: Option<String>,
+    pub(super) sleep: Call,
 }
 
 /// A rank's collectives in one group.
@@ -44,10 +49,12 @@ pub(super) struct History {
     /// How many it has begun, and the last few, starting with the latest.
     pub(super) count: u64,
     pub(super) calls: Vec<Past>,
+    /// A rank whose calls are the same, in which case there are none here. That keeps a large job's report small.
+    pub(super) like: Option<usize>,
 }
 
 /// A recorded call.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
 pub(super) struct Past {
     /// Its name and its place.
@@ -69,6 +76,8 @@ pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
     let mut finder = Finder::new(identity(&metadata));
     let recordings: Vec<_> =
         (0..layout.ranks).map(|rank| Recording::read(file, rank)).collect::<Result<_>>()?;
+    let machine =
+        std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("this machine".into());
     let mut all = Vec::new();
     for (rank, recording) in recordings.iter().enumerate() {
         let (start, presence) = (layout.board(rank).start, file.presence(rank)?);
@@ -85,7 +94,11 @@ pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
         let pid = process.as_ref().map(|process| process.pid);
         let mut account =
             Account { rank: recording.number(rank), wait, groups, ..Account::default() };
-        let last = account.add_past(recording, &names, pid);
+        let recent = (quiet_ms / 3 * 2).clamp(NOTICE_MS.0, NOTICE_MS.1);
+        let is_away = account.wait.age_ms >= recent && recording.0[IS_INSIDE] == 0;
+        let last = account.add_past(recording, &names, pid, is_away);
+        account.process =
+            pid.filter(|_| is_away).map(|pid| format!("process {pid} on {}", machine.trim()));
         let end = match presence {
             Presence::Absent => Some("has not attached"),
             Presence::Closed => Some("has closed"),
@@ -95,33 +108,48 @@ pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
                 .map(|_| "is stopped by a signal or a debugger"),
         };
         match end {
-            Some(text) => account.wait.calls = vec![Call { text: text.into(), ..Call::default() }],
-            None => account.settle(recording, last, &runtime, (now, quiet_ms)),
+            Some(text) => {
+                account.sleep = Call::default();
+                account.wait.calls = vec![Call { text: text.into(), ..Call::default() }];
+            }
+            None => account.settle(recording, last, &runtime, (now, quiet_ms, recent)),
         }
         all.push((account, pid.unwrap_or(0)));
     }
     symbolize(
         all.iter_mut().flat_map(|(account, pid)| account.calls_mut().map(|call| (call, *pid))),
     );
-    Ok(all.into_iter().map(|(account, _)| account).collect())
+    let mut firsts = BTreeMap::new();
+    for (Account { rank, histories, .. }, _) in &mut all {
+        for own in histories {
+            let (first, calls) =
+                firsts.entry((own.group, own.count)).or_insert_with(|| (*rank, own.calls.clone()));
+            if first != rank && *calls == own.calls {
+                (own.like, own.calls) = (Some(*first), Vec::new());
+            }
+        }
+    }
+    Ok(all.into_iter().map(|(account, _)| account.or_asleep_in(&runtime, quiet_ms)).collect())
 }
 
 impl Account {
-    /// Adds the rank's locks and histories, and returns its last recorded call.
+    /// Adds the rank's locks and histories and, if it `is_away`, where it sleeps. It returns its last recorded call.
     fn add_past(
         &mut self,
         recording: &Recording,
         names: &[String],
         pid: Option<u32>,
+        is_away: bool,
     ) -> Option<Call> {
         let collectives = recording.histories().flat_map(|(.., calls)| calls);
         let entries =
             recording.locks().map(|(_, entry)| entry).chain(collectives).chain(recording.last());
         let addresses = Vec::from_iter(entries.map(|entry| entry.pc));
-        let sites = pid
-            .filter(|_| !addresses.is_empty())
-            .map(|pid| sites_in(pid, &addresses))
-            .unwrap_or_default();
+        let found = pid
+            .filter(|_| is_away || !addresses.is_empty())
+            .map(|pid| sites_in(pid, &addresses, is_away));
+        let sites;
+        (sites, self.sleep.sites) = found.unwrap_or_default();
         let past = |Entry { name, rank, bytes, pc }| {
             let text = names.get(usize::from(name)).cloned().unwrap_or("a call".into());
             let site = addresses.iter().zip(&sites).find(|(address, _)| **address == pc);
@@ -133,6 +161,7 @@ impl Account {
             group,
             count,
             calls: calls.into_iter().map(past).collect(),
+            like: None,
         };
         self.histories = recording.histories().map(history).collect();
         recording.last().map(|entry| past(entry).call)
@@ -144,17 +173,17 @@ impl Account {
         recording: &Recording,
         last: Option<Call>,
         runtime: &str,
-        (now, quiet_ms): (u64, u64),
+        (now, quiet_ms, recent): (u64, u64, u64),
     ) {
         let wait = &mut self.wait;
         let is_inside = recording.0[IS_INSIDE] != 0;
         // What it said before the last message moved may be of an earlier call.
-        if wait.age_ms > quiet_ms.max(RECENT_MS) {
+        if wait.age_ms > quiet_ms.max(recent) {
             *wait = Waiting { age_ms: wait.age_ms, ..Waiting::default() };
         }
-        let is_polling = wait.age_ms < RECENT_MS;
-        let computes =
-            now.saturating_sub(recording.0[WAITED_AT]) >= RECENT_MS && !wait.calls.is_empty();
+        let is_polling = wait.age_ms < recent;
+        let computes = now.saturating_sub(recording.0[WAITED_AT]) >= recent.max(SILENCE_MS)
+            && !wait.calls.is_empty();
         let reword = |call: &mut Call, start: &str| call.text = format!("{start} {}", call.text);
         if is_inside || is_polling && !computes {
             self.waited = Some(if is_polling { wait.for_ms } else { quiet_ms });
@@ -184,10 +213,32 @@ impl Account {
         }
     }
 
+    /// A rank that seems to be outside the runtime may be asleep in it, as when a file does not answer. The
+    /// runtime's functions are known by their names, such as `MPI_File_write` or `PMPI_File_write`.
+    fn or_asleep_in(mut self, runtime: &str, quiet_ms: u64) -> Self {
+        let frames =
+            Vec::from_iter(self.sleep.place.iter().chain(&self.sleep.callers).map(String::as_str));
+        let function = |frame: &str| {
+            let name = frame.split(' ').next()?;
+            Some(name.strip_prefix('P').unwrap_or(name).to_owned())
+                .filter(|name| name.starts_with(&format!("{runtime}_")))
+        };
+        if let Some((at, name)) =
+            frames.iter().enumerate().rev().find_map(|(at, frame)| Some((at, function(frame)?)))
+        {
+            let mut outer = frames[at + 1..].iter().map(|frame| frame.to_string());
+            let (text, place) = (format!("{name}(asleep in the kernel)"), outer.next());
+            self.wait.calls =
+                vec![Call { text, place, callers: outer.collect(), ..Call::default() }];
+            (self.waited, self.sleep) = (Some(quiet_ms), Call::default());
+        }
+        self
+    }
+
     fn calls_mut(&mut self) -> impl Iterator<Item = &mut Call> {
         let collectives = self.histories.iter_mut().flat_map(|history| &mut history.calls);
         let past = self.locks.iter_mut().map(|(_, past)| past).chain(collectives);
-        self.wait.calls.iter_mut().chain(past.map(|past| &mut past.call))
+        self.wait.calls.iter_mut().chain([&mut self.sleep]).chain(past.map(|past| &mut past.call))
     }
 
     pub(super) fn history(&self, group: u64) -> Option<&History> {

@@ -81,6 +81,8 @@ pub struct Needs {
     pub ranks: String,
     /// For a collective, its group's id in the recorder and its name. Otherwise the id is zero.
     pub group: (u64, String),
+    /// The collective's number in that group, or zero if it is the rank's latest.
+    pub number: u64,
     /// For a lock, its id in the recorder, and otherwise zero.
     pub lock: u64,
 }

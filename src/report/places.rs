@@ -37,13 +37,27 @@ pub(super) fn callers_line(callers: &[String]) -> Option<String> {
     (!callers.is_empty()).then(|| format!("      called from {callers}"))
 }
 
-/// The sites of calls that return to these addresses in a process, as far as they can be found.
-pub(super) fn sites_in(pid: u32, addresses: &[u64]) -> Vec<Option<Site>> {
+/// The sites of the calls that return to these addresses in a process and, if it `may_sleep`, those of its first
+/// thread's frames if that does.
+pub(super) fn sites_in(
+    pid: u32,
+    addresses: &[u64],
+    may_sleep: bool,
+) -> (Vec<Option<Site>>, Vec<Site>) {
     #[cfg(feature = "symbols")]
-    let sites = super::frames::sites_in(pid, addresses);
+    let found = {
+        let process = super::frames::Process::of(pid);
+        (process.sites(addresses), if may_sleep { process.sleeper() } else { vec![] })
+    };
     #[cfg(not(feature = "symbols"))]
-    let (sites, _) = (vec![None; addresses.len()], pid);
-    sites
+    let (found, _) = ((vec![], vec![]), (pid, addresses, may_sleep));
+    found
+}
+
+/// Such as "step at grid.c:7, called from main at grid.c:20".
+pub(super) fn in_one_line(call: &Call) -> Option<String> {
+    let callers = callers_line(&call.callers).map(|line| format!(", {}", line.trim_start()));
+    Some(call.place.clone()? + &callers.unwrap_or_default())
 }
 
 /// The place of a call of this process, with its callers. With no `sites`, it is the call that returns to
@@ -51,10 +65,9 @@ pub(super) fn sites_in(pid: u32, addresses: &[u64]) -> Vec<Option<Site>> {
 #[cfg(feature = "symbols")]
 pub fn locate(mut sites: Vec<Site>, pc: u64) -> Option<String> {
     if sites.is_empty() {
-        sites.extend(sites_in(std::process::id(), &[pc]).pop()?);
+        sites.extend(sites_in(std::process::id(), &[pc], false).0.pop()?);
     }
     let mut call = Call { sites, ..Call::default() };
     symbolize(std::iter::once((&mut call, std::process::id())));
-    let callers = callers_line(&call.callers).map(|line| format!(", {}", line.trim_start()));
-    Some(call.place? + &callers.unwrap_or_default())
+    in_one_line(&call)
 }

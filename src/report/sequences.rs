@@ -12,9 +12,10 @@ const MOST_VARIANTS: usize = 3;
 pub(super) struct Meeting<'a> {
     pub(super) id: u64,
     pub(super) name: &'a str,
-    /// Those of which something is known, in order, and those that wait in a collective of this group.
+    /// Those of which something is known, in order.
     pub(super) members: Vec<&'a Account>,
-    pub(super) waiters: Vec<&'a Account>,
+    /// The ranks that wait in a collective of this group, by its number.
+    pub(super) waiters: BTreeMap<u64, Vec<usize>>,
 }
 
 impl Meeting<'_> {
@@ -32,22 +33,13 @@ impl Meeting<'_> {
             .collect()
     }
 
-    /// The waiters, by the number of the collective in which they are.
-    pub(super) fn numbers(&self) -> BTreeMap<u64, Vec<usize>> {
-        let mut numbers = BTreeMap::<_, Vec<_>>::new();
-        self.waiters
-            .iter()
-            .for_each(|waiter| numbers.entry(self.count(waiter)).or_default().push(waiter.rank));
-        numbers
-    }
-
     /// Who has not reached the earliest collective that lacks a member.
     pub(super) fn absence(&self) -> Option<String> {
         let mut numbers =
-            self.numbers().into_iter().map(|(number, ranks)| (number, ranks, self.behind(number)));
+            self.waiters.iter().map(|(&number, ranks)| (number, ranks, self.behind(number)));
         let (number, ranks, behind) = numbers.find(|(.., behind)| !behind.is_empty())?;
         let (who, waits) =
-            (capitalized(list(&ranks)), if ranks.len() == 1 { "waits" } else { "wait" });
+            (capitalized(list(ranks)), if ranks.len() == 1 { "waits" } else { "wait" });
         let (name, absent, have) = (self.name, list(&behind), have(&behind));
         Some(format!(
             "{who} {waits} in collective number {number} of {name}, which {absent} {have} not begun."
@@ -58,7 +50,11 @@ impl Meeting<'_> {
     fn variants<K: Ord>(&self, number: u64, key: impl Fn(&Past) -> K) -> Vec<(Vec<usize>, &Past)> {
         let mut variants = BTreeMap::new();
         for member in &self.members {
+            let like = |rank| self.members.binary_search_by_key(&rank, |member| member.rank).ok();
             let history = member.history(self.id);
+            let history = history.and_then(|own| {
+                own.like.map_or(Some(own), |rank| self.members[like(rank)?].history(self.id))
+            });
             let past = history.and_then(|own| {
                 own.calls.get(usize::try_from(own.count.checked_sub(number)?).ok()?)
             });

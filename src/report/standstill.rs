@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::Account;
 use super::labels::Needs;
+use super::places::in_one_line;
 use super::sequences::Meeting;
 use super::waits::Witness;
 use super::words::{capitalized, list};
 use super::{causes, rows};
 
-/// The groups and the locks that get sentences, and the ranks of a cycle that are spelt out.
+/// The processes, the groups and the locks that get sentences, and the ranks of a cycle that are spelt out.
+const MOST_PROCESSES: usize = 2;
 const MOST_GROUPS: usize = 4;
 const MOST_LOCKS: usize = 2;
 const MOST_STEPS: usize = 8;
@@ -73,6 +75,7 @@ pub(crate) fn whereabouts(accounts: &[Account]) -> String {
     };
     let waiting = Vec::from_iter(witnesses(true));
     let mut lines = rows::rows(&Vec::from_iter(witnesses(false).chain(witnesses(true))), &[]);
+    lines.extend(all.values().filter_map(|account| process(account)).take(MOST_PROCESSES));
     lines.extend(causes::details(&waiting));
     let mut awaited = Awaited::default();
     lines.extend(locks(&all, &mut awaited));
@@ -83,6 +86,15 @@ pub(crate) fn whereabouts(accounts: &[Account]) -> String {
     lines.extend(awaited.sentence(2));
     lines.extend(causes::clues(&waiting, false));
     lines.join("\n")
+}
+
+/// Where to find a rank that does not wait. Frames that are all bare addresses would say nothing.
+fn process(Account { rank, process, sleep, .. }: &Account) -> Option<String> {
+    let has_lines = sleep.place.iter().chain(&sleep.callers).any(|frame| frame.contains(':'));
+    let sleep = in_one_line(sleep)
+        .filter(|_| has_lines)
+        .map(|place| format!(", asleep in {}", place.trim_start_matches("at ")));
+    Some(format!("Rank {rank} is {}{}.", process.as_ref()?, sleep.unwrap_or_default()))
 }
 
 /// What the recorders add to the report of a cycle: where its collectives parted, and its order if it is long. Each
@@ -132,15 +144,20 @@ fn meetings<'a>(all: &Ranks<'a>, awaited: &mut Awaited) -> Vec<Meeting<'a>> {
                 all.values().filter(|other| other.history(id).is_some()).map(|other| other.rank),
             );
             let members = members.iter().filter_map(|rank| all.get(rank).copied()).collect();
-            Meeting { id, name, members, waiters: Vec::new() }
+            Meeting { id, name, members, waiters: BTreeMap::new() }
         });
-        meeting.waiters.push(account);
+        let latest = || account.history(id).map_or(0, |history| history.count);
+        let number = if needs.number == 0 { latest() } else { needs.number };
+        meeting.waiters.entry(number).or_default().push(account.rank);
     }
     let mut meetings = Vec::from_iter(meetings.into_values());
-    meetings.sort_by_cached_key(|meeting| (meeting.waiters.len(), meeting.waiters[0].rank));
+    meetings.sort_by_cached_key(|meeting| {
+        let waiters = meeting.waiters.values().flatten();
+        (waiters.clone().count(), waiters.min().copied())
+    });
     for meeting in &meetings {
-        for (number, waiters) in meeting.numbers() {
-            awaited.add(all, &waiters, meeting.behind(number).into_iter());
+        for (&number, waiters) in &meeting.waiters {
+            awaited.add(all, waiters, meeting.behind(number).into_iter());
         }
     }
     meetings

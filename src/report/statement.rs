@@ -3,7 +3,7 @@
 //! | First field | The others |
 //! |---|---|
 //! | `call` | text, place, detail, collective, agreement, and `last` or nothing |
-//! | `needs` | the last call's [`Needs`]: ranks, group, its name, and lock |
+//! | `needs` | the last call's [`Needs`]: ranks, group, its name, number and lock |
 //! | `site` | one of that call's [`Site`]s: path, version, address, names, and pointers as `REGISTER=ADDRESS` |
 //! | `from` | one of its callers |
 //! | `cure` | its text |
@@ -47,8 +47,15 @@ fn label_line(kind: &str, label: &Label) -> String {
 fn call_lines(call: &Call) -> impl Iterator<Item = String> {
     let (collective, last) = (number(call.collective), if call.is_last { "last" } else { "" });
     let [place, detail, agreement] = [&call.place, &call.detail, &call.agreement].map(text);
-    let needs = call.needs.iter().map(|Needs { ranks, group, lock }| {
-        line(&["needs", ranks, &group.0.to_string(), &group.1, &lock.to_string()])
+    let needs = call.needs.iter().map(|Needs { ranks, group, number, lock }| {
+        line(&[
+            "needs",
+            ranks,
+            &group.0.to_string(),
+            &group.1,
+            &number.to_string(),
+            &lock.to_string(),
+        ])
     });
     let callers = call.callers.iter().map(|caller| line(&["from", caller]));
     std::iter::once(line(&["call", &call.text, place, detail, &collective, agreement, last]))
@@ -122,12 +129,17 @@ impl Statement {
                 (&["from", caller], _) if let Some(call) = read.calls.last_mut() => {
                     call.callers.push(caller.into())
                 }
-                (&["needs", ranks, group, name, lock], _)
+                (&["needs", ranks, group, name, number, lock], _)
                     if let Some(call) = read.calls.last_mut() =>
                 {
-                    let [group, lock] = [group, lock].map(|id| id.parse().unwrap_or(0));
-                    call.needs =
-                        Some(Needs { ranks: ranks.into(), group: (group, name.into()), lock })
+                    let [group, number, lock] =
+                        [group, number, lock].map(|id| id.parse().unwrap_or(0));
+                    call.needs = Some(Needs {
+                        ranks: ranks.into(),
+                        group: (group, name.into()),
+                        number,
+                        lock,
+                    })
                 }
                 (&["cure", cure], _) => read.cure = some(cure),
                 (&["wait", context, purpose, peer], _) => {
@@ -155,7 +167,12 @@ mod tests {
             text: "sum(world)".into(),
             place: Some("main at a.c:7".into()),
             callers: vec!["run at a.py:2".into()],
-            needs: Some(Needs { ranks: "0:2:4 9".into(), group: (7, "world".into()), lock: 8 }),
+            needs: Some(Needs {
+                ranks: "0:2:4 9".into(),
+                group: (7, "world".into()),
+                number: 6,
+                lock: 8,
+            }),
             sites: vec![
                 Site {
                     path: "/a b/c".into(),

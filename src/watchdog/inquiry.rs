@@ -4,9 +4,9 @@
 //! all the others, so that a job gets one report and no machine is needed for it.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant};
 
 use super::machines::{Answer, Machine, Machines, Question, Status};
 use crate::error::Named;
@@ -15,7 +15,7 @@ use crate::segment::recorder::Recording;
 use crate::units::{counted, time};
 
 /// The machines that are asked at once, and the silent ones that are named.
-const MOST_ASKED: usize = 64;
+const MOST_ASKED: usize = 16;
 const MOST_NAMED: usize = 4;
 /// A machine that has answered gets this long for its accounts, since it must read debug information.
 const FOR_ACCOUNTS: Duration = Duration::from_secs(30);
@@ -23,6 +23,7 @@ const FOR_ACCOUNTS: Duration = Duration::from_secs(30);
 pub(super) struct Inquiry<'a> {
     pub(super) own: &'a Machine,
     pub(super) others: Option<&'a dyn Machines>,
+    pub(super) is_over: &'a AtomicBool,
     /// How long a machine may take to answer.
     pub(super) patience: Duration,
 }
@@ -39,11 +40,21 @@ impl Inquiry<'_> {
         self.others.map_or((&[], 0), Machines::names)
     }
 
+    /// A machine that refuses may have just finished, so even that one gets all its time.
     fn ask(&self, machine: usize, question: Question) -> Option<Answer> {
-        let patience = if question == Question::Accounts { FOR_ACCOUNTS } else { self.patience };
-        self.others?
-            .ask(machine, question, patience)
-            .inspect(|_| self.own.has_contact.store(true, Relaxed))
+        let (others, start) = (self.others?, Instant::now());
+        while !self.is_over.load(Relaxed) {
+            let left = self.patience.checked_sub(start.elapsed())?;
+            match others.ask(
+                machine,
+                question,
+                if question == Question::Accounts { FOR_ACCOUNTS } else { left },
+            ) {
+                None => std::thread::sleep(left.min(self.patience / 8)),
+                answer => return answer,
+            }
+        }
+        None
     }
 
     /// The answers of those machines that give one.
@@ -67,18 +78,24 @@ impl Inquiry<'_> {
         })
     }
 
-    /// Finds out whether the machines can reach each other at all, unless that is known.
-    pub(super) fn make_contact(&self) {
+    /// Has the first machine and each other one find out whether they can reach each other.
+    pub(super) fn greet(&self) {
         let (names, own) = self.names();
-        if names.len() > 1 && !self.own.has_contact.load(Relaxed) {
-            self.ask(own.checked_sub(1).unwrap_or(names.len() - 1), Question::Status);
-        }
+        self.ask_all(
+            &Vec::from_iter(if own == 0 { 1..names.len() } else { 0..1 }),
+            Question::Status,
+        );
     }
 
     /// Asks the lowest machine that answers to lead. If that is this one, it surveys the job.
     pub(super) fn survey(&self) -> Option<Survey> {
         let (names, own) = self.names();
-        if (0..own).any(|machine| self.ask(machine, Question::Lead).is_some()) {
+        let lower = Vec::from_iter(0..own);
+        let (first, rest) = lower.split_at(own.min(1));
+        if std::iter::once(first)
+            .chain(rest.chunks(MOST_ASKED))
+            .any(|some| !self.ask_all(some, Question::Lead).is_empty())
+        {
             return None;
         }
         let (mut status, mut answering) = (self.own.status(), Vec::new());
@@ -101,8 +118,11 @@ impl Inquiry<'_> {
     pub(super) fn doubt(&self, survey: &Survey) -> Option<&'static str> {
         if survey.status.sees_more {
             Some("it is connected to another job, which may be at work")
-        } else if !survey.silent.is_empty() && !self.own.has_contact.load(Relaxed) {
-            Some("no other machine has ever answered, as when a firewall is in the way")
+        } else if self
+            .others
+            .is_some_and(|others| survey.silent.iter().any(|&each| !others.is_reachable(each)))
+        {
+            Some("a machine has never been reached, as when a firewall is in the way")
         } else {
             None
         }
@@ -119,7 +139,7 @@ impl Inquiry<'_> {
             silent.remove(&machine);
         }
         let ranks = Recording::read(&self.own.file, 0)
-            .map_or(0, |first| first.ranks_in_job())
+            .map_or(0, |first| first.ranks_in_job().min(1 << 24))
             .max(accounts.len());
         let waiting = accounts.iter().filter(|account| account.waited.is_some()).count();
         let (after, runtime) = (time(survey.status.quiet), runtime_name(&self.own.file));

@@ -52,6 +52,9 @@ pub trait Machines: Send + Sync {
     /// Answers the others' questions for this machine, until it is dropped.
     fn serve(&mut self, machine: Arc<Machine>) -> std::io::Result<()>;
 
+    /// Whether a connection to another machine has ever been made.
+    fn is_reachable(&self, machine: usize) -> bool;
+
     /// The answer of another machine, unless that takes longer than `patience`.
     fn ask(&self, machine: usize, question: Question, patience: Duration) -> Option<Answer>;
 }
@@ -62,17 +65,16 @@ pub struct Machine {
     quiet: AtomicU64,
     waited: AtomicU64,
     sees_more: AtomicBool,
-    /// Whether another machine has asked this one to look into the job, and whether any has ever been heard from.
+    /// Whether another machine has asked this one to look into the job.
     pub(super) must_lead: AtomicBool,
-    pub(super) has_contact: AtomicBool,
     /// Whether another machine has taken this one's accounts for a report.
     pub(super) is_reported: AtomicBool,
 }
 
 impl Machine {
     pub(super) fn new(file: Observer) -> Self {
-        let (quiet, waited, sees_more, must_lead, has_contact, is_reported) = Default::default();
-        Self { file, quiet, waited, sees_more, must_lead, has_contact, is_reported }
+        let (quiet, waited, sees_more, must_lead, is_reported) = Default::default();
+        Self { file, quiet, waited, sees_more, must_lead, is_reported }
     }
 
     pub(super) fn publish(&self, status: Status) {
@@ -92,7 +94,6 @@ impl Machine {
 
     /// Answers another machine. Any thread may.
     pub fn answer(&self, question: Question) -> Answer {
-        self.has_contact.store(true, Relaxed);
         self.must_lead.fetch_or(question == Question::Lead, Relaxed);
         self.is_reported.fetch_or(question == Question::Accounts, Relaxed);
         match question {

@@ -22,7 +22,7 @@ const INTERVAL_MS: u64 = 200;
 pub struct Watchdog {
     member: Arc<Member>,
     recorder: Recorder,
-    timeout: Duration,
+    timeout_ms: u64,
     on_hang: OnHang,
     /// Whether the rank starts the thread by itself, which it must not if that would see only a part of the job.
     may_start: bool,
@@ -35,7 +35,7 @@ impl Watchdog {
         Self {
             member: Arc::clone(member),
             recorder: recorder::of(member, member.rank()),
-            timeout: config.hang_timeout,
+            timeout_ms: config.hang_timeout.as_millis().min(1 << 60) as u64,
             on_hang: config.on_hang,
             may_start: !config.other_transports && config.on_hang != OnHang::Ignore,
             effort: None,
@@ -80,7 +80,9 @@ impl Watchdog {
         abort: impl Fn() + Send + Sync + 'static,
     ) -> Result<()> {
         let now = sys::coarse_millis();
-        if self.on_hang == OnHang::Ignore || !thread::claim(&thread::post(&self.member), now) {
+        if self.on_hang == OnHang::Ignore
+            || !thread::claim(&thread::post(&self.member), now, self.timeout_ms)
+        {
             return Ok(());
         }
         self.stop();
@@ -99,7 +101,7 @@ impl Watchdog {
             member: Arc::clone(&self.member),
             machine,
             others,
-            timeout: self.timeout.as_millis().min(1 << 60) as u64,
+            timeout: self.timeout_ms,
             end_job: (self.on_hang == OnHang::Abort).then_some(end_job),
             is_over: AtomicBool::new(false),
         });
@@ -130,7 +132,10 @@ impl Watchdog {
         }
         duty.is_over.store(true, Relaxed);
         thread.thread().unpark();
-        let _ = thread.join();
+        // It may be waiting for another machine, and then ends by itself.
+        if duty.others.is_none() {
+            let _ = thread.join();
+        }
     }
 }
 

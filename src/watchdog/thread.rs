@@ -16,14 +16,13 @@ use crate::segment::observer::Observer;
 use crate::segment::recorder::{self, IS_INSIDE, MOVES, SEES_MORE, WAITED_AT};
 use crate::segment::sys::coarse_millis;
 
-/// A watchdog that has not looked for this long is taken to be stopped, and another rank may start one.
+/// A watchdog that has not looked for this long is taken to be stopped. Another rank may start one after that,
+/// and a quarter of the timeout.
 const LAPSE: u64 = 5000;
 /// A look that is later than this shows that the process was stopped. The time beyond does not count.
 const LATE: u64 = 300;
 /// A machine that another has reported leaves the job to that one for this long.
 const AFTER_REPORT: u64 = 30_000;
-/// The attempts at first contact with another machine.
-const GREETINGS: u32 = 3;
 
 /// The words in the file: when the machine's watchdog last looked, and the two times of [`last_look`].
 /// Whoever has written the first is the watchdog. Only reports rest on them, so they need no ordering.
@@ -34,8 +33,9 @@ pub(super) fn post(member: &Member) -> Post {
 }
 
 /// Takes the post at `now`, if it is vacant.
-pub(super) fn claim(post: &Post, now: u64) -> bool {
-    let take = |looked: u64| (looked == 0 || now.abs_diff(looked) > LAPSE).then_some(now);
+pub(super) fn claim(post: &Post, now: u64, timeout: u64) -> bool {
+    let take =
+        |looked: u64| (looked == 0 || now.abs_diff(looked) > LAPSE + timeout / 4).then_some(now);
     post[0].fetch_update(Relaxed, Relaxed, take).is_ok()
 }
 
@@ -67,7 +67,7 @@ struct Memory {
     reported: Option<u64>,
     /// The longest one that it has reported and that has ended.
     survived: u64,
-    greetings: u32,
+    has_greeted: bool,
 }
 
 impl Memory {
@@ -138,11 +138,11 @@ impl Duty {
         let inquiry = Inquiry {
             own: &self.machine,
             others: self.others.as_deref(),
+            is_over: &self.is_over,
             patience: self.patience(),
         };
-        if memory.greetings < GREETINGS {
-            memory.greetings += 1;
-            inquiry.make_contact();
+        if clock >= self.timeout / 8 && !std::mem::replace(&mut memory.has_greeted, true) {
+            return inquiry.greet();
         }
         let own = self.machine.status();
         memory.note_quiet(own.quiet);
@@ -169,12 +169,10 @@ impl Duty {
             memory.next_inquiry = clock + if memory.reported.is_some() { quiet / 8 } else { left };
             return self.machine.must_lead.store(waited > 0, Relaxed);
         }
-        // A machine that refuses at once may have just finished, and a job is suspended one machine at a time.
-        let is_unsure = !survey.silent.is_empty() && {
-            std::thread::park_timeout(self.patience().saturating_sub(start.elapsed()));
-            start.elapsed() > self.patience() * (survey.silent.len() as u32 + 1)
-                || clock < memory.trusts_from
-        };
+        // A job is suspended and resumed one machine at a time.
+        let longest = self.patience() * (survey.silent.len() as u32 + 1);
+        let is_unsure =
+            !survey.silent.is_empty() && (start.elapsed() > longest || clock < memory.trusts_from);
         let is_current = || !self.is_over.load(Relaxed) && self.moves() == moves;
         let report =
             (!is_unsure && is_current()).then(|| inquiry.report(&survey, end_job.is_some()));

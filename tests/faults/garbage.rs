@@ -18,7 +18,7 @@ use crate::process::alone;
 use crate::{assert_fails, size};
 
 const PAGE: u64 = 4096;
-const BOARD: u64 = 7 * PAGE;
+const BOARD: u64 = 8 * PAGE;
 /// The header, the boards and the cells.
 const BEFORE_FIFOS: u64 = PAGE + 2 * BOARD + 6 * PAGE;
 /// The bytes in a lane of `LIMIT` slots.

@@ -142,7 +142,7 @@ fn ranks_behind_a_stopped_or_slow_one_are_not_told_to_check_their_tags() {
                 rank::resume(0);
             }
             let faults = Vec::from_iter(snapshot.findings.iter().map(|finding| finding.fault));
-            assert_eq!(faults, Vec::from_iter(stops.then_some(Fault::MissingRank)));
+            assert_eq!(faults, [if stops { Fault::MissingRank } else { Fault::Standstill }]);
         });
     }
 }

@@ -36,3 +36,4 @@ mod sweeps;
 mod threads;
 mod typed;
 mod unwinding;
+mod watchdog;

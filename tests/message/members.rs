@@ -128,7 +128,7 @@ fn a_member_that_is_elsewhere_is_named_in_the_deadlock() {
     let is_told = |stderr: &[String]| {
         for words in [
             "deadlock among 3 ranks",
-            "rank 0 is in an allreduce of group 1, waiting for rank 2",
+            "each of ranks 0 and 1 is in an allreduce of group 1, waiting for rank 2",
             "rank 2 receives",
             "members.rs:",
         ] {

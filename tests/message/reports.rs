@@ -51,7 +51,13 @@ fn every_call_that_blocks_is_reported_at_its_callers_line() {
 #[test]
 fn a_warning_has_the_line_of_each_thread_and_of_a_poll() {
     let config = Config::new().hang_timeout(Duration::from_millis(200));
-    let has_warned = || std::fs::read_to_string("/proc/self/fd/2").unwrap().contains("no progress");
+    // Either rank may have the watchdog.
+    let is_over = || {
+        let is_posted = || rank::directory().join("over").is_symlink();
+        let has_warned =
+            || std::fs::read_to_string("/proc/self/fd/2").unwrap().contains("no progress");
+        is_posted() || has_warned().then(|| rank::post("over", 0)).is_some()
+    };
     let check = |stderr: &[String]| {
         let all = stderr.concat();
         let places = Vec::from_iter(all.lines().filter_map(|line| line.strip_prefix("expect ")));
@@ -67,7 +73,7 @@ fn a_warning_has_the_line_of_each_thread_and_of_a_poll() {
         if rank == 1 {
             let mut request = world.owned().irecv((0, 3), Vec::new()).unwrap();
             let mut poll = || placed!(request.test());
-            while !rank::directory().join("over").is_symlink() {
+            while !is_over() {
                 poll().0.unwrap();
             }
             expect(poll());
@@ -76,10 +82,9 @@ fn a_warning_has_the_line_of_each_thread_and_of_a_poll() {
         std::thread::scope(|threads| {
             threads.spawn(|| expect(placed!(world.recv((1, 1), &mut []))));
             threads.spawn(|| expect(placed!(world.probe((1, 2)))));
-            while !has_warned() {
+            while !is_over() {
                 std::thread::sleep(Duration::from_millis(20));
             }
-            rank::post("over", 0);
         });
     });
 }

@@ -249,11 +249,7 @@ fn a_thread_that_has_called_and_is_away_gets_no_progress_after_the_hang_timeout_
         let config = Config::new().stall_timeout(STALL).hang_timeout(hang_timeout);
         let told = |stderr: &[String]| {
             let said = |words| stderr.concat().matches(words).count();
-            assert_eq!(
-                [said("no progress among 2 ranks"), said("deadlock")],
-                [expected, 0],
-                "{stderr:?}"
-            );
+            assert_eq!([said("no progress for"), said("deadlock")], [expected, 0], "{stderr:?}");
         };
         Job::new(2, &config).check_stderr(told).run(|segment, rank| {
             let world = &SharedEndpoint::attach_shared(segment, rank, &config).unwrap();
@@ -297,23 +293,6 @@ fn a_wait_that_serves_never_sleeps() {
         });
         // A page that has to be read from the disk counts as a sleep too.
         assert!(serving < 5 && idle >= 5, "{serving} and {idle}");
-    });
-}
-
-#[test]
-fn a_rank_that_computes_between_polls_is_not_warned_of() {
-    let none = |stderr: &[String]| assert_eq!(warnings(stderr), 0, "{stderr:?}");
-    Job::new(2, &Config::new().hang_timeout(4 * STALL)).check_stderr(none).run_world(|world| {
-        if world.rank() == 0 {
-            return expect(world, (1, 0), 0, 8);
-        }
-        let start = Instant::now();
-        while start.elapsed() < 15 * STALL {
-            assert!(world.try_probe((0, 1)).unwrap().is_none());
-            let before = rank::cpu_time();
-            while rank::cpu_time() - before < Duration::from_millis(2) {}
-        }
-        world.send((0, 0), &payload(0, 8)).unwrap();
     });
 }
 

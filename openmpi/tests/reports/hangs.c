@@ -99,7 +99,29 @@ OWN_FUNCTION void filed(void) {
     MPI_File_close(&file); /* filed */
 }
 
-/* The second half of the ranks is as silent as a machine that has crashed. */
+OWN_FUNCTION void overlapped(void) {
+    MPI_Request requests[3];
+    if (rank == last) vanish();
+    for (int i = 0; i < 3; i++) MPI_Ibarrier(WORLD, &requests[i]);
+    MPI_Wait(&requests[0], NO_STATUS);
+}
+
+static void halt(int signal) { (void)signal, raise(SIGSTOP); }
+
+OWN_FUNCTION void halted(void) {
+    if (rank == last) signal(SIGALRM, halt), ualarm(100000, 0), MPI_Recv(numbers, 1, MPI_INT, 0, 0, WORLD, NO_STATUS);
+    if (rank == 0) vanish();
+    total(1, WORLD);
+}
+
+/* The file is a pipe that nobody writes. */
+OWN_FUNCTION void piped(void) {
+    MPI_File file;
+    if (rank == last) MPI_File_open(MPI_COMM_SELF, argument, MPI_MODE_RDONLY, MPI_INFO_NULL, &file); /* piped */
+    total(1, WORLD);
+}
+
+/* One half of the ranks is as silent as a machine that has crashed. */
 OWN_FUNCTION void frozen(void) {
     int first_half = !strcmp(argument, "first");
     MPI_Barrier(WORLD), usleep(300000);
@@ -164,8 +186,21 @@ static void one_sided(void) {
     MPI_Win window = open_window();
     MPI_Win_lock_all(0, window);
     for (int i = 0; i < atof(argument) * 10 && rank == last; i++)
-        usleep(100000), MPI_Put(numbers, 1, MPI_INT, last - 1, 0, 1, MPI_INT, window), MPI_Win_flush(last - 1, window);
+        usleep(100000), MPI_Put(numbers, 1, MPI_INT, last - 1, 0, 1, MPI_INT, window);
     MPI_Win_unlock_all(window), MPI_Win_free(&window);
+}
+
+static int describe(void *unused, MPI_Status *status) { return (void)unused, MPI_Status_set_cancelled(status, 0); }
+static int release(void *unused) { return (void)unused, MPI_SUCCESS; }
+static int cancel(void *unused, int is_complete) { return (void)unused, (void)is_complete, MPI_SUCCESS; }
+
+static void own_requests(void) {
+    for (int i = 0; i < atof(argument) * 10 && rank == last; i++) {
+        MPI_Request request;
+        MPI_Grequest_start(describe, release, cancel, NULL, &request), usleep(100000);
+        MPI_Grequest_complete(request), MPI_Wait(&request, NO_STATUS);
+    }
+    total(1, WORLD);
 }
 
 /* For the summary: every rank waits for the last, which sends them the most. */
@@ -188,7 +223,8 @@ int main(int argc, char **argv) {
     int known = 0;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &last), last--, argument = argv[2];
-    CASE(absent) CASE(astray) CASE(grid) CASE(parted) CASE(locked) CASE(fenced) CASE(filed) CASE(frozen) CASE(too_long) CASE(hoard) /* main */
-    CASE(forgiven) CASE(checkpoints) CASE(all_work) CASE(trickle) CASE(backlog) CASE(one_sided) CASE(lopsided)
+    CASE(absent) CASE(astray) CASE(grid) CASE(parted) CASE(locked) CASE(fenced) CASE(filed) CASE(piped) CASE(frozen) /* main */
+    CASE(overlapped) CASE(halted) CASE(own_requests) CASE(too_long) CASE(hoard) CASE(forgiven) CASE(checkpoints)
+    CASE(all_work) CASE(trickle) CASE(backlog) CASE(one_sided) CASE(lopsided)
     return MPI_Finalize() || !known;
 }

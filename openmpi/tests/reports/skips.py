@@ -1,5 +1,6 @@
 """Usage: skips.py [FILE]. The last rank skips a collective: a sum, or the closing of a parallel HDF5 file."""
 
+import importlib
 import sys
 import threading
 import time
@@ -20,6 +21,8 @@ def keep_busy():
 
 
 def main():
+    # Once there has been a second interpreter, Python no longer says whether a thread has its lock.
+    importlib.import_module("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters").create()
     threading.Thread(target=keep_busy, daemon=True).start()
     if len(sys.argv) > 1:
         import h5py

@@ -69,9 +69,8 @@ impl Engine {
 
     /// What measures the rank's effort so far, which takes a system call.
     pub(super) fn effort(&self, now: u64) -> impl Fn() -> Effort + Copy + use<> {
-        // A rank that spins instead of sleeping would seem to compute.
-        let (polls, sleeps) = (self.timers.polls + self.timers.steps, self.net.pace.sleeps());
-        move || Effort { at: now, polls, cpu: cpu_time() * u32::from(sleeps) }
+        let polls = self.timers.polls + self.timers.steps;
+        move || Effort { at: now, polls, cpu: cpu_time() }
     }
 
     /// Stops being suspected if the rank has got something done.
@@ -112,7 +111,11 @@ impl Engine {
     pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
         self.review_suspicion();
         let now = coarse_millis();
-        let (effort, suspicion) = (self.effort(now), &mut self.detector.suspicion);
+        let (measure, sleeps) = (self.effort(now), self.net.pace.sleeps());
+        // A rank that spins instead of sleeping would seem to compute.
+        let effort =
+            || if sleeps { measure() } else { Effort { cpu: Duration::ZERO, ..measure() } };
+        let suspicion = &mut self.detector.suspicion;
         let is_ripe = suspicion.is_ripe(now);
         // Paced lending frees the senders of a rank that computes between its polls, so it can be left out.
         let computes =

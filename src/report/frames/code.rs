@@ -1,6 +1,5 @@
 //! Which file and function an address is in, from the kernel's list of mappings and the file itself.
 
-use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -43,18 +42,6 @@ pub(super) struct Loaded {
     pub(super) is_telling: bool,
 }
 
-/// The sites of calls that return to these addresses in another process.
-pub(in crate::report) fn sites_in(pid: u32, addresses: &[u64]) -> Vec<Option<Site>> {
-    let (process, mut files) = (pid.to_string(), BTreeMap::new());
-    let mappings = Vec::from_iter(Mapping::all(&process));
-    let site = |&pc: &u64| {
-        let at = mappings.iter().position(|mapping| mapping.addresses.contains(&pc))?;
-        let file = files.entry(at).or_insert_with(|| mappings[at].describe(pc, &process));
-        file.as_ref().map(|file| file.site(pc))
-    };
-    addresses.iter().map(site).collect()
-}
-
 impl Loaded {
     pub(super) fn site(&self, pc: u64) -> Site {
         let (path, version) = (self.path.clone(), self.version);
@@ -73,15 +60,15 @@ impl Loaded {
 const DELETED: &str = " (deleted)";
 
 /// A line of `/proc/PID/maps`.
-struct Mapping {
-    addresses: Range<u64>,
+pub(super) struct Mapping {
+    pub(super) addresses: Range<u64>,
     /// Where the first of those is in the file.
     offset: u64,
     path: String,
 }
 
 impl Mapping {
-    fn all(process: &str) -> impl Iterator<Item = Self> + use<> {
+    pub(super) fn all(process: &str) -> impl Iterator<Item = Self> + use<> {
         let file = File::open(format!("/proc/{process}/maps"));
         let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
         lines.map_while(Result::ok).filter_map(|line| Self::parse(&String::from_utf8_lossy(&line)))
@@ -107,7 +94,7 @@ impl Mapping {
     }
 
     /// Maps the whole file. Only the pages that are then read cost memory.
-    fn open(&self, process: &str) -> Option<(Mmap, Metadata)> {
+    pub(super) fn open(&self, process: &str) -> Option<(Mmap, Metadata)> {
         let path = self.as_program(process).unwrap_or(format!("/proc/{process}/root{}", self.path));
         let file = File::open(path).ok()?;
         // SAFETY: a rank runs this file's code, and linkers replace such a file rather than change it.
@@ -115,7 +102,7 @@ impl Mapping {
     }
 
     /// An address of this mapping, in the numbering of the file's symbols and debug information.
-    fn number(&self, address: u64, file: &object::File<'_>) -> Option<u64> {
+    pub(super) fn number(&self, address: u64, file: &object::File<'_>) -> Option<u64> {
         let offset = address - self.addresses.start + self.offset;
         file.segments().find_map(|segment| {
             let (start, len) = segment.file_range();
@@ -134,7 +121,7 @@ impl Mapping {
         Some(around.filter_map(|symbol| symbol.name().ok()).map(String::from).collect())
     }
 
-    fn describe(&self, address: u64, process: &str) -> Option<Loaded> {
+    pub(super) fn describe(&self, address: u64, process: &str) -> Option<Loaded> {
         let (bytes, metadata) = self.open(process)?;
         let file = object::File::parse(&*bytes).ok()?;
         let number = self.number(address, &file)?;
