@@ -43,7 +43,7 @@ bool has_accelerator(void);
 void share_failures(void);
 /* Ends the job. The first rank on this machine to do so prints its reason. */
 __attribute__((noreturn, cold, format(printf, 1, 2))) void fail(const char *format, ...);
-/* The same with nothing to print, as the watchdog's callback. */
+/* The watchdog's callback, after which that exits. */
 void abort_job(void *unused);
 /* Of the ranks on this machine that have something to say on one `topic`, it is true for the first, which must then call
  * `say`. The others return once it has, so that none ends the job before. */

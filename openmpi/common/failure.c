@@ -53,7 +53,8 @@ void abort_job(void *unused) {
     (void)unused;
     /* The ranks that then find this one dead have nothing to add. */
     (void)!write(failures, "", 1);
-    ompi_rte_abort(EXIT_FAILURE, NULL);
+    /* mpirun ends a job when one rank exits, while that of Open MPI 5 now and then hangs after an abort. srun may not end it. */
+    if (!getenv("OMPI_COMM_WORLD_SIZE")) ompi_rte_abort(EXIT_FAILURE, NULL);
 }
 
 /* One failure makes others, and a job of many ranks may have many deadlocks at once. */

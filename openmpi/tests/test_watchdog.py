@@ -26,7 +26,7 @@ def line(name, function=None):
 
 def only_report(result):
     """What shmfifo has said, which must be one thing, with single spaces."""
-    assert len(re.findall("(?m)^shmfifo: ", result.err)) == 1, result
+    assert len(re.findall("(?<!by )shmfifo: ", result.err)) == 1, result
     return re.sub(" +", " ", result.err[result.err.index("shmfifo: ") :].split("-----")[0])
 
 
@@ -162,16 +162,22 @@ class OneMachine(AnyJob, unittest.TestCase):
         self.assertEqual(result.code, 0, result)
         self.assertRegex(result.err, r"summary of 4 ranks(.|\n)*cannot write the summary to /nowhere/summary: No such file")
 
-    def test_inspect_tells_the_same_story(self):
+    def inspect(self, transport, until):
+        """What the first rank's shell sees of a job with an absent rank, once that has these words."""
         seen = scratch() / "seen"
-        # The first rank's shell inspects until the calls have been named, and then ends the job.
         script = f"""
             [ $OMPI_COMM_WORLD_RANK = 0 ] || exec "$@"
-            "$@" & until {BUILD}/shmfifo inspect $! >{seen} 2>&1 && grep -q 'called from' {seen}; do sleep 0.2; done; kill $!"""
-        self.launch("sh", "-c", script, "sh", HANGS, "absent", mca=QUICK | {"pml_shmfifo_stall_timeout": 2}, timeout=30)
-        text = re.sub(r"\s+", " ", seen.read_text())
+            "$@" & until {BUILD}/shmfifo inspect $! >{seen} 2>&1 && grep -q '{until}' {seen}; do sleep 0.2; done; kill $!"""
+        launch(transport, 4, "sh", "-c", script, "sh", HANGS, "absent", mca=QUICK | {"pml_shmfifo_stall_timeout": 1}, timeout=30)
+        self.assertNotIn("healthy", seen.read_text())
+        return re.sub(r"\s+", " ", seen.read_text())
+
+    def test_inspect_tells_the_same_story(self):
+        text = self.inspect("pml", "has not begun")
         self.says(text, "No progress for", "rank 3 has been outside MPI since MPI_Barrier", line("total"), "which rank 3 has not begun")
-        self.assertNotIn("healthy", text)
+
+    def test_inspect_does_not_call_a_stalled_job_healthy_over_the_btl(self):
+        self.says(self.inspect("btl", "No progress"), "rank 3 has been outside the library")
 
 
 class TwoMachines(AnyJob, unittest.TestCase):
@@ -198,7 +204,7 @@ class TwoMachines(AnyJob, unittest.TestCase):
     def test_a_job_whose_watchdogs_cannot_reach_each_other_is_never_ended(self):
         # These addresses lead nowhere, and crowd the cable's out of each machine's contact.
         decoys = "for n in $(seq 12); do ip address add 198.51.100.$n/32 dev lo; done"
-        result = self.launch(HANGS, "trickle", 4, mca=ABORTS, first=decoys, timeout=30)
+        result = self.launch(HANGS, "trickle", 6, mca=ABORTS, first=decoys, timeout=30)
         self.assertEqual(result.code, 0, result)
         self.assertIn("a machine has never been reached", only_report(result))
 

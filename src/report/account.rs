@@ -95,6 +95,11 @@ pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
         let mut account =
             Account { rank: recording.number(rank), wait, groups, ..Account::default() };
         let recent = (quiet_ms / 3 * 2).clamp(NOTICE_MS.0, NOTICE_MS.1);
+        let watched_at = file.words(start + board::WATCHED_AT, 1)?[0];
+        if account.wait.age_ms >= recent && now.saturating_sub(watched_at) < SILENCE_MS {
+            // It posts no notice while it sleeps on its descriptor.
+            account.wait = Waiting { for_ms: quiet_ms, ..Waiting::default() };
+        }
         let is_away = account.wait.age_ms >= recent && recording.0[IS_INSIDE] == 0;
         let last = account.add_past(recording, &names, pid, is_away);
         account.process =

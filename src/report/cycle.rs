@@ -120,10 +120,10 @@ fn testimony(member: &Member, cycle: &Cycle, has_labels: bool) -> String {
 /// What follows a report's first line: a row for each rank's wait, the likely cause and the cure.
 /// The `others` wait too, but are not in the `cycle`.
 pub(crate) fn explain(cycle: &[Witness<'_>], others: &[Witness<'_>]) -> String {
-    let mut lines = rows::rows(cycle, others);
     // A cycle starts at whichever rank found it, and the words must not depend on that.
     let mut by_rank = cycle.to_vec();
     by_rank.sort_by_cached_key(|witness| witness.rank);
+    let mut lines = rows::rows(&by_rank, others);
     lines.extend(causes::sentences(&by_rank));
     lines.join("\n")
 }

@@ -58,7 +58,7 @@ fn join<'a>(each: Vec<Row<'a>>, are_alike: impl Fn(&Row<'_>, &Row<'_>) -> bool) 
     rows
 }
 
-/// The rows of some ranks, and how many waits are left out.
+/// The rows of some ranks, and how many waits are left out. Rows of equally many ranks keep their order.
 fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
     let mut rows = Vec::new();
     for &Witness { rank, wait, .. } in witnesses {
@@ -68,7 +68,6 @@ fn fold<'a>(witnesses: &[Witness<'a>]) -> (Vec<Row<'a>>, usize) {
         rows.extend(calls.map(|call| row(call.text.clone(), call.place.as_deref(), &call.callers)));
         rows.extend(wait.calls.is_empty().then(|| row(wait.action(), None, &[])));
     }
-    rows.sort_by_cached_key(|row| row.ranks[0]);
     let mut alike = BTreeSet::new();
     let is_short = rows.iter().all(|row| {
         alike.insert((&row.text, row.place, row.callers));

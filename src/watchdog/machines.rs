@@ -8,8 +8,11 @@ use std::time::Duration;
 #[cfg(feature = "json")]
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::report::{Account, accounts};
+use crate::segment::Member;
 use crate::segment::observer::Observer;
+use crate::segment::recorder::{self, MOVES, Recorder};
 
 /// What one watchdog wants of another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +65,9 @@ pub trait Machines: Send + Sync {
 /// This machine, as its watchdog last saw it. Each field stands alone, so none needs ordering.
 pub struct Machine {
     pub(super) file: Observer,
+    pub(super) recorders: Vec<Recorder>,
+    /// The sum of the ranks' moves.
+    moves: AtomicU64,
     quiet: AtomicU64,
     waited: AtomicU64,
     sees_more: AtomicBool,
@@ -72,19 +78,30 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(file: Observer) -> Self {
-        let (quiet, waited, sees_more, must_lead, is_reported) = Default::default();
-        Self { file, quiet, waited, sees_more, must_lead, is_reported }
+    pub(super) fn new(member: &Member) -> Result<Self> {
+        let (moves, quiet, waited, sees_more, must_lead, is_reported) = Default::default();
+        let recorders = (0..member.layout().ranks).map(|rank| recorder::of(member, rank)).collect();
+        let file = Observer::beside(member)?;
+        Ok(Self { file, recorders, moves, quiet, waited, sees_more, must_lead, is_reported })
     }
 
-    pub(super) fn publish(&self, status: Status) {
+    pub(super) fn moves(&self) -> u64 {
+        self.recorders.iter().map(|each| each[MOVES].load(Relaxed)).fold(0, u64::wrapping_add)
+    }
+
+    /// Keeps a status that holds until there are more than so many `moves`.
+    pub(super) fn publish(&self, status: Status, moves: u64) {
         self.quiet.store(status.quiet, Relaxed);
         self.waited.store(status.waited, Relaxed);
         self.sees_more.store(status.sees_more, Relaxed);
+        self.moves.store(moves, Relaxed);
     }
 
+    /// The last look may be long ago, since the watchdog does not look while it waits for another machine.
     pub(super) fn status(&self) -> Status {
-        let [quiet, waited] = [&self.quiet, &self.waited].map(|time| time.load(Relaxed));
+        let is_current = u64::from(self.moves() == self.moves.load(Relaxed));
+        let [quiet, waited] =
+            [&self.quiet, &self.waited].map(|time| time.load(Relaxed) * is_current);
         Status { quiet, waited, sees_more: self.sees_more.load(Relaxed) }
     }
 

@@ -10,7 +10,6 @@ use super::machines::{Machine, Machines};
 use super::thread::{self, Duty};
 use crate::config::{Config, OnHang};
 use crate::error::{Error, Result};
-use crate::segment::observer::Observer;
 use crate::segment::recorder::{self, NUMBER, Recorder, WAITED_AT};
 use crate::segment::{Member, sys};
 use crate::wait::Effort;
@@ -86,7 +85,7 @@ impl Watchdog {
             return Ok(());
         }
         self.stop();
-        let machine = Arc::new(Machine::new(Observer::beside(&self.member)?));
+        let machine = Arc::new(Machine::new(&self.member)?);
         if let Some(others) = &mut others {
             others
                 .serve(Arc::clone(&machine))

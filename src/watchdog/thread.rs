@@ -13,7 +13,7 @@ use crate::segment::Member;
 use crate::segment::layout::WATCHDOG;
 use crate::segment::memory::Word;
 use crate::segment::observer::Observer;
-use crate::segment::recorder::{self, IS_INSIDE, MOVES, SEES_MORE, WAITED_AT};
+use crate::segment::recorder::{IS_INSIDE, MOVES, SEES_MORE, WAITED_AT};
 use crate::segment::sys::coarse_millis;
 
 /// A watchdog that has not looked for this long is taken to be stopped. Another rank may start one after that,
@@ -82,7 +82,7 @@ impl Duty {
     /// Watches until it is told to stop, or has lost the post that was claimed at `looked`.
     pub(super) fn run(&self, mut looked: u64) {
         let (ranks, post) = (self.member.layout().ranks, post(&self.member));
-        let recorders = Vec::from_iter((0..ranks).map(|rank| recorder::of(&self.member, rank)));
+        let recorders = &self.machine.recorders;
         let sign = |rank: usize| {
             let word = |at: usize| recorders[rank][at].load(Relaxed);
             let is_here = self.member.require(rank).is_ok();
@@ -96,13 +96,13 @@ impl Duty {
         let mut stillness = Stillness::new(ranks, (self.timeout / 10).max(1000));
         let (mut memory, mut passed) = (Memory::default(), 0);
         while !self.is_over.load(Relaxed) {
+            let moves = self.machine.moves();
             stillness.look(passed, (0..ranks).map(sign));
             let sees_more = recorders.iter().any(|recorder| recorder[SEES_MORE].load(Relaxed) != 0);
-            self.machine.publish(Status {
-                quiet: stillness.quiet(),
-                waited: stillness.waited(),
-                sees_more,
-            });
+            self.machine.publish(
+                Status { quiet: stillness.quiet(), waited: stillness.waited(), sees_more },
+                moves,
+            );
             let now = coarse_millis();
             if post[0].compare_exchange(looked, now, Relaxed, Relaxed).is_err() {
                 return;
@@ -122,11 +122,6 @@ impl Duty {
             }
         }
         let _ = post[0].compare_exchange(looked, 0, Relaxed, Relaxed);
-    }
-
-    fn moves(&self) -> u64 {
-        let moves = |rank| recorder::of(&self.member, rank)[MOVES].load(Relaxed);
-        (0..self.member.layout().ranks).map(moves).fold(0, u64::wrapping_add)
     }
 
     fn patience(&self) -> Duration {
@@ -155,7 +150,7 @@ impl Duty {
             return;
         }
         self.machine.must_lead.store(false, Relaxed);
-        let (start, moves) = (Instant::now(), self.moves());
+        let (start, moves) = (Instant::now(), self.machine.moves());
         let Some(survey) = inquiry.survey() else {
             return memory.next_inquiry = clock + self.timeout / 2;
         };
@@ -173,7 +168,7 @@ impl Duty {
         let longest = self.patience() * (survey.silent.len() as u32 + 1);
         let is_unsure =
             !survey.silent.is_empty() && (start.elapsed() > longest || clock < memory.trusts_from);
-        let is_current = || !self.is_over.load(Relaxed) && self.moves() == moves;
+        let is_current = || !self.is_over.load(Relaxed) && self.machine.moves() == moves;
         let report =
             (!is_unsure && is_current()).then(|| inquiry.report(&survey, end_job.is_some()));
         let Some(report) = report.filter(|_| is_current()) else {

@@ -24,9 +24,6 @@ pub(super) fn diagnose(job: &Snapshot, standstill: Option<Standstill>) -> Vec<Fi
         let others = job.ranks.iter().filter(|rank| !held_up.contains(&rank.rank));
         findings.extend(others.filter_map(|rank| waits::mismatch(job, rank)));
     }
-    if findings.is_empty() && standstill.is_none() {
-        findings.extend(waits::of_fragments(job));
-    }
     // A rank that is stuck holds its senders back too, but is not slow.
     let stuck: BTreeSet<_> = findings.iter().flat_map(|finding| finding.ranks.clone()).collect();
     findings.extend(slow_consumers(job, &stuck));

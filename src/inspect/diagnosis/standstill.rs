@@ -4,8 +4,11 @@ use super::waits::{LONG_MS, long_wait};
 use crate::error::Result;
 use crate::inspect::snapshot::{Fault, Finding, Rank, Snapshot, State};
 use crate::report::{accounts, background, list, whereabouts};
+use crate::segment::bulletin::Notice;
+use crate::segment::layout::board;
 use crate::segment::observer::Observer;
 use crate::segment::recorder::Recording;
+use crate::segment::sys::coarse_millis;
 use crate::units::time;
 use crate::watchdog;
 
@@ -22,10 +25,10 @@ impl Standstill {
     pub(in crate::inspect) fn find(job: &Snapshot, file: &Observer) -> Result<Option<Self>> {
         // Notices miss the quickest calls, which the watchdog sees if there is one.
         let (quiet, waited) = watchdog::last_look(file).unwrap_or((u64::MAX, 0));
-        let still_for = |rank: &Rank| match (&rank.wait, &rank.messages) {
-            (_, None) => Some(0),
-            (Some(wait), _) => Some(wait.for_ms.saturating_add(wait.age_ms)),
-            (None, Some(layer)) => layer.groups_age_ms,
+        let still_for = |rank: &Rank| {
+            let at = file.layout.board(rank.rank).start + board::NOTICES;
+            let notices = file.words(at, 2 * file.layout.notice_words).ok()?;
+            Some(coarse_millis().saturating_sub(Notice::newest(&notices)?.idle_since))
         };
         let present = job.ranks.iter().filter(|rank| rank.state != State::Closed);
         let quiet = present.filter_map(still_for).fold(quiet, u64::min);
@@ -47,11 +50,15 @@ impl Standstill {
             ),
             false => String::new(),
         };
-        let text = format!(
+        let mut text = format!(
             "no progress for {}: no message has moved{scope}.\n{}",
             time(quiet),
             whereabouts(&accounts)
         );
+        if job.ranks.iter().all(|rank| rank.messages.is_none()) {
+            text += "\nThis file's fragment layer cannot know what the ranks wait for, or whether they move by other \
+                     means. Under Open MPI, `--mca pml shmfifo` or the site mode's other file shows their calls.";
+        }
         let has_waiter = !waiting.is_empty();
         let finding = match others.is_empty() {
             true => Finding::new(Fault::Standstill, waiting, others, text),

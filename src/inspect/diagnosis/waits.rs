@@ -116,14 +116,3 @@ pub(super) fn mismatch(job: &Snapshot, rank: &Rank) -> Option<Finding> {
     let affected = Vec::from_iter((sender != me).then_some(sender));
     Some(Finding::new(Fault::TagMismatch, vec![me], affected, text))
 }
-
-/// Every rank that is left waits, in a layer that knows nothing of what for.
-pub(super) fn of_fragments(job: &Snapshot) -> Option<Finding> {
-    let ranks = job.ranks_that(|rank| rank.state != State::Closed);
-    let time = units::time(common_wait(job, &ranks)?);
-    let text = format!(
-        "nothing has moved for {time}, and every rank is waiting. The fragment layer cannot know what \
-         for: under Open MPI, `--mca pml shmfifo` shows the receives."
-    );
-    Some(Finding::new(Fault::Standstill, ranks, Vec::new(), text))
-}
