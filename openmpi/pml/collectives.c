@@ -32,38 +32,39 @@ static inline uint64_t what_of(call_name name, bool is_programs, ompi_communicat
     return shmfifo_what(name, root < 0 ? SHMFIFO_ANY : world_rank_in(comm->c_local_group, root), bytes);
 }
 
+#define QUICK __attribute__((flatten))
 #define UNPACK(...) __VA_ARGS__
 #define DESCRIBE(name, Name, root, bytes) \
     {what_of(CALL_##name, (uintptr_t)__builtin_return_address(0) - (uintptr_t)PMPI_##Name < LONGEST_FUNCTION, comm, root, bytes), ORIGIN()}
 
 /* A blocking collective that another is made of is not recorded, since it may be on only some of the members. A
  * nonblocking one may be a step of MPI_Comm_idup, which members take during different calls. */
-#define RECORDED(name, Name, root, bytes, parameters, ...)                                                                  \
-    static int name(UNPACK parameters ompi_communicator_t *comm, mca_coll_base_module_t *any) {                             \
-        recording_module *module = (recording_module *)any;                                                                 \
-        thread_state *own = own_state();                                                                                    \
-        if (OPAL_UNLIKELY(own->comm || own->window)) return module->below.name(__VA_ARGS__, module->below.name##_module);   \
-        shmfifo_recorded call = DESCRIBE(name, Name, root, bytes);                                                          \
-        add_collective(&module->calls, call), enter_call(call), own->comm = comm;                                           \
-        if (OPAL_UNLIKELY(pml.tallies != NULL)) begin_collective(own);                                                      \
-        int error = module->below.name(__VA_ARGS__, module->below.name##_module);                                           \
-        if (OPAL_UNLIKELY(pml.tallies != NULL)) end_collective(own, CALL_##name, own->comm);                                \
-        own->comm = NULL, leave_call();                                                                                     \
-        return error;                                                                                                       \
-    }                                                                                                                       \
-    static int i##name(UNPACK parameters ompi_communicator_t *comm, ompi_request_t **handle, mca_coll_base_module_t *any) { \
-        recording_module *module = (recording_module *)any;                                                                 \
-        thread_state *own = own_state();                                                                                    \
-        shmfifo_recorded call = DESCRIBE(i##name, I##name, root, bytes);                                                    \
-        add_collective(&module->calls, call);                                                                               \
-        if (own->comm || own->window) return module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);    \
-        enter_call(call), own->last_started = ID_OF(comm) + 1;                                                              \
-        if (OPAL_UNLIKELY(pml.tallies != NULL)) begin_collective(own);                                                      \
-        int error = module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);                             \
-        if (!error) note_hosted(*handle, (envelope){comm, MPI_ANY_SOURCE, COLLECTIVE_TAG, false, module->calls.count});     \
-        if (OPAL_UNLIKELY(pml.tallies != NULL)) end_collective(own, CALL_i##name, comm);                                    \
-        leave_call();                                                                                                       \
-        return error;                                                                                                       \
+#define RECORDED(name, Name, root, bytes, parameters, ...)                                                                        \
+    QUICK static int name(UNPACK parameters ompi_communicator_t *comm, mca_coll_base_module_t *any) {                             \
+        recording_module *module = (recording_module *)any;                                                                       \
+        thread_state *own = own_state();                                                                                          \
+        if (OPAL_UNLIKELY(own->comm || own->window)) return module->below.name(__VA_ARGS__, module->below.name##_module);         \
+        shmfifo_recorded call = DESCRIBE(name, Name, root, bytes);                                                                \
+        add_collective(&module->calls, call), enter_call(call), own->comm = comm;                                                 \
+        if (OPAL_UNLIKELY(pml.tallies != NULL)) begin_collective(own);                                                            \
+        int error = module->below.name(__VA_ARGS__, module->below.name##_module);                                                 \
+        if (OPAL_UNLIKELY(pml.tallies != NULL)) end_collective(own, CALL_##name, own->comm);                                      \
+        own->comm = NULL, leave_call();                                                                                           \
+        return error;                                                                                                             \
+    }                                                                                                                             \
+    QUICK static int i##name(UNPACK parameters ompi_communicator_t *comm, ompi_request_t **handle, mca_coll_base_module_t *any) { \
+        recording_module *module = (recording_module *)any;                                                                       \
+        thread_state *own = own_state();                                                                                          \
+        shmfifo_recorded call = DESCRIBE(i##name, I##name, root, bytes);                                                          \
+        add_collective(&module->calls, call);                                                                                     \
+        if (own->comm || own->window) return module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);          \
+        enter_call(call), own->last_started = ID_OF(comm) + 1;                                                                    \
+        if (OPAL_UNLIKELY(pml.tallies != NULL)) begin_collective(own);                                                            \
+        int error = module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);                                   \
+        if (!error) note_hosted(*handle, (envelope){comm, MPI_ANY_SOURCE, COLLECTIVE_TAG, false, module->calls.count});           \
+        if (OPAL_UNLIKELY(pml.tallies != NULL)) end_collective(own, CALL_i##name, comm);                                          \
+        leave_call();                                                                                                             \
+        return error;                                                                                                             \
     }
 
 typedef ompi_datatype_t *type;

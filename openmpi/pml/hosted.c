@@ -1,6 +1,6 @@
 #include "hosted.h"
 
-enum { ENTRIES = 509 };
+enum { ENTRIES = 512 };
 
 /* Threads may tear an entry, so a reader checks it against the request. */
 static struct {
@@ -10,8 +10,10 @@ static struct {
     bool is_send;
 } table[ENTRIES];
 
+static inline size_t place_of(const ompi_request_t *any) { return (uint32_t)(uintptr_t)any * 0x9e3779b1u / (UINT32_MAX / ENTRIES + 1); }
+
 void note_hosted(const ompi_request_t *made, envelope what) {
-    __auto_type entry = &table[(uintptr_t)made % ENTRIES];
+    __auto_type entry = &table[place_of(made)];
     STORE(entry->request, made), STORE(entry->bytes, what.bytes);
     STORE(entry->peer, what.peer), STORE(entry->tag, what.tag), STORE(entry->is_send, what.is_send);
 }
@@ -30,7 +32,7 @@ bool find_envelope(ompi_request_t *any, envelope *found) {
         int peer = address.rank == SHMFIFO_ANY ? MPI_ANY_SOURCE : (int)group_of(comm)->member_of_rank[address.rank];
         return *found = (envelope){comm, peer, address.tag, !ours->is_receive, ours->operation.room}, true;
     }
-    __auto_type entry = &table[(uintptr_t)any % ENTRIES];
+    __auto_type entry = &table[place_of(any)];
     bool is_collective = ours || any->req_type == OMPI_REQUEST_COLL;
     if (!is_collective && any->req_type != OMPI_REQUEST_PML) return false;
     *found = (envelope){if_alive(any->req_mpi_object.comm), LOAD(entry->peer), LOAD(entry->tag), LOAD(entry->is_send), LOAD(entry->bytes)};

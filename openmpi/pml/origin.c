@@ -68,7 +68,7 @@ __attribute__((no_sanitize_address)) static _Unwind_Reason_Code visit(struct _Un
     return _URC_END_OF_STACK;
 }
 
-__attribute__((noinline, cold)) static uint64_t learn_hop(uintptr_t pc, const uintptr_t *stack) {
+static uint64_t find_hop(uintptr_t pc, const uintptr_t *stack) {
     for (size_t probe = 0; probe < PROBES; probe++) {
         uint64_t *place = &hops[(pc + probe) % TABLE], known = __atomic_load_n(place, __ATOMIC_RELAXED);
         if (known >> 16 == pc) return known;
@@ -81,15 +81,19 @@ __attribute__((noinline, cold)) static uint64_t learn_hop(uintptr_t pc, const ui
     return 0;
 }
 
-__attribute__((no_sanitize_address)) uintptr_t origin_of(uintptr_t pc, const uintptr_t *stack) {
+__attribute__((noinline, no_sanitize_address)) static uintptr_t follow_hops(uintptr_t pc, const uintptr_t *stack) {
     for (int count = 0; count < MOST_HOPS; count++) {
-        uint64_t hop = __atomic_load_n(&hops[pc % TABLE], __ATOMIC_RELAXED);
-        if (hop >> 16 != pc) {
-            if (!is_mpis(pc)) return pc;
-            hop = learn_hop(pc, stack);
-        }
+        if (!is_mpis(pc)) return pc;
+        uint64_t hop = find_hop(pc, stack);
         if (!(uint8_t)(hop >> 8)) return 0;
         pc = stack[(uint8_t)hop], stack += (uint8_t)(hop >> 8);
     }
     return 0;
+}
+
+/* Most calls are one hop from a program that lies apart from the libraries. */
+__attribute__((no_sanitize_address)) uintptr_t origin_of(uintptr_t pc, const uintptr_t *stack) {
+    uint64_t hop = __atomic_load_n(&hops[pc % TABLE], __ATOMIC_RELAXED);
+    if (__builtin_expect(hop >> 16 == pc && (uint8_t)(hop >> 8) && stack[(uint8_t)hop] - all.start >= all.len, 1)) return stack[(uint8_t)hop];
+    return follow_hops(pc, stack);
 }

@@ -30,7 +30,7 @@ void end_sequence(sequence *old) {
 }
 
 /* Takes a history that is not in use, or else the next in turn. Two threads may take the same, and one then finds another. */
-void find_history(sequence *own) {
+__attribute__((noinline, cold)) void find_history(sequence *own) {
     enum { HISTORIES = sizeof unread.histories / sizeof *unread.histories };
     static uint32_t turn;
     shmfifo_history *all = pml.recorder->histories;

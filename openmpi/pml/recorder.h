@@ -59,7 +59,7 @@ static inline void add_collective(sequence *own, shmfifo_recorded call) {
 /* These two go round a call. */
 static inline void enter_call(shmfifo_recorded call) {
     shmfifo_recorder *recorder = pml.recorder;
-    write_call(&recorder->last, call), STORE(recorder->is_inside, true), COUNT(recorder->moves);
+    write_call(&recorder->last, call), STORE(recorder->is_inside, true);
 }
 
 static inline void leave_call(void) {

@@ -46,9 +46,9 @@ void count_wait(uint64_t since, struct peer_tally *peer) {
     if (peer) ADD(peer->waited, waited);
 }
 
-void begin_collective(thread_state *own) { own->began_at = nanoseconds(), own->collectives_before = pml.collectives; }
+__attribute__((noinline)) void begin_collective(thread_state *own) { own->began_at = nanoseconds(), own->collectives_before = pml.collectives; }
 
-void end_collective(thread_state *own, call_name name, ompi_communicator_t *comm) {
+__attribute__((noinline)) void end_collective(thread_state *own, call_name name, ompi_communicator_t *comm) {
     totals *all = &pml.tallies->all;
     ADD(all->in_collectives, nanoseconds() - own->began_at);
     ADD(*(pml.collectives != own->collectives_before ? &all->collectives : &all->passed_on[way_of(comm)][name]), 1);

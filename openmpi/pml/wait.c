@@ -198,7 +198,12 @@ static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     request *ours = as_ours(*handle);
     shmfifo_operation *ended;
     ompi_status_public_t ignored;
-    if (pml.has_threads || !ours || ours->is_collective || !is_pending(*handle) || !block_for(ours, &ended)) return wait_for_any_kind(handle, status);
+    if (pml.has_threads || !ours || !is_pending(*handle)) return wait_for_any_kind(handle, status);
+    const request_array one = {1, handle}, *outer = only_thread.awaited;
+    only_thread.awaited = &one;
+    bool has_waited = block_for(ours, &ended);
+    only_thread.awaited = outer;
+    if (!has_waited) return wait_for_any_kind(handle, status);
     bool is_over = only_thread.spare_count < MOST_SPARES && describe_plain(ours, ended, status ?: &ignored, false);
     if (is_over) ended = ended->next, *handle = MPI_REQUEST_NULL, give_spare(&only_thread, ours);
     if (OPAL_UNLIKELY(ended != NULL)) complete_batch(ended);

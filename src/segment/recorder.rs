@@ -13,7 +13,7 @@ use super::memory::Word;
 use super::observer::Observer;
 use crate::error::Result;
 
-/// A count that grows whenever the rank sends or receives a message, or begins or ends a recorded call.
+/// A count that grows whenever the rank sends or receives a message, begins a collective or ends a recorded call.
 pub(crate) const MOVES: usize = 0;
 /// The time when the rank last found that it had done nothing but wait.
 pub(crate) const WAITED_AT: usize = 1;

@@ -34,12 +34,16 @@ pub struct Detector {
     /// Whether the rank has ever left its sleep to an event loop or to async tasks.
     pub is_watched: bool,
     pub stall_timeout: Duration,
-    /// There is none without a watchdog.
-    hang_timeout: Option<Duration>,
+    /// Whether a suspected cycle gets a warning, which it does not if the watchdog will have reported it.
+    warns: bool,
+    /// For how many milliseconds the rank must be idle to name its call unasked, which is before any report.
+    speaks_after: u64,
 }
 
 impl Detector {
     pub(crate) fn new(member: &Member, config: &Config) -> Self {
+        let warns = config.on_hang == OnHang::Ignore || config.stall_timeout < config.hang_timeout;
+        let first_report = if warns { config.stall_timeout } else { config.hang_timeout };
         Self {
             board: Board::of(member, member.rank()),
             is_blocked: false,
@@ -51,7 +55,8 @@ impl Detector {
             probed: Record::default(),
             is_watched: false,
             stall_timeout: config.stall_timeout,
-            hang_timeout: (config.on_hang != OnHang::Ignore).then_some(config.hang_timeout),
+            warns,
+            speaks_after: (first_report.as_millis() / 2).min(LONG_MS.into()) as u64,
         }
     }
 
@@ -92,14 +97,9 @@ impl Detector {
         has_moved
     }
 
-    /// How long a rank must be idle before any warning.
-    fn timeout(&self) -> Duration {
-        self.hang_timeout.map_or(self.stall_timeout, |timeout| timeout.min(self.stall_timeout))
-    }
-
-    /// The time from which an idle rank names its call unasked, which is before any warning.
+    /// The time from which an idle rank names its call unasked.
     fn speaks_from(&self) -> Option<u64> {
-        Some(self.suspicion.since()? + LONG_MS.min(self.timeout().as_millis() as u64 / 2))
+        Some(self.suspicion.since()? + self.speaks_after)
     }
 
     /// Whether the rank should name its call: it has been asked to, or has been idle for long.
@@ -122,10 +122,10 @@ impl Detector {
     }
 
     /// Whether it falls to this rank to warn of a suspected cycle now. A cycle whose ranks an earlier
-    /// warning has listed gets none, and neither does one that the watchdog will have reported.
+    /// warning has listed gets none.
     pub(crate) fn claim_warning(&mut self, member: &Member, found: &Suspected, now: u64) -> bool {
         found.are_all_stuck
-            && self.hang_timeout.is_none_or(|timeout| timeout > self.stall_timeout)
+            && self.warns
             && found.cycle.iter().all(|(rank, _)| *rank >= member.rank())
             && self.suspicion.should_warn()
             && self.speaks_from().is_some_and(|from| Hearing::claim_warning(member, from, now))

@@ -213,11 +213,8 @@ impl Engine {
             self.speak(goal, activity == Activity::Blocked, millis);
         }
         // An event loop may be idle for ever, with work to come from elsewhere.
-        if activity != Activity::Busy && !self.detector.is_watched {
-            let is_blocked =
-                || activity == Activity::Blocked || self.detector.callers.are_all_blocked();
-            let (effort, is_long) = (self.effort(millis), self.voice.has_spoken());
-            self.watchdog.note_idle(millis, is_long, is_blocked, effort);
+        if !self.detector.is_watched && activity != Activity::Busy {
+            self.tell_watchdog(activity, millis);
         }
         if self.net.bulletin.is_due() {
             self.post_notice(goal, activity == Activity::Blocked);
@@ -235,6 +232,13 @@ impl Engine {
             self.survey(goal)?;
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn tell_watchdog(&mut self, activity: Activity, now: u64) {
+        let is_blocked =
+            || activity == Activity::Blocked || self.detector.callers.are_all_blocked();
+        self.watchdog.note_idle(now, self.voice.has_spoken(), is_blocked, self.effort(now));
     }
 
     /// Gives memory back if a burst has mostly passed, unless that was done just now.
