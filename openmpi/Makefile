@@ -5,7 +5,7 @@
 #   make uninstall, make uninstall-site
 #   make check           run the suite against a scratch installation
 #   make check-hosts     the same for jobs across two network namespaces, and others that need root
-#   make check-hangs     the same for hangs among 256 ranks and in Python, as root
+#   make check-hangs     the same for hangs across machines, among 256 ranks and in Python, as root
 #   make check-generated compare the site mode with stock on the programs of SEEDS, as root. `make plans` describes them
 #   make check-apps      the same for real applications, mpi4py's tests and the largest messages
 include ../capi/library.mk
@@ -157,11 +157,13 @@ UNITTEST = $(IN_TESTS) -m unittest -v $(TESTS)
 check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE)) $(call WATCHED,OneMachine)
 
+# check-hangs has all the watchdog's tests across machines.
+QUICKEST := a_rank_in_the_hosts_receives_has_their_sources_and_tags a_job_in_which_only_two_ranks_move_slowly_is_left_alone
 check-hosts: programs
-	$(UNITTEST) test_hosts test_parity test_generated $(call WATCHED,TwoMachines)
+	$(UNITTEST) test_hosts test_parity test_generated $(foreach test,$(QUICKEST),$(call WATCHED,TwoMachines.test_$(test)))
 
 check-hangs: programs
-	$(UNITTEST) test_watchdog.Crowd test_watchdog.Python
+	$(UNITTEST) test_watchdog.TwoMachines test_watchdog.Crowd test_watchdog.Python
 
 # PREBUILT may give the absolute path of a directory of components, to test in place of this tree's.
 SEEDS ?= 1-200

@@ -83,7 +83,7 @@ class AnyJob:
 
     def test_a_message_that_is_too_long_has_both_lengths_its_sender_and_the_receives_line(self):
         words = f"rank 3 receives into 20 bytes, but the message from rank 0 with tag 3 on {WORLD} has 36 bytes"
-        self.says(self.ends("too_long"), words, line("too_long"))
+        self.says(self.ends("cut_short"), words, line("too_long"))
 
     def test_a_rank_that_works_for_long_twice_gets_one_warning_and_finishes(self):
         result = self.launch(HANGS, "checkpoints", 1.5, mca=WARNS, timeout=30)

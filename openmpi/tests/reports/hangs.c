@@ -136,6 +136,9 @@ OWN_FUNCTION void too_long(void) {
     if (rank == last) MPI_Recv(numbers, 5, MPI_INT, MPI_ANY_SOURCE, 3, WORLD, NO_STATUS); /* too_long */
 }
 
+/* A rank that saw its connection close would abort too, and mpirun of Open MPI 5 may hang over two aborts. */
+static void cut_short(void) { too_long(), vanish(); }
+
 OWN_FUNCTION void hoard(void) {
     MPI_Comm kept;
     for (int i = 0; i < 40000 && rank == 0; i++) MPI_Comm_dup(MPI_COMM_SELF, &kept); /* hoard */
@@ -224,7 +227,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &last), last--, argument = argv[2];
     CASE(absent) CASE(astray) CASE(grid) CASE(parted) CASE(locked) CASE(fenced) CASE(filed) CASE(piped) CASE(frozen) /* main */
-    CASE(overlapped) CASE(halted) CASE(own_requests) CASE(too_long) CASE(hoard) CASE(forgiven) CASE(checkpoints)
+    CASE(overlapped) CASE(halted) CASE(own_requests) CASE(cut_short) CASE(hoard) CASE(forgiven) CASE(checkpoints)
     CASE(all_work) CASE(trickle) CASE(backlog) CASE(one_sided) CASE(lopsided)
     return MPI_Finalize() || !known;
 }
