@@ -59,14 +59,15 @@ impl Tallies {
         }
     }
 
-    /// Counts a message that is charged to the budget, which then holds `in_all`.
-    pub fn hold(&self, rank: usize, charge: u64, in_all: u64) {
-        self.row(rank).enter(pair::UNEXPECTED, 1, charge);
+    /// Counts a charge to the budget, which then holds `in_all`. It is for one message, or for none if it
+    /// is for the bytes of one that has been counted.
+    pub fn hold(&self, rank: usize, (messages, charge): (u64, u64), in_all: u64) {
+        self.row(rank).enter(pair::UNEXPECTED, messages, charge);
         self.totals.raise(totals::MOST_UNEXPECTED, in_all);
     }
 
-    pub fn release(&self, rank: usize, charge: u64) {
-        self.row(rank).leave(pair::UNEXPECTED, 1, charge);
+    pub fn release(&self, rank: usize, (messages, charge): (u64, u64)) {
+        self.row(rank).leave(pair::UNEXPECTED, messages, charge);
     }
 
     /// The user bytes held by unfinished sends to `rank`, and by unfinished receives from it.

@@ -4,6 +4,7 @@ use super::engine::Engine;
 use crate::message::flow::charge;
 use crate::message::requests::{Kind, OpId, Stage};
 use crate::message::table::Id;
+use crate::segment::tally::pair;
 
 impl Engine {
     /// Panics unless all adds up, and returns the unspent credit at each rank.
@@ -39,6 +40,8 @@ impl Engine {
         }
         for (rank, backlog) in parts.backlogs.iter().enumerate() {
             assert_eq!(parts.credit.account(rank).held().now, held[rank], "charges of {rank}");
+            let counted = parts.tallies.row(rank).gauge(pair::UNEXPECTED).count;
+            assert!(counted <= held[rank] / charge(0), "count of {rank}");
             let waiting = [Stage::Queued, Stage::Listed, Stage::Offered];
             let counts =
                 [&waiting[..], &waiting[1..2], &waiting[2..]].map(|s| count(Some(rank), s));

@@ -115,7 +115,7 @@ impl Parts {
     pub(super) fn discard_fetch(&mut self, id: FetchId) {
         let fetch = self.queues.fetches.remove(id, &mut self.queues.payloads);
         if fetch.charged > 0 {
-            self.credit.release(fetch.key.rank(), fetch.charged, &mut self.outgoing);
+            self.credit.release_bytes(fetch.key.rank(), fetch.charged, &mut self.outgoing);
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::message::wire::{self, CHUNK, Control, Lanes};
 
 /// A shorter send is not deferred. It costs less to copy than to ask for, and the pool has room for many.
 const LEAST_DEFERRED: usize = 1024;
+/// The longest send that `try_send` never refuses while there is room and credit.
+const MOST_TRIED: usize = 4096;
 
 /// How a send's caller waits for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -223,6 +225,10 @@ fn write_single(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes:
 fn write_whole(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes: &[u8]) -> bool {
     let (rank, header) = (key.rank(), &key.label.to_le_bytes());
     if !outbox.write_slots(rank, wire::EAGER, header, bytes) {
+        // As in `Backlog::defer`, a long send leaves credit for announcing the sends that follow.
+        if bytes.len() > MOST_TRIED && !allowance.covers(charge(2 * bytes.len() as u64)) {
+            return false;
+        }
         let Some(room) = find_whole_room(outbox, rank, bytes.len()) else { return false };
         outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, room.bypass));
     }

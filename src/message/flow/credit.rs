@@ -115,8 +115,12 @@ impl Credit {
 
     /// Charges a message that must wait here.
     pub fn hold(&mut self, rank: usize, charge: u64) {
+        self.charge(rank, 1, charge);
+    }
+
+    fn charge(&mut self, rank: usize, messages: u64, charge: u64) {
         self.ledger.hold(&mut self.senders[rank].account, charge);
-        self.tallies.hold(rank, charge, self.ledger.levels().1.now);
+        self.tallies.hold(rank, (messages, charge), self.ledger.levels().1.now);
     }
 
     /// The same for one that its sender has spent no credit on. False if there is no room for it.
@@ -125,11 +129,11 @@ impl Credit {
         has_room.then(|| self.hold(rank, charge)).is_some()
     }
 
-    /// The same with no loan, where the sender's share must grow by `from_spare`.
+    /// The same for the bytes of a message that is held already, with no loan, where the sender's share must grow by `from_spare`.
     pub fn hold_with_spare(&mut self, rank: usize, charge: u64, from_spare: u64) -> bool {
         let has_room =
             from_spare == 0 || self.ledger.fund(&mut self.senders[rank].account, from_spare);
-        has_room.then(|| self.hold(rank, charge)).is_some()
+        has_room.then(|| self.charge(rank, 0, charge)).is_some()
     }
 
     /// Asks a sender for its unspent credit, if that would pay for a message that it could not.
@@ -144,8 +148,14 @@ impl Credit {
 
     /// Refunds a message that was held.
     pub fn release(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
+        self.tallies.release(rank, (1, 0));
+        self.release_bytes(rank, charge, out);
+    }
+
+    /// Refunds a part of a message's charge, without counting the message as gone.
+    pub fn release_bytes(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
         self.ledger.unhold(&mut self.senders[rank].account, charge);
-        self.tallies.release(rank, charge);
+        self.tallies.release(rank, (0, charge));
         self.refund(rank, charge, out);
     }
 
