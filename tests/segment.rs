@@ -170,10 +170,10 @@ fn a_new_file_has_version_3_and_neither_layer_attaches_to_version_1() {
     file.read_exact_at(&mut version, 8).unwrap();
     assert_eq!(u32::from_le_bytes(version), 3);
 
-    // Version 1 has shorter notices, and no cells or arena. All else in a new file is zero.
+    // Version 1 has shorter notices, and no recorder, cells or arena. All else in a new file is zero.
     file.write_all_at(&1u32.to_le_bytes(), 8).unwrap();
     file.write_all_at(&[0; 4], 48).unwrap();
-    file.set_len(file.metadata().unwrap().len() - (8 + 12 + 256) * 1024).unwrap();
+    file.set_len(file.metadata().unwrap().len() - (8 + 4 + 12 + 256) * 1024).unwrap();
     let old = Segment::open("job", &config).unwrap();
     let refusals = [
         Endpoint::attach(&old, 0, &config).map(drop),
