@@ -7,7 +7,6 @@
 include library.mk
 
 PREFIX ?= $(HOME)/.local
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
 LIB := $(DESTDIR)$(PREFIX)/lib
 INCLUDE := $(DESTDIR)$(PREFIX)/include
 
@@ -22,7 +21,7 @@ install: all
 	install -Dm755 $(CAPI_STATIC:.a=.so) "$(LIB)/$(CAPI_SONAME)"
 	ln -sf $(CAPI_SONAME) "$(LIB)/libshmfifo.so"
 	install -d "$(LIB)/pkgconfig"
-	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' shmfifo.pc.in >"$(LIB)/pkgconfig/shmfifo.pc"
+	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(RELEASE)|' shmfifo.pc.in >"$(LIB)/pkgconfig/shmfifo.pc"
 
 uninstall:
 	rm -f "$(INCLUDE)/shmfifo.h" "$(INCLUDE)/shmfifo_inline.h" "$(LIB)/pkgconfig/shmfifo.pc"

@@ -1,6 +1,7 @@
 # How to build the C library, for every Makefile that needs it.
 CAPI := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 CARGO ?= cargo
+RELEASE := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(CAPI)/../Cargo.toml)
 # A directory of its own, because a plain `cargo build` makes files of the same names.
 CAPI_BUILD := $(abspath $(or $(CARGO_TARGET_DIR),$(CAPI)/../target))/capi
 CAPI_STATIC := $(CAPI_BUILD)/release/libshmfifo_capi.a

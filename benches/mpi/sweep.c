@@ -28,17 +28,12 @@ static int wanted(int size) {
 }
 
 int main(int argc, char **argv) {
-    int ranks;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
-    cpu_set_t cpu;
-    CPU_ZERO(&cpu);
-    CPU_SET(rank, &cpu);
-    if (ranks != 2 || sched_setaffinity(0, sizeof cpu, &cpu)) fail("needs two ranks, and CPUs 0 and 1");
+    set_up_the_pair();
     /* Rank 0 only sends and rank 1 only receives, so each needs one arena. */
     unsigned char *arena = memset(aligned_alloc(PAGE, ARENA + PAGE), 1, ARENA + PAGE);
-    share_lines();
     for (int size = 1; size <= LARGEST; size++) {
         if (!wanted(size)) continue;
         for (size_t i = 0; i < COUNT(offsets); i++) {

@@ -432,6 +432,9 @@ typedef int (*shmfifo_progress_callback)(void *user, bool before_nap);
 extern "C" {
 #endif // __cplusplus
 
+// The library's release, such as "0.2.0". The text lasts for as long as the library is loaded.
+const char *shmfifo_version(void);
+
 // Takes part in a collective of a group that this rank is in, and returns when its own part is over.
 //
 // If members disagree, it gives `SHMFIFO_ERROR_MISMATCH`, or `SHMFIFO_ERROR_TRUNCATED` if some bytes are missing

@@ -25,3 +25,9 @@ mod segment;
 mod submission;
 mod waiting;
 mod watchdog;
+
+/// The library's release, such as "0.2.0". The text lasts for as long as the library is loaded.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmfifo_version() -> *const std::ffi::c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}

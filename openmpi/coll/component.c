@@ -112,7 +112,6 @@ static int is_available(bool progress_threads, bool mpi_threads) {
 
 mca_coll_base_component_t coll_component = {
     .collm_version = {COLL_VERSION, .mca_component_name = "shmfifo",
-                      MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
                       .mca_register_component_params = register_parameters},
     .collm_init_query = is_available,
     .collm_comm_query = query,

@@ -90,7 +90,10 @@ static inline bool is_of_a_session(const ompi_communicator_t *comm) {
     return !OMPI_COMM_IS_GLOBAL_INDEX(comm) || comm->instance != MPI_COMM_WORLD->instance;
 }
 
-/* An id that is being agreed on has this in the table of communicators. */
+/* An id that is being agreed on has this in the table of communicators. Before 5.0.4 it has the parent instead. */
+#ifndef OMPI_COMM_SENTINEL
+#define OMPI_COMM_SENTINEL 1
+#endif
 static inline bool is_reserved_entry(const void *entry) { return entry == (void *)OMPI_COMM_SENTINEL; }
 
 /* This machine need not have the rank's keys even after the exchange in MPI_Init, and a plain request waits for ever

@@ -1,7 +1,8 @@
 /* What the loader calls, and the check that the running Open MPI lays out its structures as our headers do.
  *
  * Options such as CUDA support, debugging and heterogeneous jobs add fields within one release.
- * Each class records its structure's size, so we compare those that we allocate, embed or read. */
+ * Each class records its structure's size, so we compare those that we allocate, embed or read. ompi_proc_t is left out:
+ * it ends in one pointer for each kind of transport that configure found, and we read only the BML's, which is first. */
 #include "entry.h"
 
 #include "../common/common.h"
@@ -15,6 +16,8 @@
 #include "opal/mca/btl/base/base.h"
 
 #include <stdio.h>
+
+_Static_assert(OMPI_PROC_ENDPOINT_TAG_BML == 0, "its place must not depend on the transports");
 
 #define LAYOUT(type) {#type, OBJ_CLASS(type), sizeof(type), 0}
 
@@ -37,7 +40,6 @@ static bool find_other_layout(char *difference, size_t room) {
         LAYOUT(opal_convertor_t),
         LAYOUT(opal_proc_t),
         LAYOUT(mca_btl_base_descriptor_t),
-        LAYOUT(ompi_proc_t),
         LAYOUT(ompi_group_t),
         LAYOUT(ompi_datatype_t),
         LAYOUT(ompi_communicator_t),
@@ -71,5 +73,8 @@ const char *shmfifo_open_mpi_component(const char *framework, int release, void 
     else if (strcmp(framework, "coll") == 0) memcpy(room, &coll_component, sizeof coll_component);
 #endif
     else return "it has no such component";
+    mca_base_component_t *component = room;
+    sscanf(shmfifo_version(), "%d.%d.%d", &component->mca_component_major_version, &component->mca_component_minor_version,
+           &component->mca_component_release_version);
     return NULL;
 }

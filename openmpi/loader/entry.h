@@ -1,4 +1,4 @@
-/* What the loader calls in a series' library. The two may come from different releases of shmfifo,
+/* What the loader calls in an Open MPI's library. The two may come from different releases of shmfifo,
  * so this never changes. */
 #pragma once
 

@@ -2,7 +2,7 @@
  *
  * Every Open MPI on the machine loads what is in ~/.openmpi/components, under the same file names,
  * and none checks the series. So this file uses only what all of them have. It loads the library that
- * was built for the running series, which lies beside it, and presents that library's component. */
+ * was built for the running Open MPI, which lies beside it, and presents that library's component. */
 #define _GNU_SOURCE
 #include "../common/asking.h"
 #include "entry.h"
@@ -10,9 +10,11 @@
 #include "ompi_config.h"
 
 #include "opal/constants.h"
+#include "opal/mca/installdirs/installdirs.h"
 #include "opal/mca/mca.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -47,7 +49,16 @@ __attribute__((visibility("default"))) union {
 } COMPONENT = {{OPAL_MCA_BASE_VERSION_2_1_0(FRAMEWORK, 0, 0, 0), .mca_component_name = "shmfifo",
                 .mca_register_component_params = refuse}};
 
-/* The library is never unloaded: the PML may go on serving a job after Open MPI has closed it. */
+/* Presents a library's component, or says why it cannot. The library is never unloaded: the PML may go on
+ * serving a job after Open MPI has closed it. */
+static const char *present(const char *path, int release) {
+    void *library = dlopen(path, RTLD_NOW);
+    entry_function *entry = library ? dlsym(library, "shmfifo_open_mpi_component") : NULL;
+    return entry ? entry(FRAMEWORK, release, COMPONENT.room) : dlerror();
+}
+
+/* A library is named for the series and the prefix of the Open MPI that it was built for. An Open MPI that has
+ * none of its own, as after it has been moved, takes the first of its series that fits. */
 __attribute__((constructor)) static void load(void) {
     char version[MPI_MAX_LIBRARY_VERSION_STRING] = "", path[PATH_MAX];
     int len, major = 0, minor = 0, release = 0;
@@ -56,14 +67,23 @@ __attribute__((constructor)) static void load(void) {
     Dl_info self;
     dladdr(refusal, &self);
     int directory = basename(self.dli_fname) - self.dli_fname;
-    snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d.so", directory, self.dli_fname, major, minor);
+    snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d%s.so", directory, self.dli_fname, major, minor,
+             opal_install_dirs.prefix);
+    for (char *slash; (slash = strchr(path + directory, '/'));) *slash = '-';
 
     char absence[PATH_MAX + 32];
     snprintf(absence, sizeof absence, "there is no %s", path);
-    void *library = dlopen(path, RTLD_NOW);
-    entry_function *entry = library ? dlsym(library, "shmfifo_open_mpi_component") : NULL;
-    const char *why = entry ? entry(FRAMEWORK, release, COMPONENT.room) : access(path, F_OK) == 0 ? dlerror() : absence;
+    const char *why = absence;
+    glob_t found = {0};
+    if (access(path, F_OK) == 0) {
+        why = present(path, release);
+    } else {
+        snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d-*.so", directory, self.dli_fname, major, minor);
+        glob(path, 0, NULL, &found);
+        for (size_t i = 0; why && i < found.gl_pathc; i++) why = present(found.gl_pathv[i], release);
+        globfree(&found);
+    }
     if (why)
-        snprintf(refusal, sizeof refusal, "was not built for this Open MPI v%d.%d.%d (%s): build it against this one",
+        snprintf(refusal, sizeof refusal, "was not built for this Open MPI v%d.%d.%d (%s): install it for this one",
                  major, minor, release, why);
 }

@@ -58,8 +58,6 @@ static int finalize(void) {
 
 mca_pml_base_component_t pml_component = {
     .pmlm_version = {PML_VERSION, .mca_component_name = "shmfifo",
-                     MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                           OMPI_RELEASE_VERSION),
                      .mca_register_component_params = register_parameters,
                      .mca_open_component = consider_the_job,
                      .mca_close_component = stand_beside_the_winner},

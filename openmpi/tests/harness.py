@@ -13,20 +13,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # The Makefile sets these.
-PACKAGE, BUILD, IS_SITE = os.environ["OMPI"], ROOT / os.environ["BUILD"], os.environ["SITE"] == "on"
-
-
-def ask_pkg_config(option):
-    return subprocess.check_output(["pkg-config", option, PACKAGE], text=True).strip()
+BUILD, SERIES, IS_SITE = ROOT / os.environ["BUILD"], os.environ["SERIES"], os.environ["SITE"] == "on"
 
 
 def tool(name):
     """Debian's name comes first, since the plain one may be another MPI's."""
-    path = f"{ask_pkg_config('--variable=prefix')}/bin/{name}"
+    path = f"{os.environ['ROOT']}/bin/{name}"
     return shutil.which(f"{path}.openmpi") or path
 
 
-SERIES = ask_pkg_config("--modversion").rpartition(".")[0]
 MPIRUN, OMPI_INFO = tool("mpirun"), tool("ompi_info")
 # Open MPI's own BTL for shared memory.
 VADER = "vader" if SERIES == "4.1" else "sm"
@@ -57,7 +52,8 @@ def scratch():
 
 
 def make(*arguments):
-    command = ["make", "-s", "-C", ROOT, f"OMPI={PACKAGE}", *arguments]
+    """It builds for the Open MPI under test, whose variables are in the environment."""
+    command = ["make", "-s", "-C", ROOT, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

@@ -1,6 +1,8 @@
 """Installing, choosing and configuring the components."""
 
+import os
 import re
+import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from harness import (
     BUILD,
     LAUNCHER,
+    MPIRUN,
     OMPI_INFO,
     SERIES,
     copy_of_home,
@@ -21,7 +24,9 @@ from harness import (
 )
 
 JOB = (BUILD / "pressure", "funnel", 1000)
-FILES = [f"libshmfifo-openmpi-{SERIES}.so", "mca_btl_shmfifo.so", "mca_coll_shmfifo.so", "mca_pml_shmfifo.so"]
+LIBRARY = f"libshmfifo-openmpi-{SERIES}{os.environ['ROOT'].replace('/', '-')}.so"
+FILES = [LIBRARY, "mca_btl_shmfifo.so", "mca_coll_shmfifo.so", "mca_pml_shmfifo.so"]
+ANOTHER = f"libshmfifo-openmpi-{SERIES}-another.so"
 REFUSAL = "was not built for this Open MPI v3.1.6"
 OTHER_SERIES = ("-x", f"LD_PRELOAD={BUILD / 'other_series.so'}")
 
@@ -43,13 +48,13 @@ class Installation(unittest.TestCase):
         self.assertEqual(make("uninstall", f"PREFIX={prefix}").returncode, 0)
         self.assertEqual(list((prefix / "components").iterdir()), [])
 
-    def test_uninstall_leaves_what_another_series_needs(self):
+    def test_uninstall_leaves_what_another_open_mpi_needs(self):
         prefix = scratch()
         make("install", f"PREFIX={prefix}")
-        (prefix / "components/libshmfifo-openmpi-3.1.so").touch()
+        (prefix / "components" / ANOTHER).touch()
         self.assertEqual(make("uninstall", f"PREFIX={prefix}").returncode, 0)
         names = sorted(path.name for path in (prefix / "components").iterdir())
-        self.assertEqual(names, ["libshmfifo-openmpi-3.1.so", *FILES[1:]])
+        self.assertEqual(names, [ANOTHER, *FILES[1:]])
 
     def test_a_site_installs_into_open_mpis_own_directory_under_destdir(self):
         root = scratch()
@@ -58,6 +63,21 @@ class Installation(unittest.TestCase):
         self.assertEqual(sorted(path for path in root.rglob("*") if path.is_file()), [staged / name for name in FILES])
         self.assertEqual(make("uninstall-site", f"DESTDIR={root}").returncode, 0)
         self.assertEqual(list(staged.iterdir()), [])
+
+    def test_an_open_mpi_takes_its_own_library_or_else_any_of_its_series_that_fits(self):
+        home = copy_of_home()
+        components, env = home / ".openmpi/components", {"HOME": str(home)}
+        (components / ANOTHER).write_text("cut short")
+        run("pml", 2, *JOB, env=env)
+        (components / LIBRARY).rename(components / ANOTHER.replace("another", "moved"))
+        run("pml", 2, *JOB, env=env)
+        shutil.copy(components / ANOTHER, components / LIBRARY)
+        self.assertIn("file too short", launch("pml", 2, *JOB, env=env).err)
+
+    def test_ompi_info_gives_the_commands_version(self):
+        version = execute([BUILD / "shmfifo", "--version"]).out.split()[1]
+        found = re.findall(r"shmfifo .*Component v(.*)\)", execute([OMPI_INFO]).out)
+        self.assertEqual(found, [version] * (2 if SERIES == "6.0" else 3))
 
     @over_both
     def test_another_prefix_works_once_open_mpi_is_told(self, component):
@@ -166,10 +186,62 @@ class Installation(unittest.TestCase):
     def test_another_series_hears_nothing_unless_it_asks(self):
         self.assertNotIn("shmfifo", run("default", 2, *OTHER_SERIES, *JOB).err)
 
-    def test_another_series_and_missing_headers_are_refused_at_build_time(self):
-        for version, reason in (("3.1.6", "needs Open MPI 4.1 or 5.0 .* finds 3.1.6"), ("5.0.99", "--with-devel-headers")):
-            package = scratch() / "ompi.pc"
-            package.write_text(f"Name: Open MPI\nDescription: another\nVersion: {version}\n")
-            result = make("install", f"OMPI={package}", f"PREFIX={scratch()}")
-            self.assertNotEqual(result.returncode, 0)
-            self.assertRegex(result.stderr, reason)
+
+class Refusals(unittest.TestCase):
+    def refused(self, reason, *arguments):
+        prefix = scratch()
+        result = make("install", f"PREFIX={prefix}", *arguments)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertRegex(result.stderr, reason)
+        self.assertEqual(list(prefix.iterdir()), [])
+
+    def open_mpi(self, version, *facts):
+        """The prefix of an Open MPI that has only an ompi_info and an mpicc."""
+        prefix = scratch()
+        (prefix / "bin").mkdir()
+        lines = [f"Open MPI v{version}", f"ompi:version:full:{version}", f"path:prefix:{prefix}", *facts]
+        for name, text in (("ompi_info", "\n".join(lines)), ("mpicc", "")):
+            (prefix / "bin" / name).write_text(f"#!/bin/sh\ncat <<'END'\n{text}\nEND\n")
+            (prefix / "bin" / name).chmod(0o755)
+        return f"OMPI={prefix}", f"BUILD={scratch()}"
+
+    def source(self, version, configure=None):
+        source = scratch()
+        (source / "opal").mkdir()
+        (source / "VERSION").write_text("major={}\nminor={}\nrelease={}\n".format(*version.split(".")))
+        if configure:
+            (source / "configure").write_text(f"#!/bin/sh\n{configure}\n")
+            (source / "configure").chmod(0o755)
+        return f"OMPI_SOURCE={source}"
+
+    def test_an_open_mpi_that_cannot_be_served(self):
+        self.refused("finds no ompi_info .* give OMPI the prefix", f"OMPI={scratch()}")
+        self.refused("needs Open MPI 4.1 or 5.0, .* has 3.1.6", *self.open_mpi("3.1.6"))
+        self.refused("--disable-dlopen", *self.open_mpi("4.1.6", "option:dlopen:no"))
+        self.refused("lacks its internal headers: add OMPI_SOURCE=openmpi-4.1.6", *self.open_mpi("4.1.6"), "OMPI_SOURCE=")
+
+    def test_a_source_that_is_not_its_own(self):
+        open_mpi = self.open_mpi("5.0.3")
+        self.refused("cannot unpack .* tarball of Open MPI 5.0.3", *open_mpi, f"OMPI_SOURCE={scratch()}/missing.tar.gz")
+        self.refused("is not Open MPI's source", *open_mpi, f"OMPI_SOURCE={scratch()}")
+        self.refused("source of Open MPI 5.0.7, but .* has 5.0.3", *open_mpi, self.source("5.0.7", "true"))
+        self.refused("has no configure: run its autogen.pl", *open_mpi, self.source("5.0.3"))
+
+    def test_configure_gets_the_options_that_matter_and_its_failure_is_explained(self):
+        reported = "config:cli: 'CC=icc' '--enable-debug' '--with-ucx=/gone' 'CPPFLAGS=-I/a -I/b' '--enable-mpi-fortran=all'"
+        source = self.source("4.1.1", 'printf "[%s]" "$@"; exit 1')
+        wanted = r"\n\[--enable-debug]\[CPPFLAGS=-I/a -I/b]\[--disable-.*\[--more]shmfifo: configure failed.*OMPI_CONFIGURE"
+        self.refused(wanted, *self.open_mpi("4.1.1", reported), source, "OMPI_CONFIGURE=--more")
+
+    def test_a_job_that_does_not_run(self):
+        environment()
+        mpirun = f"{MPIRUN} --allow-run-as-root --oversubscribe"
+        launchers = {
+            "the headers are not those of the installed library": f"{mpirun} -x LD_PRELOAD={BUILD}/other_layout.so"
+            " -x LARGER_CLASS=opal_convertor_t_class",
+            "cannot run a job here, even without shmfifo": "false",
+            "runs without shmfifo, but not over it": f"{mpirun} -x SHMFIFO_BUDGET=lots",
+        }
+        for reason, launcher in launchers.items():
+            # As if the script had changed, so that the job runs again.
+            self.refused(reason, "--what-if=install/trial", f"LAUNCHER={launcher} --mca odls_base_sigkill_timeout 0")

@@ -1,11 +1,12 @@
 //! Builds what the jobs need, and runs each under a time limit.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::limited::{self, Ended};
 use crate::root;
 use crate::samples::Failure;
 use crate::section::{Job, Program};
@@ -15,12 +16,8 @@ const LIMIT_SECONDS: u32 = 120;
 pub const PATTERN_LIMIT_SECONDS: u32 = 15;
 /// Open MPI 5 must not see these components.
 const OPEN_MPI_4: [&str; 6] = ["PML", "BTL", "site", "tcp-site", "vader", "tcp"];
-/// What the programs say when one of their checks fails.
-const COMPLAINTS: [&str; 4] =
-    ["wrong or out of order", "wrong payload", "wrong result", "sum is wrong"];
 
 pub struct Launcher {
-    out: PathBuf,
     component_path: String,
 }
 
@@ -48,11 +45,11 @@ impl Launcher {
             let own = own.trim().trim_start_matches("path:pkglibdir:");
             component_path = format!("{}/components:{own}", out.display());
         }
-        Ok(Self { out: out.into(), component_path })
+        Ok(Self { component_path })
     }
 
-    /// The job's rows, or how it failed.
-    pub fn run(&self, job: &Job) -> Result<Result<String, Failure>> {
+    /// The job's rows or how it failed, and its time.
+    pub fn run(&self, job: &Job) -> Result<(Result<String, Failure>, Duration)> {
         let limit = if job.pattern.is_some() { PATTERN_LIMIT_SECONDS } else { LIMIT_SECONDS };
         let program = match &job.program {
             Program::Bench(words) => format!("target/release/shmfifo bench --rows {words}"),
@@ -64,36 +61,26 @@ impl Launcher {
                 format!("benches/mpi/program {} {name}", transport.to_lowercase())
             }
         };
-        let mut launch =
-            command("timeout", &format!("--foreground --kill-after 5 {limit} {program}"));
+        let (path, words) = program.split_once(' ').unwrap_or((&program, ""));
+        let mut launch = command(root().join(path), words);
         if job.transport().is_some_and(|transport| OPEN_MPI_4.contains(&transport)) {
             launch.env("OMPI_MCA_mca_base_component_path", &self.component_path);
         }
-        // Files, since a rank that outlived its launcher would hold a pipe open.
-        let (rows, errors) = (self.out.join("stdout"), self.out.join("stderr"));
-        launch.stdin(Stdio::null()).stdout(File::create(&rows)?).stderr(File::create(&errors)?);
-        let status = launch.status().context("cannot run `timeout`: install GNU coreutils")?;
-        if status.success() {
-            return Ok(Ok(fs::read_to_string(rows)?));
-        }
-        let errors = String::from_utf8_lossy(&fs::read(errors)?).into_owned();
-        let failure = match status.code() {
-            _ if COMPLAINTS.iter().any(|words| errors.contains(words)) => Failure::Wrong,
-            Some(124 | 137) | None => Failure::Late,
-            _ => Failure::Crashed,
-        };
+        let Ended { failure, time, output, errors } =
+            limited::run(launch, Duration::from_secs(limit.into()))?;
+        let Some(failure) = failure else { return Ok((Ok(output), time)) };
         eprintln!("`{program}` {failure}");
         // Some peers are known to hang on a pattern, or to get it wrong. Anything else is news.
         if failure == Failure::Crashed || job.pattern.is_none() {
             eprintln!("{errors}");
         }
-        Ok(Err(failure))
+        Ok((Err(failure), time))
     }
 }
 
 fn command(program: impl AsRef<Path>, words: &str) -> Command {
     let mut command = Command::new(program.as_ref());
-    command.args(words.split(' ')).current_dir(root());
+    command.args(words.split_whitespace()).current_dir(root());
     command
 }
 

@@ -1,10 +1,16 @@
 //! Measures shmfifo beside its peers, judges each target, and writes the tables and plots.
 
 mod chart;
+#[path = "../../../src/bin/shmfifo/compare/figures.rs"]
+mod figures;
 mod launch;
+#[path = "../../../src/bin/shmfifo/compare/limited.rs"]
+mod limited;
 mod measure;
 mod plots;
 mod programs;
+#[path = "../../../src/bin/shmfifo/compare/rows.rs"]
+mod rows;
 mod samples;
 mod section;
 mod sweep;

@@ -98,12 +98,11 @@ impl Run<'_> {
             {
                 _ = self.launcher.run(&job)?;
             }
-            let start = Instant::now();
-            let outcome = self.launcher.run(&job)?;
+            let (outcome, taken) = self.launcher.run(&job)?;
             let wants =
                 |section: &Section| sections.contains(section) && section.jobs().contains(&job);
             if let Some((_, time)) = self.spent.iter_mut().find(|(section, _)| wants(section)) {
-                *time += start.elapsed();
+                *time += taken;
             }
             for section in sections.iter().filter(|section| wants(section)) {
                 samples::record(&section.directory(self.out), &job, &outcome)?;

@@ -1,47 +1,25 @@
-//! The raw samples of a section, and their medians and leads by the rules of `benches/mpi/compare`.
+//! The kept samples of a section, and their medians and leads.
 //!
 //! `NAME.txt` holds a command's rows as it printed them, and `NAME.failed` its failed runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use crate::launch::PATTERN_LIMIT_SECONDS;
+pub use crate::rows::{Failure, Placement, Row, Runs, Samples, median};
 use crate::section::{Job, THREADED};
 
-const TWIN_BELOW_NS: f64 = 42.0;
-const NEAR_BELOW_NS: f64 = 170.0;
 pub const FEWEST_SAMPLES: usize = 3;
-
-/// Where the two CPUs were while a sample was taken.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Placement {
-    /// Two cores that share a cache.
-    Near,
-    /// Two cores that share none.
-    Far,
-    /// Two threads of one core.
-    Twin,
-    /// More ranks than CPUs, which have no floor.
-    Crowded,
-}
 
 /// The placements that a full comparison must meet. Twins are too rare to wait for.
 pub const PLACEMENTS: [Placement; 2] = [Placement::Near, Placement::Far];
 
 impl Placement {
-    fn of(floor_ns: f64) -> Self {
-        match floor_ns {
-            ..TWIN_BELOW_NS => Self::Twin,
-            TWIN_BELOW_NS..NEAR_BELOW_NS => Self::Near,
-            _ => Self::Far,
-        }
-    }
-
     pub fn title(self) -> &'static str {
         ["Near", "Far", "Twin", "Crowded"][self as usize]
     }
@@ -53,20 +31,6 @@ impl fmt::Display for Placement {
     }
 }
 
-/// In order of gravity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Failure {
-    Late,
-    Crashed,
-    Wrong,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["ran out of time", "failed", "got it wrong"][*self as usize])
-    }
-}
-
 impl Failure {
     pub fn cell(self) -> String {
         match self {
@@ -75,46 +39,6 @@ impl Failure {
             Self::Wrong => "wrong".into(),
         }
     }
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Row {
-    pub test: String,
-    pub size: usize,
-}
-
-impl Row {
-    pub fn new(test: &str, size: usize) -> Self {
-        Self { test: test.into(), size }
-    }
-
-    pub fn floor() -> Self {
-        Self::new("floor", 8)
-    }
-
-    pub fn unit(&self) -> &'static str {
-        match self.test.as_str() {
-            "rate" => "M/s",
-            // The sweep's rows are named for two offsets, as in "0/16".
-            test if test == "bandwidth" || test.contains('/') => "GB/s",
-            _ => "ns",
-        }
-    }
-}
-
-/// One command's runs of a pattern or an application.
-#[derive(Default)]
-struct Runs {
-    /// Seconds, except for the figures that HPCC reports.
-    values: Vec<f64>,
-    growth: Vec<f64>,
-    failure: Option<Failure>,
-}
-
-#[derive(Default)]
-pub struct Samples {
-    values: BTreeMap<(String, Placement, Row), Vec<f64>>,
-    runs: BTreeMap<(String, String), Runs>,
 }
 
 pub fn record(directory: &Path, job: &Job, outcome: &Result<String, Failure>) -> Result<()> {
@@ -142,49 +66,6 @@ impl Samples {
             }
         }
         Ok(samples)
-    }
-
-    fn add(&mut self, name: &str, line: &str) -> Result<()> {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [pattern, .., seconds, "s", growth, "MiB"] => {
-                self.runs_mut(name, pattern).values.push(seconds.parse()?);
-                self.runs_mut(name, pattern).growth.push(growth.parse()?);
-            }
-            [pattern, .., value, "s"] | [pattern, value, _] => {
-                self.runs_mut(name, pattern).values.push(value.parse()?);
-            }
-            [pattern, word] => {
-                let mut all = [Failure::Late, Failure::Crashed, Failure::Wrong].into_iter();
-                let failure = all.find(|f| format!("{f:?}") == word).context("no such failure")?;
-                let worst = &mut self.runs_mut(name, pattern).failure;
-                *worst = (*worst).max(Some(failure));
-            }
-            [test, size, value, "ns"] => {
-                let key = (name.into(), Placement::Crowded, Row::new(test, size.parse()?));
-                self.values.entry(key).or_default().push(value.parse()?);
-            }
-            [test, size, value, _, before, after] => {
-                let (before, after): (f64, f64) = (before.parse()?, after.parse()?);
-                let placement = Placement::of(before);
-                if placement != Placement::of(after) {
-                    return Ok(());
-                }
-                let sample = (Row::new(test, size.parse()?), value.parse()?);
-                for (row, value) in [sample, (Row::floor(), before)] {
-                    self.values.entry((name.into(), placement, row)).or_default().push(value);
-                }
-            }
-            _ => bail!("it reads {line:?}"),
-        }
-        Ok(())
-    }
-
-    fn runs_mut(&mut self, name: &str, pattern: &str) -> &mut Runs {
-        self.runs.entry((name.into(), pattern.into())).or_default()
-    }
-
-    fn runs(&self, name: &str, pattern: &str) -> Option<&Runs> {
-        self.runs.get(&(name.into(), pattern.into()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -217,17 +98,9 @@ impl Samples {
         if is_crowded { &[Placement::Crowded] } else { &PLACEMENTS }
     }
 
-    /// Every row but the floor, by name and size, except that bandwidth is last, as in `speed.c`.
-    pub fn rows(&self) -> Vec<Row> {
-        let rows: BTreeSet<_> = self.values.keys().map(|(_, _, row)| row).collect();
-        let mut rows: Vec<_> = rows.into_iter().filter(|r| r.test != "floor").cloned().collect();
-        rows.sort_by_key(|row| row.test == "bandwidth");
-        rows
-    }
-
     /// The median, if there are enough samples.
     pub fn median(&self, name: &str, placement: Placement, row: &Row) -> Option<f64> {
-        let values = self.values.get(&(name.into(), placement, row.clone()))?;
+        let values = self.of_row(name, placement, row);
         median(values).filter(|_| values.len() >= FEWEST_SAMPLES)
     }
 
@@ -277,12 +150,6 @@ impl Samples {
         let times = peers.iter().filter_map(|&peer| Some((peer, self.seconds(peer, pattern)?)));
         times.min_by(|a, b| a.1.total_cmp(&b.1))
     }
-}
-
-pub fn median(values: &[f64]) -> Option<f64> {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
 }
 
 #[cfg(test)]

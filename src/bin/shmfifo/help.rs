@@ -15,6 +15,13 @@ Examples:
   shmfifo bench --layer message --touch  # with every byte written and read
   shmfifo bench --layer fragment -n 64   # what 62 idle ranks cost";
 
+pub const COMPARE: &str = "\
+Examples:
+  shmfifo compare                        # messages, collectives, a flood and a hang, in 2 minutes
+  shmfifo compare --launcher srun -n 64  # inside an allocation of one node
+  shmfifo compare mpirun -n 8 ./program  # your own job, five times each way
+  shmfifo compare --json > gain.json     # for a script";
+
 pub const RUN: &str = "\
 Examples:
   shmfifo run -n 4 ./program --its-flag          # flags after the program are its own

@@ -1,6 +1,7 @@
 //! The `shmfifo` command.
 
 mod bench;
+mod compare;
 mod cpus;
 mod diff;
 mod doctor;
@@ -38,6 +39,9 @@ enum Command {
     /// Measure latency, rate and bandwidth between two processes, beside the machine's floor
     #[command(after_help = help::BENCH)]
     Bench(bench::Args),
+    /// Time MPI jobs with shmfifo off and on, over your own Open MPI and launcher
+    #[command(after_help = help::COMPARE)]
+    Compare(compare::Args),
     /// Start a program's ranks, which join with `Endpoint::join` or `shmfifo_segment_from_launcher`
     #[command(after_help = help::RUN)]
     Run(run::Args),
@@ -83,6 +87,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Bench(args) => bench::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Stress(args) => stress::run(&args),
         Command::Inspect(args) => inspect::run(&args),

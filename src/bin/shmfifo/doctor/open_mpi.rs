@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 
 use super::verdict::Verdict;
 
-const INSTALL: &str =
-    "run `make -C openmpi install` in shmfifo's source, with this Open MPI's headers";
+const INSTALL: &str = "run `make -C openmpi install` in shmfifo's source";
 
 const REVEAL: &str = "remove the line that sets mca_base_component_path from PMIx's parameter files \
     (pmix-mca-params.conf and ~/.pmix/mca-params.conf)";
