@@ -25,7 +25,7 @@
 // The callback has done something, so the wait keeps its CPU.
 #define SHMFIFO_MOVED 1
 
-// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
+// It has done nothing, but it may have work at any time. The wait sleeps for at most 4 ms.
 #define SHMFIFO_IDLE 2
 
 // It will have nothing to do until what is waited for happens. The wait can then sleep for good,
@@ -154,7 +154,7 @@ typedef struct shmfifo_fragment_endpoint shmfifo_fragment_endpoint;
 typedef struct shmfifo_listener shmfifo_listener;
 
 // See `shmfifo_is_quiet`.
-typedef struct shmfifo_lookout shmfifo_lookout;
+typedef struct shmfifo_idle_check shmfifo_idle_check;
 
 // A message that no other receive or probe can match.
 typedef struct shmfifo_message shmfifo_message;
@@ -425,7 +425,8 @@ typedef struct shmfifo_operation {
 } shmfifo_operation;
 
 // Runs the embedder's progress engine once, and returns one of the five values above. Any other
-// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last three counts.
+// counts as `SHMFIFO_IDLE`. `before_nap` says that the wait is about to sleep. Only then do the last
+// three differ.
 typedef int (*shmfifo_progress_callback)(void *user, bool before_nap);
 
 #ifdef __cplusplus
@@ -859,9 +860,9 @@ enum shmfifo_code shmfifo_cancel_operation(const struct shmfifo_endpoint *endpoi
 enum shmfifo_code shmfifo_next_operation(const struct shmfifo_endpoint *endpoint,
                                          struct shmfifo_operation **operation);
 
-// Gives the endpoint's lookout, which lasts as long as the endpoint does.
-enum shmfifo_code shmfifo_get_lookout(const struct shmfifo_endpoint *endpoint,
-                                      struct shmfifo_lookout **lookout);
+// Gives the endpoint's idle check, which lasts as long as the endpoint does.
+enum shmfifo_code shmfifo_get_idle_check(const struct shmfifo_endpoint *endpoint,
+                                      struct shmfifo_idle_check **idle_check);
 
 // Makes progress, and calls `callback`, until that gives `SHMFIFO_DONE`.
 //
@@ -874,7 +875,7 @@ enum shmfifo_code shmfifo_wait_with(const struct shmfifo_endpoint *endpoint,
 // Has every other call that waits run `callback`, on the thread that waits, until the endpoint has
 // been closed. It can be set only once.
 //
-// A wait first calls it when it is about to nap. Unless the answer is `SHMFIFO_BLOCKED`, it then
+// A wait first calls it when it is about to sleep. Unless the answer is `SHMFIFO_BLOCKED`, it then
 // calls it at each poll. `SHMFIFO_DONE` makes the call give `SHMFIFO_AGAIN`: a request is then
 // still under way, and a blocking send or receive has not happened. The callback may call the
 // endpoint, but must not wait, or touch a request that is being waited for.

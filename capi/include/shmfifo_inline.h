@@ -17,7 +17,7 @@ static inline shmfifo_code shmfifo_get_budget(const shmfifo_endpoint *endpoint, 
 
 // A probe, a claim or `shmfifo_take_ended` that finds nothing lists here the words that an arrival would
 // change. Any call that could bring news empties the list. Use the functions below, which any thread may call at any time.
-struct shmfifo_lookout {
+struct shmfifo_idle_check {
     uint64_t values[9], probed[17];
     const uint64_t *addresses[9];
     uint32_t words, polls_left, millis;
@@ -27,28 +27,28 @@ struct shmfifo_lookout {
 
 // Whether a poll would move nothing and take an empty batch. If so, this counts as that poll. It says no at
 // least once in 16 calls, so that the library can do its timed work.
-static inline bool shmfifo_is_quiet(shmfifo_lookout *lookout) {
-    size_t word = SHMFIFO_LOAD(lookout->words);
-    uint32_t polls_left = SHMFIFO_LOAD(lookout->polls_left);
+static inline bool shmfifo_is_quiet(shmfifo_idle_check *idle_check) {
+    size_t word = SHMFIFO_LOAD(idle_check->words);
+    uint32_t polls_left = SHMFIFO_LOAD(idle_check->polls_left);
     if (!word || !polls_left) return false;
     while (word--)
-        if (SHMFIFO_LOAD(*SHMFIFO_LOAD(lookout->addresses[word])) != SHMFIFO_LOAD(lookout->values[word])) return false;
-    __atomic_store_n(&lookout->polls_left, polls_left - 1, __ATOMIC_RELAXED);
+        if (SHMFIFO_LOAD(*SHMFIFO_LOAD(idle_check->addresses[word])) != SHMFIFO_LOAD(idle_check->values[word])) return false;
+    __atomic_store_n(&idle_check->polls_left, polls_left - 1, __ATOMIC_RELAXED);
     return true;
 }
 
 // The same for a probe or a claim of `rank`, which must be in the job or be SHMFIFO_ANY.
-static inline bool shmfifo_probe_is_vain(shmfifo_lookout *lookout, uint32_t rank) {
-    bool is_known = rank == SHMFIFO_ANY ? SHMFIFO_LOAD(lookout->probed[16])
-                                        : SHMFIFO_LOAD(lookout->probed[rank / 64 % 16]) >> rank % 64 & 1;
-    return is_known && shmfifo_is_quiet(lookout);
+static inline bool shmfifo_probe_is_quiet(shmfifo_idle_check *idle_check, uint32_t rank) {
+    bool is_known = rank == SHMFIFO_ANY ? SHMFIFO_LOAD(idle_check->probed[16])
+                                        : SHMFIFO_LOAD(idle_check->probed[rank / 64 % 16]) >> rank % 64 & 1;
+    return is_known && shmfifo_is_quiet(idle_check);
 }
 
 // Has those two say no until a poll has gone to the library.
-static inline void shmfifo_end_quiet(shmfifo_lookout *lookout) { __atomic_store_n(&lookout->words, 0, __ATOMIC_RELAXED); }
+static inline void shmfifo_end_quiet(shmfifo_idle_check *idle_check) { __atomic_store_n(&idle_check->words, 0, __ATOMIC_RELAXED); }
 
 // A coarse clock in milliseconds, as of the last of those polls, for the caller's own timed work. It wraps.
-static inline uint32_t shmfifo_millis(const shmfifo_lookout *lookout) { return SHMFIFO_LOAD(lookout->millis); }
+static inline uint32_t shmfifo_millis(const shmfifo_idle_check *idle_check) { return SHMFIFO_LOAD(idle_check->millis); }
 
 // A call in the recorder. `what` comes from `shmfifo_what`, and `pc` is where it returns to in the program, or zero.
 typedef struct {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 
-use shmfifo::message::{Lookout, Record};
+use shmfifo::message::{IdleCheck, Record};
 
 use crate::arguments::{required, writable};
 use crate::error::shmfifo_code::{self, ShmfifoAgain, ShmfifoOk};
@@ -48,7 +48,7 @@ const _: () =
     assert!(cfg!(target_endian = "little"), "the halves of the engine's words are in this order");
 
 /// See `shmfifo_is_quiet`.
-pub struct shmfifo_lookout(#[allow(dead_code, reason = "C reads it")] Lookout);
+pub struct shmfifo_idle_check(#[allow(dead_code, reason = "C reads it")] IdleCheck);
 
 #[inline(always)]
 fn record(operation: *mut shmfifo_operation) -> Outcome<NonNull<Record>> {
@@ -205,16 +205,16 @@ pub unsafe extern "C" fn shmfifo_next_operation(
     })
 }
 
-/// Gives the endpoint's lookout, which lasts as long as the endpoint does.
+/// Gives the endpoint's idle check, which lasts as long as the endpoint does.
 #[unsafe(no_mangle)]
-pub extern "C" fn shmfifo_get_lookout(
+pub extern "C" fn shmfifo_get_idle_check(
     endpoint: Option<&shmfifo_endpoint>,
-    lookout: Option<&mut MaybeUninit<*mut shmfifo_lookout>>,
+    idle_check: Option<&mut MaybeUninit<*mut shmfifo_idle_check>>,
 ) -> shmfifo_code {
     boundary(|| {
         // All its fields are atomics, so C may write through the pointer.
-        required(lookout, "lookout")?
-            .write(std::ptr::from_ref(world(endpoint)?.lookout()?).cast_mut().cast());
+        required(idle_check, "idle_check")?
+            .write(std::ptr::from_ref(world(endpoint)?.idle_check()?).cast_mut().cast());
         Ok(ShmfifoOk)
     })
 }

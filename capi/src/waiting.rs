@@ -13,7 +13,7 @@ use crate::message::{shmfifo_endpoint, world};
 pub const SHMFIFO_DONE: c_int = 0;
 /// The callback has done something, so the wait keeps its CPU.
 pub const SHMFIFO_MOVED: c_int = 1;
-/// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
+/// It has done nothing, but it may have work at any time. The wait sleeps for at most 4 ms.
 pub const SHMFIFO_IDLE: c_int = 2;
 /// It will have nothing to do until what is waited for happens. The wait can then sleep for good,
 /// and prove a deadlock. In `shmfifo_wait_with`, that is the end of any operation of the endpoint.
@@ -25,7 +25,8 @@ pub const SHMFIFO_BLOCKED: c_int = 3;
 pub const SHMFIFO_SERVING: c_int = 4;
 
 /// Runs the embedder's progress engine once, and returns one of the five values above. Any other
-/// counts as `SHMFIFO_IDLE`. `before_nap` says that the difference between the last three counts.
+/// counts as `SHMFIFO_IDLE`. `before_nap` says that the wait is about to sleep. Only then do the last
+/// three differ.
 pub type shmfifo_progress_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, before_nap: bool) -> c_int>;
 
@@ -38,8 +39,8 @@ unsafe fn wrap(
 ) -> impl Fn(bool) -> Progress + Send + Sync {
     let user = user.expose_provenance();
     // SAFETY: the caller's promise.
-    move |before_nap| match unsafe {
-        callback(std::ptr::with_exposed_provenance_mut(user), before_nap)
+    move |before_sleep| match unsafe {
+        callback(std::ptr::with_exposed_provenance_mut(user), before_sleep)
     } {
         SHMFIFO_DONE => Progress::Done,
         SHMFIFO_MOVED => Progress::Moved,
@@ -70,7 +71,7 @@ pub unsafe extern "C" fn shmfifo_wait_with(
 /// Has every other call that waits run `callback`, on the thread that waits, until the endpoint has
 /// been closed. It can be set only once.
 ///
-/// A wait first calls it when it is about to nap. Unless the answer is `SHMFIFO_BLOCKED`, it then
+/// A wait first calls it when it is about to sleep. Unless the answer is `SHMFIFO_BLOCKED`, it then
 /// calls it at each poll. `SHMFIFO_DONE` makes the call give `SHMFIFO_AGAIN`: a request is then
 /// still under way, and a blocking send or receive has not happened. The callback may call the
 /// endpoint, but must not wait, or touch a request that is being waited for.

@@ -4,8 +4,8 @@ static char sent[1 << 20], received[sizeof sent];
 static bool has_started;
 
 /* Starts the receive that lets the close finish its send. */
-static int start_receive(void *world, bool before_nap) {
-    (void)before_nap;
+static int start_receive(void *world, bool before_sleep) {
+    (void)before_sleep;
     if (has_started) return SHMFIFO_IDLE;
     has_started = true;
     /* These make the endpoint's tables grow, and so move. */

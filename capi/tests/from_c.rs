@@ -76,8 +76,8 @@ fn retired_and_revoked_groups_discard_their_messages() {
 }
 
 #[test]
-fn the_lookout_is_quiet_only_while_a_poll_would_find_nothing() {
-    passes("lookout");
+fn the_idle_check_is_quiet_only_while_a_poll_would_find_nothing() {
+    passes("idle_check");
 }
 
 #[test]

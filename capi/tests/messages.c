@@ -118,18 +118,18 @@ static void sized_calls_zero_unknown_fields_and_write_no_further(shmfifo_endpoin
 typedef struct {
     shmfifo_endpoint *world;
     shmfifo_request receive;
-    int naps;
+    int sleeps;
 } runtime;
 
-/* It sends to its own rank before the third nap, and is done when that message has come. */
-static int run(void *user, bool before_nap) {
+/* It sends to its own rank before the third sleep, and is done when that message has come. */
+static int run(void *user, bool before_sleep) {
     runtime *own = user;
-    if (before_nap && ++own->naps == 3) GIVES(OK, shmfifo_try_send(own->world, tagged(8), "hi", 3));
+    if (before_sleep && ++own->sleeps == 3) GIVES(OK, shmfifo_try_send(own->world, tagged(8), "hi", 3));
     return shmfifo_check(&own->receive, NULL) == SHMFIFO_OK ? SHMFIFO_DONE : SHMFIFO_IDLE;
 }
 
-static int interrupt(void *calls, bool before_nap) {
-    (void)before_nap;
+static int interrupt(void *calls, bool before_sleep) {
+    (void)before_sleep;
     return ++*(int *)calls == 3 ? SHMFIFO_DONE : SHMFIFO_IDLE;
 }
 
@@ -139,7 +139,7 @@ static void waits_run_the_callers_progress_engine(shmfifo_endpoint *world, int *
     GIVES(OK, shmfifo_irecv(world, tagged(8), in, sizeof in, &own.receive));
     GIVES(ERROR_ARGUMENT, shmfifo_wait_with(world, NULL, NULL));
     GIVES(OK, shmfifo_wait_with(world, run, &own));
-    CHECK(own.naps >= 3 && !strcmp(in, "hi"));
+    CHECK(own.sleeps >= 3 && !strcmp(in, "hi"));
     GIVES(OK, shmfifo_set_progress(world, interrupt, calls));
     GIVES(AGAIN, shmfifo_recv(world, tagged(8), in, sizeof in, NULL));
     CHECK(*calls == 3);

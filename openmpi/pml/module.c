@@ -56,7 +56,7 @@ const char *start_pml(shmfifo_segment *segment) {
     pml = (pml_state){.has_threads = ompi_mpi_thread_multiple};
     if (shmfifo_attach(segment, local.rank, pml_parameters.config, pml.has_threads, &pml.endpoint) < 0)
         return shmfifo_last_error();
-    require(shmfifo_get_lookout(pml.endpoint, &pml.lookout));
+    require(shmfifo_get_idle_check(pml.endpoint, &pml.idle_check));
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
     share_failures();
     start_recording(), record_collectives(), record_windows();
@@ -129,7 +129,7 @@ void stop_pml(void) {
         if (is_finalizing()) warn_of_leaks();
         /* Every rank has reached MPI_Finalize, so this can only fail for a send that none wanted. */
         stop_recording(), shmfifo_close(pml.endpoint);
-        pml.endpoint = NULL, pml.lookout = NULL;
+        pml.endpoint = NULL, pml.idle_check = NULL;
     }
     forget_settings(&pml_parameters);
 }

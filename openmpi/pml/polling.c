@@ -20,7 +20,7 @@ static ompi_request_fns_t inner;
 
 /* Open MPI's tests look before they poll, so alone they would miss what is ready to end. */
 static inline void catch_up(void) {
-    if (!shmfifo_is_quiet(pml.lookout)) complete_ended(true);
+    if (!shmfifo_is_quiet(pml.idle_check)) complete_ended(true);
 }
 
 /* The same for a test, which `has_ended` something or not. */

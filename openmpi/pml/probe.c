@@ -39,9 +39,9 @@ __attribute__((always_inline)) static inline bool look(const search *wanted, boo
     return code == SHMFIFO_OK;
 }
 
-static int look_again(void *wanted, bool before_nap) {
+static int look_again(void *wanted, bool before_sleep) {
     /* Without threads, a blocked wait would prove a deadlock from its operations, which leave this probe out. */
-    return look(wanted, false) ? SHMFIFO_DONE : run_engine(before_nap && pml.has_threads);
+    return look(wanted, false) ? SHMFIFO_DONE : run_engine(before_sleep && pml.has_threads);
 }
 
 __attribute__((noinline)) static int look_once(int peer, int tag, ompi_communicator_t *comm, int *matched,
@@ -53,7 +53,7 @@ __attribute__((noinline)) static int look_once(int peer, int tag, ompi_communica
 
 static inline int pml_improbe(int peer, int tag, ompi_communicator_t *comm, int *matched,
                               ompi_message_t **message, ompi_status_public_t *status) {
-    if (!shmfifo_probe_is_vain(pml.lookout, rank_of(comm, peer))) return look_once(peer, tag, comm, matched, message, status);
+    if (!shmfifo_probe_is_quiet(pml.idle_check, rank_of(comm, peer))) return look_once(peer, tag, comm, matched, message, status);
     if (message) *message = MPI_MESSAGE_NULL;
     *matched = false;
     return OMPI_SUCCESS;

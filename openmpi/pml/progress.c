@@ -16,10 +16,10 @@ bool run_engine_if_due(bool must) {
     /* Threads may overwrite it for each other, which costs one more round. */
     static uint32_t ran_at;
     bool has_work = has_engine_work();
-    if (!must && !has_work && !opal_progress_yield_when_idle && shmfifo_millis(pml.lookout) == ran_at) return false;
-    ran_at = shmfifo_millis(pml.lookout);
+    if (!must && !has_work && !opal_progress_yield_when_idle && shmfifo_millis(pml.idle_check) == ran_at) return false;
+    ran_at = shmfifo_millis(pml.idle_check);
     opal_progress();
-    if (has_work) shmfifo_end_quiet(pml.lookout);
+    if (has_work) shmfifo_end_quiet(pml.idle_check);
     return true;
 }
 
@@ -42,11 +42,11 @@ int run_engine(bool to_settle) {
     return activity() != before ? SHMFIFO_MOVED : idle;
 }
 
-int serve_blocking_call(void *unused, bool before_nap) {
+int serve_blocking_call(void *unused, bool before_sleep) {
     (void)unused;
     if (pml.is_closing) return SHMFIFO_BLOCKED;
     /* The call waits for one thing, so it cannot prove a deadlock while others may end. */
-    int found = run_engine(before_nap && !pml.in_background);
+    int found = run_engine(before_sleep && !pml.in_background);
     /* A wait for several requests blocks for each in turn, and must not overlook the failure of a later one. */
     const request_array *awaited = own_state()->awaited;
     return awaited && awaited->count > 1 && pml.failures ? SHMFIFO_DONE : found;
@@ -73,8 +73,8 @@ static bool is_making_communicator(void) {
     return state.has_found;
 }
 
-static int until_anything_moves(void *before, bool before_nap) {
-    int found = run_engine(before_nap);
+static int until_anything_moves(void *before, bool before_sleep) {
+    int found = run_engine(before_sleep);
     return activity() != *(uint64_t *)before ? SHMFIFO_DONE : found;
 }
 
@@ -95,7 +95,7 @@ int pml_progress(void) {
     if (OPAL_UNLIKELY(is_finalizing())) meet_other_ranks();
     uint64_t owed = __atomic_load_n(&pml.rounds_owed, __ATOMIC_RELAXED);
     if (owed) pml.rounds_owed = owed - 1;
-    int events = shmfifo_is_quiet(pml.lookout) ? 0 : complete_ended(true);
+    int events = shmfifo_is_quiet(pml.idle_check) ? 0 : complete_ended(true);
     if (OPAL_UNLIKELY(pml.in_background) && !depth && !pml.has_threads && !pml.is_polling) note_idle_round();
     return events;
 }

@@ -31,6 +31,6 @@ bool run_engine_if_due(bool must);
  * rank with outside work says SHMFIFO_SERVING, and so never sleeps. */
 int run_engine(bool to_settle);
 /* The progress callback for the library's blocking calls. */
-int serve_blocking_call(void *unused, bool before_nap);
+int serve_blocking_call(void *unused, bool before_sleep);
 /* The PML's own callback, which Open MPI's engine runs. */
 int pml_progress(void);

@@ -13,7 +13,7 @@
 typedef struct {
     /* These three are set in MPI_Init, and cleared in MPI_Finalize. The recorder is then one that nobody reads. */
     shmfifo_endpoint *endpoint;
-    shmfifo_lookout *lookout;
+    shmfifo_idle_check *idle_check;
     shmfifo_recorder *recorder;
     /* It is set in MPI_Init if there is to be a summary: see tallies.h. */
     struct tallies *tallies;

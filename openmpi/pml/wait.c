@@ -56,14 +56,14 @@ static bool is_reached(goal *wait, bool is_thorough) {
     return !has_pending;
 }
 
-static int advance(void *user, bool before_nap) {
+static int advance(void *user, bool before_sleep) {
     goal *wait = user;
     size_t left = wait->count;
     int found = SHMFIFO_IDLE;
     complete_ended(false);
-    if (is_reached(wait, before_nap)) return SHMFIFO_DONE;
-    if (before_nap || wait->has_foreign || has_engine_work()) {
-        found = run_engine(before_nap);
+    if (is_reached(wait, before_sleep)) return SHMFIFO_DONE;
+    if (before_sleep || wait->has_foreign || has_engine_work()) {
+        found = run_engine(before_sleep);
         if (is_reached(wait, false)) return SHMFIFO_DONE;
     }
     return wait->count < left ? SHMFIFO_MOVED : found;
@@ -258,7 +258,7 @@ static int wait_some(size_t count, ompi_request_t **handles, int *completed, int
 
 /* One poll. It says whether it ran Open MPI's engine, as it does if it `must`. */
 static inline bool poll_all(bool must) {
-    if (!must && shmfifo_is_quiet(pml.lookout)) return false;
+    if (!must && shmfifo_is_quiet(pml.idle_check)) return false;
     return run_engine_if_due(must) || (complete_ended(true), false);
 }
 
@@ -268,7 +268,7 @@ __attribute__((noinline)) static int test_fully(ompi_request_t **handle, int *co
 }
 
 static int test_one(ompi_request_t **handle, int *completed, ompi_status_public_t *status) {
-    bool is_vain = as_ours(*handle) && !REQUEST_COMPLETE(*handle) && shmfifo_is_quiet(pml.lookout);
+    bool is_vain = as_ours(*handle) && !REQUEST_COMPLETE(*handle) && shmfifo_is_quiet(pml.idle_check);
     return OPAL_LIKELY(is_vain) ? (*completed = false, OMPI_SUCCESS) : test_fully(handle, completed, status);
 }
 

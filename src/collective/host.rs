@@ -33,11 +33,11 @@ pub trait Host {
     /// Ends a rank's sleep, in a way that a proof of a deadlock sees.
     fn wake(&mut self, rank: usize);
 
-    /// For how many turns `linger` keeps the CPU.
+    /// For how many turns `spin_once` keeps the CPU.
     fn spins(&self) -> u32;
 
     /// Passes a moment, for the `turn`th time in one wait. False if the host should poll instead.
-    fn linger(&mut self, turn: u32) -> bool;
+    fn spin_once(&mut self, turn: u32) -> bool;
 
     /// Where a rank runs, as `own_place` gives it.
     fn place(&self, rank: usize) -> u64;

@@ -53,7 +53,7 @@ async fn perform() {
 pub enum Manner {
     Returns,
     /// It first spins or yields for a while.
-    Lingers,
+    Spins,
     /// It has the rank that it waits for wake this one.
     Enlists,
 }
@@ -131,7 +131,7 @@ impl Collectives {
     #[inline(always)]
     pub(crate) unsafe fn begin(
         &mut self,
-        (host, may_linger): (&mut impl Host, bool),
+        (host, may_spin): (&mut impl Host, bool),
         roster: &Arc<Roster>,
         (call, blocks): (&mut Call, bool),
     ) -> Result<Option<Box<Run>>> {
@@ -142,8 +142,8 @@ impl Collectives {
                 // SAFETY: the caller's promise.
                 unsafe {
                     Ok(match kind {
-                        $($kind => self.begin_as::<$kind>(host, roster, call, (blocks, may_linger)),)*
-                        _ => self.begin_as::<ANY_CALL>(host, roster, call, (blocks, may_linger)),
+                        $($kind => self.begin_as::<$kind>(host, roster, call, (blocks, may_spin)),)*
+                        _ => self.begin_as::<ANY_CALL>(host, roster, call, (blocks, may_spin)),
                     })
                 }
             };
@@ -158,7 +158,7 @@ impl Collectives {
         host: &mut impl Host,
         roster: &Arc<Roster>,
         call: &mut Call,
-        (blocks, may_linger): (bool, bool),
+        (blocks, may_spin): (bool, bool),
     ) -> Option<Box<Run>> {
         let seat = Seat {
             me: roster.me,
@@ -199,7 +199,7 @@ impl Collectives {
             || {
                 short::attempt(
                     (&mut self.shelf, &mut self.scratch),
-                    (host, may_linger),
+                    (host, may_spin),
                     (roster, seat),
                     (call, &head),
                 )
@@ -248,9 +248,8 @@ impl Collectives {
     ) -> (bool, bool) {
         let (mut has_moved, mut enlisted_at) = (false, None);
         loop {
-            let (shelf, may_linger) = (&mut self.shelf, manner == Manner::Lingers);
-            let mut turn =
-                Turn { shelf, state: &mut run.state, host, may_linger, has_moved: false };
+            let (shelf, may_spin) = (&mut self.shelf, manner == Manner::Spins);
+            let mut turn = Turn { shelf, state: &mut run.state, host, may_spin, has_moved: false };
             if turn.state.result.is_none() {
                 AbortOnUnwind::during(|| turn.poll(run.algorithm.as_mut()));
             }

@@ -50,13 +50,13 @@ impl Shelf {
 
     /// Passes a moment of a wait that has had so many turns. False if the host should poll instead.
     #[inline(always)]
-    pub(super) fn linger(&mut self, host: &mut (impl Host + ?Sized), turn: &mut u32) -> bool {
+    pub(super) fn spin_once(&mut self, host: &mut (impl Host + ?Sized), turn: &mut u32) -> bool {
         *turn += 1;
         // Looking for sleepers takes a fence, which would slow the shortest waits.
         if *turn > host.spins().min(8) {
             self.cells.wake_sleepers(|rank| host.wake(rank));
         }
-        host.linger(*turn)
+        host.spin_once(*turn)
     }
 
     /// A rank's cell, if it has the same step as `own`.

@@ -42,7 +42,7 @@ fn is_short(seat: Seat, call: &Lent) -> bool {
 #[inline(always)]
 fn find(
     shelf: &mut Shelf,
-    (host, may_linger): (&mut impl Host, bool),
+    (host, may_spin): (&mut impl Host, bool),
     own: &Head,
     rank: usize,
 ) -> Option<(Head, Given)> {
@@ -52,8 +52,8 @@ fn find(
             return Some(found);
         }
         let goes_on =
-            may_linger && (turn > 0 || matches!(host.probe(own.key(rank), &mut None), Ok(None)));
-        (goes_on && shelf.linger(host, &mut turn)).then_some(())?;
+            may_spin && (turn > 0 || matches!(host.probe(own.key(rank), &mut None), Ok(None)));
+        (goes_on && shelf.spin_once(host, &mut turn)).then_some(())?;
     }
 }
 
@@ -61,7 +61,7 @@ fn find(
 #[inline(always)]
 pub(super) fn attempt(
     (shelf, scratch): (&mut Shelf, &mut [u8]),
-    (host, may_linger): (&mut impl Host, bool),
+    (host, may_spin): (&mut impl Host, bool),
     (roster, seat): (&Roster, Seat),
     (call, own): (&Lent, &Head),
 ) -> Reached {
@@ -128,8 +128,8 @@ pub(super) fn attempt(
             continue;
         }
         // Nothing may be due from that member.
-        let may_linger = may_linger && (expected > 0 || !kind.has_root());
-        let Some((head, given)) = find(shelf, (host, may_linger), own, roster.rank(member)) else {
+        let may_spin = may_spin && (expected > 0 || !kind.has_root());
+        let Some((head, given)) = find(shelf, (host, may_spin), own, roster.rank(member)) else {
             return reached;
         };
         if head.flags & !HAS_TABLE != 0 || own.difference(&head, call.signatures[1]).is_some() {

@@ -104,7 +104,7 @@ pub struct Turn<'a> {
     pub(super) state: &'a mut State,
     pub(super) host: &'a mut dyn Host,
     /// Whether it may spin or yield for a while.
-    pub(super) may_linger: bool,
+    pub(super) may_spin: bool,
     /// Whether anything has been published, read or collected.
     pub(super) has_moved: bool,
 }
@@ -128,8 +128,8 @@ impl Turn<'_> {
     }
 
     #[inline(always)]
-    fn linger(&mut self, turn: &mut u32) -> bool {
-        self.may_linger && self.state.transfers.is_empty() && self.shelf.linger(self.host, turn)
+    fn spin_once(&mut self, turn: &mut u32) -> bool {
+        self.may_spin && self.state.transfers.is_empty() && self.shelf.spin_once(self.host, turn)
     }
 
     #[inline(always)]
@@ -261,7 +261,7 @@ impl Turn<'_> {
             users[cell].group == head.group && users[cell].serial.is_some_and(|its| its <= *serial)
         };
         let holder = self.waits_for_readers(len).then(|| cells.holder(cell, is_earlier)).flatten();
-        let goes_on = (holder.is_some() || !roster.is_ahead.load(Relaxed)) && self.linger(turn);
+        let goes_on = (holder.is_some() || !roster.is_ahead.load(Relaxed)) && self.spin_once(turn);
         let Some(rank) = holder.filter(|_| !goes_on) else { return Poll::Ready(Ok(goes_on)) };
         self.host.require(rank)?;
         self.state.awaited = Awaited::Cell { rank };
@@ -298,7 +298,7 @@ impl Turn<'_> {
             {
                 break (head, take(&head, bytes));
             }
-            if !self.linger(&mut turn) {
+            if !self.spin_once(&mut turn) {
                 self.state.awaited = Awaited::Bytes { member, more: wanted.more.clone() };
                 return Poll::Pending;
             }

@@ -42,7 +42,7 @@ impl Host for Machine {
     fn spins(&self) -> u32 {
         0
     }
-    fn linger(&mut self, _: u32) -> bool {
+    fn spin_once(&mut self, _: u32) -> bool {
         false
     }
     fn place(&self, rank: usize) -> u64 {

@@ -18,14 +18,14 @@ const DOUBTFUL_YIELD: Range<Duration> = Duration::from_micros(1)..Duration::from
 /// How long to back off before sleeping: a few times the cost of a sleep and a wake-up.
 const BACK_OFF: Duration = Duration::from_micros(200);
 /// A rank whose CPU nobody else wants stays awake this long, so that waking costs a wait at most about 1%.
-const VIGIL: Duration = Duration::from_millis(3);
+const STAY_AWAKE: Duration = Duration::from_millis(3);
 /// A rank that has stopped spinning times only one in this many yields: after a switch, even
 /// reading the clock misses every cache.
 const TIMED_EVERY: u32 = 8;
 /// How long a rank that only spins does so before it looks for deaths and deadlocks.
 const SPIN_CHECK: Duration = Duration::from_millis(10);
 /// How often a waiting rank shows that it lives, and checks that its peers do.
-pub(crate) const PULSE: Duration = Duration::from_millis(300);
+pub(crate) const HEARTBEAT: Duration = Duration::from_millis(300);
 
 /// What a rank has learnt about waiting.
 #[derive(Clone, Copy)]
@@ -59,9 +59,9 @@ impl Pace {
     }
 
     /// How much longer to stay awake, in a wait that has wanted to sleep for `waited`.
-    pub(crate) fn vigil(&self, waited: Duration) -> Duration {
+    pub(crate) fn awake_for(&self, waited: Duration) -> Duration {
         let is_alone = self.wait == WaitPolicy::Adaptive && self.spins == MOST_SPINS;
-        if is_alone { VIGIL.saturating_sub(waited) } else { Duration::ZERO }
+        if is_alone { STAY_AWAKE.saturating_sub(waited) } else { Duration::ZERO }
     }
 
     /// Yields, if the CPU is known to be wanted and this is an early `turn` of a wait.
@@ -149,12 +149,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_vigil_ends_in_time_and_none_is_kept_on_a_cpu_that_others_want() {
+    fn a_rank_stays_awake_for_a_limited_time_and_never_on_a_cpu_that_others_want() {
         let alone = Pace::new(WaitPolicy::Adaptive);
-        let vigils = [Duration::ZERO, VIGIL / 3, VIGIL, PULSE].map(|waited| alone.vigil(waited));
-        assert_eq!(vigils, [VIGIL, VIGIL / 3 * 2, Duration::ZERO, Duration::ZERO]);
+        let times = [Duration::ZERO, STAY_AWAKE / 3, STAY_AWAKE, HEARTBEAT]
+            .map(|waited| alone.awake_for(waited));
+        assert_eq!(times, [STAY_AWAKE, STAY_AWAKE / 3 * 2, Duration::ZERO, Duration::ZERO]);
         for pace in [Pace { spins: MOST_SPINS / 4, ..alone }, Pace::new(WaitPolicy::Sleep)] {
-            assert_eq!(pace.vigil(Duration::ZERO), Duration::ZERO);
+            assert_eq!(pace.awake_for(Duration::ZERO), Duration::ZERO);
         }
     }
 }

@@ -66,7 +66,7 @@ impl Doorbell {
 
     /// `has_rung`, with its address worked out once.
     #[inline(always)]
-    pub(super) fn lookout(&self) -> impl Fn() -> bool {
+    pub(super) fn ring_check(&self) -> impl Fn() -> bool {
         let bell = &*self.bell;
         move || bell.load(Relaxed) != 0
     }

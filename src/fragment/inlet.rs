@@ -268,7 +268,7 @@ impl Inlet {
 /// The test of when to stop waiting.
 #[inline(always)]
 fn patience(mut spins: u32, doorbell: &Doorbell) -> impl FnMut() -> bool {
-    let has_rung = doorbell.lookout();
+    let has_rung = doorbell.ring_check();
     move || {
         spins = spins.saturating_sub(1);
         spins == 0 || has_rung()

@@ -1,6 +1,6 @@
 //! Everything that a sender keeps for one destination, and the ways to put bytes in its lane.
 
-use super::backoff::PULSE;
+use super::backoff::HEARTBEAT;
 use super::doorbell::Button;
 use super::lane::{BadCursor, Writer};
 use super::pending::Queue;
@@ -89,11 +89,11 @@ impl Link {
     /// Now and then, checks that a destination that keeps us waiting lives, and can still read.
     pub(super) fn check_on(&mut self, member: &Member) -> Result<()> {
         let now = coarse_millis();
-        if now.abs_diff(self.checked) < PULSE.as_millis() as u64 / 2 {
+        if now.abs_diff(self.checked) < HEARTBEAT.as_millis() as u64 / 2 {
             return Ok(());
         }
         self.checked = now;
-        member.check_pulse(self.rank);
+        member.check_heartbeat(self.rank);
         self.require_intact()
     }
 

@@ -57,7 +57,7 @@ mod watcher;
 mod ways;
 mod writing;
 
-pub(crate) use self::backoff::{Backoff, PULSE, Pace};
+pub(crate) use self::backoff::{Backoff, HEARTBEAT, Pace};
 pub(crate) use self::chooser::{Chooser, Rules};
 pub use self::delivery::Delivery;
 pub use self::endpoint::Endpoint;

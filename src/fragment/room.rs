@@ -134,7 +134,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             link.shuttles.drop_all();
             link.shuttles.reclaim(pool);
             if link.shuttles.has_any_away() {
-                self.member.check_pulse(rank);
+                self.member.check_heartbeat(rank);
                 // An unread entry may be a shuttle that has come home.
                 if self.member.require(rank).is_err() && !self.inbox.has_arrival_from(rank) {
                     link.shuttles.reclaim_all(pool);

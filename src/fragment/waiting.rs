@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::backoff::{Backoff, PULSE};
+use super::backoff::{Backoff, HEARTBEAT};
 use super::delivery::Delivery;
 use super::endpoint::Endpoint;
 use super::outbox::Outbox;
@@ -133,7 +133,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             if moved == 0 && alarm.is_none() && backoff.is_spinning(&self.pace) {
                 continue;
             }
-            let left = timeout.map_or(PULSE, |timeout| {
+            let left = timeout.map_or(HEARTBEAT, |timeout| {
                 timeout.saturating_sub(start.get_or_insert_with(Instant::now).elapsed())
             });
             if left.is_zero() {
@@ -143,8 +143,8 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
                 (backoff, alarm) = (Backoff::default(), None);
             } else if let Some(alarm) = alarm.take() {
                 self.post_notice();
-                self.member.renew_pulse(coarse_millis());
-                alarm.wait(left.min(PULSE), self.pace.sleeps());
+                self.member.renew_heartbeat(coarse_millis());
+                alarm.wait(left.min(HEARTBEAT), self.pace.sleeps());
             } else if !backoff.snooze(&mut self.pace) {
                 alarm = Some(self.arm(for_room));
             }

@@ -114,11 +114,11 @@ impl Sleeper {
     }
 
     /// Announces a sleep. Work published before this returns is visible; later work wakes us.
-    pub(super) fn arm(&mut self, for_room: bool, has_bystander: bool) -> Alarm {
-        Alarm { state: self.announce(for_room), word: self.word.clone(), has_bystander }
+    pub(super) fn arm(&mut self, for_room: bool, has_watcher: bool) -> Alarm {
+        Alarm { state: self.announce(for_room), word: self.word.clone(), has_watcher }
     }
 
-    /// The same, for a sleep that a [`Bystander`] takes. Only a waker ends it.
+    /// The same, for a sleep that a [`ProxySleeper`] takes. Only a waker ends it.
     pub(super) fn announce(&mut self, for_room: bool) -> u32 {
         let state = if for_room { ASLEEP_FOR_ROOM } else { ASLEEP };
         self.word.swap(state, Relaxed);
@@ -138,8 +138,8 @@ impl Sleeper {
 pub(crate) struct Alarm {
     word: Word<AtomicU32>,
     state: u32,
-    /// Whether a [`Bystander`] may sleep on the word too. No peer wakes it once this is called off.
-    has_bystander: bool,
+    /// Whether a [`ProxySleeper`] may sleep on the word too. No peer wakes it once this is called off.
+    has_watcher: bool,
 }
 
 impl Alarm {
@@ -171,16 +171,16 @@ impl Alarm {
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        if rouse(&self.word) && self.has_bystander {
+        if rouse(&self.word) && self.has_watcher {
             sys::futex_wake(&self.word);
         }
     }
 }
 
 /// Sleeps in a rank's place, on another thread.
-pub(super) struct Bystander(Word<AtomicU32>);
+pub(super) struct ProxySleeper(Word<AtomicU32>);
 
-impl Bystander {
+impl ProxySleeper {
     pub(super) fn new(member: &Member) -> Self {
         Self(wake_word(member, member.rank()))
     }

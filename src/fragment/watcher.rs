@@ -21,9 +21,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::backoff::PULSE;
+use super::backoff::HEARTBEAT;
 use super::tasks::Tasks;
-use super::wake::Bystander;
+use super::wake::ProxySleeper;
 use crate::error::{Error, Result};
 use crate::segment::memory::AtomicU32;
 use crate::segment::sys::{self, AtomicBool, Event, JoinHandle};
@@ -44,7 +44,7 @@ struct Shared {
     ends_at_timeout: AtomicBool,
     /// How many ranks were known to have gone at the last watch.
     known_gone: AtomicU32,
-    bystander: Bystander,
+    proxy: ProxySleeper,
     member: Arc<Member>,
 }
 
@@ -62,7 +62,7 @@ impl Watcher {
             is_over: AtomicBool::default(),
             ends_at_timeout: AtomicBool::default(),
             known_gone: AtomicU32::default(),
-            bystander: Bystander::new(member),
+            proxy: ProxySleeper::new(member),
             member: Arc::clone(member),
         });
         let theirs = Arc::clone(&shared);
@@ -95,7 +95,7 @@ impl Watcher {
     pub(super) fn signal_tasks(&self, now: bool) {
         self.shared.tasks.answer();
         if self.has_lost_one() || now {
-            self.shared.bystander.interrupt();
+            self.shared.proxy.interrupt();
         }
         self.unpark();
     }
@@ -123,10 +123,10 @@ impl Shared {
             if !is_answered && !self.is_over.load(Relaxed) {
                 sys::park();
             }
-            while !self.is_over.load(Relaxed) && self.bystander.sleep(PULSE) {
+            while !self.is_over.load(Relaxed) && self.proxy.sleep(HEARTBEAT) {
                 bulletin::note_watching(&self.member);
-                self.member.renew_pulse(sys::coarse_millis());
-                (0..self.member.layout().ranks).for_each(|rank| self.member.check_pulse(rank));
+                self.member.renew_heartbeat(sys::coarse_millis());
+                (0..self.member.layout().ranks).for_each(|rank| self.member.check_heartbeat(rank));
                 let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);
                 if has_lost_one || self.ends_at_timeout.swap(false, Relaxed) {
                     break;
@@ -150,7 +150,7 @@ impl Drop for Watcher {
         }
         self.shared.is_over.store(true, Relaxed);
         thread.thread().unpark();
-        self.shared.bystander.interrupt();
+        self.shared.proxy.interrupt();
         // The thread may itself be dropping the last waker of a task that owned the endpoint.
         if !sys::is_current(&thread) {
             let _ = thread.join();

@@ -341,14 +341,14 @@ impl<T: Threading> Endpoint<T> {
     pub unsafe fn run_collective(&self, group: &Group, call: &mut Call) -> Result<()> {
         let (roster, caller) =
             (group.roster(self.rank(), self.usable_ranks()?)?, Location::caller());
-        let started = self.access.lingering(
+        let started = self.access.with_spinning(
             #[inline(always)]
-            |engine, may_linger| {
+            |engine, may_spin| {
                 // SAFETY: the caller's promise. Nothing returns or unwinds before the collective has ended.
                 let run =
-                    unsafe { engine.begin_collective(roster, (call, true), (may_linger, caller)) }?;
+                    unsafe { engine.begin_collective(roster, (call, true), (may_spin, caller)) }?;
                 Ok::<_, Error>(run.map(|run| {
-                    AbortOnUnwind::during(|| engine.go_on_with(run, may_linger, 0, NO_SCOPE))
+                    AbortOnUnwind::during(|| engine.go_on_with(run, may_spin, 0, NO_SCOPE))
                 }))
             },
         )?;

@@ -205,7 +205,7 @@ impl<T: Threading> Endpoint<T> {
     #[track_caller]
     pub fn recv(&self, from: impl Into<Pattern>, buffer: &mut [u8]) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
-        let status = self.access.lingering(
+        let status = self.access.with_spinning(
             #[inline(always)]
             |engine, may_spin| if may_spin { engine.recv_small(pattern, buffer) } else { None },
         );
@@ -215,7 +215,7 @@ impl<T: Threading> Endpoint<T> {
     #[inline(never)]
     #[track_caller]
     fn recv_and_wait(&self, pattern: Key, buffer: &mut [u8]) -> Result<Status> {
-        if let Some(status) = self.access.lingering(
+        if let Some(status) = self.access.with_spinning(
             #[inline(always)]
             |engine, may_spin| if may_spin { engine.recv_medium(pattern, buffer) } else { None },
         ) {

@@ -67,7 +67,7 @@ pub use crate::deadlock::{Blocked, Deadlock, Reason};
 pub use crate::group::Group;
 pub use crate::report::{Call, Label, Labels};
 #[doc(hidden)]
-pub use crate::wait::Lookout;
+pub use crate::wait::IdleCheck;
 pub use crate::wait::{Progress, within};
 
 /// What the C library says of a collective. It may change in any release.

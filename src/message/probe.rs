@@ -75,7 +75,7 @@ impl<T: Threading> Endpoint<T> {
     pub fn probe(&self, from: impl Into<Pattern>) -> Result<Status> {
         let pattern = from.into().key(self.usable_ranks()?)?;
         let next =
-            self.access.lingering(|engine, may_spin| engine.probe_in_lane(pattern, may_spin));
+            self.access.with_spinning(|engine, may_spin| engine.probe_in_lane(pattern, may_spin));
         if let Some(status) = next { Ok(status) } else { self.search(Search::probe(pattern)) }
     }
 
@@ -86,7 +86,7 @@ impl<T: Threading> Endpoint<T> {
     #[track_caller]
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
         let (pattern, caller) = (from.into().key(self.usable_ranks()?)?, Location::caller());
-        // With no lookout to arm, a turn of its own spares a vain probe the copying of its result.
+        // With no idle check to arm, a turn of its own spares a vain probe the copying of its result.
         if !T::MAY_SHARE && self.access.with(|engine| engine.probes_in_vain(pattern)) {
             return Ok(None);
         }

@@ -13,7 +13,7 @@ use crate::address::{ANY, Address, Key, Pattern};
 use crate::buffer::{Held, Span};
 use crate::error::Result;
 use crate::unwind::AbortOnUnwind;
-use crate::wait::Lookout;
+use crate::wait::IdleCheck;
 
 /// The records of the operations that have ended, as the first of a list.
 type Batch = Option<NonNull<Record>>;
@@ -104,7 +104,7 @@ impl SharedEndpoint {
     pub fn wait_ended(&self, id: u32, record: NonNull<Record>) -> Result<Batch> {
         self.usable_ranks()?;
         let mut goal = goal(id, record);
-        let batch = self.access.lingering(
+        let batch = self.access.with_spinning(
             #[inline(always)]
             |engine, may_spin| {
                 if let Some(op) = goal.find(engine) {
@@ -142,10 +142,10 @@ impl SharedEndpoint {
         Ok(word.map(|word| std::ptr::with_exposed_provenance_mut(word as usize)))
     }
 
-    /// The lookout, which `poll_ended`, `try_probe` and `try_claim` arm from now on.
-    pub fn lookout(&self) -> Result<&Lookout> {
+    /// The idle check, which `poll_ended`, `try_probe` and `try_claim` arm from now on.
+    pub fn idle_check(&self) -> Result<&IdleCheck> {
         self.usable_ranks()?;
-        self.access.with(Engine::use_lookout);
-        Ok(&self.access.lookout)
+        self.access.with(Engine::use_idle_check);
+        Ok(&self.access.idle_check)
     }
 }

@@ -14,7 +14,7 @@ impl<T: Threading> Endpoint<T> {
     /// Makes progress, and calls `progress`, until that gives [`Progress::Done`].
     ///
     /// This is the wait of a runtime that has work of its own, or requests that the endpoint does
-    /// not know. `progress` may call the endpoint. Its argument says that the wait is about to nap,
+    /// not know. `progress` may call the endpoint. Its argument says that the wait is about to sleep,
     /// which is when the difference between `Idle` and `Blocked` counts.
     ///
     /// The rank is taken to wait for any of its operations, so it gets loans like any other wait.
@@ -47,7 +47,7 @@ impl<T: Threading> Endpoint<T> {
     /// Has every other call that waits run `progress`, as [`wait_with`](Self::wait_with) does. It
     /// can be set only once.
     ///
-    /// So that short waits cost no more, a wait first calls it when it is about to nap. Unless the
+    /// So that short waits cost no more, a wait first calls it when it is about to sleep. Unless the
     /// answer is `Blocked`, it then calls it at each poll. `Done` makes the call fail with
     /// [`Error::Interrupted`], unless it is ending a scope or closing. `progress` may call the
     /// endpoint, but must not wait. If it panics, the process aborts.
@@ -64,7 +64,7 @@ impl<T: Threading> Endpoint<T> {
     /// Makes progress until an operation has ended.
     #[inline(always)]
     pub(super) fn block_on(&self, mut id: OpId, caller: Caller) -> Result<()> {
-        if self.access.lingering(|engine, may_spin| may_spin && engine.await_in_lane(id)) {
+        if self.access.with_spinning(|engine, may_spin| may_spin && engine.await_in_lane(id)) {
             return Ok(());
         }
         std::hint::cold_path();
@@ -87,7 +87,7 @@ impl<T: Threading> Endpoint<T> {
         caller: Caller,
     ) -> Result<()> {
         let mut progress = self.callback.get().map(|callback| {
-            move |before_nap| match AbortOnUnwind::during(|| callback.0(before_nap)) {
+            move |before_sleep| match AbortOnUnwind::during(|| callback.0(before_sleep)) {
                 Progress::Done if !may_stop => Progress::Idle,
                 found => found,
             }
@@ -111,7 +111,7 @@ impl<T: Threading> Endpoint<T> {
         waited
     }
 
-    /// A turn for a call that polls, and that the lookout may answer while it finds nothing.
+    /// A turn for a call that polls, and that the idle check may answer while it finds nothing.
     #[inline(always)]
     pub(super) fn polling<R>(
         &self,
@@ -119,7 +119,7 @@ impl<T: Threading> Endpoint<T> {
     ) -> Result<Option<R>> {
         self.access.with(
             #[inline(always)]
-            |engine| engine.poll_beside(T::MAY_SHARE.then_some(&self.access.lookout), poll),
+            |engine| engine.poll_beside(T::MAY_SHARE.then_some(&self.access.idle_check), poll),
         )
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | rows, heads | FIFO 0, pool 0, arena 0 | .. |
-//! board   | presence, pid | pulse | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies | recorder |
+//! board   | presence, pid | heartbeat | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies | recorder |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
 //! lane    | cursor, dropped, credit, drawn, tickets | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
@@ -43,7 +43,7 @@ pub(crate) mod board {
     pub(crate) const PRESENCE: usize = 0;
     pub(crate) const PID: usize = 4;
     pub(crate) const GONE_BEFORE: usize = 8;
-    pub(crate) const PULSE: usize = super::APART;
+    pub(crate) const HEARTBEAT: usize = super::APART;
     pub(crate) const FAMILY: usize = 2 * super::APART;
     /// Far from the start of a page: a load waits for an earlier store to the same offset in
     /// another page, and that is where buffers and cursors tend to be.

@@ -2,9 +2,9 @@
 //!
 //! A rank that is marked attached and does not hold its [lock](super::lock) is dead.
 //!
-//! To test a lock, the kernel walks every lock on the file. So a rank's board has a *pulse*: the time
+//! To test a lock, the kernel walks every lock on the file. So a rank's board has a *heartbeat*: the time
 //! when it was last known to live. The rank renews that while it waits, and so does whoever tests its
-//! lock. Nobody tests the lock of a rank whose pulse is recent.
+//! lock. Nobody tests the lock of a rank whose heartbeat is recent.
 //!
 //! ```text
 //! ABSENT -+- announce --> ATTACHED -+- leave --------> CLOSED
@@ -30,10 +30,10 @@ pub(super) const CLOSED: u32 = 2;
 pub(super) const DEAD: u32 = 3;
 pub(super) const WRITTEN_OFF: u32 = 4;
 
-/// For how many milliseconds a pulse is recent. That is a little more than a nap, and with one more nap
+/// For how many milliseconds a heartbeat is recent. That is a little more than the longest sleep, and with one more sleep
 /// it is well under the second in which a death must be noticed.
 const RECENT_MS: u64 = 350;
-/// A pulse younger than this is not renewed, since that takes its line from all who read it.
+/// A heartbeat younger than this is not renewed, since that takes its line from all who read it.
 const RENEWED_MS: u64 = 20;
 
 /// The sole right to act as one rank. Dropping it marks the rank closed.
@@ -128,21 +128,21 @@ impl Member {
         }
     }
 
-    /// Says that this rank lives. Call it before each nap, with the coarse time.
-    pub(crate) fn renew_pulse(&self, now: u64) {
-        if self.pulse_age(self.rank, now) >= RENEWED_MS {
-            self.segment.pulse(self.rank)[0].store(now, Relaxed);
+    /// Says that this rank lives. Call it before each sleep, with the coarse time.
+    pub(crate) fn renew_heartbeat(&self, now: u64) {
+        if self.heartbeat_age(self.rank, now) >= RENEWED_MS {
+            self.segment.heartbeat(self.rank)[0].store(now, Relaxed);
         }
     }
 
     /// A time from the future, as from another time namespace, counts as very old.
-    fn pulse_age(&self, rank: usize, now: u64) -> u64 {
-        now.wrapping_sub(self.segment.pulse(rank)[0].load(Relaxed))
+    fn heartbeat_age(&self, rank: usize, now: u64) -> u64 {
+        now.wrapping_sub(self.segment.heartbeat(rank)[0].load(Relaxed))
     }
 
-    /// [Checks the lock](Self::check_lock) of `rank`, unless its pulse is recent.
-    pub(crate) fn check_pulse(&self, rank: usize) {
-        if self.pulse_age(rank, sys::coarse_millis()) >= RECENT_MS {
+    /// [Checks the lock](Self::check_lock) of `rank`, unless its heartbeat is recent.
+    pub(crate) fn check_heartbeat(&self, rank: usize) {
+        if self.heartbeat_age(rank, sys::coarse_millis()) >= RECENT_MS {
             self.check_lock(rank);
         }
     }
@@ -157,7 +157,7 @@ impl Member {
         }
         let now = sys::coarse_millis();
         if !lock::is_free(&self.segment.shared.file, rank) {
-            return self.segment.pulse(rank)[0].store(now, Relaxed);
+            return self.segment.heartbeat(rank)[0].store(now, Relaxed);
         }
         // A rank that closed in the meantime stays closed. What a dead one wrote needs no
         // Release from us: the kernel drained its CPU before it dropped the lock.
@@ -201,8 +201,8 @@ impl Segment {
         self.shared.memory.u32_at(self.shared.layout.board(rank).start + board::PID)
     }
 
-    fn pulse(&self, rank: usize) -> Word<[std::sync::atomic::AtomicU64; 1]> {
-        self.shared.memory.counters(self.shared.layout.board(rank).start + board::PULSE)
+    fn heartbeat(&self, rank: usize) -> Word<[std::sync::atomic::AtomicU64; 1]> {
+        self.shared.memory.counters(self.shared.layout.board(rank).start + board::HEARTBEAT)
     }
 
     /// How many ranks were known to have gone when this one did. Only a launcher's words rest on it.

@@ -107,17 +107,18 @@ impl Detector {
         self.hearing.is_open() || self.speaks_from().is_some_and(|from| now >= from)
     }
 
-    /// Shows whom an idle rank waits for, until it looks again after a `nap` of so many milliseconds,
+    /// Shows whom an idle rank waits for, until it looks again after a `sleep` of so many milliseconds,
     /// and returns the ranks that seem to wait for each other with it.
     pub(crate) fn suspect(
         &mut self,
         member: &Member,
         record: &Record,
-        (now, nap): (u64, u64),
+        (now, sleep): (u64, u64),
         effort: impl FnOnce() -> Effort,
     ) -> Option<Suspected> {
         let timeout = self.stall_timeout.as_millis() as u64;
-        self.suspicion.show(record, (now, nap), timeout, effort, || self.callers.are_all_blocked());
+        self.suspicion
+            .show(record, (now, sleep), timeout, effort, || self.callers.are_all_blocked());
         suspect_cycle(member, now)
     }
 

@@ -10,7 +10,7 @@ use crate::deadlock::Reason;
 use crate::error::Result;
 use crate::fragment::{Alarm, Pace};
 
-/// The bounds of a brief nap.
+/// The bounds of a brief sleep.
 const SHORTEST_BRIEF: Duration = Duration::from_micros(50);
 const LONGEST_BRIEF: Duration = Duration::from_millis(4);
 
@@ -53,14 +53,18 @@ pub trait Engine: Shared + Sized {
 
     fn pace(&mut self) -> &mut Pace;
 
-    /// Announces a sleep and looks for a deadlock, unless there turns out to be something to do.
-    fn prepare_nap(&mut self, goal: &mut dyn Goal<Self>, rest: Rest) -> Result<Option<Nap>>;
+    /// Announces a sleep as the leader and looks for a deadlock, unless there turns out to be something to do.
+    fn prepare_sleep(
+        &mut self,
+        goal: &mut dyn Goal<Self>,
+        rest: Rest,
+    ) -> Result<Option<PreparedSleep>>;
 
-    /// Ends a nap, before anything more is read.
+    /// Ends the leader's sleep, before anything more is read.
     fn wake_up(&mut self);
 
-    /// Does the timed work of a wait that takes no nap: it goes on polling, or it sleeps while another
-    /// thread polls or naps. It says for how long at most.
+    /// Does the timed work of a wait that will not be the leader: it goes on polling, or it sleeps while
+    /// another thread polls or leads. It says for how long at most.
     fn prepare_to_follow(
         &mut self,
         goal: &mut dyn Goal<Self>,
@@ -114,21 +118,21 @@ impl Rest {
     }
 }
 
-/// A sleep that has been announced, to be taken without the lock.
-pub struct Nap {
+/// The leader's sleep, which has been announced, to be taken without the lock.
+pub struct PreparedSleep {
     pub(crate) alarm: Alarm,
     pub timeout: Duration,
     /// False if the rank may never give up its CPU.
     pub sleeps: bool,
     /// Unless this is zero, the rank stays awake instead, for at most this long.
-    pub vigil: Duration,
+    pub awake_for: Duration,
 }
 
-impl Nap {
+impl PreparedSleep {
     pub fn take(self) {
-        match self.vigil {
+        match self.awake_for {
             Duration::ZERO => self.alarm.wait(self.timeout, self.sleeps),
-            vigil => self.alarm.stay_awake(vigil.min(self.timeout)),
+            awake_for => self.alarm.stay_awake(awake_for.min(self.timeout)),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Asking ranks to name their calls before a report, and choosing the one rank that makes it.
 //!
 //! Each rank has a word that others set to ask it, and that it sets once it has spoken. These need no
-//! ordering: a missed request is met after the next nap, and all that rests on them is a report's words.
+//! ordering: a missed request is met after the next sleep, and all that rests on them is a report's words.
 
 use std::sync::atomic::Ordering::Relaxed;
 

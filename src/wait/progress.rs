@@ -10,7 +10,7 @@ pub enum Progress {
     Done,
     /// It has done something, so the wait keeps its CPU.
     Moved,
-    /// It has done nothing, but it may have work at any time. The wait naps for at most 4 ms.
+    /// It has done nothing, but it may have work at any time. The wait sleeps for at most 4 ms.
     Idle,
     /// It will have nothing to do until what is waited for happens. The wait can then sleep for good,
     /// and prove a deadlock.
@@ -18,7 +18,7 @@ pub enum Progress {
     /// In `wait_with`, that is the end of any operation of the endpoint. In any other call it is that
     /// call's own end, so say `Idle` there if the end of another operation would bring work.
     ///
-    /// On a `SharedEndpoint` another thread may give it work, so the wait still naps for at most 4 ms.
+    /// On a `SharedEndpoint` another thread may give it work, so the wait still sleeps for at most 4 ms.
     Blocked,
     /// Its caller is as good as `Blocked`, but other processes may need the engine at any time, and
     /// nothing would wake this one. The wait goes on polling, and leaves it to the callback to yield the CPU.

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::fragment::Backoff;
 
 /// The longest sleep of a thread that leaves the polling to others.
-const LONGEST_DOZE: Duration = Duration::from_millis(1);
+const LONGEST_SHORT_SLEEP: Duration = Duration::from_millis(1);
 
 /// A wait whose embedder is serving does its timed work once in this many polls.
 const SERVING_POLLS: u32 = 256;
@@ -133,23 +133,25 @@ impl<E: Engine, K: Sharing> Wait<'_, '_, E, K> {
 
     /// Sleeps once, unless there turns out to be something to do.
     ///
-    /// While other threads move messages, each message would end a nap. So the thread *dozes* instead:
-    /// it sleeps briefly where no peer wakes it, and leaves the polling to them.
+    /// While other threads move messages, each message would wake a leader. So the thread takes a short
+    /// sleep as a follower instead, which no peer ends, and leaves the polling to those threads.
     #[cold]
     fn rest(&mut self, rest: Rest, idle: &mut Idleness) -> Result<()> {
         let (had_company, goal) = (std::mem::take(&mut idle.has_company), &mut *self.goal);
-        let prepare = |engine: &mut E, another_naps| {
+        let prepare = |engine: &mut E, has_leader| {
             let news = engine.news();
             let was_busy = std::mem::replace(&mut idle.news, news) != news;
             Ok(if idle.served.is_some() {
                 engine.prepare_to_follow(goal, rest).map(|_| None)?
             } else if had_company && was_busy {
                 let longest = engine.prepare_to_follow(goal, Rest { news, ..rest })?;
-                longest.map(|longest| Sleep::Follow(longest.min(rest.brief()).min(LONGEST_DOZE)))
-            } else if another_naps {
+                longest.map(|longest| {
+                    Sleep::Follow(longest.min(rest.brief()).min(LONGEST_SHORT_SLEEP))
+                })
+            } else if has_leader {
                 engine.prepare_to_follow(goal, rest)?.map(Sleep::Follow)
             } else {
-                engine.prepare_nap(goal, rest)?.map(|nap| Sleep::Nap(|| nap.take()))
+                engine.prepare_sleep(goal, rest)?.map(|sleep| Sleep::Lead(|| sleep.take()))
             })
         };
         self.turns.rest(prepare, E::wake_up)

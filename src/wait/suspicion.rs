@@ -140,14 +140,14 @@ impl Suspicion {
         !stretch.only_polls
     }
 
-    /// Shows whom the rank waits for. It will look again after a `nap`, or a pause like its last.
+    /// Shows whom the rank waits for. It will look again after a `sleep`, or a pause like its last.
     ///
     /// It is *stuck* once it has been idle for `timeout`, has not computed in the second half, and the
     /// record can say what it waits for, if each thread that has called the library `is_blocked`.
     pub fn show(
         &mut self,
         record: &Record,
-        (now, nap): (u64, u64),
+        (now, sleep): (u64, u64),
         timeout: u64,
         effort: impl FnOnce() -> Effort,
         is_blocked: impl FnOnce() -> bool,
@@ -162,8 +162,8 @@ impl Suspicion {
                 .replace(after)
                 .is_some_and(|before| !after.has_computed_since(before, Duration::MAX));
         }
-        // Another thread may have begun a longer nap.
-        let until = (now + GRACE + nap.max(2 * pause.min(LONGEST_PAUSE)))
+        // Another thread may have begun a longer sleep.
+        let until = (now + GRACE + sleep.max(2 * pause.min(LONGEST_PAUSE)))
             .max(self.shown[UNTIL].load(Relaxed));
         let is_stuck = stretch.only_waits && record.is_described() && is_blocked();
         let head = [stretch.since, now, until, is_stuck.into()];

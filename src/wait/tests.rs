@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
-use self::Event::{Asked, BeforeRest, Followed, Napped, Stepped, TimedOut, Woke};
+use self::Event::{Asked, BeforeRest, Followed, Slept, Stepped, TimedOut, Woke};
 use super::hearing::Inquiry;
 use super::proof::find_cycle;
 use super::turns::Sleep;
@@ -24,7 +24,7 @@ enum Event {
     /// Of the embedder's callback, with its argument.
     Asked(bool),
     BeforeRest,
-    Napped,
+    Slept,
     Woke,
     Followed,
     TimedOut(Duration),
@@ -54,7 +54,7 @@ impl Shared for Scripted {
         0
     }
 
-    fn wake_napper(&self) {}
+    fn wake_leader(&self) {}
 
     fn note_caller(&mut self) {}
 }
@@ -80,14 +80,18 @@ impl Engine for Scripted {
         &mut self.net.pace
     }
 
-    fn prepare_nap(&mut self, _: &mut dyn Goal<Self>, rest: Rest) -> Result<Option<Nap>> {
-        self.events.push(Napped);
+    fn prepare_sleep(
+        &mut self,
+        _: &mut dyn Goal<Self>,
+        rest: Rest,
+    ) -> Result<Option<PreparedSleep>> {
+        self.events.push(Slept);
         self.rests.push(rest);
-        Ok(Some(Nap {
+        Ok(Some(PreparedSleep {
             alarm: self.net.arm(false),
             timeout: Duration::ZERO,
             sleeps: false,
-            vigil: Duration::ZERO,
+            awake_for: Duration::ZERO,
         }))
     }
 
@@ -189,8 +193,8 @@ impl Trial {
         is_reached: impl Fn(&Scripted) -> bool,
         mut answers: &[Progress],
     ) -> Result<()> {
-        let mut answer = |before_nap| {
-            self.note(Asked(before_nap));
+        let mut answer = |before_sleep| {
+            self.note(Asked(before_sleep));
             let next = answers[0];
             answers = &answers[usize::from(answers.len() > 1)..];
             next
@@ -242,28 +246,28 @@ fn an_error_of_a_step_ends_the_wait() {
 }
 
 #[test]
-fn a_nap_is_prepared_only_after_an_empty_step_and_with_the_latest_news() {
+fn a_sleep_is_prepared_only_after_an_empty_step_and_with_the_latest_news() {
     let trial = Trial::new(&[1, 2, 0, 4, 0]);
     trial.run(rests(2), None).unwrap();
-    let nap = [BeforeRest, Napped, Woke];
-    assert_eq!(trial.events(), [&[Stepped; 3][..], &nap, &[Stepped; 2], &nap].concat());
+    let one_sleep = [BeforeRest, Slept, Woke];
+    assert_eq!(trial.events(), [&[Stepped; 3][..], &one_sleep, &[Stepped; 2], &one_sleep].concat());
     assert_eq!(Vec::from_iter(trial.rests().iter().map(|rest| rest.news)), [3, 7]);
     assert!(trial.rests().iter().all(|rest| rest.is_for_good() && rest.is_blocking));
 }
 
 #[test]
-fn a_wait_spins_before_it_naps_and_spins_again_once_the_engine_or_the_embedder_has_moved() {
+fn a_wait_spins_before_it_sleeps_and_spins_again_once_the_engine_or_the_embedder_has_moved() {
     for is_embedders_work in [false, true] {
         let trial = Trial::with_policy(WaitPolicy::Spin, &[]);
         let spins = trial.turns.with(|engine| engine.pace().spins()) as usize;
         // The step at which the wait wanted to sleep, each time.
-        let mut tired_at = Vec::new();
-        let mut progress = |before_nap: bool| {
-            if !before_nap {
+        let mut idle_at = Vec::new();
+        let mut progress = |before_sleep: bool| {
+            if !before_sleep {
                 return Progress::Blocked;
             }
-            tired_at.push(trial.turns.with(|engine| engine.steps));
-            match tired_at.len() {
+            idle_at.push(trial.turns.with(|engine| engine.steps));
+            match idle_at.len() {
                 1 if is_embedders_work => return Progress::Moved,
                 1 => trial.turns.with(|engine| engine.script.push_back(Ok(1))),
                 _ => return Progress::Done,
@@ -271,8 +275,8 @@ fn a_wait_spins_before_it_naps_and_spins_again_once_the_engine_or_the_embedder_h
             Progress::Blocked
         };
         assert!(matches!(trial.run(|_| false, Some(&mut progress)), Err(Error::Interrupted)));
-        assert!(spins > 0 && tired_at[0] > spins, "{tired_at:?}");
-        assert!(tired_at[1] - tired_at[0] > spins, "{tired_at:?}");
+        assert!(spins > 0 && idle_at[0] > spins, "{idle_at:?}");
+        assert!(idle_at[1] - idle_at[0] > spins, "{idle_at:?}");
     }
 }
 
@@ -285,11 +289,11 @@ fn a_wait_does_not_back_off_until_its_spins_are_over() {
 }
 
 #[test]
-fn a_nap_that_nobody_ends_lasts_for_its_timeout() {
+fn a_sleep_that_nobody_ends_lasts_for_its_timeout() {
     let trial = Trial::new(&[]);
     let alarm = trial.turns.with(|engine| engine.net.arm(false));
     let (timeout, start) = (Duration::from_millis(2), Instant::now());
-    Nap { alarm, timeout, sleeps: false, vigil: Duration::ZERO }.take();
+    PreparedSleep { alarm, timeout, sleeps: false, awake_for: Duration::ZERO }.take();
     assert!(start.elapsed() >= timeout);
 }
 
@@ -314,7 +318,7 @@ fn a_busy_embedder_does_not_put_off_the_deadline() {
 fn a_wait_with_a_deadline_is_in_no_proof() {
     let trial = Trial::new(&[1]).within(HOUR);
     trial.run_answering(rests(1), &[Progress::Blocked]).unwrap();
-    assert_eq!(trial.events(), [Stepped, Stepped, Asked(true), BeforeRest, Napped, Woke]);
+    assert_eq!(trial.events(), [Stepped, Stepped, Asked(true), BeforeRest, Slept, Woke]);
     let rest = trial.rests()[0];
     assert!(rest.is_passive() && !rest.is_for_good() && !rest.is_blocking);
     assert!((HOUR / 2..=HOUR).contains(&rest.left.unwrap()));
@@ -331,44 +335,44 @@ fn an_embedder_that_is_done_interrupts_the_wait_even_past_its_deadline() {
 }
 
 #[test]
-fn a_blocked_embedder_is_asked_only_before_each_nap() {
+fn a_blocked_embedder_is_asked_only_before_each_sleep() {
     let trial = Trial::new(&[1, 0, 1, 0]);
     trial.run_answering(rests(2), &[Progress::Blocked]).unwrap();
-    assert_eq!(trial.events(), [Stepped, Stepped, Asked(true), BeforeRest, Napped, Woke].repeat(2));
+    assert_eq!(trial.events(), [Stepped, Stepped, Asked(true), BeforeRest, Slept, Woke].repeat(2));
     assert!(trial.rests().iter().all(|rest| rest.is_for_good() && rest.is_blocking));
 }
 
 #[test]
-fn an_embedder_that_has_moved_prevents_the_nap_and_is_then_asked_after_each_step() {
+fn an_embedder_that_has_moved_prevents_the_sleep_and_is_then_asked_after_each_step() {
     let trial = Trial::new(&[0, 1, 1, 0]);
     trial.run_answering(rests(1), &[Progress::Moved, Progress::Blocked]).unwrap();
-    let asked = [true, false, false, true].map(|before_nap| [Stepped, Asked(before_nap)]);
-    assert_eq!(trial.events(), [asked.as_flattened(), &[BeforeRest, Napped, Woke]].concat());
+    let asked = [true, false, false, true].map(|before_sleep| [Stepped, Asked(before_sleep)]);
+    assert_eq!(trial.events(), [asked.as_flattened(), &[BeforeRest, Slept, Woke]].concat());
 }
 
 #[test]
-fn an_idle_embedder_gets_brief_naps_that_prove_nothing() {
+fn an_idle_embedder_gets_brief_sleeps_that_prove_nothing() {
     let trial = Trial::new(&[]);
     trial.run_answering(rests(1), &[Progress::Idle]).unwrap();
-    assert_eq!(trial.events(), [Stepped, Asked(true), BeforeRest, Napped, Woke]);
+    assert_eq!(trial.events(), [Stepped, Asked(true), BeforeRest, Slept, Woke]);
     let rest = trial.rests()[0];
     assert!(rest.is_alone && rest.is_brief && !rest.is_blocking && !rest.is_for_good());
 }
 
 #[test]
-fn a_serving_embedder_gets_timed_work_and_no_nap_until_it_is_blocked() {
+fn a_serving_embedder_gets_timed_work_and_no_sleep_until_it_is_blocked() {
     let trial = Trial::new(&[]);
     let answers = [&[Progress::Serving; 1 + 2 * 256][..], &[Progress::Blocked]].concat();
     trial.run_answering(rests(4), &answers).unwrap();
     let timed_work = [Stepped, Asked(true), BeforeRest, Followed];
     let period = [&[Stepped, Asked(false)].repeat(255)[..], &timed_work].concat();
-    let end = [Stepped, Asked(false), Stepped, Asked(true), BeforeRest, Napped, Woke];
+    let end = [Stepped, Asked(false), Stepped, Asked(true), BeforeRest, Slept, Woke];
     assert_eq!(trial.events(), [&timed_work[..], &period, &period, &end].concat());
     assert!(trial.rests()[..3].iter().all(|rest| rest.is_blocking && !rest.is_for_good()));
 }
 
 #[test]
-fn a_shared_wait_proves_nothing_and_naps_briefly_only_with_an_embedder() {
+fn a_shared_wait_proves_nothing_and_sleeps_briefly_only_with_an_embedder() {
     let (plain, embedded) = (Trial::new(&[]).shared(), Trial::new(&[]).shared());
     plain.run(rests(1), None).unwrap();
     embedded.run_answering(rests(1), &[Progress::Blocked]).unwrap();
@@ -378,19 +382,19 @@ fn a_shared_wait_proves_nothing_and_naps_briefly_only_with_an_embedder() {
 }
 
 #[test]
-fn a_wait_follows_while_another_naps() {
+fn a_wait_follows_while_another_leads() {
     let trial = Trial::new(&[]).shared();
-    let during_nap = || trial.run(rests(1), None).unwrap();
-    trial.turns.rest(|_, _| Ok::<_, Error>(Some(Sleep::Nap(during_nap))), |_| ()).unwrap();
+    let while_leading = || trial.run(rests(1), None).unwrap();
+    trial.turns.rest(|_, _| Ok::<_, Error>(Some(Sleep::Lead(while_leading))), |_| ()).unwrap();
     assert_eq!(trial.events(), [Stepped, BeforeRest, Followed]);
 }
 
 #[test]
-fn a_wait_dozes_once_if_another_thread_has_called_and_there_is_news() {
+fn a_wait_takes_one_short_sleep_if_another_thread_has_called_and_there_is_news() {
     for (has_company, news) in [(true, 5), (true, 0), (false, 5)] {
         let trial = Trial::new(&[1]).shared().engaged();
-        let mut progress = |before_nap: bool| {
-            if before_nap {
+        let mut progress = |before_sleep: bool| {
+            if before_sleep {
                 trial.turns.with(|engine| engine.moved = news);
             } else if has_company {
                 std::thread::scope(|threads| _ = threads.spawn(|| trial.turns.with(|_| ())));
@@ -398,10 +402,10 @@ fn a_wait_dozes_once_if_another_thread_has_called_and_there_is_news() {
             Progress::Blocked
         };
         trial.run(rests(2), Some(&mut progress)).unwrap();
-        let sleeps = trial.events().into_iter().filter(|event| matches!(event, Followed | Napped));
-        let first = if has_company && news > 0 { Followed } else { Napped };
-        assert_eq!(Vec::from_iter(sleeps), [first, Napped], "{has_company}, {news}");
-        // News since the last step must prevent a nap, but not a doze.
+        let sleeps = trial.events().into_iter().filter(|event| matches!(event, Followed | Slept));
+        let first = if has_company && news > 0 { Followed } else { Slept };
+        assert_eq!(Vec::from_iter(sleeps), [first, Slept], "{has_company}, {news}");
+        // News since the last step must prevent a leader's sleep, but not a follower's short one.
         assert_eq!(trial.rests()[0].news, if first == Followed { news } else { 1 });
     }
 }

@@ -1,14 +1,15 @@
 //! How threads take turns at one rank's engine.
 //!
-//! A *turn* is one hold of the lock. At most one thread *naps* for the rank, on the word by which peers
-//! wake it for arrivals. Other threads that must sleep *follow*: they wake when a nap ends, when what they
-//! wait for has ended, or after a time. So each turn that finds sleepers ends by waking those that it concerns.
+//! A *turn* is one hold of the lock. Sleeping threads are a leader and its followers. At most one thread,
+//! the *leader*, sleeps on the word by which peers wake the rank for arrivals. The *followers* wake when the
+//! leader does, when what they wait for has ended, or after a time. So each turn that finds sleepers ends by
+//! waking those that it concerns.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::idle_check::IdleCheck;
 use super::lock::{Lock, Sharing};
-use super::lookout::Lookout;
 use crate::segment::memory::AtomicU32;
 use crate::segment::sys::{futex_wait, futex_wake, thread_number};
 
@@ -20,21 +21,21 @@ const TURNS_ALONE: u64 = 1000;
 pub trait Shared {
     type Changes: PartialEq;
 
-    /// A value that changes with anything that the napper should look at.
+    /// A value that changes with anything that the leader should look at.
     fn changes(&self) -> Self::Changes;
 
     /// A number that changes when something ends that a follower is known to wait for.
     fn followed_ends(&self) -> u64;
 
-    /// Ends the nap that was last prepared, even if it has not begun.
-    fn wake_napper(&self);
+    /// Ends the leader's sleep that was last prepared, even if it has not begun.
+    fn wake_leader(&self);
 
     /// Hears that the current thread has taken over from another.
     fn note_caller(&mut self);
 }
 
 pub enum Sleep<N> {
-    Nap(N),
+    Lead(N),
     Follow(Duration),
 }
 
@@ -44,10 +45,10 @@ struct Guarded<S: Shared> {
     /// Once the lock is shared, the thread that had the last turn, and how many it has had in a row.
     thread: usize,
     streak: u64,
-    /// How many threads nap or follow.
+    /// How many threads sleep, as leader or followers.
     sleepers: usize,
-    /// While a thread naps, the changes that it has been woken for.
-    napper_knows: Option<S::Changes>,
+    /// While there is a leader, the changes that it has been woken for.
+    leader_knows: Option<S::Changes>,
     followers_know: u64,
 }
 
@@ -56,7 +57,7 @@ pub struct Turns<S: Shared, K> {
     /// The futex of the followers. Only a thread that has the lock adds to it, which wakes them all.
     calls: AtomicU32,
     /// A turn begins by disarming it. Only a kind that may be shared uses it, as the C library's does.
-    pub lookout: Lookout,
+    pub idle_check: IdleCheck,
 }
 
 impl<S: Shared> Guarded<S> {
@@ -76,12 +77,12 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
             thread: 0,
             streak: TURNS_ALONE,
             sleepers: 0,
-            napper_knows: None,
+            leader_knows: None,
             followers_know: 0,
         };
         // SAFETY: the caller's promise.
         let guarded = unsafe { Lock::new(guarded) };
-        Self { guarded, calls: AtomicU32::default(), lookout: Lookout::new() }
+        Self { guarded, calls: AtomicU32::default(), idle_check: IdleCheck::new() }
     }
 
     /// Lets any number of threads take turns from now on.
@@ -101,7 +102,7 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
             #[inline(always)]
             |guarded, is_shared| {
                 if K::MAY_SHARE {
-                    self.lookout.disarm();
+                    self.idle_check.disarm();
                 }
                 let is_handover = is_shared && guarded.thread != thread_number();
                 if is_handover {
@@ -120,10 +121,10 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
 
     #[cold]
     fn wake_sleepers(&self, guarded: &mut Guarded<S>) {
-        let Guarded { shared, napper_knows, followers_know, .. } = guarded;
-        if napper_knows.as_ref().is_some_and(|known| *known != shared.changes()) {
-            *napper_knows = Some(shared.changes());
-            shared.wake_napper();
+        let Guarded { shared, leader_knows, followers_know, .. } = guarded;
+        if leader_knows.as_ref().is_some_and(|known| *known != shared.changes()) {
+            *leader_knows = Some(shared.changes());
+            shared.wake_leader();
         }
         if std::mem::replace(followers_know, shared.followed_ends()) != *followers_know {
             self.wake_followers();
@@ -147,7 +148,7 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
 
     /// The same, where `act` is told whether it may spin for a while, since no other thread seems to call.
     #[inline(always)]
-    pub fn lingering<R>(&self, act: impl FnOnce(&mut S, bool) -> R) -> R {
+    pub fn with_spinning<R>(&self, act: impl FnOnce(&mut S, bool) -> R) -> R {
         self.turn(
             1,
             #[inline(always)]
@@ -163,7 +164,7 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
     }
 
     /// A turn only if it needs no waiting, handing over or waking, so that a short `act` calls nothing.
-    /// It leaves the lookout armed, so `act` must bring no news.
+    /// It leaves the idle check armed, so `act` must bring no news.
     #[inline(always)]
     pub fn try_with<R>(&self, act: impl FnOnce(&mut S) -> Option<R>) -> Option<R> {
         self.guarded.try_with(
@@ -178,23 +179,23 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
         )
     }
 
-    /// Sleeps without the lock as `prepare` says, if it says to. It is told whether another thread naps,
-    /// and may then only follow. `after_nap` is the first thing in the turn that follows a nap.
+    /// Sleeps without the lock as `prepare` says, if it says to. It is told whether there is a leader
+    /// already, and may then only follow. `after_leading` is the first thing in a leader's next turn.
     pub fn rest<N: FnOnce(), E>(
         &self,
         prepare: impl FnOnce(&mut S, bool) -> Result<Option<Sleep<N>>, E>,
-        after_nap: impl FnOnce(&mut S),
+        after_leading: impl FnOnce(&mut S),
     ) -> Result<(), E> {
         let prepared = self.turn(0, |guarded, _| {
-            let sleep = prepare(&mut guarded.shared, guarded.napper_knows.is_some())?;
+            let sleep = prepare(&mut guarded.shared, guarded.leader_knows.is_some())?;
             // Those who sleep already hear of what preparing did, and this thread knows of it.
             if guarded.sleepers > 0 {
                 self.wake_sleepers(guarded);
             }
             guarded.followers_know = guarded.shared.followed_ends();
             guarded.sleepers += usize::from(sleep.is_some());
-            if let Some(Sleep::Nap(_)) = sleep {
-                guarded.napper_knows = Some(guarded.shared.changes());
+            if let Some(Sleep::Lead(_)) = sleep {
+                guarded.leader_knows = Some(guarded.shared.changes());
             }
             Ok(sleep.map(|sleep| (sleep, self.calls.load(Relaxed))))
         })?;
@@ -204,11 +205,11 @@ impl<S: Shared, K: Sharing> Turns<S, K> {
                 futex_wait(&self.calls, calls, timeout);
                 self.turn(0, |guarded, _| guarded.sleepers -= 1);
             }
-            Some((Sleep::Nap(nap), _)) => {
-                nap();
+            Some((Sleep::Lead(sleep), _)) => {
+                sleep();
                 self.turn(0, |guarded, _| {
-                    after_nap(&mut guarded.shared);
-                    (guarded.napper_knows, guarded.sleepers) = (None, guarded.sleepers - 1);
+                    after_leading(&mut guarded.shared);
+                    (guarded.leader_knows, guarded.sleepers) = (None, guarded.sleepers - 1);
                     if guarded.sleepers > 0 {
                         self.wake_followers();
                     }

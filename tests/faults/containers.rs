@@ -197,7 +197,7 @@ fn on_an_overlay_a_live_rank_is_not_taken_for_dead_and_a_dead_one_is() {
             let segment = Segment::open_or_create("job", 2, &config).unwrap();
             let world = Endpoint::attach(&segment, rank, &config).unwrap();
             if rank == 1 {
-                // Long enough for several checks of its pulse.
+                // Long enough for several checks of its heartbeat.
                 std::thread::sleep(Duration::from_millis(500));
                 world.ssend((0, 0), &[]).unwrap();
                 std::process::exit(0);

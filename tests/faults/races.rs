@@ -48,18 +48,18 @@ fn is_asleep(pid: u32) -> bool {
         && look() == first
 }
 
-/// Rank 1 answers each of rank 0's bursts and calls `doze` at once, as the next is sent.
+/// Rank 1 answers each of rank 0's bursts and calls `rest` at once, as the next is sent.
 ///
 /// A send wakes its receiver before it returns. So a receiver that is asleep after that, and has not
 /// answered, has lost its wake-up: no clock is involved.
-fn race<L: Layer>(doze: fn(&mut L) -> Vec<u8>) {
+fn race<L: Layer>(rest: fn(&mut L) -> Vec<u8>) {
     let (config, races) = (Config::new().wait(WaitPolicy::Sleep), size(10_000, 1_000_000));
     Job::new(2, &config).deadline(size(6, 60) * PATIENCE).run(|segment, rank| {
         let (mut layer, sleeper) = (L::join(segment, rank, &config), rank::pid(1));
         let mut random = Rng::with_seed(1);
         for race in 0..races {
             if rank == 1 {
-                while doze(&mut layer).is_empty() {}
+                while rest(&mut layer).is_empty() {}
                 layer.put(0, &[]).unwrap();
                 continue;
             }

@@ -212,9 +212,9 @@ fn a_caller_whose_deadlines_have_always_passed_still_hears_of_a_death() {
 }
 
 #[test]
-fn a_deadline_does_not_have_the_progress_callback_run_before_a_nap_is_due() {
+fn a_deadline_does_not_have_the_progress_callback_run_before_a_sleep_is_due() {
     Job::new(1, &Config::new()).run_world(|world| {
-        let blocked = |before_nap| if before_nap { Progress::Blocked } else { Progress::Done };
+        let blocked = |before_sleep| if before_sleep { Progress::Blocked } else { Progress::Done };
         world.set_progress(blocked).unwrap();
         times_out("tag 7", || world.recv((0, 7), &mut []));
     });

@@ -126,11 +126,11 @@ fn a_rank_that_is_stopped_in_a_cycle_does_not_hold_the_report_back() {
             });
             return drop(world.recv((0, 1), &mut []));
         }
-        // A rank is stopped while it is blocked if its last notice says so, and it then naps for long.
+        // A rank is stopped while it is blocked if its last notice says so, and it then sleeps for long.
         let job = shmfifo::inspect::Job::of_process(std::process::id()).unwrap().remove(0);
-        let is_napping =
+        let is_sleeping =
             |wait: &shmfifo::inspect::Waiting| wait.is_blocked && (50..150).contains(&wait.age_ms);
-        while !job.snapshot().unwrap().ranks[1].wait.as_ref().is_some_and(is_napping) {
+        while !job.snapshot().unwrap().ranks[1].wait.as_ref().is_some_and(is_sleeping) {
             std::thread::sleep(Duration::from_millis(5));
         }
         rank::post("asleep", 0);

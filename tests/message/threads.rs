@@ -97,7 +97,7 @@ fn sleeps(thread: nix::unistd::Pid) -> u128 {
 }
 
 #[test]
-fn calls_that_change_nothing_for_a_napping_thread_do_not_wake_it() {
+fn calls_that_change_nothing_for_a_sleeping_thread_do_not_wake_it() {
     const CALLS: usize = 100;
     run_shared(2, &Config::new().wait(WaitPolicy::Sleep), |world| {
         if world.rank() == 1 {
@@ -116,20 +116,20 @@ fn calls_that_change_nothing_for_a_napping_thread_do_not_wake_it() {
         let mut waking = Vec::new();
         scope(|threads| {
             threads.spawn(|| {
-                rank::post("napper", nix::unistd::gettid().as_raw() as u64);
+                rank::post("leader", nix::unistd::gettid().as_raw() as u64);
                 expect(world, (1, 0), 0, 8);
             });
-            let napper = nix::unistd::Pid::from_raw(rank::fetch("napper") as i32);
+            let leader = nix::unistd::Pid::from_raw(rank::fetch("leader") as i32);
             for (name, call) in calls {
-                let (start, before) = (Instant::now(), sleeps(napper));
+                let (start, before) = (Instant::now(), sleeps(leader));
                 for n in 0..CALLS {
                     // A thread that was woken gets the time to fall asleep again.
                     sleep(Duration::from_millis(1));
                     call(n);
                 }
-                // A nap also ends by itself, a few times a second.
+                // A sleep also ends by itself, a few times a second.
                 let (wakes, allowed) =
-                    (sleeps(napper) - before, 10 + start.elapsed().as_millis() / 100);
+                    (sleeps(leader) - before, 10 + start.elapsed().as_millis() / 100);
                 waking.extend((wakes > allowed).then_some((name, wakes)));
             }
             rank::post("measured", 0);

@@ -114,7 +114,7 @@ fn parts(layout: &Layout) -> Vec<(usize, Part)> {
     parts
 }
 
-/// The real member, less its pulse check, which runs by the clock and so cannot be replayed.
+/// The real member, less its heartbeat check, which runs by the clock and so cannot be replayed.
 pub(crate) struct Member(member::Member);
 
 impl Member {
@@ -122,7 +122,7 @@ impl Member {
         member::Member::claim(segment, rank).map(Self)
     }
 
-    pub(crate) fn check_pulse(&self, _rank: usize) {}
+    pub(crate) fn check_heartbeat(&self, _rank: usize) {}
 
     pub(crate) fn check_lock(&self, _rank: usize) {}
 

@@ -2,10 +2,10 @@
 
 #[path = "../../../src/wait/board.rs"]
 mod board;
+#[path = "../../../src/wait/idle_check.rs"]
+mod idle_check;
 #[path = "../../../src/wait/lock.rs"]
 mod lock;
-#[path = "../../../src/wait/lookout.rs"]
-mod lookout;
 #[path = "../../../src/wait/proof.rs"]
 mod proof;
 pub mod proofs;

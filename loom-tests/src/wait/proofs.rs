@@ -1,4 +1,4 @@
-//! The real board and proof, behind the three calls that the engine makes when it naps.
+//! The real board and proof, behind the three calls that the engine makes when it sleeps.
 
 use super::board::Board;
 use super::proof::{Record, find_cycle};

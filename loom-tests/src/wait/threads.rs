@@ -30,7 +30,7 @@ impl Shared for Rank {
         (0..4).filter(|&tag| self.ended[tag] && self.awaited[tag]).count() as u64
     }
 
-    fn wake_napper(&self) {
+    fn wake_leader(&self) {
         self.endpoint.outbox.wake(self.endpoint.rank());
     }
 
@@ -84,23 +84,23 @@ impl Threads {
         }
     }
 
-    /// The same for a thread that leaves all polling to others, and so never naps.
-    pub fn doze(&self, tag: usize) {
+    /// The same for a thread that leaves all polling to others, and so is never the leader.
+    pub fn follow(&self, tag: usize) {
         while !self.0.with(|rank| rank.ended[tag]) {
             self.rest(tag, true);
         }
     }
 
     /// No time passes in a model, so only a wake-up ends the sleep.
-    fn rest(&self, tag: usize, dozes: bool) {
-        let prepare = |rank: &mut Rank, another_naps: bool| {
-            if dozes || another_naps {
-                rank.awaited[tag] = dozes;
+    fn rest(&self, tag: usize, only_follows: bool) {
+        let prepare = |rank: &mut Rank, has_leader: bool| {
+            if only_follows || has_leader {
+                rank.awaited[tag] = only_follows;
                 return Ok::<_, Error>((!rank.ended[tag]).then_some(Sleep::Follow(Duration::MAX)));
             }
             let alarm = rank.endpoint.arm(false);
             let has_news = rank.poll() > 0 || rank.ended[tag];
-            Ok((!has_news).then_some(Sleep::Nap(|| alarm.wait(Duration::MAX, true))))
+            Ok((!has_news).then_some(Sleep::Lead(|| alarm.wait(Duration::MAX, true))))
         };
         self.0.rest(prepare, |_| ()).unwrap();
     }

@@ -22,12 +22,12 @@ fn share<const N: usize>(preemptions: usize, sends: usize, scripts: [fn(&Threads
 }
 
 #[test]
-fn a_call_that_ends_the_nappers_wait_wakes_it() {
+fn a_call_that_ends_the_leaders_wait_wakes_it() {
     share(4, 0, [|rank| rank.wait(0), |rank| rank.end(0)]);
 }
 
 #[test]
-fn the_short_way_is_not_taken_past_a_napper() {
+fn the_short_way_is_not_taken_past_a_leader() {
     share(3, 0, [|rank| rank.wait(0), |rank| rank.end_quickly(0)]);
 }
 
@@ -37,12 +37,12 @@ fn a_poll_by_another_thread_does_not_hide_an_arrival() {
 }
 
 #[test]
-fn a_follower_naps_in_its_turn_when_the_napper_leaves() {
+fn a_follower_leads_in_its_turn_when_the_leader_leaves() {
     share(2, 2, [|rank| rank.wait(0), |rank| rank.wait(1)]);
 }
 
 #[test]
-fn a_call_that_ends_a_followers_wait_wakes_it_through_the_napper() {
+fn a_call_that_ends_a_followers_wait_wakes_it_through_the_leader() {
     let follow_then_free = |rank: &Threads| {
         rank.wait(1);
         rank.end(0);
@@ -51,6 +51,6 @@ fn a_call_that_ends_a_followers_wait_wakes_it_through_the_napper() {
 }
 
 #[test]
-fn a_thread_that_dozes_is_woken_by_the_one_that_reads_its_message() {
-    share(3, 1, [|rank| rank.doze(0), |rank| rank.wait(0)]);
+fn a_thread_that_only_follows_is_woken_by_the_one_that_reads_its_message() {
+    share(3, 1, [|rank| rank.follow(0), |rank| rank.wait(0)]);
 }

@@ -78,7 +78,7 @@ static void idup_then_block(void) {
         bool blocks = rank == round % 2;
         MPI_Comm_idup(between, &copy, &request);
         if (blocks) receive_numbers(SHORT, round, peer, LATER_TAG, WORLD);
-        else if (round % 3 == 0) nap_ms(5);
+        else if (round % 3 == 0) sleep_ms(5);
         MPI_Wait(&request, NO_STATUS);
         if (!blocks) send_numbers(SHORT, round, peer, LATER_TAG, WORLD);
         if (blocks) send_numbers(SHORT, round, 0, 0, copy);
@@ -120,7 +120,7 @@ static void access_a_blocked_target(MPI_Win window) {
     if (rank == 1) return receive_numbers(SHORT, 0, 0, LATER_TAG, WORLD);
     for (int round = 0; round < 4; round++) {
         int count = round % 2 ? LONG : SHORT, *put = numbers(count, round), *got = zeroes(count), first = 0;
-        nap_ms(20);
+        sleep_ms(20);
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window);
         MPI_Put(put, count, MPI_INT, 1, 0, count, MPI_INT, window);
         MPI_Win_flush(1, window);

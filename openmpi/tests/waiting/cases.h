@@ -42,7 +42,7 @@ void receive_numbers(int count, int seed, int from, int tag, MPI_Comm comm);
 enum { BACKLOG = 3000, BACKLOG_TAG = 1 };
 void send_backlog(int to), receive_backlog(int from);
 
-void nap_ms(int milliseconds);
+void sleep_ms(int milliseconds);
 pthread_t start_thread(void *(*work)(void *), intptr_t number);
 void with_window(void (*work)(void));
 

@@ -44,7 +44,7 @@ void receive_backlog(int from) {
     for (int n = 0; n < BACKLOG; n++) receive_numbers(SHORT, n, from, BACKLOG_TAG, WORLD);
 }
 
-void nap_ms(int milliseconds) { usleep(1000 * milliseconds); }
+void sleep_ms(int milliseconds) { usleep(1000 * milliseconds); }
 
 pthread_t start_thread(void *(*work)(void *), intptr_t number) {
     pthread_t thread;

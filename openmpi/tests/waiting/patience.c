@@ -63,7 +63,7 @@ static void flood_probing(void) { flood(by_probing); }
 static void flood_threads(void) { flood(by_threads); }
 
 static void *start_the_token(void *milliseconds) {
-    nap_ms((intptr_t)milliseconds);
+    sleep_ms((intptr_t)milliseconds);
     send_numbers(SHORT, 1, 1, RESULT_TAG, WORLD);
     return NULL;
 }
@@ -81,7 +81,7 @@ static void timer_breaks_ring(void) {
 static void idle(void (*meet)(void)) {
     MPI_Barrier(WORLD);
     double used = seconds(CLOCK_PROCESS_CPUTIME_ID), start = seconds(CLOCK_MONOTONIC);
-    if (rank == 1) nap_ms(500);
+    if (rank == 1) sleep_ms(500);
     meet();
     if (rank == 0) figure = (seconds(CLOCK_PROCESS_CPUTIME_ID) - used) / (seconds(CLOCK_MONOTONIC) - start);
 }
@@ -111,7 +111,7 @@ static void leave_mark(const char *name) {
 }
 
 static void take_mark(const char *name) {
-    while (unlink(name) != 0) nap_ms(1);
+    while (unlink(name) != 0) sleep_ms(1);
 }
 
 /* The figure is how many calls rank 1 needs to see a message behind 1,000 others, all sent while it was away. */

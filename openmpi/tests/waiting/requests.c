@@ -59,7 +59,7 @@ static void expect_status(const MPI_Status *status, int source, int tag, int cou
 
 /* Rank 0 sends one int too many, either before rank 1 posts its receive or while rank 1 waits for it. */
 static void overflow(int count, bool early, MPI_Comm comm) {
-    if (!early) receive_numbers(0, 0, 1, GO_TAG, comm), nap_ms(3);
+    if (!early) receive_numbers(0, 0, 1, GO_TAG, comm), sleep_ms(3);
     send_numbers(count + 1, 0, 1, DATA_TAG, comm);
 }
 
@@ -145,7 +145,7 @@ static void get_status_alone(void) {
         MPI_Request request;
         MPI_Status status;
         MPI_Barrier(WORLD);
-        if (rank == !(variant & 2)) nap_ms(3);
+        if (rank == !(variant & 2)) sleep_ms(3);
         if (rank == 0) (variant & 4 ? MPI_Issend : MPI_Isend)(data, count, MPI_INT, 1, DATA_TAG, WORLD, &request);
         else MPI_Irecv(data, count, MPI_INT, 0, DATA_TAG, WORLD, &request);
         for (int done = 0; !done;) MPI_Request_get_status(request, &done, &status);
@@ -172,7 +172,7 @@ static void null_and_inactive(void) {
                 if (!takes_some(call)) expect_status(&got.status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0);
             }
             MPI_Start(&requests[2]);
-            if (rank == round) nap_ms(3);
+            if (rank == round) sleep_ms(3);
             send_numbers(SHORT, round, peer, DATA_TAG, WORLD);
             struct outcome got = end_one(call, 3, requests, 2);
             CHECK(got.index == 2);
@@ -195,7 +195,7 @@ static int free_generalized(void *frees) { return ++*(int *)frees, MPI_SUCCESS; 
 static int cancel_generalized(void *frees, int complete) { return (void)frees, (void)complete, MPI_SUCCESS; }
 
 static void *complete_later(void *request) {
-    nap_ms(20);
+    sleep_ms(20);
     MPI_Grequest_complete(request);
     return NULL;
 }
@@ -244,7 +244,7 @@ static void *converse(void *number) {
             continue;
         }
         /* The pauses let the other side's threads fall asleep. */
-        if (turn % 25 == 0) nap_ms(10);
+        if (turn % 25 == 0) sleep_ms(10);
         for (int i = 0; i < 2; i++) send_numbers(count, seed + i, peer, tag, WORLD);
     }
     return NULL;

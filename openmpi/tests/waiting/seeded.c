@@ -114,7 +114,7 @@ static void add_in_window(struct script *script) {
 
 static void one_rank_lags(struct script *script) {
     int laggard = draw(script, ranks), milliseconds = draw(script, 4) ? 2 : 30;
-    if (rank == laggard) nap_ms(milliseconds);
+    if (rank == laggard) sleep_ms(milliseconds);
 }
 
 static void *play(void *state) {

@@ -36,7 +36,7 @@ impl Engine {
         &mut self,
         roster: &Arc<Roster>,
         (call, blocks): (&mut Call, bool),
-        (may_linger, caller): (bool, Caller),
+        (may_spin, caller): (bool, Caller),
     ) -> Result<Option<Box<Run>>> {
         self.voice.caller = caller;
         self.joint.calls = self.joint.calls.wrapping_add(1);
@@ -47,7 +47,7 @@ impl Engine {
         self.parts.tallies.moves.add();
         let mut collectives = self.take_collectives();
         // SAFETY: the caller's promise.
-        let run = unsafe { collectives.begin((self, may_linger), roster, (call, blocks)) };
+        let run = unsafe { collectives.begin((self, may_spin), roster, (call, blocks)) };
         self.joint.collectives = Some(collectives);
         run
     }
@@ -68,11 +68,11 @@ impl Engine {
     pub fn go_on_with(
         &mut self,
         mut run: Box<Run>,
-        may_linger: bool,
+        may_spin: bool,
         len: usize,
         scope: ScopeId,
     ) -> Started {
-        let manner = if may_linger { Manner::Lingers } else { self.manner() };
+        let manner = if may_spin { Manner::Spins } else { self.manner() };
         if self.advance(&mut run, manner).1 {
             Started::Done(self.end_run(run, len))
         } else {
@@ -82,9 +82,9 @@ impl Engine {
 
     /// Waits a little for a collective, if it is the only one. False if a wait must follow.
     #[inline(never)]
-    pub(super) fn linger_for(&mut self, id: OpId) -> bool {
+    pub(super) fn spin_for(&mut self, id: OpId) -> bool {
         if self.joint.waiting.len() == 1 && self.has_only_to_listen() {
-            self.advance_all(Manner::Lingers);
+            self.advance_all(Manner::Spins);
         }
         self.joint.waiting.iter().all(|(waiting, ..)| *waiting != id)
     }
@@ -284,7 +284,7 @@ impl Host for Engine {
     }
 
     #[inline(always)]
-    fn linger(&mut self, turn: u32) -> bool {
+    fn spin_once(&mut self, turn: u32) -> bool {
         let Some(yields) = turn.checked_sub(self.net.pace.spins() + 1) else {
             std::hint::spin_loop();
             return !turn.is_multiple_of(SPINS_PER_LOOK) || self.net.is_quiet();

@@ -8,10 +8,10 @@ use super::parts::Parts;
 use crate::error::Result;
 use crate::report::{self, with_stack};
 use crate::segment::sys::{coarse_millis, cpu_time};
-use crate::wait::{Cycle, Effort, Goal, Nap, Record};
+use crate::wait::{Cycle, Effort, Goal, PreparedSleep, Record};
 
-/// The nap of a rank that has proved a deadlock, and waits for the others to name their calls.
-const HEARING_NAP: Duration = Duration::from_millis(10);
+/// The sleep of a rank that has proved a deadlock, and waits for the others to name their calls.
+const REPORT_SLEEP: Duration = Duration::from_millis(10);
 
 /// What a loan can do for a cycle.
 #[derive(PartialEq)]
@@ -24,29 +24,33 @@ enum Relief {
 }
 
 impl Engine {
-    /// Says that the rank is blocked, and returns the `nap` that it may take. If that completes a cycle,
+    /// Says that the rank is blocked, and returns the `sleep` that it may take. If that completes a cycle,
     /// it lends or fails instead.
-    pub(super) fn block(&mut self, mut record: Record, nap: Nap) -> Result<Option<Nap>> {
+    pub(super) fn block(
+        &mut self,
+        mut record: Record,
+        sleep: PreparedSleep,
+    ) -> Result<Option<PreparedSleep>> {
         if self.parts.can_lend() {
             record.offer_loans();
         }
         let Some(cycle) = self.detector.block(&self.net.member, record) else {
-            return Ok(Some(nap));
+            return Ok(Some(sleep));
         };
         match self.relieve_cycle(&cycle, true)? {
             Relief::Lent => return Ok(None),
-            Relief::Elsewhere => return Ok(Some(nap)),
+            Relief::Elsewhere => return Ok(Some(sleep)),
             Relief::None => {}
         }
         let (member, is_committed) = (&self.net.member, self.reserve.is_committed);
         let wake = |rank| self.net.outbox.wake(rank);
         if !self.detector.has_heard(member, (&cycle, is_committed), coarse_millis(), wake) {
-            return Ok(Some(Nap { timeout: HEARING_NAP, ..nap }));
+            return Ok(Some(PreparedSleep { timeout: REPORT_SLEEP, ..sleep }));
         }
         let error = with_stack(|| report::proved(member, &cycle, self.voice.has_labels()));
         // Only another rank can act on the error, and it needs to find this one blocked.
         if is_committed && self.detector.is_blocked() {
-            nap.take();
+            sleep.take();
         }
         self.detector.end_inquiry(member, &cycle, is_committed);
         Err(error)
@@ -103,12 +107,12 @@ impl Engine {
                 < self.detector.stall_timeout.as_millis()
     }
 
-    /// Notes that the rank has waited or polled in vain, and may now `nap` for so many milliseconds.
+    /// Notes that the rank has waited or polled in vain, and may now `sleep` for so many milliseconds.
     /// If it seems to be in a cycle, it lends or warns.
     ///
     /// A rank that can do nothing but wait gives the record of its goal as `only`. Any other may be
     /// after any of its operations, or anything that it has probed for.
-    pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
+    pub(super) fn suspect(&mut self, only: Option<Record>, sleep: u64) -> Result<()> {
         self.review_suspicion();
         let now = coarse_millis();
         let (measure, sleeps) = (self.effort(now), self.net.pace.sleeps());
@@ -130,7 +134,7 @@ impl Engine {
         if self.parts.can_lend() && !is_patient {
             record.offer_loans();
         }
-        let Some(found) = self.detector.suspect(&self.net.member, &record, (now, nap), effort)
+        let Some(found) = self.detector.suspect(&self.net.member, &record, (now, sleep), effort)
         else {
             return Ok(());
         };

@@ -36,7 +36,7 @@ impl Engine {
 
     /// Whether `rank` has gone and left nothing unread. If so, what depends on it has failed.
     pub(super) fn is_gone(&mut self, rank: usize) -> bool {
-        self.net.member.check_pulse(rank);
+        self.net.member.check_heartbeat(rank);
         self.is_known_gone(rank)
     }
 

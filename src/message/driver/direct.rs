@@ -81,7 +81,7 @@ impl Engine {
             let Some(op) = parts.requests.table().get(id) else { return true };
             if !op.is_unmatched() || !parts.outgoing.busy().is_empty() || !parts.is_easy() {
                 return op.stage() == Stage::Done
-                    || op.stage() == Stage::Collective && self.linger_for(id);
+                    || op.stage() == Stage::Collective && self.spin_for(id);
             }
             let wanted = op.key().source();
             if parts.has_business_beyond(1) && self.net.has_arrival_besides(wanted) {

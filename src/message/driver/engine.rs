@@ -31,8 +31,8 @@ pub(super) struct Timers {
     /// What is left of `stride`, the calls that may pass before the next look at the clock.
     pub(super) countdown: u32,
     pub(super) stride: u32,
-    /// Whether the caller makes some of those calls through the lookout.
-    pub(super) has_lookout: bool,
+    /// Whether the caller makes some of those calls through the idle check.
+    pub(super) has_idle_check: bool,
     pub(super) look: u64,
     pub(super) round: u64,
     pub(super) trim: Option<Instant>,

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::fragment::BATCH;
 use crate::message::requests::{OpId, Outcome};
 use crate::segment::sys::coarse_millis;
-use crate::wait::{Caller, Detector, Goal, Lookout};
+use crate::wait::{Caller, Detector, Goal, IdleCheck};
 
 /// Milliseconds between *rounds*, which do the work that grows with the ranks and the operations.
 const ROUND_MS: u64 = 200;
@@ -76,38 +76,40 @@ impl Engine {
         self.parts.outgoing.busy().is_empty() && !self.parts.transfers.awaits_senders()
     }
 
-    /// Has each poll that goes through `poll_beside` keep the lookout up to date from now on.
-    pub fn use_lookout(&mut self) {
-        self.timers.has_lookout = true;
+    /// Has each poll that goes through `poll_beside` keep the idle check up to date from now on.
+    pub fn use_idle_check(&mut self) {
+        self.timers.has_idle_check = true;
     }
 
-    /// Counts the polls that the lookout has answered, runs `poll`, and arms the lookout if that was vain.
+    /// Counts the polls that the idle check has answered, runs `poll`, and arms the idle check if that was vain.
     #[inline(always)]
     pub fn poll_beside<T>(
         &mut self,
-        lookout: Option<&Lookout>,
+        idle_check: Option<&IdleCheck>,
         poll: impl FnOnce(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let Some(lookout) = lookout.filter(|_| self.timers.has_lookout) else { return poll(self) };
-        self.timers.countdown = self.timers.countdown.min(lookout.polls_left());
+        let Some(idle_check) = idle_check.filter(|_| self.timers.has_idle_check) else {
+            return poll(self);
+        };
+        self.timers.countdown = self.timers.countdown.min(idle_check.polls_left());
         let found = poll(self)?;
-        lookout.set_clock(self.timers.countdown, self.timers.look);
+        idle_check.set_clock(self.timers.countdown, self.timers.look);
         if found.is_none() && self.timers.countdown > 0 {
-            self.arm(lookout);
+            self.arm(idle_check);
         }
         Ok(found)
     }
 
     #[inline(never)]
-    fn arm(&self, lookout: &Lookout) {
+    fn arm(&self, idle_check: &IdleCheck) {
         if self.has_only_to_listen() && self.parts.requests.ended.is_empty() {
             // A probe that the detector has yet to hear of must come to the engine.
             let Detector { vain_probes, probed, .. } = &self.detector;
             let all = if self.parts.has_nothing_to_probe() { u64::MAX } else { 0 };
             let known = vain_probes.bits().iter().zip(probed.bits()).map(|(a, b)| a & b & all);
             let words = self.parts.ranks().div_ceil(64);
-            lookout.allow_probes(known.take(words), vain_probes.is_for_any() && all != 0);
-            lookout.arm(self.net.idle_words());
+            idle_check.allow_probes(known.take(words), vain_probes.is_for_any() && all != 0);
+            idle_check.arm(self.net.idle_words());
         }
     }
 
@@ -198,7 +200,7 @@ impl Engine {
     pub(super) fn maintain(&mut self, goal: &dyn Goal<Self>, activity: Activity) -> Result<()> {
         let millis = coarse_millis();
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
-        self.net.member.renew_pulse(millis);
+        self.net.member.renew_heartbeat(millis);
         self.parts.reserving(Parts::reserve_step)?;
         if is_round
             || activity != Activity::Busy

@@ -7,12 +7,12 @@ use super::maintain::Activity;
 use crate::address::ANY;
 use crate::deadlock::Reason;
 use crate::error::{Error, Result};
-use crate::fragment::{PULSE, Pace};
+use crate::fragment::{HEARTBEAT, Pace};
 use crate::message::flow::PACE_STEP;
 use crate::message::transfer::LEAST_TIMED;
-use crate::wait::{self, Board, Goal, Nap, Record, Rest, Shared};
+use crate::wait::{self, Board, Goal, PreparedSleep, Record, Rest, Shared};
 
-/// The steps of a wait between two looks at the clock. A wait that is idle naps much sooner.
+/// The steps of a wait between two looks at the clock. A wait that is idle sleeps much sooner.
 const STEPS_PER_LOOK: u64 = 4096;
 
 impl Shared for Engine {
@@ -28,7 +28,7 @@ impl Shared for Engine {
         self.parts.requests.followed_ends()
     }
 
-    fn wake_napper(&self) {
+    fn wake_leader(&self) {
         self.net.outbox.wake(self.parts.rank);
     }
 
@@ -44,7 +44,7 @@ impl wait::Engine for Engine {
         self.timers.steps += 1;
         if self.timers.steps.is_multiple_of(STEPS_PER_LOOK) {
             self.maintain(goal, Activity::Busy)?;
-            // Questions and offers can keep a wait from ever napping.
+            // Questions and offers can keep a wait from ever sleeping.
             if moved == 0 {
                 self.suspect(None, 0)?;
             }
@@ -60,7 +60,11 @@ impl wait::Engine for Engine {
         &mut self.net.pace
     }
 
-    fn prepare_nap(&mut self, goal: &mut dyn Goal<Self>, rest: Rest) -> Result<Option<Nap>> {
+    fn prepare_sleep(
+        &mut self,
+        goal: &mut dyn Goal<Self>,
+        rest: Rest,
+    ) -> Result<Option<PreparedSleep>> {
         let is_for_good = rest.is_for_good();
         self.voice.caller = rest.caller;
         self.maintain(goal, if is_for_good { Activity::Blocked } else { Activity::Idle })?;
@@ -81,12 +85,21 @@ impl wait::Engine for Engine {
             self.net.member.require(rank)?;
         }
         let pace = &self.net.pace;
-        let nap = Nap { alarm, timeout, sleeps: pace.sleeps(), vigil: pace.vigil(rest.waited) };
+        let sleep = PreparedSleep {
+            alarm,
+            timeout,
+            sleeps: pace.sleeps(),
+            awake_for: pace.awake_for(rest.waited),
+        };
         if self.has_output() {
             // We may have become short of room only after arming the alarm, which must know of it.
-            return Ok(nap.alarm.wants_room().then_some(nap));
+            return Ok(sleep.alarm.wants_room().then_some(sleep));
         }
-        if is_for_good && record.is_described() { self.block(record, nap) } else { Ok(Some(nap)) }
+        if is_for_good && record.is_described() {
+            self.block(record, sleep)
+        } else {
+            Ok(Some(sleep))
+        }
     }
 
     fn wake_up(&mut self) {
@@ -114,7 +127,7 @@ impl wait::Engine for Engine {
     }
 
     fn time_out(&mut self, goal: &mut dyn Goal<Self>, after: Duration) -> Result<()> {
-        // A caller whose waits are too short to nap is polling, and must get its timed work done.
+        // A caller whose waits are too short to sleep is polling, and must get its timed work done.
         self.tick(goal, Activity::Idle)?;
         if goal.is_reached(self)? {
             return Ok(());
@@ -128,7 +141,7 @@ impl wait::Engine for Engine {
 impl Engine {
     /// Shows the rank to be idle, as in [`suspect`](Self::suspect), and says for how long it may sleep.
     fn note_rest(&mut self, rest: Rest, only: Option<Record>) -> Result<Duration> {
-        let period = if self.parts.is_pacing() { PACE_STEP } else { PULSE };
+        let period = if self.parts.is_pacing() { PACE_STEP } else { HEARTBEAT };
         let stall = self.detector.stall_timeout.max(Duration::from_millis(1));
         let timeout = rest.longest_sleep().min(period).min(stall);
         self.detector.callers.note_blocked(rest.is_blocking);

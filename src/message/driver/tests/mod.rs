@@ -1,8 +1,8 @@
 //! The engines of a small job, all driven by one thread, so that each test decides who acts when.
 
 mod goals;
+mod idle_check;
 mod invitations;
-mod lookout;
 mod messages;
 mod retiring;
 mod submission;
@@ -114,7 +114,7 @@ fn settle<const RANKS: usize>(mut ranks: [&mut Rank; RANKS]) {
 }
 
 impl Rank {
-    /// One step, and all that a rank does before a nap.
+    /// One step, and all that a rank does before a sleep.
     fn step(&mut self) -> usize {
         let moved = self.engine.progress().unwrap() + self.engine.read_from_absent(true).unwrap();
         self.engine.maintain(&OpId::NONE, Activity::Idle).unwrap();

@@ -1,6 +1,6 @@
 //! The words by which a caller in C sees, with no call and no lock, that a poll would find nothing.
 //!
-//! A poll that has found nothing *arms* the lookout: it lists the shared words that any arrival would
+//! A poll that has found nothing *arms* the idle check: it lists the shared words that any arrival would
 //! change, with their values. The next turn at the engine disarms it. `shmfifo_is_quiet`, in the C
 //! header, is the reader, and the header repeats this layout.
 //!
@@ -19,7 +19,7 @@ static NO_WORD: AtomicU64 = AtomicU64::new(0);
 
 /// It is for the C library, and may change in any release.
 #[repr(C)]
-pub struct Lookout {
+pub struct IdleCheck {
     values: [AtomicU64; MOST_WORDS],
     /// A bit for each rank that a probe may name without telling the engine, and a last word that is
     /// not zero if it may take any source.
@@ -34,7 +34,7 @@ pub struct Lookout {
     millis: AtomicU32,
 }
 
-impl Lookout {
+impl IdleCheck {
     pub(super) fn new() -> Self {
         Self {
             values: Default::default(),
