@@ -76,10 +76,10 @@ fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     to[last..].copy_from_slice(&from[last..]);
 }
 
-/// Like [`copy`], with stores that bypass the caches where the CPU has them.
+/// Like [`copy`], with non-temporal stores, which bypass the caches, where the CPU has them.
 ///
 /// Between CPUs that share no cache, a line comes sooner from memory than from the other's cache.
-pub(crate) fn copy_bypassing(to: &mut [u8], from: &[u8]) {
+pub(crate) fn copy_non_temporal(to: &mut [u8], from: &[u8]) {
     let first = to.len().min(to.as_ptr().addr().wrapping_neg() % 64);
     let ((to_start, to), (start, from)) = (to.split_at_mut(first), from.split_at(first));
     let ((to_lines, to_end), (lines, end)) = (to.as_chunks_mut(), from.as_chunks());
@@ -93,11 +93,11 @@ pub(crate) fn copy_bypassing(to: &mut [u8], from: &[u8]) {
     copy(to_end, end);
 }
 
-/// Copies `header` and then `payload` to `to`. To `bypass` the caches, `to` must have room for whole lines.
+/// Copies `header` and then `payload` to `to`. If `non_temporal`, `to` must have room for whole lines.
 #[inline(always)]
-pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], bypass: bool) {
-    if bypass {
-        return gather_bypassing(to, header, payload);
+pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], non_temporal: bool) {
+    if non_temporal {
+        return gather_non_temporal(to, header, payload);
     }
     let (first, second) = to.split_at_mut(header.len());
     copy(first, header);
@@ -106,7 +106,7 @@ pub(crate) fn gather_long(to: &mut [u8], header: &[u8], payload: &[u8], bypass: 
 
 /// One ordinary store would have to fetch its line from the other CPU, and then be fetched from ours. So
 /// the lines in which the parts begin and end are put together on the stack.
-fn gather_bypassing(to: &mut [u8], header: &[u8], payload: &[u8]) {
+fn gather_non_temporal(to: &mut [u8], header: &[u8], payload: &[u8]) {
     let (mut lines, mut line, mut filled) = (to.as_chunks_mut::<64>().0, [0; 64], 0);
     for mut part in [header, payload] {
         if filled > 0 {
@@ -143,7 +143,7 @@ fn stream(to: &mut [[u8; 64]], from: &[[u8; 64]]) {
     to.copy_from_slice(from);
 }
 
-/// Stores that bypass the caches are not ordered by a Release.
+/// Non-temporal stores are not ordered by a Release.
 #[inline(always)]
 fn fence_streams() {
     // SAFETY: every x86-64 has SSE.
@@ -269,16 +269,16 @@ mod avx2 {
     const AHEAD: usize = 512;
 
     /// # Safety
-    /// 64 bytes from `at` must lie in both slices, and be an aligned line of `to` if `BYPASS`.
+    /// 64 bytes from `at` must lie in both slices, and be an aligned line of `to` if `NON_TEMPORAL`.
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn line<const BYPASS: bool>(to: &mut [u8], from: &[u8], at: usize) {
+    unsafe fn line<const NON_TEMPORAL: bool>(to: &mut [u8], from: &[u8], at: usize) {
         // SAFETY: the caller's promise.
         unsafe {
             let to = to.as_mut_ptr().add(at).cast::<__m256i>();
             let from = from.as_ptr().add(at).cast::<__m256i>();
             let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
-            if BYPASS {
+            if NON_TEMPORAL {
                 _mm256_stream_si256(to, low);
                 _mm256_stream_si256(to.add(1), high);
             } else {
@@ -333,15 +333,20 @@ mod avx2 {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn long_copies_after_a_header_are_exact_whether_or_not_they_bypass_the_caches() {
+    fn long_copies_after_a_header_are_exact_with_either_kind_of_store() {
         let from: Vec<u8> = (0..5000).map(|i| (i % 251 + 1) as u8).collect();
         #[repr(align(64))]
         struct Lines([u8; 4400]);
         for (len, header) in (0..200usize).chain((2040..4200).step_by(7)).zip((0..150).cycle()) {
-            for bypass in [false, true] {
+            for non_temporal in [false, true] {
                 let (mut to, header) = (Lines([0; 4400]), header.min(len));
-                let room = if bypass { len.next_multiple_of(64) } else { len };
-                super::gather_long(&mut to.0[..room], &from[..header], &from[header..len], bypass);
+                let room = if non_temporal { len.next_multiple_of(64) } else { len };
+                super::gather_long(
+                    &mut to.0[..room],
+                    &from[..header],
+                    &from[header..len],
+                    non_temporal,
+                );
                 assert_eq!(to.0[..len], from[..len]);
                 assert!(to.0[room..].iter().all(|&byte| byte == 0));
             }
@@ -367,7 +372,7 @@ mod tests {
         for len in 0..300 {
             for shift in 0..66 {
                 let mut to = [0; 400];
-                [super::copy, super::copy_fresh, super::copy_bypassing][(len + shift) % 3](
+                [super::copy, super::copy_fresh, super::copy_non_temporal][(len + shift) % 3](
                     &mut to[shift..][..len],
                     &from[3..][..len],
                 );

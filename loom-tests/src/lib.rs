@@ -83,7 +83,7 @@ impl Tasks {
     }
 }
 
-/// Sends as the message layer does, and says whether that was in a shuttle. There must be room.
+/// Sends as the message layer does, and says whether that was in a reply buffer. There must be room.
 pub fn send_in_room(
     endpoint: &mut fragment::Endpoint,
     dest: usize,
@@ -93,12 +93,12 @@ pub fn send_in_room(
     let room = endpoint.outbox.find_room(dest, bytes.len(), 0)?.expect("the lane has room");
     assert_eq!(room.len, bytes.len());
     endpoint.outbox.fill(room, tag, bytes.len(), |to| to.copy_from_slice(bytes));
-    Ok(room.is_shuttle())
+    Ok(room.is_reply_buffer())
 }
 
-/// Drops the shuttles that this rank keeps, and frees those that peers have dropped.
-pub fn recall_shuttles(endpoint: &mut fragment::Endpoint) {
-    endpoint.recall_shuttles();
+/// Drops the reply buffers that this rank keeps, and frees those that peers have dropped.
+pub fn recall_reply_buffers(endpoint: &mut fragment::Endpoint) {
+    endpoint.recall_reply_buffers();
 }
 
 /// The cells of each rank of a new segment. Only the first cell, and the first two blocks, have memory.

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use super::packing::{Call, Sink, Source};
-use crate::copy::{copy, copy_bypassing};
+use crate::copy::{copy, copy_non_temporal};
 use crate::unwind::AbortOnUnwind;
 
 /// Bytes for a nonblocking send to keep until it completes: a `Vec<u8>`, a `&[u8]` or a
@@ -298,25 +298,25 @@ impl Held {
         unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), len).as_mut() }
     }
 
-    /// Fills `to` with a send's bytes from `at` on. Those that a source packs may `bypass` the caches.
+    /// Fills `to` with a send's bytes from `at` on. Those that a source packs may be stored past the caches, if `non_temporal`.
     #[inline(always)]
-    pub(crate) fn read(&mut self, at: usize, to: &mut [u8], bypass: bool) {
-        match (self.packs(), bypass) {
+    pub(crate) fn read(&mut self, at: usize, to: &mut [u8], non_temporal: bool) {
+        match (self.packs(), non_temporal) {
             (false, _) => copy(to, &self.bytes()[at..][..to.len()]),
             (true, false) => self.call(at, to.into()),
-            (true, true) => self.pack_bypassing(at, to),
+            (true, true) => self.pack_non_temporal(at, to),
         }
     }
 
     #[inline(never)]
-    fn pack_bypassing(&mut self, at: usize, to: &mut [u8]) {
+    fn pack_non_temporal(&mut self, at: usize, to: &mut [u8]) {
         // It is on the heap, because the calling thread's stack may be small.
         let Ok(mut stage) = bytemuck::try_zeroed_vec(to.len().min(MOST_STAGED)) else {
             return self.call(at, to.into());
         };
         for (to, at) in to.chunks_mut(MOST_STAGED).zip((at..).step_by(MOST_STAGED)) {
             self.call(at, (&mut stage[..to.len()]).into());
-            copy_bypassing(to, &stage[..to.len()]);
+            copy_non_temporal(to, &stage[..to.len()]);
         }
     }
 

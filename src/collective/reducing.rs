@@ -9,7 +9,7 @@ use super::call::{Kind, Lent, clip};
 use super::failure::Step;
 use super::head::{Difference, Head};
 use super::steps::{Part, Seat, Wanted, now, publish, read, resize};
-use crate::copy::{copy, copy_bypassing};
+use crate::copy::{copy, copy_non_temporal};
 
 /// Each member of an allreduce combines all the items itself, if that reads at most this many bytes of others.
 pub(super) const MOST_READ_BY_ALL: usize = 16 << 10;
@@ -167,8 +167,8 @@ async fn in_slices(
                 }
             }
             if seat.others(gets_all.clone()).next().is_some() {
-                let write = if gets_all.len() > 1 && seat.bypasses(result.len()) {
-                    copy_bypassing
+                let write = if gets_all.len() > 1 && seat.is_non_temporal(result.len()) {
+                    copy_non_temporal
                 } else {
                     copy
                 };

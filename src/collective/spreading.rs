@@ -62,7 +62,7 @@ pub(super) async fn spread(seat: Seat, call: &Lent) -> Step {
                 if direct.is_some() { (IS_DIRECT, 0) } else { (0, stride.min(len - at)) };
             let part = Part { step, flags, stride, len: piece };
             publish(part, seat.others(readers.clone()), |to| {
-                call.source(0).read(at, to, !has_one_reader && seat.bypasses(piece))
+                call.source(0).read(at, to, !has_one_reader && seat.is_non_temporal(piece))
             })
             .await?;
         } else if step > 0 && unfinished.is_empty() {

@@ -430,7 +430,7 @@ impl Seat {
     /// Whether to write a payload for several readers past the caches. A writer could otherwise be several times
     /// slower in filling the same lines again. Ranks that share CPUs mostly read from their writer's cache.
     #[inline(always)]
-    pub(super) fn bypasses(self, len: usize) -> bool {
+    pub(super) fn is_non_temporal(self, len: usize) -> bool {
         len >= LEAST_STRIDE && self.members > 2 && self.cpus == usize::MAX && is_slow_to_take_back()
     }
 

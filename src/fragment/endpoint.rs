@@ -180,7 +180,7 @@ impl<B: AsRef<[u8]>> Drop for Endpoint<B> {
         }
         // Whatever cannot go now is counted below.
         let _ = self.outbox.retry();
-        self.recall_shuttles();
+        self.recall_reply_buffers();
         let (rank, lost) = (self.rank(), self.outbox.pending.len);
         if lost > 0 {
             warn(format_args!("rank {rank} discards {lost} pending sends: flush before leaving"));

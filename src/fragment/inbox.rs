@@ -120,7 +120,7 @@ impl Inbox {
         // The first hot lane may have had the last turn.
         self.send_to_back(0);
         let mut found = None;
-        self.skim(
+        self.read_lane(
             wanted,
             spins,
             outbox,
@@ -161,10 +161,10 @@ impl Inbox {
         self.inlets[source].catch(spins, &self.doorbell, take)
     }
 
-    /// The same for [`Inlet::skim`], and for one of several hot lanes too: that of the `wanted`
+    /// The same for [`Inlet::read_lane`], and for one of several hot lanes too: that of the `wanted`
     /// sender or, with none named, the next that has something. It returns that sender too.
     #[inline(always)]
-    pub(super) fn skim<B: AsRef<[u8]>>(
+    pub(super) fn read_lane<B: AsRef<[u8]>>(
         &mut self,
         wanted: Option<usize>,
         spins: u32,
@@ -178,7 +178,7 @@ impl Inbox {
         };
         let source = source.filter(|_| self.may_skip_poll())?;
         let (doorbell, catalogue) = (&self.doorbell, &self.common.catalogue);
-        Some((source, self.inlets[source].skim(spins, doorbell, catalogue, outbox, &mut take)))
+        Some((source, self.inlets[source].read_lane(spins, doorbell, catalogue, outbox, &mut take)))
     }
 
     #[inline(never)]

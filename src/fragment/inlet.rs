@@ -107,7 +107,7 @@ impl Inlet {
     /// Waits like `catch`, and then offers entries of any size for as long as `take` asks for more.
     /// It returns how many were taken. A poll meets whatever else there is, errors included.
     #[inline(always)]
-    pub(super) fn skim<B: AsRef<[u8]>>(
+    pub(super) fn read_lane<B: AsRef<[u8]>>(
         &mut self,
         spins: u32,
         doorbell: &Doorbell,

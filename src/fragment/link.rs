@@ -5,7 +5,7 @@ use super::doorbell::Button;
 use super::lane::{BadCursor, Writer};
 use super::pending::Queue;
 use super::pool::{Holding, Pool};
-use super::shuttle::Shuttles;
+use super::reply_buffer::ReplyBuffers;
 use super::slot::{INLINE_MAX, Kind};
 use super::wake::Waker;
 use super::ways::Ways;
@@ -29,7 +29,7 @@ pub(super) struct Link {
     pub(super) lane: Writer,
     pub(super) queue: Queue,
     pub(super) holding: Holding,
-    pub(super) shuttles: Shuttles,
+    pub(super) reply_buffers: ReplyBuffers,
     /// The sends and bytes that the caller says it has queued.
     pub(super) reported: (u64, u64),
     pub(super) waker: Waker,
@@ -47,7 +47,7 @@ impl Link {
             lane: Writer::new(member, rank),
             queue: Queue::EMPTY,
             holding: Holding::EMPTY,
-            shuttles: Shuttles::new(member, rank),
+            reply_buffers: ReplyBuffers::new(member, rank),
             reported: (0, 0),
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
@@ -72,14 +72,14 @@ impl Link {
         let corrupt = |BadCursor| Error::Corrupt { rank: self.rank, what: "an impossible cursor" };
         self.lane.refresh().map_err(corrupt)?;
         pool.reclaim(&mut self.holding, &self.lane);
-        self.shuttles.reclaim(pool);
+        self.reply_buffers.reclaim(pool);
         Ok(())
     }
 
-    /// Whether the copy of a send of `len` bytes should bypass the caches.
+    /// Whether the copy of a send of `len` bytes should use non-temporal stores.
     #[inline]
-    pub(super) fn should_bypass(&self, len: usize) -> bool {
-        self.ways.bypasses(len, &self.lane)
+    pub(super) fn is_non_temporal(&self, len: usize) -> bool {
+        self.ways.is_non_temporal(len, &self.lane)
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -153,7 +153,7 @@ impl Link {
         let number = pool.take(class);
         self.publish_pooled(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
-        if !self.should_bypass(len) {
+        if !self.is_non_temporal(len) {
             pool.warm(class, len);
         }
     }
@@ -164,7 +164,7 @@ impl Link {
         self.lane.publish(tag, len, kind, 0);
         self.announce();
         self.lane.tally.add(pair::BULK_BYTES, len as u64);
-        self.shuttles.count_send();
+        self.reply_buffers.count_send();
         self.ways.count(len, &self.lane);
     }
 

@@ -30,7 +30,6 @@
 )]
 
 mod backoff;
-mod chooser;
 mod delivery;
 mod doorbell;
 mod endpoint;
@@ -43,14 +42,15 @@ mod pending;
 mod polling;
 mod pool;
 mod ranks;
+mod reply_buffer;
 mod reservation;
 mod retry;
 mod room;
 mod routing;
-mod shuttle;
 mod slot;
 mod survey;
 mod tasks;
+mod tuner;
 mod waiting;
 mod wake;
 mod watcher;
@@ -58,7 +58,6 @@ mod ways;
 mod writing;
 
 pub(crate) use self::backoff::{Backoff, HEARTBEAT, Pace};
-pub(crate) use self::chooser::{Chooser, Rules};
 pub use self::delivery::Delivery;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::inlet::{BATCH, Flow};
@@ -69,5 +68,6 @@ pub use self::reservation::Reservation;
 pub(crate) use self::room::Room;
 pub(crate) use self::survey::Survey;
 pub(crate) use self::tasks::Tasks;
+pub(crate) use self::tuner::{Rules, Tuner};
 pub(crate) use self::wake::Alarm;
 pub(crate) use self::watcher::Audience;

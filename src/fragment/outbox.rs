@@ -84,7 +84,7 @@ pub struct Outbox<B = Vec<u8>> {
     /// Destinations that may hold fragments.
     pub(super) holders: RankSet,
     /// Set while other destinations hold the fragments that sends need. It counts the looks for one.
-    pub(super) drought: Option<usize>,
+    pub(super) exhaustion: Option<usize>,
     /// The buffer for the next staged copy.
     pub(super) stage: Vec<u8>,
     /// Why pending sends were discarded, until the user has been told.
@@ -104,7 +104,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             pending: Pending::new(config.pending_limit, ranks)?,
             backlogged: RankSet::new(ranks),
             holders: RankSet::new(ranks),
-            drought: None,
+            exhaustion: None,
             stage: Vec::new(),
             loss: None,
             lineage: member.lineage,
@@ -193,10 +193,10 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         !self.links[dest].queue.is_empty()
     }
 
-    /// Whether the copy of a send of `len` bytes to `dest` should bypass the caches.
+    /// Whether the copy of a send of `len` bytes to `dest` should use non-temporal stores.
     #[inline]
-    pub(crate) fn should_bypass(&self, dest: usize, len: usize) -> bool {
-        self.links[dest].should_bypass(len)
+    pub(crate) fn is_non_temporal(&self, dest: usize, len: usize) -> bool {
+        self.links[dest].is_non_temporal(len)
     }
 
     /// Whether `dest` had better read a send of `len` bytes from our memory, if it can.
@@ -226,8 +226,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     }
 
     #[cfg(test)]
-    pub(crate) fn is_in_drought(&self) -> bool {
-        self.drought.is_some()
+    pub(crate) fn is_pool_exhausted(&self) -> bool {
+        self.exhaustion.is_some()
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

@@ -103,7 +103,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// The same for deliveries of any size, which may be there already. If any were taken, it
     /// returns their sender.
     #[inline(always)]
-    pub(crate) fn skim(
+    pub(crate) fn read_lane(
         &mut self,
         wanted: Option<usize>,
         mut take: impl FnMut(Delivery<'_>) -> Flow,
@@ -111,7 +111,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         if !self.may_catch() {
             return None;
         }
-        let (source, taken) = self.inbox.skim(
+        let (source, taken) = self.inbox.read_lane(
             wanted,
             self.pace.spins(),
             &mut self.outbox,

@@ -41,8 +41,8 @@ impl Catalogue {
         header: Header,
     ) -> Option<Bytes<'a>> {
         let (pool, number) = match header.kind() {
-            Kind::Fragment(number) | Kind::Shuttle(number) => (pool, number),
-            Kind::Home(number) => (&self.own, number),
+            Kind::Fragment(number) | Kind::ReplyBuffer(number) => (pool, number),
+            Kind::Reply(number) => (&self.own, number),
             _ => return None,
         };
         let &(offset, size) = self.places.get(usize::from(number))?;
@@ -86,7 +86,7 @@ pub(super) struct Pool {
     sizes: [usize; CLASSES],
     /// A stack for each class, so that the fragment freed last is used first.
     free: [Vec<u16>; CLASSES],
-    /// How many of each class are shuttles.
+    /// How many of each class are reply buffers.
     away: [usize; CLASSES],
     held: usize,
     most_held: usize,
@@ -160,25 +160,25 @@ impl Pool {
         self.free[class].pop().expect("`class_for` found one")
     }
 
-    /// Whether one more of `class` may be a shuttle, and leave no fewer free than are away.
+    /// Whether one more of `class` may be a reply buffer, and leave no fewer free than are away.
     #[inline]
     pub(super) fn can_spare(&self, class: usize) -> bool {
         self.away[class] + 1 < self.free[class].len()
     }
 
-    pub(super) fn take_shuttle(&mut self, class: usize) -> u16 {
+    pub(super) fn take_reply_buffer(&mut self, class: usize) -> u16 {
         self.away[class] += 1;
         self.take(class)
     }
 
-    pub(super) fn free_shuttle(&mut self, number: u16) {
+    pub(super) fn free_reply_buffer(&mut self, number: u16) {
         let class = usize::from(self.fragments[usize::from(number)].class);
         self.away[class] -= 1;
         self.free[class].push(number);
     }
 
     #[cfg(test)]
-    pub(super) fn has_no_shuttle(&self) -> bool {
+    pub(super) fn has_no_reply_buffer(&self) -> bool {
         self.held + self.free.iter().map(Vec::len).sum::<usize>() == self.fragments.len()
     }
 

@@ -1,4 +1,4 @@
-//! Sending for the message layer, which can cut its bytes up, and which uses shuttles.
+//! Sending for the message layer, which can cut its bytes up, and which uses reply buffers.
 
 use super::endpoint::Endpoint;
 use super::link::Route;
@@ -13,15 +13,15 @@ use crate::memcheck;
 pub struct Room {
     dest: usize,
     pub(crate) len: usize,
-    /// Whether the stores to it should bypass the caches.
-    pub(crate) bypass: bool,
+    /// Whether the stores to it should be non-temporal.
+    pub(crate) non_temporal: bool,
     place: Place,
 }
 
 impl Room {
     #[allow(dead_code, reason = "tests and the loom models ask")]
-    pub(crate) fn is_shuttle(self) -> bool {
-        matches!(self.place, Place::Shuttle(_) | Place::Home)
+    pub(crate) fn is_reply_buffer(self) -> bool {
+        matches!(self.place, Place::ReplyBuffer(_) | Place::Reply)
     }
 }
 
@@ -31,10 +31,10 @@ enum Place {
     Inline,
     /// The next free fragment of this class.
     Fragment(u8),
-    /// The same, as a shuttle.
-    Shuttle(u8),
-    /// The oldest shuttle that we keep of the destination's.
-    Home,
+    /// The same, as a reply buffer.
+    ReplyBuffer(u8),
+    /// The oldest reply buffer that we keep of the destination's.
+    Reply,
 }
 
 impl<B: AsRef<[u8]>> Outbox<B> {
@@ -47,35 +47,36 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         len: usize,
         whole: usize,
     ) -> Result<Option<Room>> {
-        let (len, bypass) = (len.min(self.max_len), self.should_bypass(dest, whole));
-        // A shuttle's lines are in our cache, which bypassing would waste. Only a long send gains more by that.
-        let may_shuttle = !bypass || whole < LEAST_LONG;
-        let shuttle = |len, place| Room { dest, len, bypass: false, place };
+        let (len, non_temporal) = (len.min(self.max_len), self.is_non_temporal(dest, whole));
+        // A reply buffer's lines are in our cache, which non-temporal stores would waste. Only a long send gains more by that.
+        let may_use_reply_buffer = !non_temporal || whole < LEAST_LONG;
+        let reply_buffer = |len, place| Room { dest, len, non_temporal: false, place };
         if len > INLINE_MAX
-            && may_shuttle
+            && may_use_reply_buffer
             && self.clear_link(dest, 0).is_some()
-            && self.links[dest].shuttles.find_kept(len, &self.pool)
+            && self.links[dest].reply_buffers.find_kept(len, &self.pool)
         {
-            return Ok(Some(shuttle(len, Place::Home)));
+            return Ok(Some(reply_buffer(len, Place::Reply)));
         }
         let (len, route) = match self.route(dest, len)? {
             Some(Route::Pieces) => (INLINE_MAX, self.route(dest, INLINE_MAX)?),
             route => (len, route),
         };
-        let expects_answer = may_shuttle && self.links[dest].shuttles.is_conversation();
+        let expects_answer =
+            may_use_reply_buffer && self.links[dest].reply_buffers.is_conversation();
         Ok(route.map(|route| match route {
             Route::Fragment(class) if expects_answer && self.pool.can_spare(class) => {
-                shuttle(len, Place::Shuttle(class as u8))
+                reply_buffer(len, Place::ReplyBuffer(class as u8))
             }
             Route::Fragment(class) => {
-                Room { dest, len, bypass, place: Place::Fragment(class as u8) }
+                Room { dest, len, non_temporal, place: Place::Fragment(class as u8) }
             }
-            _ => Room { dest, len, bypass: false, place: Place::Inline },
+            _ => Room { dest, len, non_temporal: false, place: Place::Inline },
         }))
     }
 
     /// Sends what `fill` writes to the first `len` bytes of the room that was just found. If its stores
-    /// bypass the caches, it is given whole cache lines.
+    /// use non-temporal stores, it is given whole cache lines.
     #[inline(always)]
     pub(crate) fn fill(&mut self, room: Room, tag: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
         // The bytes may be uninitialised padding. Memcheck would not see an answer replace them.
@@ -89,55 +90,59 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let link = &mut self.links[room.dest];
         match room.place {
             Place::Inline => self.put(room.dest, tag, len, (Route::Inline, false), fill),
-            Place::Fragment(class) => {
-                self.put(room.dest, tag, len, (Route::Fragment(class.into()), room.bypass), fill)
-            }
-            Place::Shuttle(class) => {
+            Place::Fragment(class) => self.put(
+                room.dest,
+                tag,
+                len,
+                (Route::Fragment(class.into()), room.non_temporal),
+                fill,
+            ),
+            Place::ReplyBuffer(class) => {
                 let class = class.into();
                 fill(&mut self.pool.next_free(class, len));
-                let number = self.pool.take_shuttle(class);
-                link.shuttles.send_away(number);
-                link.publish_pooled(tag, len, Kind::Shuttle(number));
+                let number = self.pool.take_reply_buffer(class);
+                link.reply_buffers.send_away(number);
+                link.publish_pooled(tag, len, Kind::ReplyBuffer(number));
             }
-            Place::Home => {
-                fill(&mut link.shuttles.oldest_kept(len, &self.pool));
-                let number = link.shuttles.send_home();
-                link.publish_pooled(tag, len, Kind::Home(number));
+            Place::Reply => {
+                fill(&mut link.reply_buffers.oldest_kept(len, &self.pool));
+                let number = link.reply_buffers.send_back();
+                link.publish_pooled(tag, len, Kind::Reply(number));
             }
         }
     }
 
     #[cfg(test)]
-    pub(crate) fn has_no_shuttle(&self) -> bool {
-        self.pool.has_no_shuttle()
+    pub(crate) fn has_no_reply_buffer(&self) -> bool {
+        self.pool.has_no_reply_buffer()
     }
 
     /// Hears of a fragment from `source` that has been read.
     #[inline(never)]
     pub(super) fn after_fragment(&mut self, source: usize, kind: Kind) {
-        let shuttles = &mut self.links[source].shuttles;
-        shuttles.count_arrival();
+        let reply_buffers = &mut self.links[source].reply_buffers;
+        reply_buffers.count_arrival();
         match kind {
-            Kind::Shuttle(number) => shuttles.keep(number),
-            Kind::Home(number) => shuttles.welcome(number, &mut self.pool),
+            Kind::ReplyBuffer(number) => reply_buffers.keep(number),
+            Kind::Reply(number) => reply_buffers.free_returned(number, &mut self.pool),
             _ => {}
         }
     }
 }
 
 impl<B: AsRef<[u8]>> Endpoint<B> {
-    /// Drops the shuttles that we keep, and frees those that peers have dropped or left behind. A rank
+    /// Drops the reply buffers that we keep, and frees those that peers have dropped or left behind. A rank
     /// does this now and then, so that conversations that have ended leave room for new ones.
-    pub(crate) fn recall_shuttles(&mut self) {
+    pub(crate) fn recall_reply_buffers(&mut self) {
         let pool = &mut self.outbox.pool;
         for (rank, link) in self.outbox.links.iter_mut().enumerate() {
-            link.shuttles.drop_all();
-            link.shuttles.reclaim(pool);
-            if link.shuttles.has_any_away() {
+            link.reply_buffers.drop_all();
+            link.reply_buffers.reclaim(pool);
+            if link.reply_buffers.has_any_away() {
                 self.member.check_heartbeat(rank);
-                // An unread entry may be a shuttle that has come home.
+                // An unread entry may be a reply buffer that has come back.
                 if self.member.require(rank).is_err() && !self.inbox.has_arrival_from(rank) {
-                    link.shuttles.reclaim_all(pool);
+                    link.reply_buffers.reclaim_all(pool);
                 }
             }
         }

@@ -72,8 +72,10 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             link.check_on(&self.member)?;
             self.member.require(dest)?;
         }
-        // In a drought, even a send that has found room goes on to see whether it is over.
-        if route.is_some() && self.drought.is_none() || len <= INLINE_MAX || !link.lane.has_room(0)
+        // While the pool is exhausted, even a send that has found room goes on to see whether it still is.
+        if route.is_some() && self.exhaustion.is_none()
+            || len <= INLINE_MAX
+            || !link.lane.has_room(0)
         {
             return Ok(route);
         }
@@ -81,9 +83,9 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let link = &self.links[dest];
         let others_hold = self.holders.len() > usize::from(self.holders.has(dest));
         if !others_hold {
-            self.drought = None;
+            self.exhaustion = None;
         } else if link.route(&self.pool, len).is_none() {
-            self.drought = Some(self.drought.map_or(0, |looks| looks.wrapping_add(1)));
+            self.exhaustion = Some(self.exhaustion.map_or(0, |looks| looks.wrapping_add(1)));
         }
         // A destination that holds a fragment will return it; one that holds none cannot help.
         Ok(link.route(&self.pool, len).or(link.holding.is_empty().then_some(Route::Pieces)))
@@ -102,9 +104,9 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         Ok(has_them(self))
     }
 
-    /// In a drought every waiting send comes here on every poll, so each looks at only one holder.
+    /// While the pool is exhausted, every waiting send comes here on every poll. So each looks at only one holder.
     fn reclaim_from_others(&mut self, dest: usize) -> Result<()> {
-        let turn = self.drought.and_then(|looks| looks.checked_rem(self.holders.len()));
+        let turn = self.exhaustion.and_then(|looks| looks.checked_rem(self.holders.len()));
         for at in turn.map_or(0..self.holders.len(), |at| at..at + 1).rev() {
             let rank = self.holders[at];
             let link = &mut self.links[rank];

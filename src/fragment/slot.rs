@@ -85,10 +85,10 @@ pub(super) enum Kind {
     Inline,
     /// In the fragment of the sender's pool that has this number.
     Fragment(u16),
-    /// The same, and the receiver keeps the fragment: see [`shuttle`](super::shuttle).
-    Shuttle(u16),
-    /// In the shuttle of the receiver's own pool that has this number.
-    Home(u16),
+    /// The same, and the receiver keeps the fragment: see [`reply_buffer`](super::reply_buffer).
+    ReplyBuffer(u16),
+    /// In the reply buffer of the receiver's own pool that has this number.
+    Reply(u16),
     /// After the header, with more to follow in later entries.
     Piece,
     /// After the header, completing the pieces before it.
@@ -99,13 +99,13 @@ impl Kind {
     /// Whether the bytes are in a pool, and not in the lane.
     #[inline(always)]
     pub(super) fn is_in_pool(self) -> bool {
-        matches!(self, Self::Fragment(_) | Self::Shuttle(_) | Self::Home(_))
+        matches!(self, Self::Fragment(_) | Self::ReplyBuffer(_) | Self::Reply(_))
     }
 }
 
 /// From the low bit: lap (16), tag (8), length (22), kind (2), fragment (16).
 ///
-/// Shuttles have the kinds of pieces, and one more than their number, where a piece has zero.
+/// Reply buffers have the kinds of pieces, and one more than their number, where a piece has zero.
 #[derive(Clone, Copy)]
 pub(super) struct Header(pub(super) u64);
 
@@ -117,8 +117,8 @@ impl Header {
             Kind::Fragment(number) => 1 | u64::from(number) << 2,
             Kind::Piece => 2,
             Kind::LastPiece => 3,
-            Kind::Shuttle(number) => 2 | (u64::from(number) + 1) << 2,
-            Kind::Home(number) => 3 | (u64::from(number) + 1) << 2,
+            Kind::ReplyBuffer(number) => 2 | (u64::from(number) + 1) << 2,
+            Kind::Reply(number) => 3 | (u64::from(number) + 1) << 2,
         };
         Self(u64::from(lap) | u64::from(tag) << 16 | (len as u64) << 24 | kind << 46)
     }
@@ -167,9 +167,9 @@ impl Header {
             (0, _) => Kind::Inline,
             (1, number) => Kind::Fragment(number),
             (2, 0) => Kind::Piece,
-            (2, number) => Kind::Shuttle(number - 1),
+            (2, number) => Kind::ReplyBuffer(number - 1),
             (_, 0) => Kind::LastPiece,
-            (_, number) => Kind::Home(number - 1),
+            (_, number) => Kind::Reply(number - 1),
         }
     }
 }

@@ -5,14 +5,14 @@
 //! destination's cursor takes, and that decides the usual way.
 //!
 //! What a way costs the receiver cannot be seen here, but it slows the program's rhythm. So a sample for the
-//! [`Chooser`] is the time from one send to a later one, with all that the program does between. A
+//! [`Tuner`] is the time from one send to a later one, with all that the program does between. A
 //! program whose time is mostly its own shows no difference, and keeps the usual way.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::chooser::{Chooser, Rules};
 use super::lane::Writer;
+use super::tuner::{Rules, Tuner};
 use crate::copy::{has_fast_strings, is_slow_to_take_back};
 
 /// A line that comes sooner than this was in our own cache, and one that takes longer was interrupted.
@@ -22,10 +22,10 @@ const SLOW_READ: Duration = Duration::from_nanos(90);
 /// The distance is measured each time that this many bytes have moved.
 const BYTES_PER_READ: usize = 128 << 10;
 
-/// Shorter sends are not timed. From `LEAST_BYPASSED` they go the usual way in a stream, and
+/// Shorter sends are not timed. From `LEAST_NON_TEMPORAL` they go the usual way in a stream, and
 /// otherwise they stay in the caches.
 pub(super) const LEAST_LONG: usize = 8 << 10;
-const LEAST_BYPASSED: usize = 2 << 10;
+const LEAST_NON_TEMPORAL: usize = 2 << 10;
 /// The shortest send that its receiver may be asked to read.
 const LEAST_READ: usize = 16 << 10;
 /// From here, a send fits no cache.
@@ -54,7 +54,7 @@ pub(super) struct Ways {
     unmeasured: usize,
     samples: [Option<Sample>; CLASSES],
     /// For each class, near and far. The ways are the usual one, the other kind of store, and reading.
-    choosers: [[Chooser<3>; 2]; CLASSES],
+    tuners: [[Tuner<3>; 2]; CLASSES],
 }
 
 fn class_of(len: usize) -> usize {
@@ -69,31 +69,33 @@ impl Ways {
         self.slow_reads.count_ones() >= 2
     }
 
-    /// Bypassing is known to pay at a distance only on some CPUs. On others, it must win a trial.
+    /// Non-temporal stores are known to pay at a distance only on some CPUs. On others, they must win a trial.
     #[inline]
-    fn usually_bypasses(&self, len: usize) -> bool {
+    fn is_usually_non_temporal(&self, len: usize) -> bool {
         let is_string = (LEAST_LONG..LEAST_HUGE).contains(&len) && has_fast_strings();
         self.is_far() && is_slow_to_take_back() && !is_string
     }
 
-    /// Whether the copy of a send of `len` bytes to its fragments should bypass the caches.
+    /// Whether the copy of a send of `len` bytes to its fragments should use non-temporal stores.
     #[inline]
-    pub(super) fn bypasses(&self, len: usize, lane: &Writer) -> bool {
+    pub(super) fn is_non_temporal(&self, len: usize, lane: &Writer) -> bool {
         match len {
-            ..LEAST_BYPASSED => false,
-            LEAST_BYPASSED..LEAST_LONG => lane.is_in_stream() && self.usually_bypasses(len),
-            _ => self.usually_bypasses(len) != (self.chooser(len).way() == 1),
+            ..LEAST_NON_TEMPORAL => false,
+            LEAST_NON_TEMPORAL..LEAST_LONG => {
+                lane.is_in_stream() && self.is_usually_non_temporal(len)
+            }
+            _ => self.is_usually_non_temporal(len) != (self.tuner(len).way() == 1),
         }
     }
 
     /// Whether the receiver of a send of `len` bytes should be invited to read it.
     #[inline]
     pub(super) fn should_be_read(&self, len: usize) -> bool {
-        len >= LEAST_READ && self.chooser(len).way() == 2
+        len >= LEAST_READ && self.tuner(len).way() == 2
     }
 
-    fn chooser(&self, len: usize) -> &Chooser<3> {
-        &self.choosers[class_of(len)][usize::from(self.is_far())]
+    fn tuner(&self, len: usize) -> &Tuner<3> {
+        &self.tuners[class_of(len)][usize::from(self.is_far())]
     }
 
     /// Counts a long send that is about to start.
@@ -111,7 +113,7 @@ impl Ways {
                 handicap: 1.05,
             };
             let cost = ended.start.elapsed().as_secs_f32() / ended.bytes as f32;
-            self.choosers[class][usize::from(is_far)].record(cost, rules);
+            self.tuners[class][usize::from(is_far)].record(cost, rules);
         }
         let new = || Sample { start: Instant::now(), sends: 0, bytes: 0, is_far };
         let sample = self.samples[class].get_or_insert_with(new);

@@ -89,25 +89,28 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             self.prepare_stage(len)?;
         }
         self.begin_send(dest, payload.len());
-        let bypass = matches!(route, Route::Fragment(_)) && self.should_bypass(dest, payload.len());
-        self.put(dest, tag, len, (route, bypass), |to| gather_long(to, header, payload, bypass));
+        let non_temporal =
+            matches!(route, Route::Fragment(_)) && self.is_non_temporal(dest, payload.len());
+        self.put(dest, tag, len, (route, non_temporal), |to| {
+            gather_long(to, header, payload, non_temporal)
+        });
         Ok(true)
     }
 
-    /// Sends the `len` bytes that `fill` writes. To `bypass` the caches, it is given a fragment's whole lines.
+    /// Sends the `len` bytes that `fill` writes. If `non_temporal`, it is given a fragment's whole lines.
     #[inline(always)]
     pub(super) fn put(
         &mut self,
         dest: usize,
         tag: u8,
         len: usize,
-        (route, bypass): (Route, bool),
+        (route, non_temporal): (Route, bool),
         fill: impl FnOnce(&mut [u8]),
     ) {
         match route {
             Route::Inline => fill(&mut self.links[dest].lane.inline(len)),
             Route::Fragment(class) => {
-                let room = if bypass { len.next_multiple_of(SLOT) } else { len };
+                let room = if non_temporal { len.next_multiple_of(SLOT) } else { len };
                 fill(&mut self.pool.next_free(class, room));
             }
             Route::Pieces => fill(&mut self.stage),

@@ -2,8 +2,8 @@
 //!
 //! tmpfs puts a page on the NUMA node of whoever reserves it, so each rank should reserve its own FIFO
 //! and pool. But their room must be certain from the file's creation. So the creator reserves as much
-//! beyond the file's end, one file's length further on, and a rank frees that *stand-in* just before it
-//! reserves the real pages. Doing so twice, or for a file that has no stand-in, changes nothing.
+//! beyond the file's end, one file's length further on, and a rank frees that *placeholder* just before it
+//! reserves the real pages. Doing so twice, or for a file that has no placeholder, changes nothing.
 //!
 //! Other file systems place a page when it is first touched, so there the creator reserves the real ones.
 
@@ -49,7 +49,7 @@ pub(super) fn set_aside(file: &File, layout: &Layout) -> nix::Result<()> {
     in_steps((shift + first) as off_t..end as off_t, beyond)
 }
 
-/// Reserves the pages of some bytes in a FIFO or pool, in exchange for their stand-in.
+/// Reserves the pages of some bytes in a FIFO or pool, in exchange for their placeholder.
 ///
 /// It lacks room only if another program has taken what it freed a moment before.
 pub(super) fn exchange(file: &File, layout: &Layout, bytes: Range<usize>) -> nix::Result<()> {
@@ -69,7 +69,7 @@ fn page_size() -> u64 {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(PAGE as u64, |size| size as u64)
 }
 
-/// How far beyond a page its stand-in lies.
+/// How far beyond a page its placeholder lies.
 fn shift(layout: &Layout) -> u64 {
     layout.file_len().next_multiple_of(page_size())
 }

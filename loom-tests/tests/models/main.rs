@@ -9,7 +9,7 @@ mod pending;
 mod presence;
 mod proofs;
 mod rank;
-mod shuttles;
+mod reply_buffers;
 mod tasks;
 mod turns;
 mod waking;

@@ -100,7 +100,7 @@ impl Rank {
         })
     }
 
-    /// Sends as the message layer does, and says whether that was in a shuttle.
+    /// Sends as the message layer does, and says whether that was in a reply buffer.
     pub fn send_in_room(&mut self, dest: usize, len: usize) -> bool {
         let send = |rank: &mut Self, tag, bytes: Vec<u8>| {
             loom_tests::send_in_room(&mut rank.endpoint, dest, tag, &bytes)
@@ -108,8 +108,8 @@ impl Rank {
         self.send_by(dest, len, send).unwrap()
     }
 
-    pub fn recall_shuttles(&mut self) {
-        loom_tests::recall_shuttles(&mut self.endpoint);
+    pub fn recall_reply_buffers(&mut self) {
+        loom_tests::recall_reply_buffers(&mut self.endpoint);
     }
 
     pub fn poll(&mut self) {

@@ -36,7 +36,7 @@ impl Engine {
         let mut status = None;
         if self.may_read_lane(pattern) {
             let parts = &self.parts;
-            self.net.skim(
+            self.net.read_lane(
                 pattern.source(),
                 #[inline(always)]
                 |got| {
@@ -88,7 +88,7 @@ impl Engine {
                 return false;
             }
             let mut refund = 0;
-            let source = self.net.skim(
+            let source = self.net.read_lane(
                 wanted,
                 #[inline(always)]
                 |got| parts.match_plain(got, &mut refund),

@@ -226,7 +226,7 @@ impl Engine {
             self.trim_after_burst();
             self.reserve.restore();
             self.parts.has_run_out = false;
-            self.net.recall_shuttles();
+            self.net.recall_reply_buffers();
             self.check_on_peers();
             let mut present =
                 (0..self.parts.ranks()).filter(|&p| self.parts.departures.ends[p].is_none());

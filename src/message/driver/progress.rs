@@ -30,8 +30,8 @@ impl Lanes for Outbox {
     }
 
     #[inline(always)]
-    fn bypasses(room: &Room) -> bool {
-        room.bypass
+    fn is_non_temporal(room: &Room) -> bool {
+        room.non_temporal
     }
 
     fn begin_send(&mut self, rank: usize, len: usize) {

@@ -230,7 +230,9 @@ fn write_whole(allowance: &mut Allowance, outbox: &mut Outbox, key: Key, bytes: 
             return false;
         }
         let Some(room) = find_whole_room(outbox, rank, bytes.len()) else { return false };
-        outbox.fill(room, wire::EAGER, room.len, |to| gather_long(to, header, bytes, room.bypass));
+        outbox.fill(room, wire::EAGER, room.len, |to| {
+            gather_long(to, header, bytes, room.non_temporal)
+        });
     }
     allowance.spend(charge(bytes.len() as u64));
     true

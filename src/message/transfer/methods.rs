@@ -2,11 +2,11 @@
 //!
 //! No method wins everywhere. It depends on the CPU, on whether the two ranks share a cache, which can
 //! change at any moment, on the length, and on what else the two are copying. So each such *case* has a
-//! [`Chooser`] of its own.
+//! [`Tuner`] of its own.
 
 use std::time::Instant;
 
-use crate::fragment::{Chooser, Rules};
+use crate::fragment::{Rules, Tuner};
 use crate::message::wire::Method;
 
 /// Below this, a transfer is too short to time.
@@ -40,7 +40,7 @@ impl Case {
     }
 
     /// The usual method comes first, and those of the kernel last. The longest messages fit no cache, so
-    /// one side should bypass it. At a distance, that is the sender.
+    /// one side should use non-temporal stores. At a distance, that is the sender.
     fn methods(self) -> [Method; 4] {
         use Method::*;
         match usize::from(self.class) == CLASSES - 1 && !self.is_far {
@@ -52,7 +52,7 @@ impl Case {
 
 #[derive(Clone, Copy, Default)]
 struct Timing {
-    chooser: Chooser<4>,
+    tuner: Tuner<4>,
     /// The sample so far.
     transfers: u8,
     bytes: f32,
@@ -73,11 +73,11 @@ impl Methods {
     /// The method for a transfer. Only one that `is_timed` takes part in a trial.
     pub fn choose(&mut self, case: Case, is_timed: bool, has_kernel: bool) -> Method {
         let (timing, methods) = (self.timing(case), case.methods());
-        let Timing { chooser, .. } = *timing;
-        if !has_kernel && methods[chooser.way().max(chooser.best())].is_kernel() {
+        let Timing { tuner, .. } = *timing;
+        if !has_kernel && methods[tuner.way().max(tuner.best())].is_kernel() {
             *timing = Timing::default();
         }
-        methods[if is_timed { timing.chooser.way() } else { timing.chooser.best() }]
+        methods[if is_timed { timing.tuner.way() } else { timing.tuner.best() }]
     }
 
     /// Records a transfer. Those that overlap are each timed from the end of the one before.
@@ -89,7 +89,7 @@ impl Methods {
     ) {
         let start = self.last_finish.replace(finish).map_or(start, |last| last.max(start));
         let timing = self.timing(case);
-        if method != case.methods()[timing.chooser.way()] {
+        if method != case.methods()[timing.tuner.way()] {
             return;
         }
         timing.transfers += 1;
@@ -99,8 +99,8 @@ impl Methods {
             // Timing does not show that the plain pipeline leaves the bytes in the receiver's cache.
             let rules =
                 Rules { ways: if has_kernel { 4 } else { 2 }, first_wait: 6.0, handicap: 1.1 };
-            timing.chooser.record(timing.seconds / timing.bytes, rules);
-            *timing = Timing { chooser: timing.chooser, ..Timing::default() };
+            timing.tuner.record(timing.seconds / timing.bytes, rules);
+            *timing = Timing { tuner: timing.tuner, ..Timing::default() };
         }
     }
 }

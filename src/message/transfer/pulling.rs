@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::methods::{Case, Company, LEAST_TIMED};
 use super::table::{Sender, Transfer, Transfers};
-use crate::copy::copy_bypassing;
+use crate::copy::copy_non_temporal;
 use crate::error::Result;
 use crate::memcheck;
 use crate::message::requests::{End, OpId, Requests, Stage};
@@ -320,7 +320,7 @@ impl Transfers {
             _ if buffer.packs() => return Err(garbled(rank)),
             Some((offset, _)) if !fits(offset) => return Err(garbled(rank)),
             Some((offset, chunk)) if transfer.method == Method::Uncached => {
-                copy_bypassing(buffer.part_mut(offset as usize, chunk.len()), chunk)
+                copy_non_temporal(buffer.part_mut(offset as usize, chunk.len()), chunk)
             }
             Some((offset, chunk)) => buffer.write(offset as usize, chunk),
             // What the sender writes is the end of the message.

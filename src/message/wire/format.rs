@@ -45,7 +45,7 @@ pub fn split<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
 pub enum Method {
     /// Through fragments, each side copying while the other does.
     Pipeline,
-    /// The same, where the receiver's stores bypass the caches: for buffers that are in none.
+    /// The same, where the receiver's stores are non-temporal: for buffers that are in no cache.
     Uncached,
     /// The kernel copies once: the receiver reads the first half while the sender writes the other.
     Shared,

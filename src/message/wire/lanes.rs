@@ -29,8 +29,8 @@ pub trait Lanes {
     /// Whether the pool can give `rank` this many more fragments of `len` bytes.
     fn has_fragments(&mut self, rank: usize, count: usize, len: usize) -> Result<bool>;
 
-    /// Whether the stores to some room should bypass the caches.
-    fn bypasses(room: &Self::Room) -> bool;
+    /// Whether the stores to some room should be non-temporal.
+    fn is_non_temporal(room: &Self::Room) -> bool;
 
     /// Counts a message that has room to start.
     fn begin_send(&mut self, rank: usize, len: usize);
@@ -49,16 +49,16 @@ pub trait Lanes {
         (kind, words): (u8, &[u64]),
         (buffer, stretch): (&mut Held, Range<usize>),
     ) {
-        let bypass = Self::bypasses(&room);
+        let non_temporal = Self::is_non_temporal(&room);
         self.fill(room, kind, 8 * words.len() + stretch.len(), |to| {
             let header = &mut [0; 24][..8 * words.len()];
             put_words(header, words);
             if buffer.packs() {
                 let (start, chunk) = to.split_at_mut(header.len());
-                buffer.read(stretch.start, &mut chunk[..stretch.len()], bypass);
+                buffer.read(stretch.start, &mut chunk[..stretch.len()], non_temporal);
                 return start.copy_from_slice(header);
             }
-            gather_long(to, header, buffer.part(stretch), bypass);
+            gather_long(to, header, buffer.part(stretch), non_temporal);
         });
     }
 
@@ -114,7 +114,7 @@ impl Lanes for Tape {
         Ok(true)
     }
 
-    fn bypasses((): &()) -> bool {
+    fn is_non_temporal((): &()) -> bool {
         false
     }
 

@@ -1,14 +1,14 @@
-//! Shuttles: fragments that carry a send one way, and its answer back.
+//! Reply buffers: fragments that carry a send one way, and its answer back.
 //!
 //! Reading a fragment moves its cache lines to the reader's CPU, and writing it again moves them
 //! back. If the reader writes its answer there instead, each line crosses once and not twice.
 //!
-//! So in a conversation, the owner of a fragment may send it as a shuttle. The cursor does not return
-//! it. Its receiver *keeps* it, and later either sends it *home* with bytes of its own, or *drops* it.
-//! It does so in the order in which they came, so a shuttle that comes home also tells of those that
+//! So in a conversation, the owner of a fragment may send it as a reply buffer. The cursor does not return
+//! it. Its receiver keeps it, and later either sends it back with bytes of its own, or drops it unused.
+//! It does so in the order in which they came, so a reply buffer that comes back also tells of those that
 //! were dropped before it. The others are counted in a word beside the cursor.
 //!
-//! No send ever waits for a shuttle, and at most half of a class is ever away.
+//! No send ever waits for a reply buffer, and at most half of a class is ever away.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -17,7 +17,7 @@ use crate::segment::Member;
 use crate::segment::layout::lane;
 use crate::segment::memory::{AtomicU32, BytesMut, Region, Word};
 
-/// The most shuttles that one rank has at another.
+/// The most reply buffers that one rank has at another.
 const MOST: u16 = 32;
 
 /// Fragments' numbers, oldest first.
@@ -27,8 +27,8 @@ struct Line {
     /// How many have ever left, and ever come. Both wrap.
     start: u16,
     end: u16,
-    /// How many of those that left went home.
-    homeward: u16,
+    /// How many of those that left were sent back.
+    sent_back: u16,
 }
 
 impl Line {
@@ -56,8 +56,8 @@ impl Line {
     }
 }
 
-/// The shuttles between this rank and one peer.
-pub(super) struct Shuttles {
+/// The reply buffers between this rank and one peer.
+pub(super) struct ReplyBuffers {
     /// Ours that the peer has, and its word about them.
     away: Line,
     heard: Word<AtomicU32>,
@@ -69,7 +69,7 @@ pub(super) struct Shuttles {
     unanswered: u16,
 }
 
-impl Shuttles {
+impl ReplyBuffers {
     pub(super) fn new(member: &Member, peer: usize) -> Self {
         let (memory, layout, me) = (member.memory(), member.layout(), member.rank());
         let word = |from, to| memory.word32(layout.lane(from, to).start + lane::DROPPED);
@@ -103,16 +103,16 @@ impl Shuttles {
         self.away.push(number);
     }
 
-    /// Frees a shuttle of ours that has come home and been read, and those dropped before it.
-    pub(super) fn welcome(&mut self, number: u16, pool: &mut Pool) {
+    /// Frees a reply buffer of ours that has come back and been read, and those dropped before it.
+    pub(super) fn free_returned(&mut self, number: u16, pool: &mut Pool) {
         // A damaged entry may name any fragment, which must not then be freed twice.
         if let Some(dropped) = self.away.position(|away| away == number) {
-            (0..=dropped).for_each(|_| pool.free_shuttle(self.away.pop()));
-            self.away.homeward = self.away.homeward.wrapping_add(1);
+            (0..=dropped).for_each(|_| pool.free_reply_buffer(self.away.pop()));
+            self.away.sent_back = self.away.sent_back.wrapping_add(1);
         }
     }
 
-    /// Frees the shuttles that the peer says it has dropped.
+    /// Frees the reply buffers that the peer says it has dropped.
     #[inline]
     pub(super) fn reclaim(&mut self, pool: &mut Pool) {
         if self.away.len() == 0 {
@@ -121,9 +121,9 @@ impl Shuttles {
         // Pairs with the Release in `drop_oldest`.
         let word = self.heard.load(Acquire);
         let dropped = (word as u16).wrapping_sub(self.away.start);
-        // Until we have read all that it had sent home by then, some of these still carry bytes.
-        if (word >> 16) as u16 == self.away.homeward && dropped <= self.away.len() {
-            (0..dropped).for_each(|_| pool.free_shuttle(self.away.pop()));
+        // Until we have read all that it had sent back by then, some of these still carry bytes.
+        if (word >> 16) as u16 == self.away.sent_back && dropped <= self.away.len() {
+            (0..dropped).for_each(|_| pool.free_reply_buffer(self.away.pop()));
         }
     }
 
@@ -131,12 +131,12 @@ impl Shuttles {
         self.away.len() > 0
     }
 
-    /// Frees every shuttle at a peer that has gone, and whose entries have all been read.
+    /// Frees every reply buffer at a peer that has gone, and whose entries have all been read.
     pub(super) fn reclaim_all(&mut self, pool: &mut Pool) {
-        (0..self.away.len()).for_each(|_| pool.free_shuttle(self.away.pop()));
+        (0..self.away.len()).for_each(|_| pool.free_reply_buffer(self.away.pop()));
     }
 
-    /// Keeps a shuttle of the peer's that has been read.
+    /// Keeps a reply buffer of the peer's that has been read.
     pub(super) fn keep(&mut self, number: u16) {
         if self.kept.len() == MOST {
             self.drop_oldest(1);
@@ -144,25 +144,25 @@ impl Shuttles {
         self.kept.push(number);
     }
 
-    /// Whether a kept shuttle has room for `len` bytes. If so, it is now the oldest.
+    /// Whether a kept reply buffer has room for `len` bytes. If so, it is now the oldest.
     #[inline]
     pub(super) fn find_kept(&mut self, len: usize, pool: &Pool) -> bool {
         let found = self.kept.position(|number| len <= pool.place(number).1);
         found.map(|too_small| self.drop_oldest(too_small)).is_some()
     }
 
-    /// The first `len` bytes of the oldest kept shuttle.
+    /// The first `len` bytes of the oldest kept reply buffer.
     pub(super) fn oldest_kept(&mut self, len: usize, pool: &Pool) -> BytesMut<'_> {
         let (offset, size) = pool.place(self.kept.at(0));
         assert!(self.kept.len() > 0 && len <= size);
-        // SAFETY: every pool has `size` bytes at `offset`. The owner leaves a shuttle alone until it
-        // comes home or is dropped, and this borrow of `self` rules out both.
+        // SAFETY: every pool has `size` bytes at `offset`. The owner leaves a reply buffer alone until it
+        // comes back or is dropped, and this borrow of `self` rules out both.
         unsafe { self.pool.bytes_mut(offset, len) }
     }
 
-    /// Takes the oldest kept shuttle, which must be published next.
-    pub(super) fn send_home(&mut self) -> u16 {
-        self.kept.homeward = self.kept.homeward.wrapping_add(1);
+    /// Takes the oldest kept reply buffer, which must be published next.
+    pub(super) fn send_back(&mut self) -> u16 {
+        self.kept.sent_back = self.kept.sent_back.wrapping_add(1);
         self.kept.pop()
     }
 
@@ -174,7 +174,7 @@ impl Shuttles {
     fn drop_oldest(&mut self, count: u16) {
         if count > 0 {
             self.kept.start = self.kept.start.wrapping_add(count);
-            let word = u32::from(self.kept.start) | u32::from(self.kept.homeward) << 16;
+            let word = u32::from(self.kept.start) | u32::from(self.kept.sent_back) << 16;
             // Pairs with the Acquire in `reclaim`.
             self.told.store(word, Release);
         }

@@ -1,6 +1,6 @@
 //! Finding the fastest of several ways to do the same work, by timing them while the job runs.
 //!
-//! The caller works in the current [`way`](Chooser::way) and records what each *sample* of its work cost.
+//! The caller works in the current [`way`](Tuner::way) and records what each *sample* of its work cost.
 //! Now and then another way has a *trial* of a few samples. The more that a way lost by, the longer it
 //! waits for its next trial, so none takes much over half a percent of the time.
 //!
@@ -35,7 +35,7 @@ struct Record {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Chooser<const WAYS: usize> {
+pub(crate) struct Tuner<const WAYS: usize> {
     best: u8,
     /// The way on trial, or else the best, and how many samples in a row it has had.
     way: u8,
@@ -44,14 +44,14 @@ pub(crate) struct Chooser<const WAYS: usize> {
     records: [Record; WAYS],
 }
 
-impl<const WAYS: usize> Default for Chooser<WAYS> {
+impl<const WAYS: usize> Default for Tuner<WAYS> {
     fn default() -> Self {
         let records = [Record::default(); WAYS];
         Self { best: 0, way: 0, samples: 0, recent: [0.0; RECENT], records }
     }
 }
 
-impl<const WAYS: usize> Chooser<WAYS> {
+impl<const WAYS: usize> Tuner<WAYS> {
     /// The way for work that will be timed.
     #[inline]
     pub(crate) fn way(&self) -> usize {
@@ -117,14 +117,14 @@ mod tests {
 
     /// How many of some samples each way has.
     fn run(
-        chooser: &mut Chooser<4>,
+        tuner: &mut Tuner<4>,
         (samples, rules): (usize, Rules),
         mut cost: impl FnMut(usize) -> f32,
     ) -> [usize; 4] {
         let mut counts = [0; 4];
         for _ in 0..samples {
-            counts[chooser.way()] += 1;
-            chooser.record(cost(chooser.way()), rules);
+            counts[tuner.way()] += 1;
+            tuner.record(cost(tuner.way()), rules);
         }
         counts
     }
@@ -133,7 +133,7 @@ mod tests {
     fn three_hundred_samples_come_near_the_best_way_whichever_it_is() {
         for best in 0..4 {
             let costs = [0, 1, 2, 3].map(|way| if way == best { 1.0 } else { 1.6 });
-            let counts = run(&mut Chooser::default(), (300, RULES), |way| costs[way]);
+            let counts = run(&mut Tuner::default(), (300, RULES), |way| costs[way]);
             assert!(counts[best] >= if best == 0 { 294 } else { 270 }, "{best}: {counts:?}");
         }
     }
@@ -142,7 +142,7 @@ mod tests {
     fn trials_of_losers_take_under_two_percent_however_they_lose() {
         for cost in [1.0, 1.2, 1.35, 2.0, 5.0] {
             let costs = [1.0, cost, cost, cost];
-            let counts = run(&mut Chooser::default(), (20_000, RULES), |way| costs[way]);
+            let counts = run(&mut Tuner::default(), (20_000, RULES), |way| costs[way]);
             let waste = (20_000 - counts[0]) as f32 * (cost - 1.0);
             assert!(counts[3] > 5 && waste < 400.0, "{cost}: {counts:?}");
         }
@@ -150,23 +150,23 @@ mod tests {
 
     #[test]
     fn it_leaves_a_way_that_has_slowed_and_finds_one_that_has_improved() {
-        let chooser = &mut Chooser::default();
-        run(chooser, (100, RULES), |way| [2.0, 3.0, 1.0, 3.0][way]);
-        assert!(run(chooser, (100, RULES), |way| [2.0, 3.0, 2.5, 3.0][way])[0] > 80);
-        assert!(run(chooser, (1000, RULES), |way| [2.0, 3.0, 2.5, 1.0][way])[3] > 650);
+        let tuner = &mut Tuner::default();
+        run(tuner, (100, RULES), |way| [2.0, 3.0, 1.0, 3.0][way]);
+        assert!(run(tuner, (100, RULES), |way| [2.0, 3.0, 2.5, 3.0][way])[0] > 80);
+        assert!(run(tuner, (1000, RULES), |way| [2.0, 3.0, 2.5, 1.0][way])[3] > 650);
     }
 
     #[test]
     fn a_way_that_is_not_possible_is_never_tried() {
         let rules = Rules { ways: 2, ..RULES };
-        let counts = run(&mut Chooser::default(), (1000, rules), |way| [3.0, 2.0, 1.0, 1.0][way]);
+        let counts = run(&mut Tuner::default(), (1000, rules), |way| [3.0, 2.0, 1.0, 1.0][way]);
         assert!(counts[1] > 950 && counts[2..] == [0, 0], "{counts:?}");
     }
 
     #[test]
     fn noise_leaves_the_choice_with_the_usual_way() {
         let mut random = fastrand::Rng::with_seed(1);
-        let counts = run(&mut Chooser::default(), (20_000, RULES), |_| 1.0 + random.f32());
+        let counts = run(&mut Tuner::default(), (20_000, RULES), |_| 1.0 + random.f32());
         assert!(counts[0] > 17_000, "{counts:?}");
     }
 }
