@@ -1,6 +1,6 @@
 #include "polling.h"
 
-#include "tallies.h"
+#include "counters.h"
 #include "wait.h"
 
 /* The waits and tests that do the work: Open MPI's in a rank that polls, and otherwise ours. */
@@ -53,7 +53,7 @@ static int test_some(size_t count, ompi_request_t **handles, int *completed, int
     ({                                                                                               \
         uint64_t since = begin_wait(own_state());                                                    \
         envelope on;                                                                                 \
-        struct peer_tally *peer = since && (first) && find_envelope(first, &on) ? tally_of(on) : NULL; \
+        struct peer_counters *peer = since && (first) && find_envelope(first, &on) ? counters_of(on) : NULL; \
         int error = AWAITING(count, handles, call);                                                  \
         if (since) count_wait(since, peer);                                                          \
         note_move(), error;                                                                          \

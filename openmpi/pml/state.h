@@ -15,8 +15,8 @@ typedef struct {
     shmfifo_endpoint *endpoint;
     shmfifo_idle_check *idle_check;
     shmfifo_recorder *recorder;
-    /* It is set in MPI_Init if there is to be a summary: see tallies.h. */
-    struct tallies *tallies;
+    /* It is set in MPI_Init if there is to be a summary: see counters.h. */
+    struct counters *counters;
     /* Any thread adds to these without a lock, and may lose a count: the sends, the collectives, the other signs
      * that something has moved, the polls that must still run Open MPI's engine, and the windows. */
     uint64_t sends, collectives, events, rounds_owed, windows;

@@ -3,7 +3,7 @@
 #define _GNU_SOURCE
 #include "summary.h"
 
-#include "tallies.h"
+#include "counters.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -61,10 +61,10 @@ static part own_part(void) {
     struct rusage usage;
     shmfifo_budget budget;
     getrusage(RUSAGE_SELF, &usage), require(shmfifo_get_budget(pml.endpoint, &budget));
-    part own = {.ran = nanoseconds() - pml.tallies->started_at, .resident = (uint64_t)usage.ru_maxrss << 10,
-                .unexpected = budget.most_unexpected, .windows = pml.windows, .all = pml.tallies->all};
+    part own = {.ran = nanoseconds() - pml.counters->started_at, .resident = (uint64_t)usage.ru_maxrss << 10,
+                .unexpected = budget.most_unexpected, .windows = pml.windows, .all = pml.counters->all};
     for (uint32_t peer = 0, rank = OPAL_PROC_MY_NAME.vpid; peer < ompi_process_info.num_procs; peer++) {
-        const struct peer_tally *with = &pml.tallies->peers[peer];
+        const struct peer_counters *with = &pml.counters->peers[peer];
         offer(own.sent, (entry){with->sent.bytes, with->sent.messages, rank, peer});
         offer(own.awaited, (entry){with->waited, 0, rank, peer});
     }
@@ -189,9 +189,9 @@ static void publish(const job *all) {
 void give_summary(void) {
     uint32_t ranks = ompi_process_info.num_procs;
     bool is_first = OPAL_PROC_MY_NAME.vpid == 0;
-    if (is_first && !pml.tallies && is_summary_wanted())
+    if (is_first && !pml.counters && is_summary_wanted())
         fprintf(stderr, "shmfifo: warning: there is no summary, since that needs shmfifo and its coll component on all the job's machines\n");
-    if (!pml.tallies) return;
+    if (!pml.counters) return;
     part *parts = malloc((is_first ? ranks : 1) * sizeof *parts);
     if (!parts) fail("out of memory for the summary");
     parts[0] = own_part();

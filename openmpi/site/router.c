@@ -3,7 +3,7 @@
 #include "lending.h"
 #include "pacing.h"
 
-#include "../pml/tallies.h"
+#include "../pml/counters.h"
 
 #include "ompi/message/message.h"
 
@@ -33,7 +33,7 @@ static inline void check(const void *base, size_t count, ompi_datatype_t *type) 
     ({                                             \
         uint64_t since = begin_wait(own_state());  \
         int outcome = AFTER(what, call);           \
-        if (since) count_wait(since, tally_of((envelope){if_alive((what).comm), (what).peer, 0, false, 0})); \
+        if (since) count_wait(since, counters_of((envelope){if_alive((what).comm), (what).peer, 0, false, 0})); \
         outcome;                                   \
     })
 
@@ -41,7 +41,7 @@ static inline void check(const void *base, size_t count, ompi_datatype_t *type) 
 static inline envelope begin(data user, int peer, int tag, ompi_communicator_t *comm, bool is_send) {
     envelope what = {comm, peer, tag, is_send, size_of(user)};
     check(user.base, user.count, user.type), note_move();
-    if (OPAL_UNLIKELY(pml.tallies != NULL) && is_send) count_send(what);
+    if (OPAL_UNLIKELY(pml.counters != NULL) && is_send) count_send(what);
     return what;
 }
 
@@ -118,7 +118,7 @@ static int route_start(size_t count, ompi_request_t **handles) {
     for (size_t i = 0; i < count && error == OMPI_SUCCESS; i++) {
         if (!handles[i] || handles[i]->req_type != OMPI_REQUEST_PML || !handles[i]->req_start) continue;
         envelope what;
-        if (OPAL_UNLIKELY(pml.tallies != NULL) && find_envelope(handles[i], &what) && what.comm && what.is_send) count_send(what);
+        if (OPAL_UNLIKELY(pml.counters != NULL) && find_envelope(handles[i], &what) && what.comm && what.is_send) count_send(what);
         error = handles[i]->req_start(1, &handles[i]);
     }
     return error;

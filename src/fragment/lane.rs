@@ -13,9 +13,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::slot::{HEADER, Header, INLINE_MAX, Kind, Position, SINGLE_MAX, span};
 use crate::segment::Member;
+use crate::segment::counters::{CounterRow, pair};
 use crate::segment::layout::{SLOT, lane};
 use crate::segment::memory::{AtomicU32, AtomicU64, Bytes, BytesMut, Region, Word};
-use crate::segment::tally::{Tally, pair};
 
 /// What the two ends of a lane have in common.
 struct Ring {
@@ -77,7 +77,7 @@ pub(super) struct Writer {
     reserved: u32,
     /// The entries published since anything was received, up to `STREAM`.
     pub(super) run: u32,
-    pub(super) tally: Tally,
+    pub(super) counters: CounterRow,
 }
 
 /// This many entries in a row are a stream, and not one side of a conversation.
@@ -89,8 +89,8 @@ pub(super) struct BadCursor;
 impl Writer {
     pub(super) fn new(member: &Member, receiver: usize) -> Self {
         let ring = Ring::new(member, member.rank(), receiver);
-        let tally = Tally::of(member, receiver);
-        Self { ring, seen: Position::START, end: 0, reserved: 0, run: 0, tally }
+        let counters = CounterRow::of(member, receiver);
+        Self { ring, seen: Position::START, end: 0, reserved: 0, run: 0, counters }
     }
 
     /// Lets sends in, once the lane's memory may be touched.
@@ -120,7 +120,7 @@ impl Writer {
         let cursor = Position::from_cursor(self.ring.cursor.load(Acquire));
         self.ring.position.ahead_of(cursor, self.ring.limit).ok_or(BadCursor)?;
         if std::mem::replace(&mut self.seen, cursor) != cursor {
-            self.tally.stall(pair::NO_ROOM, false);
+            self.counters.stall(pair::NO_ROOM, false);
         }
         self.find_end();
         Ok(())
@@ -241,11 +241,11 @@ impl Writer {
         ring.head_at(position).store(header.0, Release);
         ring.position = position.after(slots, ring.limit);
         if slots > 1 {
-            self.tally.add(pair::EXTRA_SLOTS, u64::from(slots - 1));
+            self.counters.add(pair::EXTRA_SLOTS, u64::from(slots - 1));
         }
         if position.index() + slots >= ring.limit {
             std::hint::cold_path();
-            self.tally.add(pair::LAPS, 1);
+            self.counters.add(pair::LAPS, 1);
             self.find_end();
             return;
         }

@@ -12,8 +12,8 @@ use super::ways::Ways;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::counters::pair;
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::pair;
 
 /// Where the bytes of a send can go now.
 #[derive(Clone, Copy)]
@@ -163,7 +163,7 @@ impl Link {
     pub(super) fn publish_pooled(&mut self, tag: u8, len: usize, kind: Kind) {
         self.lane.publish(tag, len, kind, 0);
         self.announce();
-        self.lane.tally.add(pair::BULK_BYTES, len as u64);
+        self.lane.counters.add(pair::BULK_BYTES, len as u64);
         self.reply_buffers.count_send();
         self.ways.count(len, &self.lane);
     }

@@ -12,8 +12,8 @@ use crate::config::Config;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::counters::{CounterRow, count_sends};
 use crate::segment::sys::Lineage;
-use crate::segment::tally::{Tally, count_sends};
 
 /// What became of a [`send`](Outbox::send) that was accepted.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -90,7 +90,7 @@ pub struct Outbox<B = Vec<u8>> {
     /// Why pending sends were discarded, until the user has been told.
     pub(super) loss: Option<Error>,
     pub(super) max_len: usize,
-    pub(super) totals: Tally,
+    pub(super) totals: CounterRow,
     pub(super) lineage: Lineage,
     pub(super) member: Arc<Member>,
 }
@@ -109,7 +109,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             loss: None,
             lineage: member.lineage,
             max_len: member.layout().fragment_size(),
-            totals: Tally::totals(member),
+            totals: CounterRow::totals(member),
             member: Arc::clone(member),
         })
     }
@@ -170,7 +170,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let link = self.links.get_mut(dest).ok_or(Error::NoSuchRank { rank: dest, ranks })?;
         let (old_sends, old_bytes) = std::mem::replace(&mut link.reported, (sends, bytes));
         let change = (sends.wrapping_sub(old_sends), bytes.wrapping_sub(old_bytes));
-        count_sends(&link.lane.tally, &self.totals, change.0, change.1);
+        count_sends(&link.lane.counters, &self.totals, change.0, change.1);
         Ok(())
     }
 

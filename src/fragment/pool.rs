@@ -6,9 +6,9 @@
 use super::lane::Writer;
 use super::slot::{Header, Kind, Position};
 use crate::segment::Member;
+use crate::segment::counters::{CounterRow, totals};
 use crate::segment::layout::{CLASSES, SLOT};
 use crate::segment::memory::{Bytes, BytesMut, Region};
-use crate::segment::tally::{Tally, totals};
 
 const NONE: u16 = u16::MAX;
 const GREED: usize = 3;
@@ -90,7 +90,7 @@ pub(super) struct Pool {
     away: [usize; CLASSES],
     held: usize,
     most_held: usize,
-    totals: Tally,
+    totals: CounterRow,
 }
 
 impl Pool {
@@ -119,7 +119,7 @@ impl Pool {
             away: [0; CLASSES],
             held: 0,
             most_held: 0,
-            totals: Tally::totals(member),
+            totals: CounterRow::totals(member),
         }
     }
 

@@ -5,7 +5,7 @@ use super::outbox::Outbox;
 use super::pending::{Send, Source};
 use crate::copy::copy;
 use crate::error::{Error, Result};
-use crate::segment::tally::{count_sends, uncount_sends};
+use crate::segment::counters::{count_sends, uncount_sends};
 
 impl<B: AsRef<[u8]>> Outbox<B> {
     #[cold]
@@ -29,7 +29,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     pub(super) fn enqueue(&mut self, dest: usize, tag: u8, source: Source<B>, len: usize) {
         let link = &mut self.links[dest];
         self.pending.push(&mut link.queue, tag, source, len);
-        count_sends(&link.lane.tally, &self.totals, 1, len as u64);
+        count_sends(&link.lane.counters, &self.totals, 1, len as u64);
         self.backlogged.insert(dest);
     }
 
@@ -71,7 +71,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     fn dequeue(&mut self, dest: usize) -> Option<Send<B>> {
         let link = &mut self.links[dest];
         let send = self.pending.pop(&mut link.queue)?;
-        uncount_sends(&link.lane.tally, &self.totals, 1, send.len as u64);
+        uncount_sends(&link.lane.counters, &self.totals, 1, send.len as u64);
         Some(send)
     }
 

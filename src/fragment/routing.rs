@@ -4,7 +4,7 @@ use super::link::{Link, Route};
 use super::outbox::Outbox;
 use super::slot::INLINE_MAX;
 use crate::error::{Error, Result};
-use crate::segment::tally::pair;
+use crate::segment::counters::pair;
 
 impl<B: AsRef<[u8]>> Outbox<B> {
     /// The link to `dest`, if `len` bytes can go into its slots at once.
@@ -52,7 +52,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     #[inline(never)]
     fn route_or_stall(&mut self, dest: usize, len: usize) -> Result<Option<Route>> {
         let route = self.reclaim_and_route(dest, len);
-        self.links[dest].lane.tally.stall(pair::NO_ROOM, matches!(route, Ok(None)));
+        self.links[dest].lane.counters.stall(pair::NO_ROOM, matches!(route, Ok(None)));
         route
     }
 

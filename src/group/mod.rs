@@ -4,7 +4,7 @@ mod retired;
 
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use self::retired::{Farewell, Retired};
+pub(crate) use self::retired::{EndMarker, Retired};
 use crate::address::{ANY, Address, Pattern};
 use crate::collective::Roster;
 use crate::error::{Error, Result};

@@ -1,11 +1,11 @@
 //! Keeping a retired group's messages from any later group with its id.
 //!
-//! A rank that retires a group sends each member a *farewell*, which arrives behind its last message in
-//! that group and ahead of its first in the next. So until a member's farewell has come, whatever that
-//! member sends in the group's contexts is *stale*, and is discarded. No rank waits for a farewell.
+//! A rank that retires a group sends each member an *end marker*, which arrives behind its last message in
+//! that group and ahead of its first in the next. So until a member's end marker has come, whatever that
+//! member sends in the group's contexts is *stale*, and is discarded. No rank waits for an end marker.
 //!
-//! The cells of collectives overtake the lanes. So none of a member's is read while its farewell is owed, and the
-//! farewell says which may be left over from the old group.
+//! The cells of collectives overtake the lanes. So none of a member's is read while its end marker is owed, and the
+//! end marker says which may be left over from the old group.
 
 use hashbrown::HashMap;
 
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 
 /// A member's word that it has retired a group.
 #[derive(Clone, Copy)]
-pub(crate) struct Farewell {
+pub(crate) struct EndMarker {
     pub(crate) group: u32,
     pub(crate) rank: usize,
     /// The member's cells of any later group with this id are of this era, or a later one.
@@ -25,13 +25,13 @@ pub(crate) struct Farewell {
 
 #[derive(Default)]
 pub(crate) struct Retired {
-    /// For an id and a member, how many farewells it owes this rank. It is negative if the member has
+    /// For an id and a member, how many end markers it owes this rank. It is negative if the member has
     /// retired the group first. The member `ANY` has a 1 while the group is revoked. Zeros are removed.
     owed: HashMap<(u32, u32), i32>,
     /// How many of those are positive.
     debts: usize,
-    /// The farewells whose cells have yet to be looked at, and whether this rank may have retired the group of one.
-    with_cells: Vec<Farewell>,
+    /// The end markers whose cells have yet to be looked at, and whether this rank may have retired the group of one.
+    with_cells: Vec<EndMarker>,
     must_sweep: bool,
     /// How many messages have been discarded, and the key of the first.
     pub(crate) discarded: Option<(u64, Key)>,
@@ -57,7 +57,7 @@ impl Retired {
         self.debts = self.debts + usize::from(owed > 0) - usize::from(before > Some(0));
     }
 
-    /// Expects a farewell from each of these ranks. There must be room for all.
+    /// Expects an end marker from each of these ranks. There must be room for all.
     pub(crate) fn retire(&mut self, id: u32, ranks: impl Iterator<Item = usize>) {
         self.set(id, ANY, 0);
         self.must_sweep = true;
@@ -65,21 +65,21 @@ impl Retired {
     }
 
     /// There must be room.
-    pub(crate) fn on_farewell(&mut self, farewell: Farewell) {
-        let (id, rank) = (farewell.group, farewell.rank as u32);
+    pub(crate) fn on_end_marker(&mut self, end_marker: EndMarker) {
+        let (id, rank) = (end_marker.group, end_marker.rank as u32);
         self.set(id, rank, self.owed(id, rank).saturating_sub(1));
-        if farewell.cells != 0 {
-            self.with_cells.push(farewell);
+        if end_marker.cells != 0 {
+            self.with_cells.push(end_marker);
             self.must_sweep |= self.owed(id, rank) >= 0;
         }
     }
 
-    /// Shows `discard` each farewell with cells, once this rank has retired its group too.
+    /// Shows `discard` each end marker with cells, once this rank has retired its group too.
     #[inline(always)]
-    pub(crate) fn sweep(&mut self, mut discard: impl FnMut(Farewell)) {
+    pub(crate) fn sweep(&mut self, mut discard: impl FnMut(EndMarker)) {
         if self.must_sweep {
             std::hint::cold_path();
-            let is_due = |from: &mut Farewell| {
+            let is_due = |from: &mut EndMarker| {
                 self.owed.get(&(from.group, from.rank as u32)).is_none_or(|&owed| owed > 0)
             };
             self.with_cells.extract_if(.., is_due).for_each(&mut discard);
@@ -131,7 +131,7 @@ impl Retired {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.owed.allocation_size() + self.with_cells.capacity() * size_of::<Farewell>()
+        self.owed.allocation_size() + self.with_cells.capacity() * size_of::<EndMarker>()
     }
 }
 
@@ -139,8 +139,8 @@ impl Retired {
 mod tests {
     use super::*;
 
-    fn from(rank: usize) -> Farewell {
-        Farewell { group: 2, rank, era: 1, cells: 0 }
+    fn from(rank: usize) -> EndMarker {
+        EndMarker { group: 2, rank, era: 1, cells: 0 }
     }
 
     /// Whether rank 1's messages are stale in the contexts 3 to 6, of which group 2 has the middle two.
@@ -149,24 +149,24 @@ mod tests {
     }
 
     #[test]
-    fn a_members_messages_are_stale_until_it_has_said_as_many_farewells() {
+    fn a_members_messages_are_stale_until_it_has_sent_as_many_end_markers() {
         let mut retired = Retired::default();
         retired.reserve(2).unwrap();
         assert!(retired.heap_bytes() > 1);
         retired.retire(2, [0, 1].into_iter());
         retired.retire(2, [1].into_iter());
-        retired.on_farewell(from(0));
-        retired.on_farewell(from(1));
+        retired.on_end_marker(from(0));
+        retired.on_end_marker(from(1));
         assert_eq!(stale(&retired), [false, true, true, false]);
         assert!(!retired.is_stale(Key::new(4, 0, 0)));
-        retired.on_farewell(from(1));
+        retired.on_end_marker(from(1));
         assert!(retired.is_empty() && retired.owed.is_empty());
     }
 
     #[test]
-    fn a_farewell_that_comes_first_makes_nothing_stale() {
+    fn an_end_marker_that_comes_first_makes_nothing_stale() {
         let mut retired = Retired::default();
-        retired.on_farewell(from(1));
+        retired.on_end_marker(from(1));
         assert!(retired.is_empty());
         retired.retire(2, [0, 1].into_iter());
         assert_eq!((stale(&retired), retired.is_empty()), ([false; 4], false));

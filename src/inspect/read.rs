@@ -10,12 +10,12 @@ use crate::fragment::Survey;
 use crate::message::{Level, begins_message};
 use crate::report::{Group, Queue, Waiting, notice};
 use crate::segment::bulletin::{INTERVAL_MS, Notice, SILENCE_MS};
+use crate::segment::counters::{Gauge, RecentWords, Row, Stall, pair, totals};
 use crate::segment::identity;
-use crate::segment::layout::{RECENT, SLOT, TALLY_WORDS, board};
+use crate::segment::layout::{COUNTER_WORDS, RECENT, SLOT, board};
 use crate::segment::observer::{Observer, Presence};
 use crate::segment::processes::{Finder, Status};
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::{Gauge, RecentWords, Row, Stall, pair, totals};
 use crate::units::total;
 
 /// The pressure, in milliseconds, from which a sender counts as held back.
@@ -28,7 +28,7 @@ struct Board {
     notices: Vec<u64>,
     /// When its descriptor was last known to be armed, with nothing come.
     watched_at: u64,
-    tallies: Vec<u64>,
+    counters: Vec<u64>,
     /// When it was copied.
     now: u64,
 }
@@ -41,13 +41,14 @@ impl Board {
             pid: file.word32(start + board::PID)?,
             notices: file.words(start + board::NOTICES, 2 * layout.notice_words)?,
             watched_at: file.words(start + board::WATCHED_AT, 1)?[0],
-            tallies: file.words(layout.tally(rank, 0), (layout.ranks + 2) * TALLY_WORDS)?,
+            counters: file
+                .words(layout.counter_row(rank, 0), (layout.ranks + 2) * COUNTER_WORDS)?,
             now: coarse_millis(),
         };
         let recent = file.words(start + board::RECENT, RECENT)?;
         for (source, bytes) in recent.into_iter().filter_map(RecentWords::read) {
             let gauge =
-                &mut copy.tallies[source.min(layout.ranks) * TALLY_WORDS + pair::RECEIVES..];
+                &mut copy.counters[source.min(layout.ranks) * COUNTER_WORDS + pair::RECEIVES..];
             (gauge[0], gauge[1]) = (total([gauge[0], 1]), total([gauge[1], bytes]));
         }
         Ok(copy)
@@ -55,11 +56,11 @@ impl Board {
 
     /// Those of the peers, and then that of any source.
     fn rows(&self) -> &[Row] {
-        self.tallies.as_chunks().0.split_last().map_or(&[], |(_, rows)| rows)
+        self.counters.as_chunks().0.split_last().map_or(&[], |(_, rows)| rows)
     }
 
     fn total(&self, word: usize) -> u64 {
-        self.tallies[self.tallies.len() - TALLY_WORDS + word]
+        self.counters[self.counters.len() - COUNTER_WORDS + word]
     }
 
     fn has_messages(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Where a rank's memory is.
 
 use crate::fragment::Usage;
-use crate::segment::tally::Gauge;
+use crate::segment::counters::Gauge;
 
 /// A number, and its high-water mark.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

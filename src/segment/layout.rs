@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! file    | header | board 0 .. board p-1 | rows, heads | FIFO 0, pool 0, arena 0 | .. |
-//! board   | presence, pid | heartbeat | ancestors | wake word, hot bits | doorbell | message layer | notices | tallies | recorder |
+//! board   | presence, pid | heartbeat | ancestors | wake word, hot bits | doorbell | message layer | notices | counters | recorder |
 //! FIFO    | lane from rank 0 | .. | lane from rank p-1 |
-//! lane    | cursor, dropped, credit, drawn, tickets | slot 0 .. slot limit-1 | overhang |
+//! lane    | cursor, dropped, credit, bytes taken, tickets | slot 0 .. slot limit-1 | overhang |
 //! pool    | small fragments | medium fragments | large fragments |
 //! ```
 //!
@@ -24,7 +24,7 @@ pub(crate) const CLASSES: usize = 3;
 pub(crate) const NOTICE_WORDS: usize = 1024;
 /// What a notice has in format version 1.
 pub(crate) const SHORT_NOTICE_WORDS: usize = 512;
-pub(crate) const TALLY_WORDS: usize = 24;
+pub(crate) const COUNTER_WORDS: usize = 24;
 pub(crate) const RECENT: usize = 256;
 /// A rank's cells, and the blocks in its arena.
 pub(crate) const CELLS: usize = 64;
@@ -66,8 +66,8 @@ pub(crate) mod lane {
     pub(crate) const DROPPED: usize = 4;
     pub(crate) const CREDIT: usize = 8;
     /// On a line of its own, since it is mostly the sender that writes it.
-    pub(crate) const DRAWN: usize = 64;
-    pub(crate) const TICKETS: usize = DRAWN + 8;
+    pub(crate) const TAKEN: usize = 64;
+    pub(crate) const TICKETS: usize = TAKEN + 8;
     pub(crate) const SLOTS: usize = super::APART;
 }
 
@@ -194,19 +194,19 @@ impl Layout {
         (lane::SLOTS + (self.limit + MAX_SPAN - 1) * SLOT).next_multiple_of(APART) | APART
     }
 
-    /// The offset of the tallies in a board. It is not at the start of a page, like `board::WAKE`.
-    fn tallies(&self) -> usize {
+    /// The offset of the counters in a board. It is not at the start of a page, like `board::WAKE`.
+    fn counters(&self) -> usize {
         board::NOTICES + 2 * 8 * self.notice_words + 1280
     }
 
     fn board_len(&self) -> usize {
         let recorder = if self.block == 0 { 0 } else { 8 * RECORDER_WORDS };
-        (self.tallies() + (self.ranks + 2) * 8 * TALLY_WORDS + recorder).next_multiple_of(PAGE)
+        (self.counters() + (self.ranks + 2) * 8 * COUNTER_WORDS + recorder).next_multiple_of(PAGE)
     }
 
     /// The offset of a rank's recorder. A file from before there were cells has none.
     pub(crate) fn recorder(&self, rank: usize) -> Option<usize> {
-        (self.block != 0).then(|| self.tally(rank, self.ranks + 2))
+        (self.block != 0).then(|| self.counter_row(rank, self.ranks + 2))
     }
 
     fn fifo_len(&self) -> u64 {
@@ -252,8 +252,8 @@ impl Layout {
     }
 
     /// The offset of one of a rank's rows of counters, of which there are two more than ranks.
-    pub(crate) fn tally(&self, rank: usize, row: usize) -> usize {
-        self.board(rank).start + self.tallies() + row * 8 * TALLY_WORDS
+    pub(crate) fn counter_row(&self, rank: usize, row: usize) -> usize {
+        self.board(rank).start + self.counters() + row * 8 * COUNTER_WORDS
     }
 
     pub(crate) fn lane(&self, sender: usize, receiver: usize) -> Range<usize> {

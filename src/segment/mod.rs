@@ -1,6 +1,7 @@
 //! The file that ranks share: its layout, how it is made and found, and who is attached.
 
 pub(crate) mod bulletin;
+pub(crate) mod counters;
 mod create;
 mod file;
 mod handle;
@@ -17,7 +18,6 @@ pub(crate) mod plan;
 pub(crate) mod processes;
 pub(crate) mod recorder;
 pub(crate) mod sys;
-pub(crate) mod tally;
 mod tracer;
 
 pub(crate) use self::file::identity;

@@ -3,6 +3,8 @@
 mod atomic;
 #[path = "../../../src/segment/bulletin.rs"]
 pub(crate) mod bulletin;
+#[path = "../../../src/segment/counters.rs"]
+pub(crate) mod counters;
 pub(crate) mod event;
 #[path = "../../../src/segment/header.rs"]
 mod header;
@@ -12,8 +14,6 @@ pub(crate) mod layout;
 mod member;
 pub(crate) mod memory;
 pub(crate) mod sys;
-#[path = "../../../src/segment/tally.rs"]
-pub(crate) mod tally;
 mod thread;
 
 use std::ops::{Deref, Range};

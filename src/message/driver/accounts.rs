@@ -11,8 +11,8 @@ use crate::message::matching::ClaimId;
 use crate::message::requests::{Kind, OpId};
 use crate::report::Queue;
 use crate::report::notice::MOST_SAMPLED;
+use crate::segment::counters::totals;
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::totals;
 use crate::wait::{Goal, Record};
 
 /// The most things that the embedder is told a call waits for.
@@ -55,7 +55,7 @@ impl Engine {
     pub(super) fn buffers(&self, rank: usize) -> [Level; 2] {
         let recent = self.parts.queues.recent.iter().map(|id| &self.parts.requests[id]);
         let own = recent.filter(|op| op.key().rank() == rank);
-        self.parts.tallies.buffers(rank, own.map(|op| op.buffer().len() as u64).sum())
+        self.parts.counters.buffers(rank, own.map(|op| op.buffer().len() as u64).sum())
     }
 
     /// Names this thread's call in a notice, unless that has just been done or the wait has ended. A
@@ -131,16 +131,16 @@ impl Engine {
         let body = self.voice.census.body((is_blocked, &record), &words);
         // Messages are counted as they start and end, but a long one moves in between too.
         if self.net.bulletin.post(&self.net.member, parts.activity(), body) {
-            parts.tallies.moves.add();
+            parts.counters.moves.add();
         }
     }
 
     /// Counts the requests that are alive, for observers.
     pub fn count_leaks(&self) {
         let requests = &self.parts.requests;
-        let leaked = requests.with_requests(|id| self.joint.has_transfer(id)).count()
+        let leaked = requests.with_requests(|id| self.collective_state.has_transfer(id)).count()
             + requests.ended.count();
-        self.parts.tallies.set_total(totals::LEAKED_REQUESTS, leaked as u64);
+        self.parts.counters.set_total(totals::LEAKED_REQUESTS, leaked as u64);
     }
 
     /// Warns of the messages that have come and not been received, and the requests that are alive.
@@ -156,7 +156,7 @@ impl Engine {
         let arrived = queues.unexpected.queue().iter().map(|(_, entry)| entry.key);
         let claimed = queues.claims.iter_from(ClaimId::new(0)).map(|(_, claim)| claim.key);
         let requests = requests
-            .with_requests(|id| self.joint.has_transfer(id))
+            .with_requests(|id| self.collective_state.has_transfer(id))
             .map(|op| (op.key(), op.kind() == Kind::Receive));
         self.voice.warn_of_leaks(self.parts.rank, arrived.chain(claimed), requests);
     }

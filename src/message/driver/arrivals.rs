@@ -4,7 +4,7 @@ use super::parts::Parts;
 use crate::address::{ANY, Key};
 use crate::error::Result;
 use crate::fragment::{Delivery, Flow};
-use crate::group::Farewell;
+use crate::group::EndMarker;
 use crate::message::flow::{Offer, charge};
 use crate::message::matching::{Body, Step};
 use crate::message::requests::{End, OpId, Stage};
@@ -16,7 +16,7 @@ impl Parts {
     /// messages leaves this true.
     #[inline(always)]
     pub(super) fn is_easy(&self) -> bool {
-        self.credit.is_easy() && self.queues.sightings.queue().is_empty()
+        self.credit.is_easy() && self.queues.probed_sends.queue().is_empty()
     }
 
     /// The key and payload of a *plain* message: a whole eager one that comes while all
@@ -76,7 +76,7 @@ impl Parts {
         &mut self,
         Delivery { source, tag, bytes }: Delivery<'_>,
     ) -> Result<()> {
-        self.file_recent()?;
+        self.move_recent_to_table()?;
         let may_discard = !self.queues.retired.is_empty();
         self.reserving(if may_discard { Self::reserve_op } else { Self::reserve_step })?;
         let garbled = || garbled(source);
@@ -114,7 +114,7 @@ impl Parts {
         let key = |label| Key::labelled(label, rank);
         let Self { requests, credit, transfers, outgoing: out, .. } = self;
         let backlog = &mut self.backlogs[rank];
-        // Most controls leave something to write. The pump finds out, and clears the mark.
+        // Most controls leave something to write. `write_queued` finds out, and clears the mark.
         out.mark_busy(rank);
         match control {
             Control::Announce { label, len, remote, deferred } => {
@@ -167,9 +167,9 @@ impl Parts {
                 }
                 requests.complete(id, End::Cancelled);
             }
-            Control::Farewell { group, era, cells } => {
+            Control::EndMarker { group, era, cells } => {
                 self.reserving(|parts| parts.queues.retired.reserve(1))?;
-                self.queues.retired.on_farewell(Farewell { group, rank, era, cells });
+                self.queues.retired.on_end_marker(EndMarker { group, rank, era, cells });
             }
             Control::Nudge => {}
         }
@@ -242,13 +242,13 @@ impl Parts {
     /// Refunds a message that has matched as it arrived.
     fn refund(&mut self, key: Key, buffered: u64) {
         self.credit.refund(key.rank(), charge(buffered), &mut self.outgoing);
-        self.unsight(key, None);
+        self.forget_probed(key, None);
     }
 
     /// Charges a message that has just been stored as unexpected.
     fn hold(&mut self, key: Key, buffered: u64) {
         self.credit.hold(key.rank(), charge(buffered));
-        self.unsight(key, None);
+        self.forget_probed(key, None);
         self.show_payloads();
         self.show_growth(self.queues.unexpected.queue().len());
     }
@@ -298,7 +298,7 @@ impl Parts {
             Some(_) => self.credit.asking.decline(offer, true, &mut self.outgoing),
             None => {
                 if offer.traits.is_for_probe {
-                    self.sight(offer)?;
+                    self.remember_probed(offer)?;
                 }
                 self.credit.asking.keep(offer, &mut self.outgoing);
                 self.discard_if_retired(offer.key);
@@ -309,7 +309,7 @@ impl Parts {
 
     pub(super) fn take_offer(&mut self, offer: Offer) {
         self.credit.take(offer, &mut self.outgoing);
-        self.unsight(offer.key, None);
+        self.forget_probed(offer.key, None);
     }
 
     /// The sender wants an announcement or an offer back. If it has matched, that is the answer.
@@ -319,7 +319,7 @@ impl Parts {
             self.outgoing.reply(key.rank(), Control::Cancelled { send });
         }
         // This may resume the sender, so it comes after the answer about an offer.
-        self.unsight(key, Some(send));
+        self.forget_probed(key, Some(send));
         if !was_kept {
             let is_it = |body: &Body| match *body {
                 Body::Remote(remote) => remote.op == send,

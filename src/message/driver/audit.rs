@@ -4,7 +4,7 @@ use super::engine::Engine;
 use crate::message::flow::charge;
 use crate::message::requests::{Kind, OpId, Stage};
 use crate::message::table::Id;
-use crate::segment::tally::pair;
+use crate::segment::counters::pair;
 
 impl Engine {
     /// Panics unless all adds up, and returns the unspent credit at each rank.
@@ -28,7 +28,7 @@ impl Engine {
             held[entry.key.rank()] +=
                 charge(entry.value.buffered()) * u64::from(entry.value.is_charged);
         }
-        for (_, entry) in parts.queues.sightings.queue().iter() {
+        for (_, entry) in parts.queues.probed_sends.queue().iter() {
             held[entry.key.rank()] += charge(0);
         }
         let claims = parts.queues.claims.iter_from(Id::new(0));
@@ -40,7 +40,7 @@ impl Engine {
         }
         for (rank, backlog) in parts.backlogs.iter().enumerate() {
             assert_eq!(parts.credit.account(rank).held().now, held[rank], "charges of {rank}");
-            let counted = parts.tallies.row(rank).gauge(pair::UNEXPECTED).count;
+            let counted = parts.counters.row(rank).gauge(pair::UNEXPECTED).count;
             assert!(counted <= held[rank] / charge(0), "count of {rank}");
             let waiting = [Stage::Queued, Stage::Listed, Stage::Offered];
             let counts =
@@ -54,7 +54,7 @@ impl Engine {
                     .map(|op| op.buffer().len() as u64)
                     .sum::<u64>()
             });
-            assert_eq!(self.buffers(rank).map(|level| level.now), bytes, "tallies of {rank}");
+            assert_eq!(self.buffers(rank).map(|level| level.now), bytes, "counters of {rank}");
         }
         parts.backlogs.iter().map(|backlog| backlog.allowance.unspent()).collect()
     }

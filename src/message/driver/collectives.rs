@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::collective_state::CollectiveState;
 use super::engine::Engine;
-use super::joint::Joint;
 use super::parts::Parts;
 use super::sending::Mode;
 use crate::address::Key;
@@ -39,23 +39,25 @@ impl Engine {
         (may_spin, caller): (bool, Caller),
     ) -> Result<Option<Box<Run>>> {
         self.voice.caller = caller;
-        self.joint.calls = self.joint.calls.wrapping_add(1);
-        if self.joint.calls.is_multiple_of(CALLS_PER_POLL) || !self.has_only_to_listen() {
+        self.collective_state.calls = self.collective_state.calls.wrapping_add(1);
+        if self.collective_state.calls.is_multiple_of(CALLS_PER_POLL) || !self.has_only_to_listen()
+        {
             self.poll(&OpId::NONE, true, caller)?;
         }
         self.parts.requests.note_progress();
-        self.parts.tallies.moves.add();
+        self.parts.counters.moves.add();
         let mut collectives = self.take_collectives();
         // SAFETY: the caller's promise.
         let run = unsafe { collectives.begin((self, may_spin), roster, (call, blocks)) };
-        self.joint.collectives = Some(collectives);
+        self.collective_state.collectives = Some(collectives);
         run
     }
 
     /// They must be put back within this turn.
     #[inline(always)]
     fn take_collectives(&mut self) -> Box<Collectives> {
-        let mut collectives = self.joint.collectives.take().expect("no collective is advancing");
+        let mut collectives =
+            self.collective_state.collectives.take().expect("no collective is advancing");
         self.parts
             .queues
             .retired
@@ -83,10 +85,10 @@ impl Engine {
     /// Waits a little for a collective, if it is the only one. False if a wait must follow.
     #[inline(never)]
     pub(super) fn spin_for(&mut self, id: OpId) -> bool {
-        if self.joint.waiting.len() == 1 && self.has_only_to_listen() {
+        if self.collective_state.waiting.len() == 1 && self.has_only_to_listen() {
             self.advance_all(Manner::Spins);
         }
-        self.joint.waiting.iter().all(|(waiting, ..)| *waiting != id)
+        self.collective_state.waiting.iter().all(|(waiting, ..)| *waiting != id)
     }
 
     /// A rank that has left its sleep to a watcher must be woken for whatever it waits for.
@@ -99,13 +101,13 @@ impl Engine {
     fn advance(&mut self, run: &mut Run, manner: Manner) -> (bool, bool) {
         let mut collectives = self.take_collectives();
         let advanced = collectives.advance(run, self, manner);
-        self.joint.collectives = Some(collectives);
+        self.collective_state.collectives = Some(collectives);
         advanced
     }
 
     fn keep_run(&mut self, mut run: Box<Run>, len: usize, scope: ScopeId) -> Started {
         if self.parts.reserving(Parts::reserve_op).is_err()
-            || self.joint.waiting.try_reserve(1).is_err()
+            || self.collective_state.waiting.try_reserve(1).is_err()
         {
             // Its messages still have its buffers.
             run.fail(Failure::OutOfMemory);
@@ -115,7 +117,7 @@ impl Engine {
             return Started::Done(self.end_run(run, len));
         }
         let id = self.parts.requests.add_collective(run.head().key(self.parts.rank), scope);
-        self.joint.waiting.push((id, len, run));
+        self.collective_state.waiting.push((id, len, run));
         // No poll may be skipped while there is one.
         self.timers.countdown = 0;
         Started::Pending(id)
@@ -127,8 +129,9 @@ impl Engine {
             self.report_dispute(&run);
         }
         let key = run.head().key(self.parts.rank);
-        let result = self.joint.collectives.as_mut().expect("none is advancing").end(run);
-        self.joint.has_failed |= result.is_err();
+        let result =
+            self.collective_state.collectives.as_mut().expect("none is advancing").end(run);
+        self.collective_state.has_failed |= result.is_err();
         Outcome::of_collective(key, len, result)
     }
 
@@ -137,11 +140,11 @@ impl Engine {
     #[inline(never)]
     pub(super) fn advance_collectives(&mut self, is_leaving: bool) -> usize {
         let manner = if is_leaving { Manner::Enlists } else { self.manner() };
-        if self.joint.collectives.is_some() { self.advance_all(manner) } else { 0 }
+        if self.collective_state.collectives.is_some() { self.advance_all(manner) } else { 0 }
     }
 
     fn advance_all(&mut self, manner: Manner) -> usize {
-        let (mut waiting, mut moved) = (std::mem::take(&mut self.joint.waiting), 0);
+        let (mut waiting, mut moved) = (std::mem::take(&mut self.collective_state.waiting), 0);
         let mut at = 0;
         while let Some((.., run)) = waiting.get_mut(at) {
             let (has_moved, has_ended) = self.advance(run, manner);
@@ -155,7 +158,7 @@ impl Engine {
             self.parts.requests.complete_as(id, outcome);
             self.tell_watcher();
         }
-        self.joint.waiting = waiting;
+        self.collective_state.waiting = waiting;
         if moved > 0 {
             self.parts.requests.note_progress();
         }
@@ -163,15 +166,15 @@ impl Engine {
     }
 
     pub(super) fn cancel_collective(&mut self, id: OpId) {
-        let own = self.joint.waiting.iter_mut().filter(|(own, ..)| *own == id);
+        let own = self.collective_state.waiting.iter_mut().filter(|(own, ..)| *own == id);
         own.for_each(|(.., run)| run.fail(Failure::Cancelled));
         self.advance_collectives(false);
     }
 
     /// Reports what one collective waits for, or what all do.
     pub(super) fn explain_collectives(&self, only: Option<OpId>, report: &mut Report<'_>) {
-        let Some(collectives) = &self.joint.collectives else { return };
-        let all = self.joint.waiting.iter();
+        let Some(collectives) = &self.collective_state.collectives else { return };
+        let all = self.collective_state.waiting.iter();
         for (.., run) in all.filter(|(id, ..)| only.is_none_or(|only| only == *id)) {
             let (head, missing) = (run.head(), collectives.missing(run));
             missing.for_each(|rank| report(Reason::Collective, head.key(rank), head.len()));
@@ -199,8 +202,8 @@ impl Engine {
 
     /// Warns if another rank has begun a collective with this one, which is closing, and never will take part.
     pub fn warn_of_unread_cells(&mut self) {
-        let (member, Joint { collectives, has_failed, waiting, .. }) =
-            (&self.net.member, &self.joint);
+        let (member, CollectiveState { collectives, has_failed, waiting, .. }) =
+            (&self.net.member, &self.collective_state);
         let unread = collectives.as_ref().and_then(|own| own.shelf.unread());
         if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
             let name = collective_name(head.key(rank).tag());

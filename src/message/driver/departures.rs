@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::message::flow::charge;
 use crate::message::requests::{End, OpId};
 use crate::segment::Member;
-use crate::segment::tally::pair;
+use crate::segment::counters::pair;
 
 impl Engine {
     /// Checks on every rank that an operation, a probe, a reply or some credit depends on.
@@ -28,7 +28,7 @@ impl Engine {
             }
         }
         // The member that a collective waits for may have given it up because of another's death.
-        for (.., run) in &mut self.joint.waiting {
+        for (.., run) in &mut self.collective_state.waiting {
             let death = first_death(&self.net.member, run.roster().ranks());
             death.into_iter().for_each(|death| run.fail(death.into()));
         }
@@ -83,13 +83,13 @@ impl Parts {
         self.end_fetches();
         self.departures.ends[rank] = Some(end);
         self.departures.count += 1;
-        self.tallies.row(rank).stall(pair::NO_CREDIT, false);
+        self.counters.row(rank).stall(pair::NO_CREDIT, false);
         self.outgoing.close(rank);
         self.backlogs[rank].close();
         self.invitations.close(rank);
         self.transfers.close(rank, &self.requests);
         self.credit.close(rank);
-        for _ in 0..self.queues.sightings.forget_all(rank) {
+        for _ in 0..self.queues.probed_sends.forget_all(rank) {
             self.credit.release(rank, charge(0), &mut self.outgoing);
         }
         if let Some(id) = self.queues.unexpected.filling(rank) {

@@ -3,22 +3,22 @@
 use std::ptr::NonNull;
 use std::time::Instant;
 
-use super::joint::Joint;
+use super::collective_state::CollectiveState;
 use super::parts::Parts;
 use super::reserve::Reserve;
 use crate::collective::{machine_cpus, own_place};
 use crate::config::Config;
 use crate::error::Result;
 use crate::fragment::{self, RankSet};
+use crate::message::counters::Counters;
 use crate::message::flow::{Allowance, Backlog, Credit};
 use crate::message::requests::{Lent, OpId, Outcome, Record, Requests, ScopeId, Started};
-use crate::message::tallies::Tallies;
-use crate::message::transfer::{Attention, Cookie, Counter, Route, Tickets, Transfers};
+use crate::message::transfer::{Attention, Cookie, CopyCounter, Route, Tickets, Transfers};
 use crate::message::wire::Identity;
 use crate::report::{Labels, Voice};
 use crate::segment::Segment;
+use crate::segment::counters::{RecentWords, totals};
 use crate::segment::layout::lane;
-use crate::segment::tally::{RecentWords, totals};
 use crate::wait::{Board, Detector};
 use crate::watchdog::Watchdog;
 
@@ -69,7 +69,7 @@ pub struct Engine {
     /// The news when the descriptor was last armed.
     pub(super) news_at_watch: Option<u64>,
     pub(super) reminders: Reminders,
-    pub(super) joint: Joint,
+    pub(super) collective_state: CollectiveState,
 }
 
 impl Engine {
@@ -84,17 +84,18 @@ impl Engine {
             member.memory().word64(member.layout().lane(sender, receiver).start + offset)
         };
         let credit_word = |sender, receiver| word(sender, receiver, lane::CREDIT);
-        let (tallies, limits) =
-            (Tallies::of(member), (config.budget as u64, config.loan_ceiling as u64));
-        let credit = Credit::new(limits, (0..ranks).map(|p| credit_word(p, rank)), tallies.clone());
+        let (counters, limits) =
+            (Counters::of(member), (config.budget as u64, config.loan_ceiling as u64));
+        let credit =
+            Credit::new(limits, (0..ranks).map(|p| credit_word(p, rank)), counters.clone());
         let cookie = Cookie::new(rank);
         let Identity { pid, cookie_address, cookie: value } = cookie.identity();
         let pid = if config.kernel_copy { pid } else { 0 };
         let (most, place) = (credit.ledger().possible_credit(), own_place(ranks));
         let introduction = [most, pid, cookie_address, value, place, machine_cpus()];
         Board::of(member, rank).introduce(introduction);
-        tallies.set_total(totals::HAS_MESSAGES, 1);
-        tallies.set_total(totals::BUDGET, config.budget as u64);
+        counters.set_total(totals::HAS_MESSAGES, 1);
+        counters.set_total(totals::BUDGET, config.budget as u64);
         member.announce()?;
         segment.wait_for_ranks(config.attach_timeout)?;
         if config.kernel_copy {
@@ -106,16 +107,17 @@ impl Engine {
                 Board::of(member, peer).introduction();
             let allowance =
                 Allowance::new(credit_word(rank, peer), possible_credit, config.eager_limit);
-            let counters =
-                [(peer, rank), (rank, peer)].map(|(from, to)| word(from, to, lane::DRAWN));
+            let copy_words =
+                [(peer, rank), (rank, peer)].map(|(from, to)| word(from, to, lane::TAKEN));
             let may_copy = pid != 0 && config.kernel_copy;
             let identity = may_copy.then_some(Identity { pid, cookie_address, cookie });
             let attention = Attention::of(member, peer);
-            let route = Route::new(identity, counters.map(Counter::new), attention);
+            let route = Route::new(identity, copy_words.map(CopyCounter::new), attention);
             (Backlog::new(peer, allowance, config.paced_limit as u64), route)
         };
         let (backlogs, routes): (Vec<_>, Vec<_>) = (0..ranks).map(meet).unzip();
-        let transfers = Transfers::new(routes.into(), Attention::of(member, rank), tallies.clone());
+        let transfers =
+            Transfers::new(routes.into(), Attention::of(member, rank), counters.clone());
         let tickets = |(from, to)| {
             Tickets(member.memory().counters(member.layout().lane(from, to).start + lane::TICKETS))
         };
@@ -124,14 +126,14 @@ impl Engine {
             config,
             (credit, backlogs.into(), transfers),
             (0..ranks).map(|peer| [(peer, rank), (rank, peer)].map(tickets)).collect(),
-            (tallies, RecentWords::of(member)),
+            (counters, RecentWords::of(member)),
         );
         parts.outgoing.reserve(1 + parts.replies_in_a_step())?;
         Ok(Self {
             watchdog: Watchdog::new(member, config),
             detector: Detector::new(member, config),
             voice: Voice::new(config),
-            joint: Joint::new(member),
+            collective_state: CollectiveState::new(member),
             net,
             parts,
             timers: Timers::default(),

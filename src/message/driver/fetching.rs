@@ -14,7 +14,7 @@ impl Engine {
         let parts = &mut self.parts;
         let (key, age) = (parts.requests[id].key(), parts.requests[id].age);
         let reserve = |parts: &mut Parts| {
-            parts.file_recent()?;
+            parts.move_recent_to_table()?;
             parts.reserve_step()?;
             parts.queues.unexpected.reserve_for(key).and_then(|()| parts.queues.fetches.reserve())
         };

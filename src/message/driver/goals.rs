@@ -29,7 +29,7 @@ impl Goal<Engine> for OpId {
 
     fn follow(&self, engine: &mut Engine) {
         // The end of a recent receive wakes nobody. If it must stay one, the follower's timeout serves.
-        let _ = engine.parts.file_recent();
+        let _ = engine.parts.move_recent_to_table();
         engine.parts.requests[*self].is_followed = true;
     }
 

@@ -88,7 +88,7 @@ impl Parts {
         let age = self.queues.unexpected.take_age();
         self.pull(id, (key, len, age), send);
         self.transfers.insist_on_reading(rank);
-        self.transfers.pump_pulls(lanes, (rank, false), &mut self.requests, &mut self.outgoing)?;
-        Ok(1 + self.outgoing.pump(lanes, rank)?)
+        self.transfers.start_pulls(lanes, (rank, false), &mut self.requests, &mut self.outgoing)?;
+        Ok(1 + self.outgoing.write_queued(lanes, rank)?)
     }
 }

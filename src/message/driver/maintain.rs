@@ -186,8 +186,11 @@ impl Engine {
         let has_moved = std::mem::replace(&mut timers.look, now) != now;
         timers.polls += u64::from(timers.stride) + 1;
         // A collective moves with nothing arriving, so no poll may be skipped while there is one.
-        timers.stride =
-            if has_moved || !self.joint.is_idle() { 0 } else { MOST_STRIDE.min(timers.stride + 1) };
+        timers.stride = if has_moved || !self.collective_state.is_idle() {
+            0
+        } else {
+            MOST_STRIDE.min(timers.stride + 1)
+        };
         timers.countdown = timers.stride;
         if has_moved {
             self.maintain(goal, activity)?;

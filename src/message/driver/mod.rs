@@ -1,12 +1,13 @@
 //! The engine. It reads the lanes and the clocks, and calls the parts.
 //!
-//! `progress` reads what has arrived, which changes only the parts, and then *pumps* each peer for which
-//! there is something to write. `maintain` does all the timed work. The endpoint's lock guards everything
+//! `progress` reads what has arrived, which changes only the parts, and then writes what is queued for
+//! each peer. `maintain` does all the timed work. The endpoint's lock guards everything
 //! here: each method runs within one turn of one thread.
 
 mod accounts;
 mod arrivals;
 mod audit;
+mod collective_state;
 mod collectives;
 mod cycles;
 mod departures;
@@ -15,7 +16,6 @@ mod engine;
 mod fetching;
 mod goals;
 mod inviting;
-mod joint;
 mod loans;
 mod maintain;
 mod parts;

@@ -2,13 +2,13 @@
 
 use crate::config::{BudgetPolicy, Config};
 use crate::error::Result;
+use crate::message::counters::Counters;
 use crate::message::flow::{Backlog, Credit, MOST_KEPT, Pacer};
 use crate::message::matching::Queues;
 use crate::message::requests::{End, Requests};
-use crate::message::tallies::Tallies;
 use crate::message::transfer::{Invitations, Tickets, Transfers};
 use crate::message::wire::Outgoing;
-use crate::segment::tally::{RecentWords, totals};
+use crate::segment::counters::{RecentWords, totals};
 
 /// The rules for lending beyond the budget, and what has been lent.
 pub(super) struct Loans {
@@ -41,7 +41,7 @@ pub(super) struct Parts {
     pub(super) tickets: Box<[[Tickets; 2]]>,
     pub(super) invitations: Invitations,
     pub(super) outgoing: Outgoing,
-    pub(super) tallies: Tallies,
+    pub(super) counters: Counters,
     pub(super) departures: Departures,
     /// Whether an allocation has failed since the last round of maintenance. Rust aborts if there is no
     /// memory for a text, so the rank then leaves the words out of its notices.
@@ -54,12 +54,12 @@ impl Parts {
         config: &Config,
         (credit, backlogs, transfers): (Credit, Box<[Backlog]>, Transfers),
         tickets: Box<[[Tickets; 2]]>,
-        (tallies, words): (Tallies, RecentWords),
+        (counters, words): (Counters, RecentWords),
     ) -> Self {
         let ranks = backlogs.len();
         Self {
             rank,
-            requests: Requests::new(tallies.clone()),
+            requests: Requests::new(counters.clone()),
             queues: Queues::new(ranks, config.paced_limit as u64, words),
             credit,
             loans: Loans {
@@ -75,7 +75,7 @@ impl Parts {
             tickets,
             invitations: Invitations::new(ranks),
             outgoing: Outgoing::new(ranks),
-            tallies,
+            counters,
             departures: Departures { ends: vec![None; ranks].into(), count: 0 },
             has_run_out: false,
         }
@@ -121,8 +121,8 @@ impl Parts {
         })
     }
 
-    pub(super) fn file_recent(&mut self) -> Result<()> {
-        self.reserving(|parts| parts.queues.file_recent(&mut parts.requests))
+    pub(super) fn move_recent_to_table(&mut self) -> Result<()> {
+        self.reserving(|parts| parts.queues.move_recent_to_table(&mut parts.requests))
     }
 
     /// A number that changes whenever an operation starts or ends, or a message is sent, stored,
@@ -132,7 +132,7 @@ impl Parts {
         let counts = [
             self.requests.table().len(),
             self.queues.unexpected.queue().len(),
-            self.queues.sightings.queue().len(),
+            self.queues.probed_sends.queue().len(),
             self.promised(),
         ];
         let others = [self.requests.completed(), self.credit.all_taken(), self.transfers.steps()];
@@ -174,10 +174,10 @@ impl Parts {
     }
 
     pub(super) fn show_payloads(&self) {
-        self.tallies.set_total(totals::PAYLOAD_BYTES, self.queues.payloads.usage().0 as u64);
+        self.counters.set_total(totals::PAYLOAD_BYTES, self.queues.payloads.usage().0 as u64);
     }
 
     pub(super) fn show_memory(&self) {
-        self.tallies.set_total(totals::QUEUE_BYTES, self.queue_bytes() as u64);
+        self.counters.set_total(totals::QUEUE_BYTES, self.queue_bytes() as u64);
     }
 }

@@ -12,7 +12,7 @@ use crate::deadlock::Reason;
 use crate::error::{Error, Result};
 use crate::message::flow::{Offer, Question, charge};
 use crate::message::items::room_for;
-use crate::message::matching::{Body, ClaimId, Sighting};
+use crate::message::matching::{Body, ClaimId, ProbedSend};
 use crate::message::requests::{End, ScopeId, Started};
 use crate::wait::{Caller, Goal, Report};
 
@@ -145,7 +145,7 @@ impl Parts {
         }
     }
 
-    /// A probe for a caller that receives what it finds. It leaves no sighting, and so borrows nothing.
+    /// A probe for a caller that receives what it finds. It remembers no probed send, and so borrows nothing.
     pub(super) fn peek(&mut self, pattern: Key) -> Option<Status> {
         self.find(pattern).map(|found| self.status(found))
     }
@@ -153,35 +153,40 @@ impl Parts {
     fn probe(&mut self, pattern: Key) -> Result<Option<Status>> {
         let found = self.find(pattern);
         let age = found.map_or(u64::MAX, |found| self.age(found));
-        // A sighting that a posted receive matches is that receive's.
-        if let Some((key, sighting)) =
-            self.queues.sightings.find(pattern, |key| !self.queues.posted.wants(key))
-            && sighting.age < age
+        // A probed send that a posted receive matches is that receive's.
+        if let Some((key, probed_send)) =
+            self.queues.probed_sends.find(pattern, |key| !self.queues.posted.wants(key))
+            && probed_send.age < age
         {
-            return Ok(Some(key.status(sighting.len)));
+            return Ok(Some(key.status(probed_send.len)));
         }
         if let Some(Found::Offer(offer)) = found {
-            self.sight(offer)?;
+            self.remember_probed(offer)?;
         }
         Ok(found.map(|found| self.status(found)))
     }
 
     /// Keeps an offer's send visible to probes. It is charged like an announcement, on loan if need
     /// be. Past the loan ceiling, the send is visible only while its offer is kept.
-    pub(super) fn sight(&mut self, Offer { key, len, remote, traits, age }: Offer) -> Result<()> {
-        self.reserving(|parts| parts.queues.sightings.reserve())?;
-        if self.queues.sightings.any(key).is_some()
+    pub(super) fn remember_probed(
+        &mut self,
+        Offer { key, len, remote, traits, age }: Offer,
+    ) -> Result<()> {
+        self.reserving(|parts| parts.queues.probed_sends.reserve())?;
+        if self.queues.probed_sends.any(key).is_some()
             || self.credit.hold_unpaid(key.rank(), charge(0))
         {
-            let sighting = Sighting { len, send: remote.op, age };
-            self.queues.sightings.note(key, sighting, traits.is_first);
+            let probed_send = ProbedSend { len, send: remote.op, age };
+            self.queues.probed_sends.note(key, probed_send, traits.is_first);
         }
         Ok(())
     }
 
-    /// Ends the sighting with this key, if there is one of this `send` or none is named.
-    pub(super) fn unsight(&mut self, key: Key, send: Option<u32>) {
-        if !self.queues.sightings.queue().is_empty() && self.queues.sightings.forget(key, send) {
+    /// Forgets the probed send with this key, if there is one of this `send` or none is named.
+    pub(super) fn forget_probed(&mut self, key: Key, send: Option<u32>) {
+        if !self.queues.probed_sends.queue().is_empty()
+            && self.queues.probed_sends.forget(key, send)
+        {
             self.credit.release(key.rank(), charge(0), &mut self.outgoing);
         }
     }

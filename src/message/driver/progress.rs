@@ -5,7 +5,7 @@ use super::parts::Parts;
 use crate::error::{Error, Result};
 use crate::fragment::{Delivery, Flow, Outbox, Room};
 use crate::message::wire::Lanes;
-use crate::segment::tally::pair;
+use crate::segment::counters::pair;
 
 impl Lanes for Outbox {
     type Room = Room;
@@ -77,8 +77,9 @@ impl Engine {
                 }
             },
         )?;
-        let mut written = if self.parts.outgoing.busy().is_empty() { 0 } else { self.pump_all()? };
-        if !self.joint.is_idle() {
+        let mut written =
+            if self.parts.outgoing.busy().is_empty() { 0 } else { self.write_all_queued()? };
+        if !self.collective_state.is_idle() {
             written += self.advance_collectives(false);
         }
         if read + written > 0 {
@@ -124,21 +125,21 @@ impl Engine {
     #[inline(always)]
     pub(super) fn send_replies(&mut self) {
         if !self.parts.outgoing.busy().is_empty() {
-            let _ = self.pump_all();
+            let _ = self.write_all_queued();
         }
     }
 
     #[inline(never)]
-    fn pump_all(&mut self) -> Result<usize> {
+    fn write_all_queued(&mut self) -> Result<usize> {
         let mut written = 0;
         for at in (0..self.parts.outgoing.busy().len()).rev() {
-            written += self.pump(self.parts.outgoing.busy()[at])?;
+            written += self.write_queued(self.parts.outgoing.busy()[at])?;
         }
         Ok(written)
     }
 
-    pub(super) fn pump(&mut self, rank: usize) -> Result<usize> {
-        let written = match self.parts.pump(&mut self.net.outbox, rank) {
+    pub(super) fn write_queued(&mut self, rank: usize) -> Result<usize> {
+        let written = match self.parts.write_queued(&mut self.net.outbox, rank) {
             Err(error @ (Error::PeerClosed { .. } | Error::PeerDied { .. })) => {
                 usize::from(self.depart_if_silent(rank, &error))
             }
@@ -147,7 +148,7 @@ impl Engine {
         let (parts, backlog) = (&self.parts, &self.parts.backlogs[rank]);
         self.reminders.has_own_mail |= rank == parts.rank && written > 0;
         let is_held_back = backlog.is_parked() && !backlog.queue().is_empty();
-        parts.tallies.row(rank).stall(pair::NO_CREDIT, is_held_back);
+        parts.counters.row(rank).stall(pair::NO_CREDIT, is_held_back);
         if is_held_back {
             self.stalls.parked_at.insert(rank);
         }
@@ -178,23 +179,26 @@ impl Parts {
     }
 
     /// Writes what there is for `rank`. No message or question overtakes a reply.
-    fn pump(&mut self, lanes: &mut impl Lanes, rank: usize) -> Result<usize> {
+    fn write_queued(&mut self, lanes: &mut impl Lanes, rank: usize) -> Result<usize> {
         // Writing replies is what makes room for more when memory is short.
-        let mut written = self.outgoing.pump(lanes, rank)?;
+        let mut written = self.outgoing.write_queued(lanes, rank)?;
         self.reserve_step()?;
         written += self.answer_invitation(lanes, rank)? + self.end_invitation(lanes, rank)?;
         let Self { requests, outgoing, transfers, .. } = self;
         if !outgoing.has_replies(rank) {
             if let Some(age) = self.credit.asking.due(rank) {
-                written +=
-                    self.credit.asking.pump(lanes, rank, self.queues.posted.patterns_from(age))?;
+                written += self.credit.asking.write_queued(
+                    lanes,
+                    rank,
+                    self.queues.posted.patterns_from(age),
+                )?;
             }
-            written += self.backlogs[rank].pump(lanes, requests, outgoing)?;
-            written += outgoing.pump(lanes, rank)?;
+            written += self.backlogs[rank].write_queued(lanes, requests, outgoing)?;
+            written += outgoing.write_queued(lanes, rank)?;
         }
         let is_waiting = transfers.is_waiting(self.rank);
-        written += transfers.pump_pulls(lanes, (rank, is_waiting), requests, outgoing)?;
-        written += transfers.pump_pushes(lanes, rank, requests, outgoing)?;
+        written += transfers.start_pulls(lanes, (rank, is_waiting), requests, outgoing)?;
+        written += transfers.advance_pushes(lanes, rank, requests, outgoing)?;
         self.end_fetches();
         Ok(written)
     }

@@ -71,7 +71,7 @@ impl Engine {
         // that does will meet any error again.
         let _ = self.tick(&OpId::NONE, Activity::Busy);
         let parts = &mut self.parts;
-        parts.file_recent()?;
+        parts.move_recent_to_table()?;
         parts.reserving(|parts| parts.reserve_op().and_then(|()| parts.queues.posted.reserve()))?;
         let started = match parts.find_to_take(pattern) {
             Some(found) => {
@@ -104,9 +104,9 @@ impl Parts {
     /// A number that is zero only then.
     #[inline(always)]
     pub(super) fn known_messages(&self) -> usize {
-        let (here, sighted) =
-            (self.queues.unexpected.queue().len(), self.queues.sightings.queue().len());
-        here | sighted | self.credit.asking.parked().len()
+        let (here, probed) =
+            (self.queues.unexpected.queue().len(), self.queues.probed_sends.queue().len());
+        here | probed | self.credit.asking.parked().len()
     }
 
     /// A new receive's place among the recent ones. In the commonest case it gets one: there is nothing

@@ -22,7 +22,7 @@ impl Engine {
             let why = format!("a send to rank {rank} in the group has yet to leave: wait for it");
             return Err(Error::Argument { why });
         }
-        if self.joint.has_group(id) {
+        if self.collective_state.has_group(id) {
             let why = "a collective of the group has yet to end: wait for it".into();
             return Err(Error::Argument { why });
         }
@@ -32,9 +32,10 @@ impl Engine {
             parts.outgoing.reserve(members + 1 + parts.replies_in_a_step())
         })?;
         let present = || group.ranks().filter(|&rank| parts.departures.ends[rank].is_none());
-        let collectives = self.joint.collectives.as_mut().expect("no collective is advancing");
+        let collectives =
+            self.collective_state.collectives.as_mut().expect("no collective is advancing");
         collectives.shelf.retire(id, present(), |rank, era, cells| {
-            parts.outgoing.reply(rank, Control::Farewell { group: id, era, cells })
+            parts.outgoing.reply(rank, Control::EndMarker { group: id, era, cells })
         });
         let retired = &mut parts.queues.retired;
         retired.retire(id, present());
@@ -89,9 +90,9 @@ impl Parts {
 
     /// Receives into no room each message that `pattern` matches, which frees its sender.
     fn discard_all(&mut self, pattern: Key) -> Result<()> {
-        while let Some(key) = self.queues.sightings.any(pattern) {
+        while let Some(key) = self.queues.probed_sends.any(pattern) {
             self.reserving(Self::reserve_step)?;
-            self.unsight(key, None);
+            self.forget_probed(key, None);
         }
         loop {
             self.reserving(Self::reserve_op)?;

@@ -34,7 +34,7 @@ impl Engine {
         let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
         let has_gone = write_single(allowance, outbox, key, bytes)
             || bytes.len() <= CHUNK && write_whole(allowance, outbox, key, bytes);
-        has_gone.then(|| self.parts.tallies.moves.add()).is_some()
+        has_gone.then(|| self.parts.counters.moves.add()).is_some()
     }
 
     /// The same for a message of one slot.
@@ -42,7 +42,7 @@ impl Engine {
     pub fn send_single(&mut self, key: Key, bytes: &[u8]) -> bool {
         let Some((allowance, outbox)) = self.way_for(key, bytes.len()) else { return false };
         write_single(allowance, outbox, key, bytes)
-            .then(|| self.parts.tallies.moves.add())
+            .then(|| self.parts.counters.moves.add())
             .is_some()
     }
 
@@ -85,7 +85,7 @@ impl Engine {
         (synchronous, mode): (bool, Mode),
         scope: ScopeId,
     ) -> Result<Started> {
-        self.parts.tallies.moves.add();
+        self.parts.counters.moves.add();
         if buffer.packs() && !synchronous && self.pack_now(key, &mut buffer) {
             return Ok(Started::Done(Outcome::of(key, buffer.len() as u64, End::Moved)));
         }
@@ -131,7 +131,7 @@ impl Engine {
         parts.outgoing.mark_busy(rank);
         parts.show_growth(parts.requests.table().len());
         // The send is accepted. The next progress meets any error again, and reports it.
-        let _ = self.pump(rank);
+        let _ = self.write_queued(rank);
         if !is_first {
             // A rank that only sends must still hear that it may go on.
             let _ = self.progress();
@@ -197,7 +197,7 @@ impl Engine {
         let mut next = OpId::new(0);
         while let Some(id) = self.parts.requests.next_in(next, scope) {
             let is_meant = sends || self.parts.requests[id].kind() == Kind::Receive;
-            if is_meant && !self.joint.has_transfer(id) {
+            if is_meant && !self.collective_state.has_transfer(id) {
                 self.cancel(id);
             }
             next = id.after();

@@ -102,7 +102,7 @@ impl Asking {
     }
 
     /// Asks about the next few of the `patterns` that are due, and counts them.
-    pub fn pump(
+    pub fn write_queued(
         &mut self,
         lanes: &mut impl Lanes,
         rank: usize,
@@ -212,7 +212,7 @@ mod tests {
         let ((mut asking, _), mut tape) = (with_parked_sender(), Tape::default());
         let patterns =
             [Some(Key::new(0, 5, 1)), None, Some(Key::new(0, 6, 2)), Some(Key::new(0, 7, ANY))];
-        asking.pump(&mut tape, 1, (0..).zip(patterns)).unwrap();
+        asking.write_queued(&mut tape, 1, (0..).zip(patterns)).unwrap();
         let asked = tape.controls();
         assert!(matches!(asked[..], [Control::Ask { label: a, .. }, Control::Ask { label: b, .. }]
             if (a >> 32, b >> 32) == (5, 7)));

@@ -147,14 +147,14 @@ impl Backlog {
     }
 
     /// Writes sends or, while parked, offers. It returns how many things it did.
-    pub fn pump(
+    pub fn write_queued(
         &mut self,
         lanes: &mut impl Lanes,
         requests: &mut Requests,
         out: &mut Outgoing,
     ) -> Result<usize> {
         if self.is_parked() {
-            return self.pump_offers(lanes, requests, out);
+            return self.write_offers(lanes, requests, out);
         }
         let mut written = 0;
         while let Some(id) = self.oldest() {
@@ -260,7 +260,7 @@ impl Backlog {
         Ok(true)
     }
 
-    fn pump_offers(
+    fn write_offers(
         &mut self,
         lanes: &mut impl Lanes,
         requests: &mut Requests,
@@ -430,21 +430,21 @@ mod tests {
             backlog.push(id, requests);
             id
         });
-        backlog.pump(tape, requests, out).unwrap();
+        backlog.write_queued(tape, requests, out).unwrap();
         assert_eq!(
             out.take(1),
             [Control::Parked { need: Need { credit: charge(10), are_long: false }, worked: 0 }]
         );
 
         backlog.on_ask(key(2), false, requests);
-        backlog.pump(tape, requests, out).unwrap();
+        backlog.write_queued(tape, requests, out).unwrap();
         let offers = tape.controls();
         assert!(matches!(offers[..], [Control::Offer { len: 20, traits, .. }] if !traits.is_first));
         backlog.on_take(sends[1], requests);
 
         granted.store(charge(10) + charge(30), Relaxed);
         backlog.on_resume(requests);
-        backlog.pump(tape, requests, out).unwrap();
+        backlog.write_queued(tape, requests, out).unwrap();
         assert!(tape.0.iter().map(|(_, bytes)| &bytes[8..]).eq([&[10; 10][..], &[30; 30]]));
         let stages = sends.map(|id| requests[id].stage());
         assert_eq!(stages, [Stage::Done, Stage::Announced, Stage::Done]);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::asking::Asking;
 use super::ledger::{Account, Ledger, charge};
 use super::offers::Offer;
-use crate::message::tallies::Tallies;
+use crate::message::counters::Counters;
 use crate::message::wire::{Control, Need, Outgoing};
 use crate::segment::memory::{AtomicU64, Word};
 
@@ -37,7 +37,7 @@ pub struct Credit {
     pub asking: Asking,
     ledger: Ledger,
     senders: Box<[Sender]>,
-    tallies: Tallies,
+    counters: Counters,
 }
 
 impl Credit {
@@ -45,7 +45,7 @@ impl Credit {
     pub(crate) fn new(
         (budget, ceiling): (u64, u64),
         words: impl ExactSizeIterator<Item = Word<AtomicU64>>,
-        tallies: Tallies,
+        counters: Counters,
     ) -> Self {
         let (ledger, asking) =
             (Ledger::new(budget, ceiling, words.len()), Asking::new(words.len()));
@@ -57,7 +57,7 @@ impl Credit {
         };
         let senders: Box<[_]> = words.map(open).collect();
         senders.iter().for_each(|sender| sender.grant(sender.account.share()));
-        Self { asking, ledger, senders, tallies }
+        Self { asking, ledger, senders, counters }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -86,13 +86,13 @@ impl Credit {
     /// The refund while credit [is easy](Self::is_easy), for a sender that has not gone.
     #[inline(always)]
     pub fn refund_easily(&self, rank: usize, charge: u64) {
-        self.tallies.moves.add();
+        self.counters.moves.add();
         self.senders[rank].grant(charge);
     }
 
     /// Returns the credit that a message cost, now that it has matched.
     pub fn refund(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
-        self.tallies.moves.add();
+        self.counters.moves.add();
         self.give_back(rank, charge, out);
     }
 
@@ -120,7 +120,7 @@ impl Credit {
 
     fn charge(&mut self, rank: usize, messages: u64, charge: u64) {
         self.ledger.hold(&mut self.senders[rank].account, charge);
-        self.tallies.hold(rank, (messages, charge), self.ledger.levels().1.now);
+        self.counters.hold(rank, (messages, charge), self.ledger.levels().1.now);
     }
 
     /// The same for one that its sender has spent no credit on. False if there is no room for it.
@@ -148,14 +148,14 @@ impl Credit {
 
     /// Refunds a message that was held.
     pub fn release(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
-        self.tallies.release(rank, (1, 0));
+        self.counters.release(rank, (1, 0));
         self.release_bytes(rank, charge, out);
     }
 
     /// Refunds a part of a message's charge, without counting the message as gone.
     pub fn release_bytes(&mut self, rank: usize, charge: u64, out: &mut Outgoing) {
         self.ledger.unhold(&mut self.senders[rank].account, charge);
-        self.tallies.release(rank, (0, charge));
+        self.counters.release(rank, (0, charge));
         self.refund(rank, charge, out);
     }
 
@@ -293,7 +293,7 @@ mod tests {
     #[test]
     fn credit_that_one_sender_is_not_using_goes_to_another_that_has_parked() {
         let words = (0..2).map(|_| Region::anonymous(8).word64(0));
-        let mut credit = Credit::new((1 << 20, 0), words, Tallies::private(2));
+        let mut credit = Credit::new((1 << 20, 0), words, Counters::private(2));
         let out = &mut Outgoing::new(2);
         credit.on_parked(0, Need { credit: 750_000, are_long: true }, out);
         assert_eq!(out.take(0), [Control::Resume]);
@@ -309,7 +309,7 @@ mod tests {
     #[test]
     fn busy_senders_get_wider_shares_and_leave_a_quarter_of_the_budget_spare() {
         let words = (0..128).map(|_| Region::anonymous(8).word64(0));
-        let mut credit = Credit::new((8 << 20, 0), words, Tallies::private(128));
+        let mut credit = Credit::new((8 << 20, 0), words, Counters::private(128));
         let out = &mut Outgoing::new(128);
         let mut ask = |rank: usize| {
             (0..5).for_each(|_| credit.on_need(rank, Need::default(), out));

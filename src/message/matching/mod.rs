@@ -4,12 +4,12 @@
 mod fetches;
 mod payloads;
 mod posted;
+mod probed_sends;
 mod queues;
 mod recent;
-mod sightings;
 mod unexpected;
 
 pub use self::fetches::{FetchId, Fetches, Step};
+pub use self::probed_sends::ProbedSend;
 pub use self::queues::Queues;
-pub use self::sightings::Sighting;
 pub use self::unexpected::{Arrival, Body, ClaimId, Taken, UnexpectedId};

@@ -3,15 +3,15 @@
 use super::fetches::Fetches;
 use super::payloads::Payloads;
 use super::posted::Posted;
+use super::probed_sends::ProbedSends;
 use super::recent::Recent;
-use super::sightings::Sightings;
 use super::unexpected::{Taken, Unexpected};
 use crate::address::Key;
 use crate::error::Result;
 use crate::group::Retired;
 use crate::message::requests::{OpId, Requests, Stage};
 use crate::message::table::Slab;
-use crate::segment::tally::RecentWords;
+use crate::segment::counters::RecentWords;
 
 /// Payload memory of this many bytes makes a burst, after which it goes back to the system.
 const BURST: usize = 256 << 10;
@@ -24,7 +24,7 @@ pub struct Queues {
     /// The messages that a matched probe has set aside, each for one receive alone.
     pub claims: Slab<Taken>,
     pub fetches: Fetches,
-    pub sightings: Sightings,
+    pub probed_sends: ProbedSends,
     pub payloads: Payloads,
     pub(crate) retired: Retired,
 }
@@ -37,14 +37,14 @@ impl Queues {
             unexpected: Unexpected::new(ranks),
             claims: Slab::new(),
             fetches: Fetches::new(ranks, paced_limit),
-            sightings: Sightings::new(),
+            probed_sends: ProbedSends::new(),
             payloads: Payloads::new(),
             retired: Retired::default(),
         }
     }
 
     /// Moves the recent receives to the table, where every search finds them.
-    pub fn file_recent(&mut self, requests: &mut Requests) -> Result<()> {
+    pub fn move_recent_to_table(&mut self, requests: &mut Requests) -> Result<()> {
         while !self.recent.is_empty() {
             if let Some(id) = self.recent.oldest().some() {
                 self.posted.reserve()?;
@@ -81,7 +81,7 @@ impl Queues {
         self.has_spare_payloads()
             || self.claims.is_oversized()
             || self.fetches.table().is_oversized()
-            || self.sightings.queue().is_oversized()
+            || self.probed_sends.queue().is_oversized()
     }
 
     pub fn shrink(&mut self) {
@@ -89,7 +89,7 @@ impl Queues {
         self.unexpected.shrink();
         self.claims.shrink(0);
         self.fetches.shrink();
-        self.sightings.shrink();
+        self.probed_sends.shrink();
         self.payloads.shrink();
     }
 
@@ -98,7 +98,7 @@ impl Queues {
             + self.unexpected.queue().heap_bytes()
             + self.claims.heap_bytes()
             + self.fetches.heap_bytes()
-            + self.sightings.heap_bytes()
+            + self.probed_sends.heap_bytes()
             + self.payloads.heap_bytes()
             + self.retired.heap_bytes()
     }

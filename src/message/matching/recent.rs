@@ -1,14 +1,14 @@
 //! The youngest small receives, in the order posted: a short way round the table of posted ones.
 //!
 //! Most small messages match one of the oldest of these, and so need no hash and no counting, which
-//! halves a nonblocking receive's instructions. Any other arrival first *files* them all in the table.
+//! halves a nonblocking receive's instructions. Any other arrival first moves them all to the table.
 
 use crate::address::Key;
 use crate::message::requests::OpId;
 use crate::message::wire::CHUNK;
-use crate::segment::tally::RecentWords;
+use crate::segment::counters::RecentWords;
 
-/// Looking at more than this many would cost more than filing them. A cube has 26 neighbours.
+/// Looking at more than this many would cost more than moving them to the table. A cube has 26 neighbours.
 const MOST_SEARCHED: u8 = 32;
 
 pub struct Recent {
@@ -29,7 +29,7 @@ impl Recent {
         self.oldest == self.next
     }
 
-    /// The place for a receive with this much room, if it can have one. Only a filed receive can take chunks.
+    /// The place for a receive with this much room, if it can have one. Only a receive in the table can take chunks.
     #[inline(always)]
     pub fn place_for(&self, room: usize) -> Option<u8> {
         (room <= CHUNK && self.next.wrapping_add(1) != self.oldest).then_some(self.next)

@@ -11,8 +11,8 @@ use super::records::{Ended, Lent};
 use crate::address::{ANY, Key};
 use crate::buffer::{Allocation, Held};
 use crate::error::Result;
+use crate::message::counters::Counters;
 use crate::message::table::{Id, List, Slab};
-use crate::message::tallies::Tallies;
 use crate::message::wire::{garbled, pair};
 
 pub struct Requests {
@@ -31,7 +31,7 @@ pub struct Requests {
     /// How many operations have ended, and how many of those were followed.
     completed: u64,
     followed_ends: u64,
-    tallies: Tallies,
+    counters: Counters,
 }
 
 fn report(lost_send: Option<Outcome>) -> Result<()> {
@@ -39,7 +39,7 @@ fn report(lost_send: Option<Outcome>) -> Result<()> {
 }
 
 impl Requests {
-    pub fn new(tallies: Tallies) -> Self {
+    pub fn new(counters: Counters) -> Self {
         let (ops, scopes, orphans) = (Slab::new(), Slab::new(), HashMap::new());
         Self {
             ops,
@@ -52,7 +52,7 @@ impl Requests {
             ended: Ended::default(),
             completed: 0,
             followed_ends: 0,
-            tallies,
+            counters,
         }
     }
 
@@ -78,7 +78,7 @@ impl Requests {
         self.ops.insert(Op::new(key, Held::empty(), Kind::Collective, scope, Stage::Collective))
     }
 
-    /// Adds a recent receive with this `place`. It is not counted until it is filed. It may
+    /// Adds a recent receive with this `place`. It is not counted until it moves to the table of posted receives. It may
     /// be submitted with a `record`.
     #[inline(always)]
     pub fn add_recent(
@@ -95,10 +95,10 @@ impl Requests {
         self.ops.insert(Op { place: place.into(), len: 0, ..op })
     }
 
-    /// Counts an operation in the tallies and in its scope.
+    /// Counts an operation in the counters and in its scope.
     pub fn count(&mut self, id: OpId) {
         let op = &self.ops[id];
-        self.tallies.begin(op.key.rank(), op.kind == Kind::Receive, op.buffer.len());
+        self.counters.begin(op.key.rank(), op.kind == Kind::Receive, op.buffer.len());
         if let Some(scope) = self.scopes.get_mut(op.scope) {
             scope.unfinished += 1;
         }
@@ -109,8 +109,8 @@ impl Requests {
     pub fn matched(&mut self, id: OpId, key: Key, len: u64, age: u64) -> &mut Op {
         let op = &mut self.ops[id];
         if op.key.peer == ANY {
-            self.tallies.end(op.key.rank(), true, op.buffer.len());
-            self.tallies.begin(key.rank(), true, op.buffer.len());
+            self.counters.end(op.key.rank(), true, op.buffer.len());
+            self.counters.begin(key.rank(), true, op.buffer.len());
         }
         (op.key, op.len, op.age) = (key, len, age);
         op
@@ -159,7 +159,7 @@ impl Requests {
         true
     }
 
-    /// Tells the tallies and the scope, if they count it, and then its owner.
+    /// Tells the counters and the scope, if they count it, and then its owner.
     #[inline(never)]
     fn tell_of_end(&mut self, id: OpId, is_counted: bool) {
         let Op { key, kind, scope, owner, word, is_followed, ref buffer, .. } = self.ops[id];
@@ -167,7 +167,7 @@ impl Requests {
         if is_counted {
             self.followed_ends += u64::from(is_followed);
             if kind != Kind::Collective {
-                self.tallies.end(key.rank(), kind == Kind::Receive, room);
+                self.counters.end(key.rank(), kind == Kind::Receive, room);
             }
             self.scopes.get_mut(scope).into_iter().for_each(|scope| scope.unfinished -= 1);
         }
@@ -266,8 +266,8 @@ impl Requests {
     /// Gives a send another buffer, with the same bytes or with none.
     pub fn replace_buffer(&mut self, id: OpId, buffer: Held) {
         let op = &mut self.ops[id];
-        self.tallies.end(op.key.rank(), false, op.buffer.len());
-        self.tallies.begin(op.key.rank(), false, buffer.len());
+        self.counters.end(op.key.rank(), false, op.buffer.len());
+        self.counters.begin(op.key.rank(), false, buffer.len());
         (op.len, op.buffer) = (buffer.len() as u64, buffer);
     }
 
@@ -439,7 +439,7 @@ impl IndexMut<OpId> for Requests {
 #[cfg(test)]
 impl Requests {
     pub fn private(ranks: usize) -> Self {
-        Self::new(Tallies::private(ranks))
+        Self::new(Counters::private(ranks))
     }
 
     /// Adds an operation on `bytes`, which are never freed.

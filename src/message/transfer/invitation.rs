@@ -22,7 +22,7 @@ pub struct Invitations {
     open: Option<(Invitation, Option<Instant>)>,
     /// A receiver may come upon an invitation long after its end, so no two have the same ticket.
     count: u64,
-    /// The latest from each peer, until the next pump.
+    /// The latest from each peer, until the next `write_queued` for that peer.
     pub heard: Box<[Option<Invitation>]>,
 }
 

@@ -2,12 +2,12 @@
 //!
 //! The receiver chooses the method and *pulls*, and the sender *pushes* what was pulled. If the sender
 //! is away, the receiver *reads* the bytes itself, with the kernel copy, and if the receiver is, the
-//! sender *writes* them. So that no byte is copied twice, each side first *draws* its bytes from a counter that the two share. What the kernel refuses
+//! sender *writes* them. So that no byte is copied twice, each side first takes its bytes from a counter that the two share. What the kernel refuses
 //! to copy comes through fragments. An eager message that matches before it has all come is finished
 //! here too.
 
 mod attention;
-mod counter;
+mod copy_counter;
 mod invitation;
 mod kernel;
 mod methods;
@@ -17,7 +17,7 @@ mod table;
 mod tickets;
 
 pub use self::attention::Attention;
-pub use self::counter::Counter;
+pub use self::copy_counter::CopyCounter;
 pub use self::invitation::{Invitation, Invitations};
 pub use self::kernel::Cookie;
 pub use self::methods::LEAST_TIMED;

@@ -11,9 +11,9 @@ use crate::memcheck;
 use crate::message::requests::{End, OpId, Requests, Stage};
 use crate::message::table::Id;
 use crate::message::wire::{Control, Lanes, Method, Outgoing, Remote, garbled};
-use crate::segment::tally::pair;
+use crate::segment::counters::pair;
 
-/// A sender that polls draws its first bytes within this time of the pull, and more within the second.
+/// A sender that polls takes its first bytes within this time of the pull, and more within the second.
 const TO_ANSWER: Duration = Duration::from_micros(1);
 const TO_GO_ON: Duration = Duration::from_micros(25);
 /// One that waits may first have to wake, or to finish another copy. After this, it has lost its CPU.
@@ -79,7 +79,7 @@ impl Transfers {
 
     /// Starts the pulls that may start, and counts them. A rank that `is_waiting` starts only a few at a
     /// time. Any other may be about to leave, so it starts all, and their sender can finish them alone.
-    pub fn pump_pulls(
+    pub fn start_pulls(
         &mut self,
         lanes: &mut impl Lanes,
         (rank, is_waiting): (usize, bool),
@@ -97,7 +97,7 @@ impl Transfers {
             if !is_read {
                 self.pull(id, is_waiting, lanes, requests, out)?;
             }
-            started += 1 + out.pump(lanes, rank)?;
+            started += 1 + out.write_queued(lanes, rank)?;
             lanes.expect(rank, len);
         }
         Ok(started)
@@ -112,7 +112,7 @@ impl Transfers {
         let transfer = &mut self.table[id];
         let has_choice = transfer.method != Method::Read && transfer.remote.address != 0;
         if has_choice && len >= LEAST_TIMED && !op.buffer().packs() {
-            let company = match self.tallies.row(rank).gauge(pair::SENDS).bytes {
+            let company = match self.counters.row(rank).gauge(pair::SENDS).bytes {
                 sending if sending >= LEAST_TIMED as u64 => Company::Exchange,
                 _ if route.pulling > 0 || route.to_pull.first().is_some() => Company::Stream,
                 _ => Company::None,
@@ -159,7 +159,7 @@ impl Transfers {
         let may_read = transfer.remote.address != 0 && route.window.is_open();
         let address = if may_read { op.buffer().address() } else { 0 };
         // A send whose receiver has read some of it ends only on that receiver's word, which comes
-        // once all is drawn. So a rank that may leave reads nothing unless it can see to that now.
+        // once all is taken. So a rank that may leave reads nothing unless it can see to that now.
         let shares = method == Method::Shared && (is_waiting || route.to_read.first().is_none());
         let half = if shares { (len / 2).next_multiple_of(4096) } else { 0 };
         let (send, start, end) = (transfer.remote.op, half as u64, len as u64);
@@ -172,18 +172,18 @@ impl Transfers {
             route.sender = Sender::Due { offset: half, by, had_more: false };
         }
         transfer.start = transfer.start.filter(|_| shares || method != Method::Shared);
-        let lot = *transfer.lot.insert(route.inward.add(half..len));
+        let shared_range = *transfer.shared_range.insert(route.inward.add(half..len));
         self.table.push(&mut route.to_read, id);
         self.awaited.insert(rank);
         if shares {
             self.read(id, 0..half, requests, out);
             if !is_waiting
                 && self.table[id].is_read
-                && let Some(rest) = self.routes[rank].inward.draw(lot, len)
+                && let Some(rest) = self.routes[rank].inward.take(shared_range, len)
             {
                 self.read(id, rest, requests, out);
             }
-            self.oldest_undrawn(rank, out);
+            self.oldest_untaken(rank, out);
         }
         Ok(())
     }
@@ -209,7 +209,7 @@ impl Transfers {
             if !at_once && matches!(route.sender, Sender::Due { by, .. } if now < by) {
                 continue;
             }
-            let Some((id, next)) = self.oldest_undrawn(rank, out) else {
+            let Some((id, next)) = self.oldest_untaken(rank, out) else {
                 self.awaited.remove_at(at);
                 continue;
             };
@@ -227,7 +227,10 @@ impl Transfers {
                 continue;
             }
             let most = transfer.at.clamp(READ.start, READ.end);
-            let Some(stretch) = transfer.lot.and_then(|lot| route.inward.draw(lot, most)) else {
+            let Some(stretch) = transfer
+                .shared_range
+                .and_then(|shared_range| route.inward.take(shared_range, most))
+            else {
                 continue;
             };
             // A trial of the kernel's way ends only once it has been timed, whoever does the copying.
@@ -235,24 +238,26 @@ impl Transfers {
             self.read(id, stretch, requests, out);
             reads += 1;
             // The sender has had the time of this read to come back.
-            if let Some((_, offset)) = self.oldest_undrawn(rank, out) {
+            if let Some((_, offset)) = self.oldest_untaken(rank, out) {
                 self.routes[rank].sender = Sender::Due { offset, by: now, had_more: false };
             }
         }
         reads
     }
 
-    /// The oldest receive from `rank` with bytes to draw and to read, and the offset of the first. It
+    /// The oldest receive from `rank` with bytes to take and to read, and the offset of the first. It
     /// releases the senders of older ones, which need not wait until the rest has been taken in.
-    fn oldest_undrawn(&mut self, rank: usize, out: &mut Outgoing) -> Option<(Id<Transfer>, usize)> {
+    fn oldest_untaken(&mut self, rank: usize, out: &mut Outgoing) -> Option<(Id<Transfer>, usize)> {
         let route = &mut self.routes[rank];
         while let Some(id) = route.to_read.first() {
-            let lot = self.table[id].lot.filter(|_| route.window.is_open());
-            if let Some(next) = lot.and_then(|lot| route.inward.next(lot)) {
+            let shared_range = self.table[id].shared_range.filter(|_| route.window.is_open());
+            if let Some(next) =
+                shared_range.and_then(|shared_range| route.inward.next(shared_range))
+            {
                 return Some((id, next));
             }
             let transfer = &mut self.table[id];
-            transfer.lot = None;
+            transfer.shared_range = None;
             if std::mem::take(&mut transfer.is_read) {
                 out.reply(rank, Control::Release { send: transfer.remote.op, unread: (0, 0) });
             }
@@ -351,7 +356,7 @@ impl Transfers {
             return;
         }
         let route = &mut self.routes[rank];
-        if transfer.lot.is_some() {
+        if transfer.shared_range.is_some() {
             self.table.unlink(&mut route.to_read, id);
         }
         let Transfer { op, remote, method, is_read, is_timed, start, .. } = self.table.remove(id);

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::message::requests::{End, Requests, Stage};
 use crate::message::table::Id;
 use crate::message::wire::{self, CHUNK, Control, Lanes, Method, Outgoing, Remote, garbled};
-use crate::segment::tally::pair;
+use crate::segment::counters::pair;
 
 /// The most fragments written to one peer before other work has its turn.
 const CHUNKS_AT_ONCE: usize = 16;
@@ -33,7 +33,8 @@ impl Transfers {
             return Err(garbled(rank));
         }
         let (id, stretch) = (self.add(op, remote, method), start as usize..end as usize);
-        self.table[id].lot = is_shared.then(|| self.routes[rank].outward.add(stretch.clone()));
+        self.table[id].shared_range =
+            is_shared.then(|| self.routes[rank].outward.add(stretch.clone()));
         self.table[id].is_read = start > 0;
         self.push(id, stretch, requests);
         Ok(())
@@ -51,29 +52,30 @@ impl Transfers {
         match stage {
             _ if start > end || end > readable => return Err(garbled(rank)),
             Stage::Announced => {
-                self.tallies.row(rank).add(pair::BULK_BYTES, readable);
+                self.counters.row(rank).add(pair::BULK_BYTES, readable);
                 requests.complete(id, End::Moved);
             }
             _ => self.table[transfer].unread = Some(start as usize..end as usize),
         }
-        if stage == Stage::Pushed || stage == Stage::Pushing && self.end_if_drawn(transfer, rank) {
+        if stage == Stage::Pushed || stage == Stage::Pushing && self.end_if_taken(transfer, rank) {
             self.after_push(transfer, requests);
         }
         Ok(())
     }
 
-    /// Stops a push whose other bytes the receiver has drawn. That must not wait for room in the lane,
+    /// Stops a push whose other bytes the receiver has taken. That must not wait for room in the lane,
     /// since the receiver may have closed.
-    fn end_if_drawn(&mut self, id: Id<Transfer>, rank: usize) -> bool {
-        let (Transfer { lot, method, at, end, .. }, route) =
+    fn end_if_taken(&mut self, id: Id<Transfer>, rank: usize) -> bool {
+        let (Transfer { shared_range, method, at, end, .. }, route) =
             (&self.table[id], &mut self.routes[rank]);
-        let is_drawn = lot.is_some_and(|lot| route.outward.has_passed(lot));
-        if is_drawn {
+        let is_taken =
+            shared_range.is_some_and(|shared_range| route.outward.has_passed(shared_range));
+        if is_taken {
             let uncounted = if method.is_kernel() { *end } else { end - at };
-            self.tallies.row(rank).add(pair::BULK_BYTES, uncounted as u64);
+            self.counters.row(rank).add(pair::BULK_BYTES, uncounted as u64);
             self.table.unlink(&mut route.to_push, id);
         }
-        is_drawn
+        is_taken
     }
 
     fn push(&mut self, id: Id<Transfer>, stretch: Range<usize>, requests: &mut Requests) {
@@ -90,7 +92,8 @@ impl Transfers {
         match transfer.unread.take() {
             None if transfer.is_read => requests[transfer.op].step(Stage::Pushed),
             Some(unread) if !unread.is_empty() => {
-                (transfer.lot, transfer.is_read, transfer.method) = (None, false, Method::Pipeline);
+                (transfer.shared_range, transfer.is_read, transfer.method) =
+                    (None, false, Method::Pipeline);
                 self.push(id, unread, requests);
             }
             _ => requests.complete(self.table.remove(id).op, End::Moved),
@@ -98,7 +101,7 @@ impl Transfers {
     }
 
     /// Pushes some of what `rank` has pulled, and counts the steps.
-    pub fn pump_pushes(
+    pub fn advance_pushes(
         &mut self,
         lanes: &mut impl Lanes,
         rank: usize,
@@ -111,13 +114,13 @@ impl Transfers {
             if is_kernel || !self.push_chunk(id, lanes, requests)? {
                 let route = &self.routes[rank];
                 let is_away = || route.window.is_open() && !route.attention.is_waiting();
-                let may_write = self.table[id].lot.is_some() && is_away();
+                let may_write = self.table[id].shared_range.is_some() && is_away();
                 if !(is_kernel || may_write && lanes.has_room_for_control(rank)?) {
                     break;
                 }
                 self.write_rest(id, requests, out);
                 // The next progress meets any error again.
-                let _ = out.pump(lanes, rank);
+                let _ = out.write_queued(lanes, rank);
             }
             steps += 1;
             if self.table[id].at == self.table[id].end {
@@ -129,12 +132,14 @@ impl Transfers {
         Ok(steps)
     }
 
-    /// Takes up to `most` of a send's next bytes, passing over those that the receiver has drawn.
-    fn draw(&mut self, id: Id<Transfer>, rank: usize, most: usize) -> Range<usize> {
+    /// Takes up to `most` of a send's next bytes, passing over those that the receiver has taken.
+    fn take_next(&mut self, id: Id<Transfer>, rank: usize, most: usize) -> Range<usize> {
         let transfer = &mut self.table[id];
-        let Transfer { at, end, lot, .. } = *transfer;
-        let stretch = match lot {
-            Some(lot) => self.routes[rank].outward.draw(lot, most).unwrap_or(end..end),
+        let Transfer { at, end, shared_range, .. } = *transfer;
+        let stretch = match shared_range {
+            Some(shared_range) => {
+                self.routes[rank].outward.take(shared_range, most).unwrap_or(end..end)
+            }
             None => at..at + most.min(end - at),
         };
         transfer.is_read |= stretch.start != at;
@@ -147,16 +152,16 @@ impl Transfers {
         let op = &requests[self.table[id].op];
         let rank = op.key().rank();
         let counted = if self.table[id].method.is_kernel() { 0 } else { self.table[id].at };
-        let stretch = self.draw(id, rank, usize::MAX);
+        let stretch = self.take_next(id, rank, usize::MAX);
         let (transfer, start, rest) =
             (&mut self.table[id], stretch.start, &op.buffer().bytes()[stretch]);
         if !self.routes[rank].window.write(rest, transfer.remote.address.wrapping_add(start as u64))
         {
-            (transfer.lot, transfer.at, transfer.method) = (None, start, Method::Pipeline);
+            (transfer.shared_range, transfer.at, transfer.method) = (None, start, Method::Pipeline);
             return;
         }
         // This counts what the receiver reads too.
-        self.tallies.row(rank).add(pair::BULK_BYTES, (transfer.end - counted) as u64);
+        self.counters.row(rank).add(pair::BULK_BYTES, (transfer.end - counted) as u64);
         if !rest.is_empty() {
             out.reply(rank, Control::Written { recv: transfer.remote.op, len: rest.len() as u64 });
         }
@@ -173,16 +178,16 @@ impl Transfers {
         let op = &mut requests[op];
         let (rank, whole) = (op.key().rank(), op.buffer().len());
         let len = CHUNK.min(end - at);
-        // Bytes are drawn only once there is room for them, or the receiver could wait for them in vain.
+        // Bytes are taken only once there is room for them, or the receiver could wait for them in vain.
         let Some((room, fits)) = lanes.find_room(rank, HEADER + len, whole)? else {
             return Ok(false);
         };
         if at == 0 {
             lanes.begin_send(rank, whole);
         }
-        let stretch = self.draw(id, rank, fits - HEADER);
+        let stretch = self.take_next(id, rank, fits - HEADER);
         if stretch.start > at {
-            self.tallies.row(rank).add(pair::BULK_BYTES, (stretch.start - at) as u64);
+            self.counters.row(rank).add(pair::BULK_BYTES, (stretch.start - at) as u64);
         }
         if !stretch.is_empty() {
             let words = [remote.op.into(), stretch.start as u64];

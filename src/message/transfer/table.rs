@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::attention::Attention;
-use super::counter::{Counter, Lot};
+use super::copy_counter::{CopyCounter, SharedRange};
 use super::kernel::Window;
 use super::methods::{Case, Methods};
 use crate::error::Result;
 use crate::fragment::RankSet;
+use crate::message::counters::Counters;
 use crate::message::requests::{OpId, Requests};
 use crate::message::table::{Id, List, Slab};
-use crate::message::tallies::Tallies;
 use crate::message::wire::{Identity, Method, Remote};
 
 /// The bytes of timed transfers from one peer that may be under way when another starts. Overlap
@@ -23,8 +23,8 @@ pub(super) struct Transfer {
     /// The other side's operation and buffer.
     pub(super) remote: Remote,
     pub(super) method: Method,
-    /// Its place on the counter, while it has bytes that are not known to be drawn.
-    pub(super) lot: Option<Lot>,
+    /// Its place on the counter, while it has bytes that are not known to be taken.
+    pub(super) shared_range: Option<SharedRange>,
     /// A send's next byte, or how many a receive has.
     pub(super) at: usize,
     /// Where the stretch that a send is pushing ends.
@@ -43,7 +43,7 @@ pub(super) struct Transfer {
 pub(super) enum Sender {
     /// It has just pushed something.
     Pushing,
-    /// Unless it has drawn the byte at this offset of the oldest lot by then, it is away. One that is
+    /// Unless it has taken the byte at this offset of the oldest shared range by then, it is away. One that is
     /// in a wait gets more time, if it has not `had_more`.
     Due { offset: usize, by: Instant, had_more: bool },
 }
@@ -52,7 +52,7 @@ pub struct Route {
     /// The receive that its eager message is filling, and how many bytes have come.
     pub(super) filling: Option<(OpId, usize)>,
     pub(super) to_pull: List<Transfer>,
-    /// The receives that have a lot.
+    /// The receives that have a shared range.
     pub(super) to_read: List<Transfer>,
     pub(super) to_push: List<Transfer>,
     pub(super) sender: Sender,
@@ -62,8 +62,8 @@ pub struct Route {
     pub(super) timed: usize,
     pub(super) methods: Methods,
     /// The counters of what comes from the peer, and of what goes to it.
-    pub(super) inward: Counter,
-    pub(super) outward: Counter,
+    pub(super) inward: CopyCounter,
+    pub(super) outward: CopyCounter,
     pub(super) window: Window,
     pub(super) kernel_copies: u64,
 }
@@ -72,7 +72,7 @@ impl Route {
     /// With no `identity`, the kernel copy is not used.
     pub fn new(
         identity: Option<Identity>,
-        [inward, outward]: [Counter; 2],
+        [inward, outward]: [CopyCounter; 2],
         attention: Attention,
     ) -> Self {
         Self {
@@ -107,13 +107,13 @@ pub struct Transfers {
     pub(super) awaited: RankSet,
     /// How many chunks have gone or come.
     pub(super) steps: u64,
-    pub(super) tallies: Tallies,
+    pub(super) counters: Counters,
 }
 
 impl Transfers {
-    pub fn new(routes: Box<[Route]>, attention: Attention, tallies: Tallies) -> Self {
+    pub fn new(routes: Box<[Route]>, attention: Attention, counters: Counters) -> Self {
         let awaited = RankSet::new(routes.len());
-        Self { attention, table: Slab::new(), awaited, routes, steps: 0, tallies }
+        Self { attention, table: Slab::new(), awaited, routes, steps: 0, counters }
     }
 
     #[inline(always)]
@@ -126,7 +126,7 @@ impl Transfers {
             op,
             remote,
             method,
-            lot: None,
+            shared_range: None,
             at: 0,
             end: 0,
             is_read: false,
@@ -212,11 +212,11 @@ mod tests {
             let [word, idle] = [0, 8].map(|at| Region::anonymous(4096).word64(at));
             let route = Route::new(
                 identity,
-                [word.clone(), word].map(Counter::new),
+                [word.clone(), word].map(CopyCounter::new),
                 Attention(idle.clone()),
             );
             let mut transfers =
-                Transfers::new([route].into(), Attention(idle), Tallies::private(1));
+                Transfers::new([route].into(), Attention(idle), Counters::private(1));
             let (mut requests, mut out) = (Requests::private(1), Outgoing::new(1));
             let (mut tape, key) = (Tape::default(), Key::new(0, 1, 0));
             let bytes: Vec<u8> = (0..len).map(|n| (n % 251) as u8).collect();
@@ -227,7 +227,7 @@ mod tests {
             let receive = requests.add_leaked(key, vec![0; room], Kind::Receive);
             requests.matched(receive, key, len as u64, 0);
             transfers.begin(receive, requests[send].remote(send), &mut requests, &mut out);
-            transfers.pump_pulls(&mut tape, (0, true), &mut requests, &mut out).unwrap();
+            transfers.start_pulls(&mut tape, (0, true), &mut requests, &mut out).unwrap();
             let mut pair = Self { transfers, requests, out, tape, ops: [send, receive], bytes };
             pair.deliver();
             pair
@@ -236,7 +236,7 @@ mod tests {
         /// Delivers all that has been written, and counts the bytes that came in fragments.
         fn deliver(&mut self) -> usize {
             let Self { transfers, requests, out, tape, .. } = self;
-            out.pump(tape, 0).unwrap();
+            out.write_queued(tape, 0).unwrap();
             let deliver = |(kind, bytes): (u8, Vec<u8>)| {
                 match Control::decode(kind, &bytes) {
                     Some(Control::Pull { send, recv, start, end, address, method }) => {
@@ -262,7 +262,7 @@ mod tests {
 
         fn push(&mut self) {
             self.transfers
-                .pump_pushes(&mut self.tape, 0, &mut self.requests, &mut self.out)
+                .advance_pushes(&mut self.tape, 0, &mut self.requests, &mut self.out)
                 .unwrap();
         }
 

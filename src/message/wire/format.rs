@@ -124,7 +124,7 @@ pub enum Control {
     /// Read this eager message now, if a receive wants it and the ticket can be taken. It is charged nothing.
     Invite { label: u64, len: u64, remote: Remote, ticket: u64 },
     /// Send `start..end`. If there is an `address`, that is the receive's buffer, and the two ranks
-    /// draw these bytes from their counter. The receiver reads what comes before `start`.
+    /// take these bytes from their counter. The receiver reads what comes before `start`.
     Pull { send: u32, recv: u32, start: u64, end: u64, address: u64, method: Method },
     /// The receiver, which has read some of the sender's buffer or wants none, is done with it. It has
     /// still to be sent the stretch that it could not read.
@@ -153,13 +153,13 @@ pub enum Control {
     Recall,
     /// The answer to `Recall`: the sender has given up this much.
     Return { credit: u64 },
-    /// Forget this announcement, offer or sighting, unless it has matched.
+    /// Forget this announcement, offer or probed send, unless it has matched.
     Cancel { label: u64, send: u32 },
     /// The send is forgotten, and no receive will get it.
     Cancelled { send: u32 },
     /// The sender has retired the group with this id, and begun this `era` of its cells. The receiver may still
     /// have some `cells` of the group, for each of which there is a bit.
-    Farewell { group: u32, era: u32, cells: u64 },
+    EndMarker { group: u32, era: u32, cells: u64 },
     /// The sender has filled or given back a cell that the receiver may be waiting for.
     Nudge,
 }
@@ -202,7 +202,7 @@ impl Control {
             Self::Return { credit } => (17, [0, credit, 0, 0, 0]),
             Self::Cancel { label, send } => (18, [send.into(), label, 0, 0, 0]),
             Self::Cancelled { send } => (19, [send.into(), 0, 0, 0, 0]),
-            Self::Farewell { group, era, cells } => (20, [era.into(), group.into(), cells, 0, 0]),
+            Self::EndMarker { group, era, cells } => (20, [era.into(), group.into(), cells, 0, 0]),
             Self::Nudge => (21, [0; 5]),
         }
     }
@@ -240,7 +240,7 @@ impl Control {
             17 => Self::Return { credit: a },
             18 => Self::Cancel { label: a, send },
             19 => Self::Cancelled { send },
-            20 => Self::Farewell { group: a as u32, era: send, cells: b },
+            20 => Self::EndMarker { group: a as u32, era: send, cells: b },
             21 => Self::Nudge,
             _ => return None,
         })

@@ -69,7 +69,7 @@ impl Outgoing {
     }
 
     /// Writes the replies for `rank` that fit, and counts them.
-    pub fn pump(&mut self, lanes: &mut impl Lanes, rank: usize) -> Result<usize> {
+    pub fn write_queued(&mut self, lanes: &mut impl Lanes, rank: usize) -> Result<usize> {
         let mut written = 0;
         while let Some(list) = &mut self.lists[rank]
             && let Some(id) = list.first()
@@ -105,7 +105,7 @@ impl Outgoing {
     /// Takes the replies that wait for `rank`.
     pub fn take(&mut self, rank: usize) -> Vec<Control> {
         let mut tape = super::lanes::Tape::default();
-        self.pump(&mut tape, rank).unwrap();
+        self.write_queued(&mut tape, rank).unwrap();
         tape.controls()
     }
 }

@@ -68,7 +68,7 @@ fn a_scope_is_settled_by_its_own_operations_and_the_rank_by_all() {
 fn a_rank_is_not_settled_while_a_reply_waits_for_room_but_a_scope_is() {
     let [mut a, mut b] = job(&cramped());
     let scope = a.engine.open_scope().unwrap();
-    // Each farewell is a reply, and the other rank reads none yet.
+    // Each end marker is a reply, and the other rank reads none yet.
     (0..1000).for_each(|_| a.retire().unwrap());
     assert!(a.reaches(&mut Settled::new(Some(scope))) && !a.reaches(&mut Settled::new(None)));
     settle([&mut a, &mut b]);

@@ -197,7 +197,7 @@ impl Rank {
     fn is_clean(&self) -> bool {
         self.engine.operations().table().len() == 0
             && self.engine.parts.queues.unexpected.queue().is_empty()
-            && self.engine.parts.queues.sightings.queue().is_empty()
+            && self.engine.parts.queues.probed_sends.queue().is_empty()
     }
 
     fn new_record(&mut self) -> (Lent, u64) {

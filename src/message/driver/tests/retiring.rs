@@ -144,7 +144,7 @@ fn retiring_hides_a_parked_send_that_a_probe_has_seen() {
 }
 
 #[test]
-fn no_farewell_is_expected_from_a_rank_that_has_gone_or_is_no_member() {
+fn no_end_marker_is_expected_from_a_rank_that_has_gone_or_is_no_member() {
     let [mut a, b, mut c] = job(&roomy());
     drop(b);
     assert!(a.engine.is_gone(1));

@@ -1,14 +1,14 @@
 //! Parked sends that a probe has found, so that later probes find them again.
 //!
-//! A *sighting* is only knowledge: the oldest message with this key that has yet to come has this
-//! length. It ends when a message with its key comes or is taken, or when the send is cancelled.
+//! An entry holds no message. It only says how long the oldest message with its key is, of those that have
+//! yet to come. It is forgotten when a message with its key comes or is taken, or when the send is cancelled.
 
 use crate::address::{ANY, Key};
 use crate::error::Result;
 use crate::message::table::Queue;
 
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct ProbedSend {
     pub len: u64,
     /// The send's number at its sender.
     pub send: u32,
@@ -16,19 +16,19 @@ pub struct Sighting {
     pub age: u64,
 }
 
-pub struct Sightings {
-    all: Queue<Sighting, 4>,
+pub struct ProbedSends {
+    all: Queue<ProbedSend, 4>,
     /// Those that are also the oldest to come in their context, and so answer a probe for any tag.
-    firsts: Queue<Sighting, 4>,
+    firsts: Queue<ProbedSend, 4>,
 }
 
-impl Sightings {
+impl ProbedSends {
     pub fn new() -> Self {
         Self { all: Queue::new(), firsts: Queue::new() }
     }
 
     #[inline(always)]
-    pub fn queue(&self) -> &Queue<Sighting, 4> {
+    pub fn queue(&self) -> &Queue<ProbedSend, 4> {
         &self.all
     }
 
@@ -36,27 +36,31 @@ impl Sightings {
         self.all.reserve().and(self.firsts.reserve())
     }
 
-    /// Records a sighting, or only that a known one `is_first`. There must be room.
-    pub fn note(&mut self, key: Key, sighting: Sighting, is_first: bool) {
+    /// Records a probed send, or only that a known one `is_first`. There must be room.
+    pub fn note(&mut self, key: Key, probed_send: ProbedSend, is_first: bool) {
         for queue in [&mut self.all, &mut self.firsts].into_iter().take(1 + usize::from(is_first)) {
             if queue.first_matched_by(key).is_none() {
-                queue.push(key, sighting);
+                queue.push(key, probed_send);
             }
         }
     }
 
-    /// The oldest sighting that answers a probe for `pattern`, and whose key `is_free`.
-    pub fn find(&mut self, pattern: Key, is_free: impl Fn(Key) -> bool) -> Option<(Key, Sighting)> {
+    /// The oldest probed send that answers a probe for `pattern`, and whose key `is_free`.
+    pub fn find(
+        &mut self,
+        pattern: Key,
+        is_free: impl Fn(Key) -> bool,
+    ) -> Option<(Key, ProbedSend)> {
         let queue = if pattern.tag() == ANY { &mut self.firsts } else { &mut self.all };
         queue.find(pattern, |key, _| is_free(key)).map(|id| (queue[id].key, queue[id].value))
     }
 
-    /// The key of some sighting that `pattern` matches.
+    /// The key of some probed send that `pattern` matches.
     pub fn any(&mut self, pattern: Key) -> Option<Key> {
         self.all.first_matched_by(pattern).map(|id| self.all[id].key)
     }
 
-    /// Ends the sighting with this key, if it is of this `send` or none is named. False if not.
+    /// Forgets the probed send with this key, if it is of this `send` or none is named. False if not.
     pub fn forget(&mut self, key: Key, send: Option<u32>) -> bool {
         let [was_known, _] = [&mut self.all, &mut self.firsts].map(|queue| {
             let id = queue.first_matched_by(key);
@@ -66,7 +70,7 @@ impl Sightings {
         was_known
     }
 
-    /// Ends all the sightings of one sender, and counts them.
+    /// Forgets all the probed sends of one sender, and counts them.
     pub fn forget_all(&mut self, rank: usize) -> usize {
         self.firsts.remove_all_from(rank);
         self.all.remove_all_from(rank)
@@ -89,16 +93,19 @@ mod tests {
 
     #[test]
     fn only_the_first_in_its_context_answers_a_probe_for_any_tag() {
-        let (mut sightings, key) = (Sightings::new(), Key::new(0, 5, 1));
-        let (sighting, any_tag) =
-            (Sighting { len: 9, send: 3, age: 0 }, key.with_wildcards(ANY_TAG));
-        sightings.note(key, sighting, false);
+        let (mut probed_sends, key) = (ProbedSends::new(), Key::new(0, 5, 1));
+        let (probed_send, any_tag) =
+            (ProbedSend { len: 9, send: 3, age: 0 }, key.with_wildcards(ANY_TAG));
+        probed_sends.note(key, probed_send, false);
         assert!(
-            sightings.find(key, |_| true).is_some() && sightings.find(any_tag, |_| true).is_none()
+            probed_sends.find(key, |_| true).is_some()
+                && probed_sends.find(any_tag, |_| true).is_none()
         );
-        sightings.note(key, sighting, true);
-        assert!(sightings.find(any_tag, |_| true).is_some() && sightings.queue().len() == 1);
-        assert!(!sightings.forget(key, Some(4)) && sightings.forget(key, Some(3)));
-        assert!(sightings.find(key, |_| true).or(sightings.find(any_tag, |_| true)).is_none());
+        probed_sends.note(key, probed_send, true);
+        assert!(probed_sends.find(any_tag, |_| true).is_some() && probed_sends.queue().len() == 1);
+        assert!(!probed_sends.forget(key, Some(4)) && probed_sends.forget(key, Some(3)));
+        assert!(
+            probed_sends.find(key, |_| true).or(probed_sends.find(any_tag, |_| true)).is_none()
+        );
     }
 }

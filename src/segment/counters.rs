@@ -8,7 +8,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{RECENT, TALLY_WORDS, board};
+use super::layout::{COUNTER_WORDS, RECENT, board};
 use super::memory::Word;
 use super::{Member, sys};
 
@@ -42,7 +42,7 @@ pub(crate) mod totals {
 }
 
 /// A copy of a row.
-pub(crate) type Row = [u64; TALLY_WORDS];
+pub(crate) type Row = [u64; COUNTER_WORDS];
 
 /// A queue's length, its bytes, and the most bytes that it has had.
 #[derive(Clone, Copy)]
@@ -88,12 +88,12 @@ impl Stall {
 
 /// One of this rank's rows.
 #[derive(Clone)]
-pub(crate) struct Tally(pub(crate) Word<[AtomicU64; TALLY_WORDS]>);
+pub(crate) struct CounterRow(pub(crate) Word<[AtomicU64; COUNTER_WORDS]>);
 
-impl Tally {
+impl CounterRow {
     /// The row for `peer`. The one after the last peer's is for receives from any source.
     pub(crate) fn of(member: &Member, peer: usize) -> Self {
-        Self(member.memory().counters(member.layout().tally(member.rank(), peer)))
+        Self(member.memory().counters(member.layout().counter_row(member.rank(), peer)))
     }
 
     pub(crate) fn totals(member: &Member) -> Self {
@@ -192,12 +192,12 @@ impl RecentWords {
 }
 
 /// A rank's unfinished sends, by destination and in all.
-pub(crate) fn count_sends(peer: &Tally, all: &Tally, count: u64, bytes: u64) {
+pub(crate) fn count_sends(peer: &CounterRow, all: &CounterRow, count: u64, bytes: u64) {
     peer.enter(pair::SENDS, count, bytes);
     all.raise(totals::MOST_SENDS, all.add(totals::SENDS, count));
 }
 
-pub(crate) fn uncount_sends(peer: &Tally, all: &Tally, count: u64, bytes: u64) {
+pub(crate) fn uncount_sends(peer: &CounterRow, all: &CounterRow, count: u64, bytes: u64) {
     peer.leave(pair::SENDS, count, bytes);
     all.subtract(totals::SENDS, count);
 }

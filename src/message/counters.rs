@@ -2,25 +2,25 @@
 
 use crate::message::accounts::Level;
 use crate::segment::Member;
+use crate::segment::counters::{CounterRow, count_sends, pair, totals, uncount_sends};
 use crate::segment::recorder::Moves;
-use crate::segment::tally::{Tally, count_sends, pair, totals, uncount_sends};
 
 /// Each part that counts something has a copy, and writes counters that no other part does.
 #[derive(Clone)]
-pub struct Tallies {
-    peers: Box<[Tally]>,
-    any_source: Tally,
-    totals: Tally,
+pub struct Counters {
+    peers: Box<[CounterRow]>,
+    any_source: CounterRow,
+    totals: CounterRow,
     /// Every part adds to this one.
     pub moves: Moves,
 }
 
-impl Tallies {
+impl Counters {
     pub(crate) fn of(member: &Member) -> Self {
-        Self::new(member.layout().ranks, |row| Tally::of(member, row), Moves::of(member))
+        Self::new(member.layout().ranks, |row| CounterRow::of(member, row), Moves::of(member))
     }
 
-    fn new(ranks: usize, row: impl Fn(usize) -> Tally, moves: Moves) -> Self {
+    fn new(ranks: usize, row: impl Fn(usize) -> CounterRow, moves: Moves) -> Self {
         Self {
             peers: (0..ranks).map(&row).collect(),
             any_source: row(ranks),
@@ -31,7 +31,7 @@ impl Tallies {
 
     /// The row for `rank`, which may be the wildcard.
     #[inline(always)]
-    pub(crate) fn row(&self, rank: usize) -> &Tally {
+    pub(crate) fn row(&self, rank: usize) -> &CounterRow {
         self.peers.get(rank).unwrap_or_else(|| {
             std::hint::cold_path();
             &self.any_source
@@ -81,9 +81,9 @@ impl Tallies {
 }
 
 #[cfg(test)]
-impl Tallies {
+impl Counters {
     pub fn private(ranks: usize) -> Self {
         let page = || crate::segment::memory::Region::anonymous(4096);
-        Self::new(ranks, |_| Tally(page().counters(0)), Moves(page().counters(0)))
+        Self::new(ranks, |_| CounterRow(page().counters(0)), Moves(page().counters(0)))
     }
 }

@@ -9,7 +9,7 @@ use crate::wait::Board;
 type Waiting = (OpId, usize, Box<Run>);
 
 /// The engine's collectives.
-pub(super) struct Joint {
+pub(super) struct CollectiveState {
     /// It is taken out while a collective advances, since that calls the engine.
     pub(super) collectives: Option<Box<Collectives>>,
     pub(super) waiting: Vec<Waiting>,
@@ -18,7 +18,7 @@ pub(super) struct Joint {
     pub(super) has_failed: bool,
 }
 
-impl Joint {
+impl CollectiveState {
     pub(super) fn new(member: &Member) -> Self {
         // Ranks in different containers may see different numbers.
         let [.., cpus] = Board::of(member, 0).introduction();
@@ -41,7 +41,7 @@ impl Joint {
     }
 }
 
-impl Drop for Joint {
+impl Drop for CollectiveState {
     fn drop(&mut self) {
         // A peer may still be copying from or into the memory of a run that has transfers.
         let busy = self.waiting.drain(..).filter(|(.., run)| run.transfers().next().is_some());

@@ -1,4 +1,4 @@
-#include "tallies.h"
+#include "counters.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -11,10 +11,10 @@ uint64_t nanoseconds(void) {
     return time.tv_sec * (uint64_t)1000000000 + time.tv_nsec;
 }
 
-void start_tallies(void) {
-    pml.tallies = calloc(1, sizeof *pml.tallies + ompi_process_info.num_procs * sizeof *pml.tallies->peers);
-    if (!pml.tallies) fail("out of memory for the summary");
-    pml.tallies->started_at = nanoseconds();
+void start_counters(void) {
+    pml.counters = calloc(1, sizeof *pml.counters + ompi_process_info.num_procs * sizeof *pml.counters->peers);
+    if (!pml.counters) fail("out of memory for the summary");
+    pml.counters->started_at = nanoseconds();
 }
 
 static bool is_of_this_job(ompi_communicator_t *comm, int peer) {
@@ -27,8 +27,8 @@ static way way_of(ompi_communicator_t *comm) {
     return is_foreign ? IS_FOREIGN : SPANS_MACHINES;
 }
 
-struct peer_tally *tally_of(envelope of) {
-    return of.comm && of.peer >= 0 && is_of_this_job(of.comm, of.peer) ? &pml.tallies->peers[world_rank_in(of.comm->c_remote_group, of.peer)] : NULL;
+struct peer_counters *counters_of(envelope of) {
+    return of.comm && of.peer >= 0 && is_of_this_job(of.comm, of.peer) ? &pml.counters->peers[world_rank_in(of.comm->c_remote_group, of.peer)] : NULL;
 }
 
 static void add_traffic(traffic *to, uint64_t bytes) { ADD(to->messages, 1), ADD(to->bytes, bytes); }
@@ -36,20 +36,20 @@ static void add_traffic(traffic *to, uint64_t bytes) { ADD(to->messages, 1), ADD
 void count_send(envelope sent) {
     /* Open MPI's own messages are parts of collectives. */
     if (sent.tag < 0) return;
-    add_traffic(&pml.tallies->all.sent[way_of(sent.comm)], sent.bytes);
-    if (tally_of(sent)) add_traffic(&tally_of(sent)->sent, sent.bytes);
+    add_traffic(&pml.counters->all.sent[way_of(sent.comm)], sent.bytes);
+    if (counters_of(sent)) add_traffic(&counters_of(sent)->sent, sent.bytes);
 }
 
-void count_wait(uint64_t since, struct peer_tally *peer) {
+void count_wait(uint64_t since, struct peer_counters *peer) {
     uint64_t waited = nanoseconds() - since;
-    ADD(pml.tallies->all.for_messages, waited);
+    ADD(pml.counters->all.for_messages, waited);
     if (peer) ADD(peer->waited, waited);
 }
 
 __attribute__((noinline)) void begin_collective(thread_state *own) { own->began_at = nanoseconds(), own->collectives_before = pml.collectives; }
 
 __attribute__((noinline)) void end_collective(thread_state *own, call_name name, ompi_communicator_t *comm) {
-    totals *all = &pml.tallies->all;
+    totals *all = &pml.counters->all;
     ADD(all->in_collectives, nanoseconds() - own->began_at);
     ADD(*(pml.collectives != own->collectives_before ? &all->collectives : &all->passed_on[way_of(comm)][name]), 1);
 }

@@ -19,27 +19,27 @@ typedef struct {
     uint64_t collectives, passed_on[WAYS][CALLS];
 } totals;
 
-typedef struct tallies {
+typedef struct counters {
     uint64_t started_at;
     totals all;
     /* For each rank of the job, what this one has sent it and how long it has waited for it. */
-    struct peer_tally {
+    struct peer_counters {
         traffic sent;
         uint64_t waited;
     } peers[];
-} tallies;
+} counters;
 
 uint64_t nanoseconds(void);
-void start_tallies(void);
+void start_counters(void);
 void count_send(envelope sent);
 /* Adds the time from `since` until now, in which this thread has waited for this peer, which may be null. */
-void count_wait(uint64_t since, struct peer_tally *peer);
+void count_wait(uint64_t since, struct peer_counters *peer);
 /* That of a message's peer, or null if it has none in particular. */
-struct peer_tally *tally_of(envelope of);
+struct peer_counters *counters_of(envelope of);
 void begin_collective(thread_state *own);
 void end_collective(thread_state *own, call_name name, ompi_communicator_t *comm);
 
 /* The time at which a wait begins, or zero if it is not to be counted. */
 static inline uint64_t begin_wait(const thread_state *own) {
-    return OPAL_UNLIKELY(pml.tallies != NULL) && !own->comm && !own->window && !own->message && !own->awaited ? nanoseconds() : 0;
+    return OPAL_UNLIKELY(pml.counters != NULL) && !own->comm && !own->window && !own->message && !own->awaited ? nanoseconds() : 0;
 }
