@@ -5,7 +5,7 @@
 #include "../pml/collectives.h"
 #include "../pml/polling.h"
 #include "../pml/summary.h"
-#include "../pml/tallies.h"
+#include "../pml/counters.h"
 #include "../site/machines.h"
 #include "../site/router.h"
 
@@ -88,7 +88,7 @@ static void agree_on_this_machine(void) {
         (shmfifo_block){first_on_machine, ompi_comm_size(MPI_COMM_WORLD) * sizeof *first_on_machine, NULL};
     if (may_span) require(shmfifo_collective_run(pml.endpoint, &all, &machines));
     shmfifo_group_free(&all), free(ranks);
-    if (has_summary) start_tallies(), start_routing(), observe_waits();
+    if (has_summary) start_counters(), start_routing(), observe_waits();
 }
 
 static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *given_priority) {
