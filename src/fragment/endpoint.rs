@@ -13,7 +13,7 @@ use super::wake::Sleeper;
 use super::watcher::{Audience, Watcher};
 use crate::config::Config;
 use crate::error::{Result, warn};
-use crate::segment::bulletin::Bulletin;
+use crate::segment::notices::NoticeWriter;
 use crate::segment::{Member, Segment, sys};
 
 /// One rank of a segment, sending and receiving fragments.
@@ -30,7 +30,7 @@ pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
     pub(super) watcher: Option<Watcher>,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) pace: Pace,
-    pub(crate) bulletin: Bulletin,
+    pub(crate) notice_writer: NoticeWriter,
     pub(crate) member: Arc<Member>,
 }
 
@@ -61,7 +61,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             watcher: None,
             tasks: Arc::new(Tasks::new()),
             pace: Pace::new(config.wait),
-            bulletin: Bulletin::default(),
+            notice_writer: NoticeWriter::default(),
             member,
         })
     }

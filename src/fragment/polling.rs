@@ -26,10 +26,10 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Tells observers how long it is since anything moved.
     #[inline(never)]
     pub(super) fn post_notice(&mut self) {
-        if self.bulletin.is_due() {
+        if self.notice_writer.is_due() {
             let sent = self.outbox.links.iter().map(|link| u64::from(link.lane.mark().to_cursor()));
             let activity = self.inbox.progress() + sent.sum::<u64>();
-            self.bulletin.post(&self.member, activity, std::iter::empty());
+            self.notice_writer.post(&self.member, activity, std::iter::empty());
         }
     }
 

@@ -27,7 +27,7 @@ use super::wake::ProxySleeper;
 use crate::error::{Error, Result};
 use crate::segment::memory::AtomicU32;
 use crate::segment::sys::{self, AtomicBool, Event, JoinHandle};
-use crate::segment::{Member, bulletin};
+use crate::segment::{Member, notices};
 
 /// Whom a watch is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +124,7 @@ impl Shared {
                 sys::park();
             }
             while !self.is_over.load(Relaxed) && self.proxy.sleep(HEARTBEAT) {
-                bulletin::note_watching(&self.member);
+                notices::note_watching(&self.member);
                 self.member.renew_heartbeat(sys::coarse_millis());
                 (0..self.member.layout().ranks).for_each(|rank| self.member.check_heartbeat(rank));
                 let has_lost_one = self.count_gone() != self.known_gone.load(Relaxed);

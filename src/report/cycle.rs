@@ -10,12 +10,12 @@ use super::words::{capitalized, have, list};
 use super::{causes, notice, rows};
 use crate::deadlock::{Deadlock, Reason};
 use crate::error::{Error, Result, warn};
-use crate::segment::bulletin::{self, Notice, SILENCE_MS};
+use crate::segment::notices::{self, Notice, SILENCE_MS};
 use crate::segment::observer::Observer;
 use crate::segment::sys::coarse_millis;
 use crate::segment::{Member, recorder};
 use crate::units::{counted, time};
-use crate::wait::{Cycle, Hearing, PATIENCE_MS, Record};
+use crate::wait::{CallRequest, Cycle, PATIENCE_MS, Record};
 
 /// The error for a proved cycle: a deadlock, unless a death has left its ranks waiting. If the embedder
 /// `has_labels`, the library's own contexts and tags are left out.
@@ -77,14 +77,14 @@ fn witnesses(all: &[Testimony]) -> Vec<Witness<'_>> {
 fn testimony(member: &Member, cycle: &Cycle, has_labels: bool) -> String {
     let (ranks, now) = (member.layout().ranks, coarse_millis());
     let said = |rank| {
-        let places = bulletin::copy(member, rank);
+        let places = notices::copy(member, rank);
         let (wait, groups) = notice::read(&Notice::newest(&places)?, (rank, ranks), now);
         (wait.age_ms < SILENCE_MS + PATIENCE_MS && !wait.calls.is_empty())
             .then_some((rank, wait, groups))
     };
     // Of a rank that has not answered there is only its record, whose numbers may mean nothing
     // to the embedder's users.
-    let unspoken = |rank, record: &Record| {
+    let unnamed = |rank, record: &Record| {
         let operation = record.blocked(rank).filter(|_| !has_labels);
         let awaited = record.awaited(ranks).collect();
         (rank, Waiting { operation, awaited, ..Waiting::default() }, Vec::new())
@@ -92,13 +92,13 @@ fn testimony(member: &Member, cycle: &Cycle, has_labels: bool) -> String {
     let inside = cycle.iter().map(|(rank, record)| {
         let is_current =
             |(_, wait, _): &Testimony| wait.operation == record.blocked(*rank) || !wait.is_blocked;
-        said(*rank).filter(is_current).unwrap_or_else(|| unspoken(*rank, record))
+        said(*rank).filter(is_current).unwrap_or_else(|| unnamed(*rank, record))
     });
     let is_outside = |&rank: &usize| {
-        let hearing = Hearing::of(member, rank);
+        let call_request = CallRequest::of(member, rank);
         cycle.iter().all(|(inside, _)| *inside != rank)
-            && hearing.is_open()
-            && !hearing.is_unanswered()
+            && call_request.is_open()
+            && !call_request.is_unanswered()
             && member.require(rank).is_ok()
     };
     let mut inside = Vec::from_iter(inside);

@@ -12,18 +12,18 @@ mod cycle;
 #[cfg(feature = "symbols")]
 mod frames;
 mod labels;
+mod mismatch;
 pub(crate) mod notice;
+mod notice_text;
 mod places;
+mod reporter;
 mod rows;
 mod sequences;
 mod site;
 mod stack;
 mod standstill;
-mod statement;
 #[cfg(feature = "symbols")]
 mod symbols;
-mod trial;
-mod voice;
 mod waits;
 mod words;
 
@@ -34,13 +34,13 @@ pub(crate) use self::cycle::{explain, proved, warn_of_suspected};
 #[cfg(feature = "symbols")]
 pub use self::frames::Finder;
 pub use self::labels::{Call, Label, Labels, Needs};
+pub(crate) use self::mismatch::MismatchWarning;
 #[cfg(feature = "symbols")]
 pub use self::places::locate;
 pub(crate) use self::places::symbolize;
+pub(crate) use self::reporter::Reporter;
 pub(crate) use self::stack::with_stack;
 pub(crate) use self::standstill::{background, whereabouts};
-pub(crate) use self::trial::Trial;
-pub(crate) use self::voice::Voice;
 pub(crate) use self::waits::Witness;
 pub use self::waits::{Group, Queue, Waiting};
 pub(crate) use self::words::{capitalized, have, list};

@@ -2,16 +2,16 @@
 //!
 //! | Words | Field |
 //! |---|---|
-//! | 1 | whether the rank can do nothing but wait, and in the high half the bytes of the statement |
+//! | 1 | whether the rank can do nothing but wait, and in the high half the bytes of the text |
 //! | 19 | its [`Record`] |
 //! | 4 each | groups: label, peer and queue, count, bytes |
-//! | the rest | the [statement](super::statement), which format version 1 lacks |
+//! | the rest | the [text](super::notice_text), which format version 1 lacks |
 
 use super::labels::Label;
-use super::statement::Statement;
+use super::notice_text::NoticeText;
 use super::waits::{Group, Queue, Waiting};
 use crate::address::{ANY, Key};
-use crate::segment::bulletin::{MOST_BODY, Notice};
+use crate::segment::notices::{MOST_BODY, Notice};
 use crate::wait::{Record, Words};
 
 const HEAD: usize = 1 + size_of::<Words>() / 8;
@@ -19,14 +19,14 @@ const HEAD: usize = 1 + size_of::<Words>() / 8;
 const GROUPS: usize = 32;
 /// The entries of each queue that are looked at.
 pub const MOST_SAMPLED: usize = 1 << 16;
-/// The most bytes of a statement.
-pub const STATEMENT_ROOM: usize = 8 * (MOST_BODY - HEAD - 3 * 4 * GROUPS);
+/// The most bytes of a notice's text.
+pub const TEXT_ROOM: usize = 8 * (MOST_BODY - HEAD - 3 * 4 * GROUPS);
 
 /// A table of groups that never allocates. When it is crowded, the first to come stay.
 #[derive(Default)]
-pub struct Census([[[u64; 4]; GROUPS]; 3]);
+pub struct QueueSummary([[[u64; 4]; GROUPS]; 3]);
 
-impl Census {
+impl QueueSummary {
     pub fn clear(&mut self) {
         self.0.as_flattened_mut().fill([0; 4]);
     }
@@ -52,14 +52,14 @@ impl Census {
         self.entries().map(group)
     }
 
-    /// The words of a notice's body. The statement must fit in [`STATEMENT_ROOM`].
+    /// The words of a notice's body. The text must fit in [`TEXT_ROOM`].
     pub fn body<'a>(
         &'a self,
         (is_blocked, record): (bool, &'a Record),
-        statement: &'a str,
+        text: &'a str,
     ) -> impl Iterator<Item = u64> + Clone {
-        let first = u64::from(is_blocked) | (statement.len() as u64) << 32;
-        let text = statement.as_bytes().chunks(8).map(|bytes| {
+        let first = u64::from(is_blocked) | (text.len() as u64) << 32;
+        let text = text.as_bytes().chunks(8).map(|bytes| {
             u64::from_le_bytes(std::array::from_fn(|n| bytes.get(n).copied().unwrap_or(0)))
         });
         let words = record.0.iter().chain(self.entries().flatten()).copied();
@@ -97,8 +97,8 @@ pub(crate) fn read(
     let len = (head[0] >> 32) as usize;
     let (groups, text) = rest.split_at(rest.len().saturating_sub(len.div_ceil(8)));
     let text = Vec::from_iter(text.iter().flat_map(|word| word.to_le_bytes()).take(len));
-    let Statement { calls, cure, label, labels } =
-        Statement::parse(&String::from_utf8_lossy(&text));
+    let NoticeText { calls, cure, label, labels } =
+        NoticeText::parse(&String::from_utf8_lossy(&text));
 
     let is_known = |peer: Option<usize>| peer.is_none_or(|peer| peer < ranks);
     let groups = groups.as_chunks().0.iter().map(group);

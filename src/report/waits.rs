@@ -53,7 +53,7 @@ pub enum Queue {
 #[cfg_attr(feature = "json", derive(Deserialize, Serialize))]
 #[non_exhaustive]
 pub struct Waiting {
-    /// How long it had lasted when the rank last spoke.
+    /// How long it had lasted at the rank's last notice.
     pub for_ms: u64,
     /// How long ago that was.
     pub age_ms: u64,

@@ -30,7 +30,7 @@ pub(crate) const RECENT: usize = 256;
 pub(crate) const CELLS: usize = 64;
 pub(crate) const BLOCK_SIZES: std::ops::RangeInclusive<usize> = SLOT..=PAGE;
 /// The offset in the file of the word for a report of ranks that disagree.
-pub(crate) const TRIAL: usize = 2 * APART;
+pub(crate) const MISMATCH_WARNING: usize = 2 * APART;
 /// The offset in the file of the watchdog's words.
 pub(crate) const WATCHDOG: usize = 3 * APART;
 /// The offset in the file of the names of recorded calls, and the words that they may fill.
@@ -54,7 +54,7 @@ pub(crate) mod board {
     pub(crate) const MESSAGE: usize = super::PAGE;
     pub(crate) const SUSPICION: usize = MESSAGE + 1024;
     pub(crate) const IS_WAITING: usize = MESSAGE + 1536;
-    pub(crate) const HEARING: usize = MESSAGE + 1792;
+    pub(crate) const CALL_REQUEST: usize = MESSAGE + 1792;
     pub(crate) const WATCHED_AT: usize = MESSAGE + 1920;
     pub(crate) const RECENT: usize = MESSAGE + 2048;
     pub(crate) const NOTICES: usize = 2 * super::PAGE;

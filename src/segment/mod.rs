@@ -1,6 +1,5 @@
 //! The file that ranks share: its layout, how it is made and found, and who is attached.
 
-pub(crate) mod bulletin;
 pub(crate) mod counters;
 mod create;
 mod file;
@@ -12,6 +11,7 @@ mod leftovers;
 mod lock;
 mod member;
 pub(crate) mod memory;
+pub(crate) mod notices;
 pub(crate) mod observer;
 mod pages;
 pub(crate) mod plan;

@@ -2,13 +2,13 @@
 //!
 //! A rank that can do nothing but wait is *blocked*, and a cycle of such ranks is [proved](super::proof).
 //! Any other idle rank can only be [suspected](super::suspicion). Either way, the cycle's ranks are
-//! [asked for their calls](super::hearing) before one of them reports it.
+//! [asked for their calls](super::call_request) before one of them reports it.
 
 use std::time::Duration;
 
 use super::board::Board;
+use super::call_request::{CallRequest, Inquiry};
 use super::callers::Callers;
-use super::hearing::{Hearing, Inquiry};
 use super::proof::{Cycle, Record, find_cycle};
 use super::suspicion::{Effort, Suspected, Suspicion, suspect_cycle};
 use crate::address::Key;
@@ -25,7 +25,7 @@ pub struct Detector {
     is_blocked: bool,
     pub suspicion: Suspicion,
     pub callers: Callers,
-    pub hearing: Hearing,
+    pub call_request: CallRequest,
     inquiry: Option<Inquiry>,
     /// The probes that have found nothing since the rank last got something done.
     pub vain_probes: Record,
@@ -37,7 +37,7 @@ pub struct Detector {
     /// Whether a suspected cycle gets a warning, which it does not if the watchdog will have reported it.
     warns: bool,
     /// For how many milliseconds the rank must be idle to name its call unasked, which is before any report.
-    speaks_after: u64,
+    names_call_after: u64,
 }
 
 impl Detector {
@@ -49,14 +49,14 @@ impl Detector {
             is_blocked: false,
             suspicion: Suspicion::of(member),
             callers: Callers::default(),
-            hearing: Hearing::of(member, member.rank()),
+            call_request: CallRequest::of(member, member.rank()),
             inquiry: None,
             vain_probes: Record::default(),
             probed: Record::default(),
             is_watched: false,
             stall_timeout: config.stall_timeout,
             warns,
-            speaks_after: (first_report.as_millis() / 2).min(LONG_MS.into()) as u64,
+            names_call_after: (first_report.as_millis() / 2).min(LONG_MS.into()) as u64,
         }
     }
 
@@ -92,19 +92,19 @@ impl Detector {
         let has_moved = self.suspicion.review(activity);
         if has_moved {
             (self.vain_probes, self.inquiry) = (Record::default(), None);
-            self.hearing.close();
+            self.call_request.close();
         }
         has_moved
     }
 
     /// The time from which an idle rank names its call unasked.
-    fn speaks_from(&self) -> Option<u64> {
-        Some(self.suspicion.since()? + self.speaks_after)
+    fn names_call_from(&self) -> Option<u64> {
+        Some(self.suspicion.since()? + self.names_call_after)
     }
 
     /// Whether the rank should name its call: it has been asked to, or has been idle for long.
-    pub fn must_speak(&self, now: u64) -> bool {
-        self.hearing.is_open() || self.speaks_from().is_some_and(|from| now >= from)
+    pub fn must_name_call(&self, now: u64) -> bool {
+        self.call_request.is_open() || self.names_call_from().is_some_and(|from| now >= from)
     }
 
     /// Shows whom an idle rank waits for, until it looks again after a `sleep` of so many milliseconds,
@@ -129,7 +129,9 @@ impl Detector {
             && self.warns
             && found.cycle.iter().all(|(rank, _)| *rank >= member.rank())
             && self.suspicion.should_warn()
-            && self.speaks_from().is_some_and(|from| Hearing::claim_warning(member, from, now))
+            && self
+                .names_call_from()
+                .is_some_and(|from| CallRequest::claim_warning(member, from, now))
     }
 
     /// Asks the ranks of a proved cycle for their calls. True once there is no more to wait for, and
@@ -150,7 +152,7 @@ impl Detector {
         self.unblock();
         self.inquiry = None;
         if !is_committed {
-            Hearing::of_first(member, cycle).close();
+            CallRequest::of_first(member, cycle).close();
         }
     }
 }

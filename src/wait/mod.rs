@@ -5,11 +5,11 @@
 //! shows that to the other ranks, and finds those that wait for each other.
 
 mod board;
+mod call_request;
 mod callers;
 mod deadline;
 mod detector;
 mod goal;
-mod hearing;
 mod idle_check;
 mod lock;
 mod progress;
@@ -21,10 +21,10 @@ mod tests;
 mod turns;
 
 pub use self::board::{Board, Words};
+pub use self::call_request::{CallRequest, PATIENCE_MS};
 pub use self::deadline::{Deadline, within};
 pub use self::detector::Detector;
 pub use self::goal::{Caller, Engine, Goal, PreparedSleep, Report, Rest};
-pub use self::hearing::{Hearing, PATIENCE_MS};
 pub use self::idle_check::IdleCheck;
 pub use self::lock::Sharing;
 pub(crate) use self::progress::Callback;

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use self::Event::{Asked, BeforeRest, Followed, Slept, Stepped, TimedOut, Woke};
-use super::hearing::Inquiry;
+use super::call_request::Inquiry;
 use super::proof::find_cycle;
 use super::turns::Sleep;
 use super::*;
@@ -465,7 +465,7 @@ impl Deadlocked {
     fn block(net: &Endpoint) {
         let record = Record::of(Reason::Receive, Key::new(0, 0, 1 - net.rank() as u32), 0);
         Board::of(&net.member, net.rank()).block(&record.0);
-        Hearing::of(&net.member, net.rank()).answer();
+        CallRequest::of(&net.member, net.rank()).answer();
     }
 
     fn claim(&self, rank: usize, after_ms: u64) -> bool {
@@ -492,7 +492,7 @@ fn a_rank_whose_proof_is_out_of_date_does_not_win_the_claim_or_keep_the_word() {
         assert!(job.claim(reporter, 0));
         // The reporter leaves the cycle and frees the word, as `Detector::end_inquiry` does.
         Board::of(&net.member, reporter).unblock();
-        Hearing::of_first(&net.member, &job.proofs[reporter].0).close();
+        CallRequest::of_first(&net.member, &job.proofs[reporter].0).close();
         assert!(!job.claim(late, 0));
 
         Deadlocked::block(net);
@@ -504,6 +504,6 @@ fn a_rank_whose_proof_is_out_of_date_does_not_win_the_claim_or_keep_the_word() {
 fn a_warning_covers_every_rank_that_had_named_its_call_by_then() {
     let job = Deadlocked::new();
     let claim =
-        |rank: usize, since, now| Hearing::claim_warning(&job.ranks[rank].member, since, now);
+        |rank: usize, since, now| CallRequest::claim_warning(&job.ranks[rank].member, since, now);
     assert_eq!([claim(0, 10, 20), claim(1, 15, 30), claim(1, 25, 40)], [true, false, true]);
 }

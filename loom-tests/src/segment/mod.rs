@@ -1,8 +1,6 @@
 //! A segment in loom's memory, with the real layout and the real presence protocol.
 
 mod atomic;
-#[path = "../../../src/segment/bulletin.rs"]
-pub(crate) mod bulletin;
 #[path = "../../../src/segment/counters.rs"]
 pub(crate) mod counters;
 pub(crate) mod event;
@@ -13,6 +11,8 @@ pub(crate) mod layout;
 #[path = "../../../src/segment/member.rs"]
 mod member;
 pub(crate) mod memory;
+#[path = "../../../src/segment/notices.rs"]
+pub(crate) mod notices;
 pub(crate) mod sys;
 mod thread;
 

@@ -17,7 +17,7 @@ pub(super) fn long_wait(rank: &Rank) -> Option<&Waiting> {
 
 /// How long the ranks are known to have waited all at once, with nothing on its way to them.
 ///
-/// Each spoke at another moment, so one that has since gone on cannot make this long.
+/// Each posted its notice at another moment, so one that has since gone on cannot make this long.
 fn common_wait(job: &Snapshot, ranks: &[usize]) -> Option<u64> {
     let waits: Vec<_> =
         ranks.iter().map(|&rank| long_wait(&job.ranks[rank])).collect::<Option<_>>()?;

@@ -61,16 +61,16 @@ impl Engine {
     /// Names this thread's call in a notice, unless that has just been done or the wait has ended. A
     /// thread that is blocked always does, since it may have gone from one call to another with nothing done.
     #[cold]
-    pub(super) fn speak(&mut self, goal: &dyn Goal<Self>, is_blocked: bool, now: u64) {
+    pub(super) fn name_call(&mut self, goal: &dyn Goal<Self>, is_blocked: bool, now: u64) {
         self.review_suspicion();
-        let is_asked = self.detector.hearing.is_unanswered();
-        let is_due = is_blocked || is_asked || !self.voice.has_just_spoken(now);
-        if is_due && self.detector.must_speak(now) {
+        let is_asked = self.detector.call_request.is_unanswered();
+        let is_due = is_blocked || is_asked || !self.reporter.has_just_named_call(now);
+        if is_due && self.detector.must_name_call(now) {
             if !self.parts.has_run_out {
-                self.voice.name_call(&self.awaited(goal, is_blocked), is_blocked, now);
+                self.reporter.name_call(&self.awaited(goal, is_blocked), is_blocked, now);
                 self.post_notice(goal, is_blocked);
             }
-            self.detector.hearing.answer();
+            self.detector.call_request.answer();
         }
     }
 
@@ -110,27 +110,28 @@ impl Engine {
 
     #[cold]
     pub(super) fn post_notice(&mut self, goal: &dyn Goal<Self>, is_blocked: bool) {
-        if self.voice.has_spoken() {
+        if self.reporter.has_named_call() {
             self.review_suspicion();
         }
         let record = self.shown_wait(goal, is_blocked);
-        let (parts, census) = (&self.parts, &mut self.voice.census);
-        census.clear();
+        let (parts, queue_summary) = (&self.parts, &mut self.reporter.queue_summary);
+        queue_summary.clear();
         let ops = parts.requests.unfinished(OpId::new(0)).take(MOST_SAMPLED);
         for (_, op) in ops.filter(|(_, op)| op.kind() != Kind::Collective) {
             let queue = if op.kind() == Kind::Receive { Queue::Posted } else { Queue::Pending };
-            census.count(queue, op.key(), op.buffer().len() as u64);
+            queue_summary.count(queue, op.key(), op.buffer().len() as u64);
         }
         for (_, entry) in parts.queues.unexpected.queue().iter().take(MOST_SAMPLED) {
-            census.count(Queue::Unexpected, entry.key, entry.value.len);
+            queue_summary.count(Queue::Unexpected, entry.key, entry.value.len);
         }
         let operation = record.blocked(parts.rank).map(|op| (op, charge(op.len)));
-        let words = (!parts.has_run_out).then(|| self.voice.statement(operation, coarse_millis()));
+        let words =
+            (!parts.has_run_out).then(|| self.reporter.notice_text(operation, coarse_millis()));
         let words = words.flatten().unwrap_or_default();
         parts.show_memory();
-        let body = self.voice.census.body((is_blocked, &record), &words);
+        let body = self.reporter.queue_summary.body((is_blocked, &record), &words);
         // Messages are counted as they start and end, but a long one moves in between too.
-        if self.net.bulletin.post(&self.net.member, parts.activity(), body) {
+        if self.net.notice_writer.post(&self.net.member, parts.activity(), body) {
             parts.counters.moves.add();
         }
     }
@@ -146,7 +147,7 @@ impl Engine {
     /// Warns of the messages that have come and not been received, and the requests that are alive.
     #[cold]
     pub fn warn_of_leaks(&mut self) {
-        if !self.voice.config.leak_warning {
+        if !self.reporter.config.leak_warning {
             return;
         }
         // What is still in the lanes counts too. Closing meets any error that matters again.
@@ -158,6 +159,6 @@ impl Engine {
         let requests = requests
             .with_requests(|id| self.collective_state.has_transfer(id))
             .map(|op| (op.key(), op.kind() == Kind::Receive));
-        self.voice.warn_of_leaks(self.parts.rank, arrived.chain(claimed), requests);
+        self.reporter.warn_of_leaks(self.parts.rank, arrived.chain(claimed), requests);
     }
 }

@@ -45,7 +45,7 @@ impl Engine {
             let waiting = [Stage::Queued, Stage::Listed, Stage::Offered];
             let counts =
                 [&waiting[..], &waiting[1..2], &waiting[2..]].map(|s| count(Some(rank), s));
-            assert_eq!(backlog.census(&parts.requests), counts, "backlog for {rank}");
+            assert_eq!(backlog.counts(&parts.requests), counts, "backlog for {rank}");
             let is_busy = parts.outgoing.busy().has(rank);
             assert!(is_busy || !parts.has_output(rank), "{rank} is neglected");
             let bytes = [false, true].map(|is_receive| {

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::message::flow::Question;
 use crate::message::requests::{NO_SCOPE, OpId, Outcome, ScopeId, Started};
 use crate::message::wire::Control;
-use crate::report::{Trial, with_stack};
+use crate::report::{MismatchWarning, with_stack};
 use crate::segment::sys::coarse_millis;
 use crate::wait::{Board, Caller, Goal, Record, Report};
 
@@ -38,7 +38,7 @@ impl Engine {
         (call, blocks): (&mut Call, bool),
         (may_spin, caller): (bool, Caller),
     ) -> Result<Option<Box<Run>>> {
-        self.voice.caller = caller;
+        self.reporter.caller = caller;
         self.collective_state.calls = self.collective_state.calls.wrapping_add(1);
         if self.collective_state.calls.is_multiple_of(CALLS_PER_POLL) || !self.has_only_to_listen()
         {
@@ -185,19 +185,27 @@ impl Engine {
     /// Gives this rank's call to the job's one report of members that disagree.
     #[cold]
     fn report_dispute(&mut self, run: &Run) {
-        let Some(dispute) = run.dispute().filter(|_| !Trial::of(&self.net.member).is_over()) else {
+        let Some(dispute) =
+            run.dispute().filter(|_| !MismatchWarning::of(&self.net.member).is_over())
+        else {
             return;
         };
         let (key, own) = (run.head().key(dispute.rank), dispute.ours(run.head()));
         let operation = Record::of(Reason::Collective, key, own.len()).blocked(self.parts.rank);
         let name = collective_name(key.tag());
         self.review_suspicion();
-        self.voice.testify(operation.as_slice(), (name, &own.arguments()), coarse_millis());
+        self.reporter.name_disputed_call(
+            operation.as_slice(),
+            (name, &own.arguments()),
+            coarse_millis(),
+        );
         self.post_notice(&OpId::NONE, false);
         let other = dispute.theirs.map(|theirs| (dispute.rank, theirs.arguments()));
         let what = dispute.difference.name();
-        with_stack(|| Trial::of(&self.net.member).hold(run.roster().ranks(), (name, what), other));
-        self.voice.forget_calls();
+        with_stack(|| {
+            MismatchWarning::of(&self.net.member).give(run.roster().ranks(), (name, what), other)
+        });
+        self.reporter.forget_calls();
     }
 
     /// Warns if another rank has begun a collective with this one, which is closing, and never will take part.
@@ -207,7 +215,7 @@ impl Engine {
         let unread = collectives.as_ref().and_then(|own| own.shelf.unread());
         if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
             let name = collective_name(head.key(rank).tag());
-            Trial::of(member).warn_of_unread(rank, name, &head.arguments());
+            MismatchWarning::of(member).warn_of_unread(rank, name, &head.arguments());
         }
     }
 }
@@ -259,7 +267,7 @@ impl Host for Engine {
     }
 
     fn eager_limit(&self) -> usize {
-        self.voice.config.eager_limit
+        self.reporter.config.eager_limit
     }
 
     fn require(&self, rank: usize) -> Step {

@@ -47,7 +47,7 @@ impl Engine {
         if !self.detector.has_heard(member, (&cycle, is_committed), coarse_millis(), wake) {
             return Ok(Some(PreparedSleep { timeout: REPORT_SLEEP, ..sleep }));
         }
-        let error = with_stack(|| report::proved(member, &cycle, self.voice.has_labels()));
+        let error = with_stack(|| report::proved(member, &cycle, self.reporter.has_labels()));
         // Only another rank can act on the error, and it needs to find this one blocked.
         if is_committed && self.detector.is_blocked() {
             sleep.take();
@@ -81,7 +81,7 @@ impl Engine {
     #[cold]
     pub(super) fn review_suspicion(&mut self) {
         if self.detector.review(self.parts.activity()) {
-            self.voice.forget_calls();
+            self.reporter.forget_calls();
         }
     }
 
@@ -143,7 +143,7 @@ impl Engine {
             && self.detector.claim_warning(&self.net.member, &found, now)
         {
             let (member, after) = (&self.net.member, self.detector.stall_timeout);
-            let has_labels = self.voice.has_labels();
+            let has_labels = self.reporter.has_labels();
             with_stack(|| report::warn_of_suspected(member, &found.cycle, after, has_labels));
         }
         Ok(())
@@ -168,7 +168,7 @@ impl Engine {
         // Under paced lending a mere suspicion gets no warning, since the program may be safe.
         let is_notable = has_lent && (is_proved || !parts.is_paced());
         if is_notable && !std::mem::replace(&mut parts.loans.has_warned, true) {
-            self.voice.warn_of_loan(parts.rank, borrower, is_in_cycle);
+            self.reporter.warn_of_loan(parts.rank, borrower, is_in_cycle);
         }
         self.send_replies();
         Ok(has_lent)

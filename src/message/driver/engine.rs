@@ -15,7 +15,7 @@ use crate::message::flow::{Allowance, Backlog, Credit};
 use crate::message::requests::{Lent, OpId, Outcome, Record, Requests, ScopeId, Started};
 use crate::message::transfer::{Attention, Cookie, CopyCounter, Route, Tickets, Transfers};
 use crate::message::wire::Identity;
-use crate::report::{Labels, Voice};
+use crate::report::{Labels, Reporter};
 use crate::segment::Segment;
 use crate::segment::counters::{RecentWords, totals};
 use crate::segment::layout::lane;
@@ -59,7 +59,7 @@ pub struct Engine {
     pub(super) net: fragment::Endpoint,
     pub(super) parts: Parts,
     pub(super) detector: Detector,
-    pub(super) voice: Voice,
+    pub(super) reporter: Reporter,
     pub(super) timers: Timers,
     pub(super) stalls: Stalls,
     pub(super) cookie: Cookie,
@@ -132,7 +132,7 @@ impl Engine {
         Ok(Self {
             watchdog: Watchdog::new(member, config),
             detector: Detector::new(member, config),
-            voice: Voice::new(config),
+            reporter: Reporter::new(config),
             collective_state: CollectiveState::new(member),
             net,
             parts,
@@ -158,7 +158,7 @@ impl Engine {
 
     /// Returns the labels that these replace.
     pub fn set_labels(&mut self, labels: Box<dyn Labels>) -> Option<Box<dyn Labels>> {
-        self.voice.set_labels(labels)
+        self.reporter.set_labels(labels)
     }
 
     pub fn open_scope(&mut self) -> Result<ScopeId> {

@@ -44,7 +44,7 @@ impl Engine {
         if self.is_quiet() {
             return Ok(0);
         }
-        self.voice.caller = caller;
+        self.reporter.caller = caller;
         self.poll_fully(goal, to_catch_up)
     }
 
@@ -55,7 +55,7 @@ impl Engine {
             if self.is_quiet() {
                 return Ok(None);
             }
-            self.voice.caller = caller;
+            self.reporter.caller = caller;
             self.poll_fully(&{ id }, true)?;
         }
         Ok(self.collect(id))
@@ -214,14 +214,14 @@ impl Engine {
         self.report_stalls();
         self.send_replies();
         self.retry_cancels();
-        if activity != Activity::Busy && self.detector.must_speak(millis) {
-            self.speak(goal, activity == Activity::Blocked, millis);
+        if activity != Activity::Busy && self.detector.must_name_call(millis) {
+            self.name_call(goal, activity == Activity::Blocked, millis);
         }
         // An event loop may be idle for ever, with work to come from elsewhere.
         if !self.detector.is_watched && activity != Activity::Busy {
             self.tell_watchdog(activity, millis);
         }
-        if self.net.bulletin.is_due() {
+        if self.net.notice_writer.is_due() {
             self.post_notice(goal, activity == Activity::Blocked);
         }
         if is_round {
@@ -243,7 +243,7 @@ impl Engine {
     fn tell_watchdog(&mut self, activity: Activity, now: u64) {
         let is_blocked =
             || activity == Activity::Blocked || self.detector.callers.are_all_blocked();
-        self.watchdog.note_idle(now, self.voice.has_spoken(), is_blocked, self.effort(now));
+        self.watchdog.note_idle(now, self.reporter.has_named_call(), is_blocked, self.effort(now));
     }
 
     /// Gives memory back if a burst has mostly passed, unless that was done just now.
@@ -271,7 +271,7 @@ impl Engine {
             {
                 warned_about.insert(rank);
                 let oldest = (parts.requests[oldest].key(), parts.requests[oldest].len());
-                self.voice.warn_of_stall(parts.rank, backlog.queue().len(), stalled, oldest);
+                self.reporter.warn_of_stall(parts.rank, backlog.queue().len(), stalled, oldest);
             }
         }
     }

@@ -66,7 +66,7 @@ impl wait::Engine for Engine {
         rest: Rest,
     ) -> Result<Option<PreparedSleep>> {
         let is_for_good = rest.is_for_good();
-        self.voice.caller = rest.caller;
+        self.reporter.caller = rest.caller;
         self.maintain(goal, if is_for_good { Activity::Blocked } else { Activity::Idle })?;
         if self.read_from_absent(true)? > 0 {
             return Ok(None);
@@ -111,7 +111,7 @@ impl wait::Engine for Engine {
         goal: &mut dyn Goal<Self>,
         rest: Rest,
     ) -> Result<Option<Duration>> {
-        self.voice.caller = rest.caller;
+        self.reporter.caller = rest.caller;
         self.maintain(goal, Activity::Idle)?;
         let ((record, hopeless), timeout) = (self.survey(goal)?, self.note_rest(rest, None)?);
         if goal.is_reached(self)? || self.news() != rest.news {
@@ -134,7 +134,7 @@ impl wait::Engine for Engine {
         }
         let mut first = None;
         goal.explain(self, &mut |reason, key, _| _ = first.get_or_insert((reason, key)));
-        Err(Error::Timeout { what: self.voice.awaited(first), after })
+        Err(Error::Timeout { what: self.reporter.awaited(first), after })
     }
 }
 

@@ -63,7 +63,7 @@ impl Engine {
     /// Announces the sleep, does what there is to do, and says whether there was anything.
     #[inline(always)]
     fn begin_watch(&mut self, audience: Audience, caller: Caller) -> Result<bool> {
-        self.voice.caller = caller;
+        self.reporter.caller = caller;
         self.net.begin_watch(audience)?;
         self.detector.is_watched = true;
         let moved = self.progress()? + self.read_from_absent(true)?;

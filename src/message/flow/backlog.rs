@@ -399,7 +399,7 @@ impl Backlog {
     }
 
     /// The sends in the queue, those that are listed, and those that are on offer.
-    pub fn census(&self, requests: &Requests) -> [usize; 3] {
+    pub fn counts(&self, requests: &Requests) -> [usize; 3] {
         let [listed, offered] =
             [&self.listed, &self.offered].map(|l| requests.table().iter(l).count());
         assert!(offered == self.offers && (self.is_parked() || listed + offered == 0));

@@ -1,8 +1,8 @@
 //! The job's one warning of ranks that disagree about a collective.
 //!
-//! Each rank that finds a disagreement puts its call in its notice. The first of them *holds the trial*: it
-//! waits a moment for the others' calls and warns. The others wait for that, so that their notices stay, and so
-//! that none ends the job before the warning. Only words rest on the trial's state, so it needs no ordering.
+//! Each rank that finds a disagreement puts its call in its notice. The first of them waits a moment
+//! for the others' calls, and warns. The others wait for that, so that their notices stay, and so
+//! that none ends the job before the warning. Only the warning's text depends on the shared state, so it needs no ordering.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,13 +12,13 @@ use super::notice;
 use super::places::{callers_line, symbolize};
 use super::words::list;
 use crate::error::warn;
-use crate::segment::bulletin::{self, Notice};
-use crate::segment::layout::TRIAL;
+use crate::segment::layout::MISMATCH_WARNING;
 use crate::segment::memory::Word;
+use crate::segment::notices::{self, Notice};
 use crate::segment::sys::coarse_millis;
 use crate::segment::{Member, recorder};
 
-/// What marks a call in a notice as one for the trial, in place of the arguments to agree on.
+/// What marks a call in a notice as one for this warning, in place of the arguments to agree on.
 pub(super) const DISPUTED: &str = "disputed";
 
 const OPEN: u64 = 1;
@@ -28,7 +28,7 @@ const FOR_CALLS: Duration = Duration::from_millis(100);
 const FOR_WARNING: Duration = Duration::from_secs(5);
 const MOST_ROWS: usize = 8;
 
-pub(crate) struct Trial<'a> {
+pub(crate) struct MismatchWarning<'a> {
     member: &'a Member,
     state: Word<[AtomicU64; 1]>,
 }
@@ -40,9 +40,9 @@ fn wait_until(longest: Duration, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-impl<'a> Trial<'a> {
+impl<'a> MismatchWarning<'a> {
     pub(crate) fn of(member: &'a Member) -> Self {
-        Self { member, state: member.memory().counters(TRIAL) }
+        Self { member, state: member.memory().counters(MISMATCH_WARNING) }
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -55,7 +55,7 @@ impl<'a> Trial<'a> {
 
     /// Returns once the warning has been given. These ranks disagree on `what` in the collective with this
     /// `name`, and the arguments of one `other` may be known even if it has returned.
-    pub(crate) fn hold(
+    pub(crate) fn give(
         &self,
         ranks: impl Iterator<Item = usize> + Clone,
         (name, what): (&str, &str),
@@ -65,7 +65,7 @@ impl<'a> Trial<'a> {
             return wait_until(FOR_WARNING, || self.is_over());
         }
         let said = |rank| {
-            let (places, job) = (bulletin::copy(self.member, rank), self.member.layout().ranks);
+            let (places, job) = (notices::copy(self.member, rank), self.member.layout().ranks);
             let (wait, _) = notice::read(&Notice::newest(&places)?, (rank, job), coarse_millis());
             (wait.calls.first()?.agreement.as_deref() == Some(DISPUTED)).then_some((rank, wait))
         };

@@ -1,32 +1,32 @@
 //! Asking ranks to name their calls before a report, and choosing the one rank that makes it.
 //!
-//! Each rank has a word that others set to ask it, and that it sets once it has spoken. These need no
-//! ordering: a missed request is met after the next sleep, and all that rests on them is a report's words.
+//! Each rank has a word that others set to ask it, and that it sets once it has answered. These need no
+//! ordering: a missed request is met after the next sleep, and only a report's text depends on them.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::board::Board;
 use super::proof::{Cycle, find_cycle};
 use crate::segment::Member;
-use crate::segment::bulletin::SILENCE_MS;
 use crate::segment::layout::board;
 use crate::segment::memory::{AtomicU64, Word};
+use crate::segment::notices::SILENCE_MS;
 
 /// How many milliseconds a report waits for the next answer, since a rank may be stopped.
 pub const PATIENCE_MS: u64 = 2000;
 
-const SILENT: u64 = 0;
+const NOT_ASKED: u64 = 0;
 const ASKED: u64 = 1;
-const SPOKEN: u64 = 2;
-/// It has spoken, and some rank is making the report of its cycle.
+const ANSWERED: u64 = 2;
+/// It has answered, and some rank is making the report of its cycle.
 const CLAIMED: u64 = 3;
 
 /// A rank's word, and a second one that only rank 0's board uses: when the job was last warned.
-pub struct Hearing(Word<[AtomicU64; 2]>);
+pub struct CallRequest(Word<[AtomicU64; 2]>);
 
-impl Hearing {
+impl CallRequest {
     pub(crate) fn of(member: &Member, rank: usize) -> Self {
-        Self(member.memory().counters(member.layout().board(rank).start + board::HEARING))
+        Self(member.memory().counters(member.layout().board(rank).start + board::CALL_REQUEST))
     }
 
     /// The word by which a cycle's report is claimed.
@@ -34,23 +34,23 @@ impl Hearing {
         Self::of(member, cycle.iter().map(|(rank, _)| *rank).min().unwrap_or(member.rank()))
     }
 
-    /// Asks the rank to speak. True if it must be woken for that.
+    /// Asks the rank to name its call. True if it must be woken for that.
     fn ask(&self) -> bool {
-        self.0[0].compare_exchange(SILENT, ASKED, Relaxed, Relaxed).is_ok()
+        self.0[0].compare_exchange(NOT_ASKED, ASKED, Relaxed, Relaxed).is_ok()
     }
 
     pub fn is_unanswered(&self) -> bool {
         self.0[0].load(Relaxed) == ASKED
     }
 
-    /// Whether the rank has been asked or has spoken, since it last got something done.
+    /// Whether the rank has been asked or has answered, since it last got something done.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.0[0].load(Relaxed) != SILENT
+        self.0[0].load(Relaxed) != NOT_ASKED
     }
 
     pub fn answer(&self) {
-        self.0[0].fetch_max(SPOKEN, Relaxed);
+        self.0[0].fetch_max(ANSWERED, Relaxed);
     }
 
     /// Of the ranks that call this before the next `close`, it is true for one.
@@ -60,7 +60,7 @@ impl Hearing {
 
     pub fn close(&self) {
         if self.is_open() {
-            self.0[0].store(SILENT, Relaxed);
+            self.0[0].store(NOT_ASKED, Relaxed);
         }
     }
 
@@ -81,8 +81,8 @@ pub(super) struct Inquiry {
 }
 
 impl Inquiry {
-    /// Asks the ranks of a cycle to speak and, unless this goes on with an `earlier` inquiry, all others
-    /// that are blocked.
+    /// Asks the ranks of a cycle to name their calls and, unless this goes on with an `earlier` inquiry,
+    /// all others that are blocked.
     pub(super) fn ask(
         member: &Member,
         cycle: &Cycle,
@@ -95,9 +95,9 @@ impl Inquiry {
         let is_blocked = |&rank: &usize| Board::of(member, rank).read().is_some();
         let others = ranks.clone().filter(|_| earlier.is_none()).filter(is_blocked);
         let asked = cycle.iter().map(|(rank, _)| *rank).chain(others);
-        asked.filter(|&rank| Hearing::of(member, rank).ask()).for_each(wake);
+        asked.filter(|&rank| CallRequest::of(member, rank).ask()).for_each(wake);
         let is_late =
-            |&r: &usize| Hearing::of(member, r).is_unanswered() && member.require(r).is_ok();
+            |&r: &usize| CallRequest::of(member, r).is_unanswered() && member.require(r).is_ok();
         let late = ranks.filter(is_late).count();
         let since = earlier.filter(|earlier| earlier.late <= late).map_or(now, |e| e.since);
         Self { late, since, asked_at: now }
@@ -109,7 +109,7 @@ impl Inquiry {
 
     /// Whether this rank is the one to report the cycle.
     pub(super) fn claim(self, member: &Member, cycle: &Cycle, now: u64) -> bool {
-        let word = Hearing::of_first(member, cycle);
+        let word = CallRequest::of_first(member, cycle);
         if !word.claim() {
             // The rank that has claimed it may be stopped.
             return now.abs_diff(self.since) >= 2 * PATIENCE_MS;

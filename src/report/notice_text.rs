@@ -18,7 +18,7 @@ use super::site::Site;
 const MOST_FIELD: usize = 400;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Statement {
+pub struct NoticeText {
     pub calls: Vec<Call>,
     pub cure: Option<String>,
     pub label: Option<Label>,
@@ -86,7 +86,7 @@ fn parse_site(fields: &[&str]) -> Option<Site> {
     })
 }
 
-impl Statement {
+impl NoticeText {
     /// As many whole lines as fit in `room` bytes. One that is empty takes no memory.
     pub fn write(&self, room: usize) -> String {
         let labels = self.labels.iter().flatten();
@@ -161,7 +161,7 @@ impl Statement {
 mod tests {
     use super::*;
 
-    fn statement() -> Statement {
+    fn sample() -> NoticeText {
         let label = Label { context: "world".into(), purpose: Some("a sum".into()), peer: Some(3) };
         let call = Call {
             text: "sum(world)".into(),
@@ -188,24 +188,24 @@ mod tests {
             ..Call::default()
         };
         let labels = Some(vec![None, Some(label.clone())]);
-        Statement { calls: vec![call], cure: Some("raise it".into()), label: Some(label), labels }
+        NoticeText { calls: vec![call], cure: Some("raise it".into()), label: Some(label), labels }
     }
 
     #[test]
-    fn a_statement_reads_as_it_was_written_and_loses_its_last_labels_first() {
-        let (whole, mut expected) = (statement().write(4096), statement());
-        assert_eq!(Statement::parse(&whole), expected);
+    fn a_text_reads_as_it_was_written_and_loses_its_last_labels_first() {
+        let (whole, mut expected) = (sample().write(4096), sample());
+        assert_eq!(NoticeText::parse(&whole), expected);
         expected.labels = Some(vec![None]);
-        assert_eq!(Statement::parse(&statement().write(whole.len() - 1)), expected);
+        assert_eq!(NoticeText::parse(&sample().write(whole.len() - 1)), expected);
     }
 
     #[test]
     fn no_text_can_break_out_of_its_field() {
-        let hostile = Statement {
+        let hostile = NoticeText {
             cure: Some(format!("a\ngroups\t{}", "é".repeat(500))),
-            ..Statement::default()
+            ..NoticeText::default()
         };
-        let read = Statement::parse(&hostile.write(4096));
+        let read = NoticeText::parse(&hostile.write(4096));
         assert_eq!(read.cure.unwrap(), format!("a groups {}", "é".repeat(195)));
         assert_eq!(read.labels, None);
     }

@@ -4,16 +4,16 @@ use std::panic::{AssertUnwindSafe, Location};
 use std::time::Duration;
 
 use super::labels::{Call, Label, Labels};
-use super::notice::{Census, STATEMENT_ROOM, own_label};
+use super::mismatch::DISPUTED;
+use super::notice::{QueueSummary, TEXT_ROOM, own_label};
+use super::notice_text::NoticeText;
 use super::stack::with_stack;
-use super::statement::Statement;
-use super::trial::DISPUTED;
 use super::waits::Envelope;
 use crate::address::{ANY, Key};
 use crate::config::{BudgetPolicy, Config, MOST_EAGER};
 use crate::deadlock::{Blocked, Reason, collective_name};
 use crate::error::{Named, warn};
-use crate::segment::bulletin::SILENCE_MS;
+use crate::segment::notices::SILENCE_MS;
 use crate::segment::sys::thread_number;
 use crate::units::counted;
 use crate::unwind::AbortOnUnwind;
@@ -29,26 +29,27 @@ fn ask_embedder<R>(ask: impl FnOnce() -> R) -> R {
     AbortOnUnwind::during(|| with_stack(ask))
 }
 
-struct Spoken {
+/// A call that a thread has named, and when.
+struct NamedCall {
     thread: usize,
     at: u64,
     call: Call,
 }
 
-pub(crate) struct Voice {
+pub(crate) struct Reporter {
     /// Where the thread that has the engine was called from, once its call has found nothing to do.
     pub(crate) caller: Caller,
     /// Where each notice counts the queues. It is kept here because a thread's stack may be small.
-    pub(crate) census: Box<Census>,
+    pub(crate) queue_summary: Box<QueueSummary>,
     pub(crate) config: Config,
     labels: Option<AssertUnwindSafe<Box<dyn Labels>>>,
-    calls: Vec<Spoken>,
+    calls: Vec<NamedCall>,
 }
 
-impl Voice {
+impl Reporter {
     pub(crate) fn new(config: &Config) -> Self {
-        let (census, config) = (Box::default(), config.clone());
-        Self { caller: Location::caller(), census, config, labels: None, calls: Vec::new() }
+        let (queue_summary, config) = (Box::default(), config.clone());
+        Self { caller: Location::caller(), queue_summary, config, labels: None, calls: Vec::new() }
     }
 
     /// Forgets the calls that have been named, since the rank has got something done.
@@ -60,7 +61,7 @@ impl Voice {
         self.labels.is_some()
     }
 
-    pub(crate) fn has_spoken(&self) -> bool {
+    pub(crate) fn has_named_call(&self) -> bool {
         !self.calls.is_empty()
     }
 
@@ -70,9 +71,9 @@ impl Voice {
     }
 
     /// Whether this thread has just named its call, or enough other threads have named theirs.
-    pub(crate) fn has_just_spoken(&self, now: u64) -> bool {
-        let is_young = |spoken: &Spoken, most| now.abs_diff(spoken.at) < most;
-        match self.calls.iter().find(|spoken| spoken.thread == thread_number()) {
+    pub(crate) fn has_just_named_call(&self, now: u64) -> bool {
+        let is_young = |named: &NamedCall, most| now.abs_diff(named.at) < most;
+        match self.calls.iter().find(|named| named.thread == thread_number()) {
             Some(own) => is_young(own, RENEWAL_MS),
             None => {
                 self.calls.iter().filter(|other| is_young(other, SILENCE_MS)).count() == MOST_CALLS
@@ -83,8 +84,8 @@ impl Voice {
     /// Notes this thread's call, which waits for one of the `operations`.
     pub(crate) fn name_call(&mut self, operations: &[Blocked], is_blocked: bool, now: u64) {
         let thread = thread_number();
-        let is_another = |s: &Spoken| s.thread != thread && now.abs_diff(s.at) < SILENCE_MS;
-        self.calls.retain(|spoken| !is_blocked && is_another(spoken));
+        let is_another = |s: &NamedCall| s.thread != thread && now.abs_diff(s.at) < SILENCE_MS;
+        self.calls.retain(|named| !is_blocked && is_another(named));
         if self.calls.len() == MOST_CALLS {
             return;
         }
@@ -93,8 +94,8 @@ impl Voice {
         };
         let text = operations.first().map_or("polls for nothing in particular".into(), action);
         let call = self.call(text, operations);
-        let at = self.calls.partition_point(|spoken| spoken.thread < thread);
-        self.calls.insert(at, Spoken { thread, at: now, call });
+        let at = self.calls.partition_point(|named| named.thread < thread);
+        self.calls.insert(at, NamedCall { thread, at: now, call });
     }
 
     /// This thread's call, in the embedder's words or else as `text`.
@@ -107,8 +108,8 @@ impl Voice {
         call
     }
 
-    /// Notes this thread's call as its only one, for a trial. It gave these arguments to a collective.
-    pub(crate) fn testify(
+    /// Notes this thread's call as its only one, for the warning of a mismatch. It gave these arguments to a collective.
+    pub(crate) fn name_disputed_call(
         &mut self,
         operations: &[Blocked],
         (name, arguments): (&str, &str),
@@ -119,21 +120,26 @@ impl Voice {
             call.text += &format!(" with {arguments}");
         }
         call.agreement = Some(DISPUTED.into());
-        self.calls = vec![Spoken { thread: thread_number(), at: now, call }];
+        self.calls = vec![NamedCall { thread: thread_number(), at: now, call }];
     }
 
-    /// The words for a notice whose census has been taken, if there are any. The rank waits for this
+    /// The words for a notice whose queues have been counted, if there are any. The rank waits for this
     /// `operation`, and a message of its length would be charged so much.
-    pub(crate) fn statement(&self, operation: Option<(Blocked, u64)>, now: u64) -> Option<String> {
-        let fresh = self.calls.iter().filter(|spoken| now.abs_diff(spoken.at) < SILENCE_MS);
-        let labels = || self.census.groups().map(|group| self.label(group.envelope())).collect();
-        let statement = || Statement {
-            calls: fresh.map(|spoken| spoken.call.clone()).collect(),
+    pub(crate) fn notice_text(
+        &self,
+        operation: Option<(Blocked, u64)>,
+        now: u64,
+    ) -> Option<String> {
+        let fresh = self.calls.iter().filter(|named| now.abs_diff(named.at) < SILENCE_MS);
+        let labels =
+            || self.queue_summary.groups().map(|group| self.label(group.envelope())).collect();
+        let text = || NoticeText {
+            calls: fresh.map(|named| named.call.clone()).collect(),
             cure: operation.and_then(|(operation, charge)| self.cure(&operation, charge)),
             label: operation.and_then(|(operation, _)| self.label(Envelope::of(&operation, None))),
             labels: self.has_labels().then(labels),
         };
-        (self.has_labels() || self.has_spoken()).then(|| statement().write(STATEMENT_ROOM))
+        (self.has_labels() || self.has_named_call()).then(|| text().write(TEXT_ROOM))
     }
 
     fn label(&self, Envelope { context, tag, peer, .. }: Envelope<'_>) -> Option<Label> {

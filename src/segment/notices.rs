@@ -41,14 +41,14 @@ pub(crate) fn note_watching(member: &Member) {
 }
 
 #[derive(Default)]
-pub(crate) struct Bulletin {
+pub(crate) struct NoticeWriter {
     turn: usize,
     posted: u64,
     idle_since: u64,
     progress: u64,
 }
 
-impl Bulletin {
+impl NoticeWriter {
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
         sys::coarse_millis() >= self.posted + INTERVAL_MS
