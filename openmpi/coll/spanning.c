@@ -20,7 +20,7 @@ enum {
     MOST_EXCHANGING = 16,
     MOST_GATHERED = 1 << 20,
     /* In an alltoall, only blocks this short cost less to copy twice more than to send one by one. */
-    MOST_DEALT = 4 << 10,
+    MOST_ALLTOALL = 4 << 10,
 };
 
 typedef ompi_datatype_t *type;
@@ -194,7 +194,7 @@ static int alltoall(BUFFERS, ompi_communicator_t *comm, mca_coll_base_module_t *
     blocks results = {to, to_count, NULL, NULL, to_type};
     blocks given = from == MPI_IN_PLACE ? results : (blocks){(void *)from, from_count, NULL, NULL, from_type};
     size_t len = size_of(block_of(given, 0)), row = len * ompi_comm_size(comm);
-    if (!len || len > MOST_DEALT || !find_team(&team, module, comm, MCA_COLL_BASE_TAG_ALLTOALL, 0) || !is_gathered(&team, len * team.all->most))
+    if (!len || len > MOST_ALLTOALL || !find_team(&team, module, comm, MCA_COLL_BASE_TAG_ALLTOALL, 0) || !is_gathered(&team, len * team.all->most))
         return PASS_ON(module, alltoall, GIVEN, comm);
     size_t whole = team.leads ? team.here * row : 0, unit = team.here * len, kept = team.all->starts[team.all->own] * unit;
     char *own = malloc(row + 3 * whole), *rows = own + row, *outgoing = rows + whole, *incoming = outgoing + whole;

@@ -6,30 +6,30 @@
 //! | File | Job |
 //! |---|---|
 //! | `call`, `numbers` | What a member asks for, and how items are combined |
-//! | `spreading`, `dealing`, `reducing`, `climbing` | The algorithms, as `async` functions of steps |
+//! | `broadcast`, `scatter`, `reducing`, `hierarchical` | The algorithms, as `async` functions of steps |
 //! | `short` | A quicker way through those that have one step |
 //! | `steps` | Publishing and reading one step, and checking that the members agree |
-//! | `cells`, `shelf` | The protocol in shared memory, and which collective has each cell |
+//! | `cells`, `cell_table` | The protocol in shared memory, and which collective has each cell |
 //! | `roster`, `tree`, `place` | A group's members, and their clusters in a large machine |
 //! | `runs` | A rank's collectives from start to end |
 //!
 //! Nothing here knows of matching or credit: a [`Host`] carries the messages.
 
+mod broadcast;
 mod call;
+mod cell_table;
 mod cells;
-mod climbing;
-mod dealing;
 mod failure;
 mod head;
+mod hierarchical;
 mod host;
 mod numbers;
 mod place;
 mod reducing;
 mod roster;
 mod runs;
-mod shelf;
+mod scatter;
 mod short;
-mod spreading;
 mod steps;
 #[cfg(test)]
 mod tests;

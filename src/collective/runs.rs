@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::call::{Call, Kind, Lent};
+use super::cell_table::CellTable;
 use super::cells::Cells;
 use super::failure::{Failure, Step};
 use super::head::{Dispute, Head, NONBLOCKING};
 use super::host::Host;
 use super::roster::Roster;
-use super::shelf::Shelf;
 use super::short::{self, Reached};
 use super::steps::{Awaited, LEAST_STRIDE, Letters, Seat, State, Turn, now, until};
-use super::{climbing, dealing, reducing, spreading};
+use super::{broadcast, hierarchical, reducing, scatter};
 use crate::buffer::Allocation;
 use crate::error::Result;
 use crate::segment::Member;
@@ -33,12 +33,12 @@ async fn perform() {
     loop {
         let (seat, call) =
             until(|turn| turn.state.call.take().map_or(Poll::Pending, Poll::Ready)).await;
-        let result = match (climbing::block_len(seat, &call), call.kind) {
-            (Some(len), _) => climbing::climb(seat, &call, &mut scratch, len).await,
+        let result = match (hierarchical::block_len(seat, &call), call.kind) {
+            (Some(len), _) => hierarchical::through_tree(seat, &call, &mut scratch, len).await,
             (_, Kind::Broadcast | Kind::Gather | Kind::Allgather) => {
-                spreading::spread(seat, &call).await
+                broadcast::broadcast_blocks(seat, &call).await
             }
-            (_, Kind::Scatter | Kind::Alltoall) => dealing::deal(seat, &call).await,
+            (_, Kind::Scatter | Kind::Alltoall) => scatter::scatter_blocks(seat, &call).await,
             _ => reducing::reduce(seat, &call, &mut scratch).await,
         };
         if scratch.capacity() > MOST_SCRATCH {
@@ -107,7 +107,7 @@ impl Run {
 
 /// A rank's cells, and the runs that it keeps for reuse.
 pub struct Collectives {
-    pub(crate) shelf: Shelf,
+    pub(crate) cell_table: CellTable,
     scratch: Box<[u8]>,
     /// As in a `Seat`.
     cpus: usize,
@@ -119,8 +119,9 @@ impl Collectives {
     /// All ranks must give the same number of `cpus`, which are the machine's.
     pub(crate) fn new(member: &Member, cpus: usize) -> Self {
         let cpus = if cpus < member.layout().ranks { cpus } else { usize::MAX };
-        let (shelf, scratch) = (Shelf::new(Cells::of(member)), vec![0; LEAST_STRIDE].into());
-        Self { shelf, scratch, cpus, spares: Vec::with_capacity(MOST_SPARES) }
+        let (cell_table, scratch) =
+            (CellTable::new(Cells::of(member)), vec![0; LEAST_STRIDE].into());
+        Self { cell_table, scratch, cpus, spares: Vec::with_capacity(MOST_SPARES) }
     }
 
     /// Begins a collective of a group whose ranks are all in this segment, and returns its run unless it has
@@ -163,7 +164,7 @@ impl Collectives {
         let seat = Seat {
             me: roster.me,
             members: roster.members(),
-            capacity: self.shelf.cells.capacity(),
+            capacity: self.cell_table.cells.capacity(),
             cpus: self.cpus,
         };
         let mut simple = std::mem::ManuallyDrop::new(Kind::ALL.get(KIND).map(
@@ -193,12 +194,12 @@ impl Collectives {
             ordinal,
             ..Head::default()
         };
-        self.shelf.serial += 1;
+        self.cell_table.serial += 1;
         let reached = AbortOnUnwind::during(
             #[inline(always)]
             || {
                 short::attempt(
-                    (&mut self.shelf, &mut self.scratch),
+                    (&mut self.cell_table, &mut self.scratch),
                     (host, may_spin),
                     (roster, seat),
                     (call, &head),
@@ -212,7 +213,7 @@ impl Collectives {
                 reached == Reached::Published,
             ));
         }
-        self.shelf.cells.wake_sleepers(|rank| host.wake(rank));
+        self.cell_table.cells.wake_sleepers(|rank| host.wake(rank));
         None
     }
 
@@ -233,7 +234,8 @@ impl Collectives {
         if !Arc::ptr_eq(&state.roster, roster) {
             state.roster = Arc::clone(roster);
         }
-        (state.head, state.serial, state.signature) = (head, self.shelf.serial, call.signatures[1]);
+        (state.head, state.serial, state.signature) =
+            (head, self.cell_table.serial, call.signatures[1]);
         (state.call, state.has_published) = (Some((seat, call)), has_published);
         run
     }
@@ -248,8 +250,9 @@ impl Collectives {
     ) -> (bool, bool) {
         let (mut has_moved, mut enlisted_at) = (false, None);
         loop {
-            let (shelf, may_spin) = (&mut self.shelf, manner == Manner::Spins);
-            let mut turn = Turn { shelf, state: &mut run.state, host, may_spin, has_moved: false };
+            let (cell_table, may_spin) = (&mut self.cell_table, manner == Manner::Spins);
+            let mut turn =
+                Turn { cell_table, state: &mut run.state, host, may_spin, has_moved: false };
             if turn.state.result.is_none() {
                 AbortOnUnwind::during(|| turn.poll(run.algorithm.as_mut()));
             }
@@ -260,7 +263,7 @@ impl Collectives {
             has_moved |= is_news;
             match (manner == Manner::Enlists && !has_ended).then(|| run.awaited_rank()).flatten() {
                 Some(rank) if enlisted_at.replace(rank) != Some(rank) || is_news => {
-                    self.shelf.cells.enlist(rank)
+                    self.cell_table.cells.enlist(rank)
                 }
                 _ => return (has_moved || has_ended, has_ended),
             }
@@ -289,7 +292,7 @@ impl Collectives {
         let more = more.filter(|&member| member != roster.me).map(|member| roster.rank(member));
         run.awaited_rank()
             .into_iter()
-            .chain(more.filter(|&rank| self.shelf.peek(head, rank).is_none()))
+            .chain(more.filter(|&rank| self.cell_table.peek(head, rank).is_none()))
     }
 }
 

@@ -5,13 +5,13 @@
 //! algorithm can start from the beginning, but for the publishing.
 
 use super::call::{Kind, Lent};
+use super::cell_table::CellTable;
 use super::cells::Given;
-use super::dealing;
 use super::head::{HAS_TABLE, Head};
 use super::host::Host;
 use super::reducing::{MOST_READ_BY_ALL, add};
 use super::roster::Roster;
-use super::shelf::Shelf;
+use super::scatter;
 use super::steps::{LEAST_STRIDE, Part, Seat};
 use super::tree::MOST_FLAT;
 use crate::copy::copy;
@@ -41,26 +41,26 @@ fn is_short(seat: Seat, call: &Lent) -> bool {
 /// A rank's cell for this step, unless it takes long or has come as a message.
 #[inline(always)]
 fn find(
-    shelf: &mut Shelf,
+    cell_table: &mut CellTable,
     (host, may_spin): (&mut impl Host, bool),
     own: &Head,
     rank: usize,
 ) -> Option<(Head, Given)> {
     let mut turn = 0;
     loop {
-        if let Some(found) = shelf.find(host, own, rank) {
+        if let Some(found) = cell_table.find(host, own, rank) {
             return Some(found);
         }
         let goes_on =
             may_spin && (turn > 0 || matches!(host.probe(own.key(rank), &mut None), Ok(None)));
-        (goes_on && shelf.spin_once(host, &mut turn)).then_some(())?;
+        (goes_on && cell_table.spin_once(host, &mut turn)).then_some(())?;
     }
 }
 
 /// `scratch` has room for `LEAST_STRIDE` bytes.
 #[inline(always)]
 pub(super) fn attempt(
-    (shelf, scratch): (&mut Shelf, &mut [u8]),
+    (cell_table, scratch): (&mut CellTable, &mut [u8]),
     (host, may_spin): (&mut impl Host, bool),
     (roster, seat): (&Roster, Seat),
     (call, own): (&Lent, &Head),
@@ -70,7 +70,7 @@ pub(super) fn attempt(
     }
     let (Seat { me, members, .. }, kind, cell) = (seat, call.kind, own.cell());
     let (writers, readers) = kind.writers_and_readers(call.root, members);
-    let (deals, len) = (matches!(kind, Kind::Scatter | Kind::Alltoall), call.input.len(0));
+    let (scatters, len) = (matches!(kind, Kind::Scatter | Kind::Alltoall), call.input.len(0));
     let (mut reached, is_root) = (Reached::Start, me == call.root);
     let (writes, reads) = match kind {
         Kind::Broadcast | Kind::Scatter => (is_root, true),
@@ -78,24 +78,24 @@ pub(super) fn attempt(
         _ => (true, true),
     };
     if writes {
-        let (part, has_all) = if deals {
-            dealing::part(seat, call)
+        let (part, has_all) = if scatters {
+            scatter::part(seat, call)
         } else {
             (Part { stride: len, len, ..Part::default() }, true)
         };
-        let Some(room) = shelf.cells.find_room(cell, part.len).filter(|_| has_all) else {
+        let Some(room) = cell_table.cells.find_room(cell, part.len).filter(|_| has_all) else {
             return reached;
         };
         let others = seat
             .others(readers.clone())
-            .filter(|&member| !dealing::skips(call, call.input.len(member)));
-        shelf.publish(
+            .filter(|&member| !scatter::skips(call, call.input.len(member)));
+        cell_table.publish(
             roster,
             (room, own.with(&part)),
             others,
             #[inline(always)]
-            |to| match deals {
-                true => dealing::fill(seat, call, &part, to),
+            |to| match scatters {
+                true => scatter::fill(seat, call, &part, to),
                 false => copy(to, call.source(0).bytes()),
             },
         );
@@ -105,7 +105,7 @@ pub(super) fn attempt(
         return Reached::End;
     }
     let (has_many, is_alone) =
-        (kind.has_many(me == call.root), deals || readers.len() == 1 || members == 2);
+        (kind.has_many(me == call.root), scatters || readers.len() == 1 || members == 2);
     let is_apart = kind.reduces() && call.overlaps();
     for member in writers.clone().rev() {
         let mut output = call.target(if has_many.1 { member } else { 0 });
@@ -129,19 +129,20 @@ pub(super) fn attempt(
         }
         // Nothing may be due from that member.
         let may_spin = may_spin && (expected > 0 || !kind.has_root());
-        let Some((head, given)) = find(shelf, (host, may_spin), own, roster.rank(member)) else {
+        let Some((head, given)) = find(cell_table, (host, may_spin), own, roster.rank(member))
+        else {
             return reached;
         };
         if head.flags & !HAS_TABLE != 0 || own.difference(&head, call.signatures[1]).is_some() {
             return reached;
         }
-        let is_read = shelf.cells.view(
+        let is_read = cell_table.cells.view(
             &given,
             #[inline(always)]
             |payload| {
                 let whole = (head.len == expected as u64).then_some(0..payload.bytes().len());
-                let place = if deals {
-                    dealing::locate(seat, member, &head, payload.bytes())
+                let place = if scatters {
+                    scatter::locate(seat, member, &head, payload.bytes())
                 } else {
                     whole
                 };
@@ -163,7 +164,7 @@ pub(super) fn attempt(
         call.target(0).write(0, &scratch[..len]);
     }
     for member in seat.others(writers) {
-        shelf.cells.give_back(roster.rank(member), cell);
+        cell_table.cells.give_back(roster.rank(member), cell);
     }
     Reached::End
 }

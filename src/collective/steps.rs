@@ -14,13 +14,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker, ready};
 
 use super::call::Lent;
+use super::cell_table::CellTable;
 use super::cells::{Label, Payload};
 use super::failure::{Failure, Step};
 pub(super) use super::head::Part;
 use super::head::{Difference, Dispute, Head};
 use super::host::Host;
 use super::roster::Roster;
-use super::shelf::Shelf;
 use crate::address::Key;
 use crate::buffer::{Held, Span};
 use crate::copy::is_slow_to_take_back;
@@ -100,7 +100,7 @@ pub struct Letters {
 
 /// One hold of the lock, as a collective sees it.
 pub struct Turn<'a> {
-    pub(super) shelf: &'a mut Shelf,
+    pub(super) cell_table: &'a mut CellTable,
     pub(super) state: &'a mut State,
     pub(super) host: &'a mut dyn Host,
     /// Whether it may spin or yield for a while.
@@ -129,12 +129,14 @@ impl Turn<'_> {
 
     #[inline(always)]
     fn spin_once(&mut self, turn: &mut u32) -> bool {
-        self.may_spin && self.state.transfers.is_empty() && self.shelf.spin_once(self.host, turn)
+        self.may_spin
+            && self.state.transfers.is_empty()
+            && self.cell_table.spin_once(self.host, turn)
     }
 
     #[inline(always)]
     pub(super) fn wake_sleepers(&mut self) {
-        self.shelf.cells.wake_sleepers(|rank| self.host.wake(rank));
+        self.cell_table.cells.wake_sleepers(|rank| self.host.wake(rank));
     }
 
     /// Notes a disagreement with a rank, where this member expected so many bytes.
@@ -217,14 +219,14 @@ impl Turn<'_> {
         let (head, len, mut turn) = (self.state.head.with(part), part.len, 0);
         let cell = head.cell();
         let room = loop {
-            let room = self.shelf.cells.find_room(cell, len);
+            let room = self.cell_table.cells.find_room(cell, len);
             if room.is_some() || !ready!(self.await_cell(cell, len, &mut turn))? {
                 break room;
             }
         };
         if let Some(room) = room {
-            self.shelf.publish(&self.state.roster, (room, head), readers, fill);
-            self.shelf.users[cell].serial =
+            self.cell_table.publish(&self.state.roster, (room, head), readers, fill);
+            self.cell_table.users[cell].serial =
                 self.waits_for_readers(len).then_some(self.state.serial);
         } else {
             std::hint::cold_path();
@@ -252,8 +254,8 @@ impl Turn<'_> {
     /// earlier such collectives. They need nothing later for that. Any other wait lasts a moment.
     #[cold]
     fn await_cell(&mut self, cell: usize, len: usize, turn: &mut u32) -> Poll<Step<bool>> {
-        let (State { head, serial, roster, .. }, Shelf { cells, users, .. }) =
-            (&*self.state, &*self.shelf);
+        let (State { head, serial, roster, .. }, CellTable { cells, users, .. }) =
+            (&*self.state, &*self.cell_table);
         if len > cells.capacity() {
             return Poll::Ready(Ok(false));
         }
@@ -288,9 +290,9 @@ impl Turn<'_> {
         self.state.head.step = step;
         let (rank, mut turn) = (self.state.roster.rank(member), 0);
         let (head, theirs) = loop {
-            if let Some((head, given)) = self.shelf.find(self.host, &self.state.head, rank) {
-                let theirs = self.shelf.cells.view(&given, |payload| take(&head, payload));
-                self.shelf.cells.give_back(rank, head.cell());
+            if let Some((head, given)) = self.cell_table.find(self.host, &self.state.head, rank) {
+                let theirs = self.cell_table.cells.view(&given, |payload| take(&head, payload));
+                self.cell_table.cells.give_back(rank, head.cell());
                 break (head, theirs.ok_or(Failure::Corrupt(rank as u16))?);
             }
             if turn == 0

@@ -54,8 +54,8 @@ impl Host for Machine {
 /// The lines of the cells that a rank has yet to read for the two steps of its collective.
 fn unread_lines(own: &Collectives, head: &Head, ranks: usize) -> usize {
     let steps = (0..2).flat_map(|step| (0..ranks).map(move |rank| (Head { step, ..*head }, rank)));
-    let cells = steps.filter_map(|(head, rank)| own.shelf.peek(&head, rank));
-    let len = |given| own.shelf.cells.view(&given, |payload| payload.bytes().len()).unwrap();
+    let cells = steps.filter_map(|(head, rank)| own.cell_table.peek(&head, rank));
+    let len = |given| own.cell_table.cells.view(&given, |payload| payload.bytes().len()).unwrap();
     cells.map(|(_, given)| 1 + len(given).div_ceil(64)).sum()
 }
 

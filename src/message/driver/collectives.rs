@@ -58,10 +58,9 @@ impl Engine {
     fn take_collectives(&mut self) -> Box<Collectives> {
         let mut collectives =
             self.collective_state.collectives.take().expect("no collective is advancing");
-        self.parts
-            .queues
-            .retired
-            .sweep(|from| collectives.shelf.discard(from.group, from.rank, from.era, from.cells));
+        self.parts.queues.retired.sweep(|from| {
+            collectives.cell_table.discard(from.group, from.rank, from.era, from.cells)
+        });
         collectives
     }
 
@@ -212,7 +211,7 @@ impl Engine {
     pub fn warn_of_unread_cells(&mut self) {
         let (member, CollectiveState { collectives, has_failed, waiting, .. }) =
             (&self.net.member, &self.collective_state);
-        let unread = collectives.as_ref().and_then(|own| own.shelf.unread());
+        let unread = collectives.as_ref().and_then(|own| own.cell_table.unread());
         if let Some((rank, head)) = unread.filter(|_| !has_failed && waiting.is_empty()) {
             let name = collective_name(head.key(rank).tag());
             MismatchWarning::of(member).warn_of_unread(rank, name, &head.arguments());

@@ -34,13 +34,14 @@ impl Engine {
         let present = || group.ranks().filter(|&rank| parts.departures.ends[rank].is_none());
         let collectives =
             self.collective_state.collectives.as_mut().expect("no collective is advancing");
-        collectives.shelf.retire(id, present(), |rank, era, cells| {
+        collectives.cell_table.retire(id, present(), |rank, era, cells| {
             parts.outgoing.reply(rank, Control::EndMarker { group: id, era, cells })
         });
         let retired = &mut parts.queues.retired;
         retired.retire(id, present());
-        retired
-            .sweep(|from| collectives.shelf.discard(from.group, from.rank, from.era, from.cells));
+        retired.sweep(|from| {
+            collectives.cell_table.discard(from.group, from.rank, from.era, from.cells)
+        });
         self.ask_parked_members(group);
         Ok(())
     }

@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
+use super::broadcast::{MOST_THROUGH_CELL, keep_own};
 use super::call::{Kind, Lent};
 use super::failure::Step;
 use super::head::{HAS_TABLE, Head};
-use super::spreading::{MOST_THROUGH_CELL, keep_own};
 use super::steps::{Part, Seat, Wanted, now, publish, read};
 
 /// In a table, the length of a block that is sent directly.
@@ -132,7 +132,7 @@ pub(super) fn locate(
     (len != DIRECT).then(|| start as usize..(start as usize).saturating_add(len as usize))
 }
 
-pub(super) async fn deal(seat: Seat, call: &Lent) -> Step {
+pub(super) async fn scatter_blocks(seat: Seat, call: &Lent) -> Step {
     let (Seat { me, members, .. }, is_scatter) = (seat, call.kind == Kind::Scatter);
     let block_of = |member| if is_scatter { 0 } else { member };
     let (writes, (first, has_all)) = (!is_scatter || me == call.root, part(seat, call));

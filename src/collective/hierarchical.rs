@@ -16,7 +16,7 @@ use crate::copy::copy;
 const UP: u32 = 0;
 const DOWN: u32 = 1;
 /// The most bytes of all the members' blocks together.
-const MOST_CLIMBING: usize = 32 << 10;
+const MOST_THROUGH_TREE: usize = 32 << 10;
 
 /// The length of each member's block, if the collective should go through the tree.
 #[inline(always)]
@@ -25,16 +25,16 @@ pub(super) fn block_len(Seat { members, capacity, .. }: Seat, call: &Lent) -> Op
         return None;
     }
     let len = call.output.len(0);
-    let may_climb = match call.kind {
+    let may_use_tree = match call.kind {
         Kind::Barrier | Kind::Allreduce => true,
         Kind::Allgather => (0..members).all(|member| call.output.len(member) == len),
         _ => false,
     };
-    (may_climb && len <= MOST_CLIMBING.min(capacity / 2) / members).then_some(len)
+    (may_use_tree && len <= MOST_THROUGH_TREE.min(capacity / 2) / members).then_some(len)
 }
 
 /// `all` gets each member's block of `len` bytes, in the tree's order.
-pub(super) async fn climb(seat: Seat, call: &Lent, all: &mut Vec<u8>, len: usize) -> Step {
+pub(super) async fn through_tree(seat: Seat, call: &Lent, all: &mut Vec<u8>, len: usize) -> Step {
     let Seat { me, members, .. } = seat;
     let roster = now(|turn| {
         let roster = Arc::clone(&turn.state.roster);

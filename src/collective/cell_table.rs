@@ -19,7 +19,7 @@ pub(super) struct User {
 
 const NOBODY: User = User { group: u32::MAX, serial: None };
 
-pub struct Shelf {
+pub struct CellTable {
     pub(super) cells: Cells,
     /// How many collectives this rank has begun, which is the *serial* of the last.
     pub(super) serial: u64,
@@ -28,7 +28,7 @@ pub struct Shelf {
     discarded: Option<(usize, Label)>,
 }
 
-impl Shelf {
+impl CellTable {
     pub(super) fn new(cells: Cells) -> Self {
         Self { cells, serial: 0, users: [NOBODY; CELLS], discarded: None }
     }

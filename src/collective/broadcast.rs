@@ -33,7 +33,7 @@ pub(super) async fn keep_own(call: &Lent, from: usize, to: usize) {
     }
 }
 
-pub(super) async fn spread(seat: Seat, call: &Lent) -> Step {
+pub(super) async fn broadcast_blocks(seat: Seat, call: &Lent) -> Step {
     let (Seat { me, members, .. }, len) = (seat, call.input.len(0));
     let (writers, readers) = call.kind.writers_and_readers(call.root, members);
     // In a gather, no member waits for another that has nothing for it.
