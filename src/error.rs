@@ -124,7 +124,7 @@ pub enum Error {
     NoSpace { dir: PathBuf, needed: u64, free: u64 },
 
     /// Shared memory holds something that no rank could have written.
-    #[error("the lane shared with rank {rank} holds {what}: some process wrote over the segment")]
+    #[error("the queue shared with rank {rank} holds {what}: some process wrote over the segment")]
     #[non_exhaustive]
     Corrupt { rank: usize, what: &'static str },
 

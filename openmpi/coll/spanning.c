@@ -230,7 +230,7 @@ int agree_among_machines(int flags) {
         if (rank == ompi_comm_rank(all.comm)) all.own = all.count;
         if (first_on_machine[rank] == (opal_vpid_t)rank) firsts[all.count++] = rank;
     }
-    if (leaders_reduce(all, (data){&flags, 1, MPI_INT}, MPI_BAND, true) != OMPI_SUCCESS) fail("the host cannot reach all machines");
+    if (leaders_reduce(all, (data){&flags, 1, MPI_INT}, MPI_BAND, true) != OMPI_SUCCESS) fail("Open MPI's own PML cannot reach all machines");
     free(firsts);
     return flags;
 }

@@ -112,13 +112,13 @@ static void print_host(FILE *to, const job *all) {
     for (way why = CARRIED; why < WAYS; why++) {
         const totals *sum = &all->sum.all;
         int items = 0;
-#define NEXT_ITEM() (items++ ? fprintf(to, ", ") : fprintf(to, "  To the host, since %s: ", reasons[why]))
+#define NEXT_ITEM() (items++ ? fprintf(to, ", ") : fprintf(to, "  Left to Open MPI, since %s: ", reasons[why]))
         if (why != CARRIED && sum->sent[why].messages) NEXT_ITEM(), print_traffic(to, sum->sent[why]);
         for (call_name name = 0; name < CALLS; name++)
             if (sum->passed_on[why][name]) NEXT_ITEM(), fprintf(to, "%" PRIu64 " calls of %s", sum->passed_on[why][name], call_names[name]);
         if (items) fputc('\n', to);
     }
-    if (all->sum.windows) fprintf(to, "  To the host, since shmfifo has no one-sided calls: %" PRIu64 " ranks' parts of windows\n", all->sum.windows);
+    if (all->sum.windows) fprintf(to, "  Left to Open MPI, since shmfifo has no one-sided calls: %" PRIu64 " ranks' parts of windows\n", all->sum.windows);
 }
 
 static void print_text(FILE *to, const job *all) {

@@ -94,7 +94,7 @@ static answer decide(uint32_t asker) {
 
 static void listen_for_question(void) {
     if (host.pml_irecv(&asked, sizeof asked, MPI_BYTE, MPI_ANY_SOURCE, QUESTION_TAG, MPI_COMM_WORLD, &standing) != OMPI_SUCCESS)
-        fail("the host cannot post a receive");
+        fail("Open MPI's own PML cannot post a receive");
 }
 
 static void answer_questions(void) {

@@ -153,7 +153,7 @@ static void ask(marker *held, int64_t now) {
                        &held->hearing) != OMPI_SUCCESS ||
         host.pml_isend(&held->asked, sizeof(question), MPI_BYTE, held->world_rank, QUESTION_TAG,
                        MCA_PML_BASE_SEND_STANDARD, MPI_COMM_WORLD, &held->asking) != OMPI_SUCCESS)
-        fail("the host cannot send to rank %d", held->world_rank);
+        fail("Open MPI's own PML cannot send to rank %d", held->world_rank);
 }
 
 /* Frees a request of the host's if it has ended, and says whether it did so now. */

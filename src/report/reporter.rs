@@ -174,7 +174,7 @@ impl Reporter {
         let ([rank, which], len) = (self.words_for(send.0), send.1);
         warn(format_args!(
             "rank {me} has waited {time:.1?} for {rank}, whose budget is full of messages that it \
-             has not received ({sends} parked here, the oldest of {len} bytes {which}). If {rank} \
+             has not received ({sends} held back here, the oldest of {len} bytes {which}). If {rank} \
              is only slow, all is well. If it never will receive first, raise {} or set {} to \
              grow-on-stall",
             Named("budget"),

@@ -50,11 +50,11 @@ fn row(name: &str, bytes: u64, note: &str) -> Vec<String> {
 
 fn file(plan: &Plan, ranks: u64) -> String {
     let slots = counted(plan.free_list_limit as u64, "slot");
-    let lanes = format!("each has {} of {slots}", counted(ranks, "lane"));
+    let lanes = format!("each has {} of {slots}", counted(ranks, "queue"));
     let fragments = format!("each has {}", counted(plan.fragments, "fragment"));
     let rows = [
         row("header", plan.header, ""),
-        row("boards", ranks * plan.board, ""),
+        row("boards", ranks * plan.board, "each rank's status and counters"),
         row("FIFOs", ranks * plan.fifo, &lanes),
         row("pools", ranks * plan.pool, &fragments),
         row("file", plan.file, "reserved at the start; it never grows"),

@@ -33,7 +33,7 @@ pub fn report(snapshot: &Snapshot, all: bool) -> String {
 
 pub fn heading(Snapshot { segment, ranks, .. }: &Snapshot) -> String {
     format!(
-        "{} on {} of {}, with {} in a lane and {} in a pool",
+        "{} on {} of {}, with queues of {} and pools of {}",
         counted(ranks.len() as u64, "rank"),
         segment.path.as_deref().map_or("a segment".into(), plain),
         size(segment.bytes),
