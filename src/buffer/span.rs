@@ -298,7 +298,7 @@ impl Held {
         unsafe { NonNull::slice_from_raw_parts(self.0.start.add(at), len).as_mut() }
     }
 
-    /// Fills `to` with a send's bytes from `at` on. Those that a source packs may be stored past the caches, if `non_temporal`.
+    /// Fills `to` with a send's bytes from `at` on. `non_temporal` chooses the stores for packed bytes.
     #[inline(always)]
     pub(crate) fn read(&mut self, at: usize, to: &mut [u8], non_temporal: bool) {
         match (self.packs(), non_temporal) {

@@ -159,7 +159,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         Ok(())
     }
 
-    /// Makes the watch that has begun end within a heartbeat, even if nothing happens.
+    /// Makes the watch that has begun end within one heartbeat period, even if nothing happens.
     pub(crate) fn end_watch_soon(&self) {
         self.watcher.as_ref().expect("the watch has begun").end_at_timeout(true);
     }

@@ -83,7 +83,7 @@ pub struct Outbox<B = Vec<u8>> {
     pub(super) backlogged: RankSet,
     /// Destinations that may hold fragments.
     pub(super) holders: RankSet,
-    /// Set while other destinations hold the fragments that sends need. It counts the looks for one.
+    /// Set while other destinations hold the fragments that sends need. It counts the tries to get one back.
     pub(super) exhaustion: Option<usize>,
     /// The buffer for the next staged copy.
     pub(super) stage: Vec<u8>,

@@ -58,10 +58,10 @@ impl Line {
 
 /// The reply buffers between this rank and one peer.
 pub(super) struct ReplyBuffers {
-    /// Ours that the peer has, and its word about them.
+    /// Our buffers that the peer keeps, and the word in which it counts those that it has dropped.
     away: Line,
     heard: Word<AtomicU32>,
-    /// The peer's that we have, our word about them, and its pool.
+    /// The peer's buffers that we keep, the word in which we count those dropped, and the peer's pool.
     kept: Line,
     told: Word<AtomicU32>,
     pool: Region,

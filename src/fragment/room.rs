@@ -48,7 +48,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         whole: usize,
     ) -> Result<Option<Room>> {
         let (len, non_temporal) = (len.min(self.max_len), self.is_non_temporal(dest, whole));
-        // A reply buffer's lines are in our cache, which non-temporal stores would waste. Only a long send gains more by that.
+        // A reply buffer's lines are in our cache already, which non-temporal stores would waste.
+        // Only a long send gains more from those stores than from the buffer.
         let may_use_reply_buffer = !non_temporal || whole < LEAST_LONG;
         let reply_buffer = |len, place| Room { dest, len, non_temporal: false, place };
         if len > INLINE_MAX

@@ -72,7 +72,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             link.check_on(&self.member)?;
             self.member.require(dest)?;
         }
-        // While the pool is exhausted, even a send that has found room goes on to see whether it still is.
+        // While the pool counts as exhausted, even a send that has found room goes on, to see if that is over.
         if route.is_some() && self.exhaustion.is_none()
             || len <= INLINE_MAX
             || !link.lane.has_room(0)

@@ -86,7 +86,7 @@ impl<T: Threading> Endpoint<T> {
     #[track_caller]
     pub fn try_probe(&self, from: impl Into<Pattern>) -> Result<Option<Status>> {
         let (pattern, caller) = (from.into().key(self.usable_ranks()?)?, Location::caller());
-        // With no idle check to arm, a turn of its own spares a vain probe the copying of its result.
+        // With no idle check to arm, a turn of its own spares a probe that finds nothing the copying of its result.
         if !T::MAY_SHARE && self.access.with(|engine| engine.probes_in_vain(pattern)) {
             return Ok(None);
         }

@@ -2,7 +2,8 @@
 //!
 //! Each rank that finds a disagreement puts its call in its notice. The first of them waits a moment
 //! for the others' calls, and warns. The others wait for that, so that their notices stay, and so
-//! that none ends the job before the warning. Only the warning's text depends on the shared state, so it needs no ordering.
+//! that none ends the job before the warning. Only the warning's text depends on the shared state, so that
+//! needs no ordering.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

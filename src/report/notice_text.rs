@@ -1,4 +1,4 @@
-//! The words in a rank's notice. They are lines of fields, with tabs between the fields.
+//! The text in a rank's notice. It is lines of fields, with tabs between the fields.
 //!
 //! | First field | The others |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! What a rank says of itself in words: its threads' calls, its warnings, and the settings that would free it.
+//! The text that a rank contributes to reports: its threads' calls, its warnings, and the settings that would free it.
 
 use std::panic::{AssertUnwindSafe, Location};
 use std::time::Duration;
@@ -108,7 +108,8 @@ impl Reporter {
         call
     }
 
-    /// Notes this thread's call as its only one, for the warning of a mismatch. It gave these arguments to a collective.
+    /// Notes this thread's call as the rank's only one, for the warning of a mismatch. The call gave these
+    /// arguments to a collective.
     pub(crate) fn name_disputed_call(
         &mut self,
         operations: &[Blocked],
@@ -123,7 +124,7 @@ impl Reporter {
         self.calls = vec![NamedCall { thread: thread_number(), at: now, call }];
     }
 
-    /// The words for a notice whose queues have been counted, if there are any. The rank waits for this
+    /// The text for a notice whose queues have been counted, if there is any. The rank waits for this
     /// `operation`, and a message of its length would be charged so much.
     pub(crate) fn notice_text(
         &self,

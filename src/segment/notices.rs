@@ -1,4 +1,4 @@
-//! What a rank says of itself a few times a second while it is in the library: how long it has been
+//! Notices: what a rank says of itself a few times a second while it is in the library: how long it has been
 //! idle, and whatever else its layer adds.
 //!
 //! Notices go to two places in turn, each with a checksum. A reader takes the newer whole one. So

@@ -10,7 +10,7 @@ use crate::report::{self, with_stack};
 use crate::segment::sys::{coarse_millis, cpu_time};
 use crate::wait::{Cycle, Effort, Goal, PreparedSleep, Record};
 
-/// The sleep of a rank that has proved a deadlock, and waits for the others to name their calls.
+/// How long a rank sleeps once it has proved a deadlock, while it waits for the others to name their calls.
 const REPORT_SLEEP: Duration = Duration::from_millis(10);
 
 /// What a loan can do for a cycle.

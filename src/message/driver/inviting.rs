@@ -38,7 +38,7 @@ impl Parts {
     }
 
     /// Ends the invitation to `rank` if it is due. One that is open counts as work, since nothing would wake
-    /// its sender from a sleep.
+    /// its sender from sleep.
     pub(super) fn end_invitation(&mut self, lanes: &mut impl Lanes, rank: usize) -> Result<usize> {
         let Some(open) = self.invitations.to(rank) else { return Ok(0) };
         if !self.invitations.is_due() {

@@ -81,7 +81,7 @@ impl Engine {
         self.timers.has_idle_check = true;
     }
 
-    /// Counts the polls that the idle check has answered, runs `poll`, and arms the idle check if that was vain.
+    /// Counts the polls that the idle check has answered, runs `poll`, and arms the check if that found nothing.
     #[inline(always)]
     pub fn poll_beside<T>(
         &mut self,

@@ -34,7 +34,7 @@ pub enum Stage {
     Pushing,
     /// A send that has copied its part, while its receiver may still be reading the rest.
     Pushed,
-    /// A receive that no message has matched, and that no counter or scope counts yet.
+    /// A receive that no message has matched, and that is not yet in the counters or a scope.
     Recent,
     /// A receive that no message has matched, in the table of such receives.
     Posted,
@@ -44,7 +44,7 @@ pub enum Stage {
     Pulling,
     /// A receive whose bytes are coming unasked.
     Filling,
-    /// A collective that has had to wait. Its key has this rank, and no counter counts it.
+    /// A collective that has had to wait. Its key has this rank, and it is not in the counters.
     Collective,
     Done,
 }

@@ -95,7 +95,7 @@ impl Requests {
         self.ops.insert(Op { place: place.into(), len: 0, ..op })
     }
 
-    /// Counts an operation in the counters and in its scope.
+    /// Adds an operation to the counters and to its scope.
     pub fn count(&mut self, id: OpId) {
         let op = &self.ops[id];
         self.counters.begin(op.key.rank(), op.kind == Kind::Receive, op.buffer.len());

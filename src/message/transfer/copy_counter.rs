@@ -17,7 +17,7 @@ pub struct CopyCounter {
     pulled: u64,
 }
 
-/// Where the bytes of one pull lie on a counter.
+/// The bytes of one pull that either side may copy, as a range of the counter.
 #[derive(Clone, Copy)]
 pub struct SharedRange {
     /// What the counter says when the next byte is the one at `end`, which is past the last.

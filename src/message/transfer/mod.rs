@@ -2,9 +2,9 @@
 //!
 //! The receiver chooses the method and *pulls*, and the sender *pushes* what was pulled. If the sender
 //! is away, the receiver *reads* the bytes itself, with the kernel copy, and if the receiver is, the
-//! sender *writes* them. So that no byte is copied twice, each side first takes its bytes from a counter that the two share. What the kernel refuses
-//! to copy comes through fragments. An eager message that matches before it has all come is finished
-//! here too.
+//! sender *writes* them. So that no byte is copied twice, each side first takes its bytes by advancing a
+//! counter that the two share. What the kernel refuses to copy comes through fragments. An eager message
+//! that matches before it has all come is finished here too.
 
 mod attention;
 mod copy_counter;

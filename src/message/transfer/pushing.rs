@@ -68,8 +68,7 @@ impl Transfers {
     fn end_if_taken(&mut self, id: Id<Transfer>, rank: usize) -> bool {
         let (Transfer { shared_range, method, at, end, .. }, route) =
             (&self.table[id], &mut self.routes[rank]);
-        let is_taken =
-            shared_range.is_some_and(|shared_range| route.outward.has_passed(shared_range));
+        let is_taken = shared_range.is_some_and(|range| route.outward.has_passed(range));
         if is_taken {
             let uncounted = if method.is_kernel() { *end } else { end - at };
             self.counters.row(rank).add(pair::BULK_BYTES, uncounted as u64);

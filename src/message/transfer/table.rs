@@ -43,7 +43,7 @@ pub(super) struct Transfer {
 pub(super) enum Sender {
     /// It has just pushed something.
     Pushing,
-    /// Unless it has taken the byte at this offset of the oldest shared range by then, it is away. One that is
+    /// Unless the sender has taken the byte at this offset of the oldest shared range by then, it is away. One that is
     /// in a wait gets more time, if it has not `had_more`.
     Due { offset: usize, by: Instant, had_more: bool },
 }
