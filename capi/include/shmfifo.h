@@ -150,11 +150,11 @@ typedef struct shmfifo_endpoint shmfifo_endpoint;
 // One rank of a segment, sending and receiving fragments, for one thread at a time.
 typedef struct shmfifo_fragment_endpoint shmfifo_fragment_endpoint;
 
-// A TCP port at which the watchdogs of a job's other machines can reach this one's.
-typedef struct shmfifo_listener shmfifo_listener;
-
 // See `shmfifo_is_quiet`.
 typedef struct shmfifo_idle_check shmfifo_idle_check;
+
+// A TCP port at which the watchdogs of a job's other machines can reach this one's.
+typedef struct shmfifo_listener shmfifo_listener;
 
 // A message that no other receive or probe can match.
 typedef struct shmfifo_message shmfifo_message;
@@ -862,7 +862,7 @@ enum shmfifo_code shmfifo_next_operation(const struct shmfifo_endpoint *endpoint
 
 // Gives the endpoint's idle check, which lasts as long as the endpoint does.
 enum shmfifo_code shmfifo_get_idle_check(const struct shmfifo_endpoint *endpoint,
-                                      struct shmfifo_idle_check **idle_check);
+                                         struct shmfifo_idle_check **idle_check);
 
 // Makes progress, and calls `callback`, until that gives `SHMFIFO_DONE`.
 //
