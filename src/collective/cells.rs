@@ -16,6 +16,8 @@
 //!
 //! A rank that is about to sleep *enlists* in the row of the rank that it waits for, and looks once more.
 //! A rank that has flipped any bit looks at its own row before it sleeps or returns, and wakes those there.
+//! The wake-up is an entry in the lane. So the proof of a deadlock, which needs empty lanes, cannot miss a
+//! cell that has just been filled.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};

@@ -7,7 +7,7 @@
 //! open here.
 //!
 //! Only the receiver decides, and its answers arrive in order with its `Resume`, so a send is
-//! never both taken and sent. See `asking` for the receiver's side.
+//! never both taken and sent: a `Resume` voids all offers. See `asking` for the receiver's side.
 //!
 //! A send that waits here needs its sender's next call, which may be long in coming. So a nonblocking
 //! eager send that cannot go whole is *deferred*: it is announced, for its receiver to read.

@@ -1,9 +1,12 @@
 //! A receiver's budget, and how it is shared out as credit.
 //!
 //! Each sender has a *share*: the most that it may have unmatched here. Half of the budget is
-//! dealt out equally at the start, as the *base*. The rest is *spare*, and doubles the share of
+//! shared out equally at the start, as the *base*. The rest is *spare*, and doubles the share of
 //! a sender that runs out. While spare is short, shares shrink back as their messages match. The
 //! shares and the spare always add up to the budget plus any loans.
+//!
+//! There is no base if it would be under 1 KiB. In a large job it is small, so a busy sender that keeps
+//! finding little credit asks for more, and gets up to an eighth of the budget.
 
 use crate::message::accounts::Level;
 

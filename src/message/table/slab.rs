@@ -1,6 +1,7 @@
 //! A table whose entries have stable ids and can each be on one list.
 //!
-//! Only [`Slab::reserve`] allocates, and it fails rather than aborts.
+//! Only [`Slab::reserve`] allocates, and it fails rather than aborts. A table shrinks only to its last
+//! live entry. Rust aborts if the allocator cannot make a block smaller, which glibc's always can.
 
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};

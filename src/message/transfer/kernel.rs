@@ -2,7 +2,8 @@
 //!
 //! A process ID can mean another process, in another namespace or after a death. So each rank
 //! keeps a random cookie in private memory and publishes its address and value, and a peer first
-//! reads it through that ID. Once the kernel refuses, or the cookie is wrong, we stop trying.
+//! reads it through that ID, again whenever the last check is over 500 µs old. Once the kernel refuses, or
+//! the cookie is wrong, we stop trying.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{IoSlice, IoSliceMut};

@@ -1,8 +1,8 @@
 //! Finding where the program called its runtime, from the current thread's stack, or where another process is.
 //!
-//! Any thread that waits long does the first, in a job that may be healthy. So it needs little stack and
-//! reads no debug information: it notes a [`Site`], which whoever prints the call symbolizes. Nor
-//! does it ask the dynamic linker, whose lock may be held by a thread that waits for this one.
+//! Any thread that waits long does the first, in a job that may be healthy. So it fits a thread's stack of
+//! 16 KiB, and reads no debug information: it notes a [`Site`], which whoever prints the call
+//! symbolizes. Nor does it ask the dynamic linker, whose lock may be held by a thread that waits for this one.
 
 mod code;
 mod sleeper;
