@@ -46,9 +46,9 @@ static inline uint64_t what_of(call_name name, bool is_programs, ompi_communicat
         if (OPAL_UNLIKELY(own->comm || own->window)) return module->below.name(__VA_ARGS__, module->below.name##_module);         \
         shmfifo_recorded call = DESCRIBE(name, Name, root, bytes);                                                                \
         add_collective(&module->calls, call), enter_call(call), own->comm = comm;                                                 \
-        if (OPAL_UNLIKELY(pml.counters != NULL)) begin_collective(own);                                                            \
+        if (OPAL_UNLIKELY(pml.counters != NULL)) begin_collective(own);                                                           \
         int error = module->below.name(__VA_ARGS__, module->below.name##_module);                                                 \
-        if (OPAL_UNLIKELY(pml.counters != NULL)) end_collective(own, CALL_##name, own->comm);                                      \
+        if (OPAL_UNLIKELY(pml.counters != NULL)) end_collective(own, CALL_##name, own->comm);                                     \
         own->comm = NULL, leave_call();                                                                                           \
         return error;                                                                                                             \
     }                                                                                                                             \
@@ -59,10 +59,10 @@ static inline uint64_t what_of(call_name name, bool is_programs, ompi_communicat
         add_collective(&module->calls, call);                                                                                     \
         if (own->comm || own->window) return module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);          \
         enter_call(call), own->last_started = ID_OF(comm) + 1;                                                                    \
-        if (OPAL_UNLIKELY(pml.counters != NULL)) begin_collective(own);                                                            \
+        if (OPAL_UNLIKELY(pml.counters != NULL)) begin_collective(own);                                                           \
         int error = module->below.i##name(__VA_ARGS__, handle, module->below.i##name##_module);                                   \
         if (!error) note_hosted(*handle, (envelope){comm, MPI_ANY_SOURCE, COLLECTIVE_TAG, false, module->calls.count});           \
-        if (OPAL_UNLIKELY(pml.counters != NULL)) end_collective(own, CALL_i##name, comm);                                          \
+        if (OPAL_UNLIKELY(pml.counters != NULL)) end_collective(own, CALL_i##name, comm);                                         \
         leave_call();                                                                                                             \
         return error;                                                                                                             \
     }

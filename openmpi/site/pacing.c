@@ -38,7 +38,7 @@ enum {
     SILENCE_AFTER_REFUSAL = 500000,
     /* A blocking send that has been held for this long sleeps for so long between its polls. */
     PATIENCE = 10000,
-    DOZE = 200,
+    SHORT_SLEEP = 200,
     /* While no gate is closed, one poll in this many looks at the markers. */
     POLLS_PER_VISIT = 64,
 };
@@ -61,9 +61,9 @@ typedef struct marker {
     /* What the program waits for. */
     ompi_request_t gate;
     /* The host's requests, until each has ended. */
-    ompi_request_t *send, *asking, *hearing;
+    ompi_request_t *send, *asking, *answering;
     question asked;
-    answer heard;
+    answer reply;
     struct marker *next;
     pace *to;
     int world_rank;
@@ -149,8 +149,8 @@ static void ask(marker *held, int64_t now) {
     held->asked.wanted = held->number == last_allowed(held->to) + 1 ? window : 0;
     held->asked.unreceived = (held->number - LOAD(held->to->matched)) * window;
     held->asked_at = now;
-    if (host.pml_irecv(&held->heard, sizeof(answer), MPI_BYTE, held->world_rank, ANSWER_TAG, MPI_COMM_WORLD,
-                       &held->hearing) != OMPI_SUCCESS ||
+    if (host.pml_irecv(&held->reply, sizeof(answer), MPI_BYTE, held->world_rank, ANSWER_TAG, MPI_COMM_WORLD,
+                       &held->answering) != OMPI_SUCCESS ||
         host.pml_isend(&held->asked, sizeof(question), MPI_BYTE, held->world_rank, QUESTION_TAG,
                        MCA_PML_BASE_SEND_STANDARD, MPI_COMM_WORLD, &held->asking) != OMPI_SUCCESS)
         fail("Open MPI's own PML cannot send to rank %d", held->world_rank);
@@ -216,21 +216,21 @@ int wait_at_gate(ompi_request_t **handle) {
     while (!REQUEST_COMPLETE(*handle)) {
         opal_progress();
         /* The receiver may need this CPU, and has said that it has no use for more messages yet. */
-        bool may_doze = LOAD(held->is_refused) && !handles_in(&ompi_mpi_windows) && !pml.in_background;
-        if (may_doze && micros_on(CLOCK_MONOTONIC) - LOAD(held->held_since) > PATIENCE) usleep(DOZE);
+        bool may_sleep = LOAD(held->is_refused) && !handles_in(&ompi_mpi_windows) && !pml.in_background;
+        if (may_sleep && micros_on(CLOCK_MONOTONIC) - LOAD(held->held_since) > PATIENCE) usleep(SHORT_SLEEP);
     }
     return ompi_request_wait(handle, MPI_STATUS_IGNORE);
 }
 
-static void hear(marker *held, int64_t now) {
+static void take_answer(marker *held, int64_t now) {
     pace *to = held->to;
     STORE(to->is_away, false);
-    bool is_refused = held->heard == WAIT && held->asked.wanted;
+    bool is_refused = held->reply == WAIT && held->asked.wanted;
     /* The time for which the receiver was away says nothing of how long it will go on refusing. */
     if (is_refused && !held->is_refused) STORE(held->held_since, now);
     STORE(held->is_refused, is_refused);
     to->has_refused |= held->is_refused;
-    uint64_t more = held->heard == TAKE_DOUBLE ? held->asked.unreceived / window : held->heard == TAKE_ONE_WINDOW;
+    uint64_t more = held->reply == TAKE_DOUBLE ? held->asked.unreceived / window : held->reply == TAKE_ONE_WINDOW;
     if (more && held->number - 1 + more > LOAD(to->lent)) STORE(to->lent, held->number - 1 + more);
 }
 
@@ -240,12 +240,12 @@ static bool visit(marker *held, int64_t now) {
     if (held->send && REQUEST_COMPLETE(held->send) && !held->is_open)
         held->gate.req_status.MPI_ERROR = held->send->req_status.MPI_ERROR;
     if (has_just_ended(&held->send) && held->number > LOAD(to->matched)) STORE(to->matched, held->number);
-    if (has_just_ended(&held->hearing)) hear(held, now);
+    if (has_just_ended(&held->answering)) take_answer(held, now);
     to->has_refused &= LOAD(to->matched) < LOAD(to->sent);
     int64_t silence = to->has_refused ? SILENCE_AFTER_REFUSAL : SILENCE;
-    if (held->hearing && !held->is_open && now - held->asked_at > silence) STORE(to->is_away, true);
+    if (held->answering && !held->is_open && now - held->asked_at > silence) STORE(to->is_away, true);
     open_gate_if_allowed(held);
-    bool is_asking = held->asking || held->hearing;
+    bool is_asking = held->asking || held->answering;
     if (!held->is_open && !is_asking && held->number == last_allowed(to) + 1) {
         int64_t pause = (now - held->held_since) / 4;
         pause = pause < SHORTEST_PAUSE ? SHORTEST_PAUSE : pause > LONGEST_PAUSE ? LONGEST_PAUSE : pause;
