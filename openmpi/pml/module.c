@@ -25,9 +25,9 @@ static setting settings[] = {
     COMMON_SETTINGS,
     {"budget", "The most that a rank keeps for messages that it has not asked for yet, such as 16M", NULL, 0},
     {"budget_policy", "When a rank lends beyond its budget: grow, grow-on-stall or error", NULL, 0},
-    {"paced_limit", "The longest message for which grow-on-stall lends with no cycle, such as 4k", NULL, 0},
+    {"paced_limit", "The longest message for which grow-on-stall lends without a deadlock, such as 4k", NULL, 0},
     {"loan_ceiling", "The most that a rank lends beyond its budget, such as 2G, or auto for the job's memory", NULL, 0},
-    {"stall_timeout", "How long a rank's sends may be parked, or blocked ranks seem deadlocked, before a warning", NULL, 0},
+    {"stall_timeout", "How long a rank's sends may wait for a full budget, or blocked ranks seem deadlocked, before a warning", NULL, 0},
     {"hang_timeout", "How long a rank may wait, with no message moving in the job, before a report, such as 1h", NULL, 0},
     {"on_hang", "What follows that report: warn, abort to end the job, or ignore for no watchdog", NULL, 0},
     {"eager_limit", "The longest message that is sent without waiting for its receive", NULL, 0},
@@ -56,7 +56,7 @@ const char *start_pml(shmfifo_segment *segment) {
     pml = (pml_state){.has_threads = ompi_mpi_thread_multiple};
     if (shmfifo_attach(segment, local.rank, pml_parameters.config, pml.has_threads, &pml.endpoint) < 0)
         return shmfifo_last_error();
-    require(shmfifo_get_lookout(pml.endpoint, &pml.lookout));
+    require(shmfifo_get_idle_check(pml.endpoint, &pml.idle_check));
     require(shmfifo_set_progress(pml.endpoint, serve_blocking_call, NULL));
     share_failures();
     start_recording(), record_collectives(), record_windows();
@@ -129,7 +129,7 @@ void stop_pml(void) {
         if (is_finalizing()) warn_of_leaks();
         /* Every rank has reached MPI_Finalize, so this can only fail for a send that none wanted. */
         stop_recording(), shmfifo_close(pml.endpoint);
-        pml.endpoint = NULL, pml.lookout = NULL;
+        pml.endpoint = NULL, pml.idle_check = NULL;
     }
     forget_settings(&pml_parameters);
 }

@@ -3,7 +3,7 @@
 #define _GNU_SOURCE
 #include "summary.h"
 
-#include "tallies.h"
+#include "counters.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -61,10 +61,10 @@ static part own_part(void) {
     struct rusage usage;
     shmfifo_budget budget;
     getrusage(RUSAGE_SELF, &usage), require(shmfifo_get_budget(pml.endpoint, &budget));
-    part own = {.ran = nanoseconds() - pml.tallies->started_at, .resident = (uint64_t)usage.ru_maxrss << 10,
-                .unexpected = budget.most_unexpected, .windows = pml.windows, .all = pml.tallies->all};
+    part own = {.ran = nanoseconds() - pml.counters->started_at, .resident = (uint64_t)usage.ru_maxrss << 10,
+                .unexpected = budget.most_unexpected, .windows = pml.windows, .all = pml.counters->all};
     for (uint32_t peer = 0, rank = OPAL_PROC_MY_NAME.vpid; peer < ompi_process_info.num_procs; peer++) {
-        const struct peer_tally *with = &pml.tallies->peers[peer];
+        const struct peer_counters *with = &pml.counters->peers[peer];
         offer(own.sent, (entry){with->sent.bytes, with->sent.messages, rank, peer});
         offer(own.awaited, (entry){with->waited, 0, rank, peer});
     }
@@ -112,13 +112,13 @@ static void print_host(FILE *to, const job *all) {
     for (way why = CARRIED; why < WAYS; why++) {
         const totals *sum = &all->sum.all;
         int items = 0;
-#define NEXT_ITEM() (items++ ? fprintf(to, ", ") : fprintf(to, "  To the host, since %s: ", reasons[why]))
+#define NEXT_ITEM() (items++ ? fprintf(to, ", ") : fprintf(to, "  Left to Open MPI, since %s: ", reasons[why]))
         if (why != CARRIED && sum->sent[why].messages) NEXT_ITEM(), print_traffic(to, sum->sent[why]);
         for (call_name name = 0; name < CALLS; name++)
             if (sum->passed_on[why][name]) NEXT_ITEM(), fprintf(to, "%" PRIu64 " calls of %s", sum->passed_on[why][name], call_names[name]);
         if (items) fputc('\n', to);
     }
-    if (all->sum.windows) fprintf(to, "  To the host, since shmfifo has no one-sided calls: %" PRIu64 " ranks' parts of windows\n", all->sum.windows);
+    if (all->sum.windows) fprintf(to, "  Left to Open MPI, since shmfifo has no one-sided calls: %" PRIu64 " ranks' parts of windows\n", all->sum.windows);
 }
 
 static void print_text(FILE *to, const job *all) {
@@ -189,9 +189,9 @@ static void publish(const job *all) {
 void give_summary(void) {
     uint32_t ranks = ompi_process_info.num_procs;
     bool is_first = OPAL_PROC_MY_NAME.vpid == 0;
-    if (is_first && !pml.tallies && is_summary_wanted())
+    if (is_first && !pml.counters && is_summary_wanted())
         fprintf(stderr, "shmfifo: warning: there is no summary, since that needs shmfifo and its coll component on all the job's machines\n");
-    if (!pml.tallies) return;
+    if (!pml.counters) return;
     part *parts = malloc((is_first ? ranks : 1) * sizeof *parts);
     if (!parts) fail("out of memory for the summary");
     parts[0] = own_part();

@@ -13,7 +13,7 @@ use super::wake::Sleeper;
 use super::watcher::{Audience, Watcher};
 use crate::config::Config;
 use crate::error::{Result, warn};
-use crate::segment::bulletin::Bulletin;
+use crate::segment::notices::NoticeWriter;
 use crate::segment::{Member, Segment, sys};
 
 /// One rank of a segment, sending and receiving fragments.
@@ -30,7 +30,7 @@ pub struct Endpoint<B: AsRef<[u8]> = Vec<u8>> {
     pub(super) watcher: Option<Watcher>,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) pace: Pace,
-    pub(crate) bulletin: Bulletin,
+    pub(crate) notice_writer: NoticeWriter,
     pub(crate) member: Arc<Member>,
 }
 
@@ -61,7 +61,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
             watcher: None,
             tasks: Arc::new(Tasks::new()),
             pace: Pace::new(config.wait),
-            bulletin: Bulletin::default(),
+            notice_writer: NoticeWriter::default(),
             member,
         })
     }
@@ -159,7 +159,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         Ok(())
     }
 
-    /// Makes the watch that has begun end within a pulse, even if nothing happens.
+    /// Makes the watch that has begun end within one heartbeat period, even if nothing happens.
     pub(crate) fn end_watch_soon(&self) {
         self.watcher.as_ref().expect("the watch has begun").end_at_timeout(true);
     }
@@ -180,7 +180,7 @@ impl<B: AsRef<[u8]>> Drop for Endpoint<B> {
         }
         // Whatever cannot go now is counted below.
         let _ = self.outbox.retry();
-        self.recall_shuttles();
+        self.recall_reply_buffers();
         let (rank, lost) = (self.rank(), self.outbox.pending.len);
         if lost > 0 {
             warn(format_args!("rank {rank} discards {lost} pending sends: flush before leaving"));

@@ -1,19 +1,19 @@
 //! Everything that a sender keeps for one destination, and the ways to put bytes in its lane.
 
-use super::backoff::PULSE;
+use super::backoff::HEARTBEAT;
 use super::doorbell::Button;
 use super::lane::{BadCursor, Writer};
 use super::pending::Queue;
 use super::pool::{Holding, Pool};
-use super::shuttle::Shuttles;
+use super::reply_buffer::ReplyBuffers;
 use super::slot::{INLINE_MAX, Kind};
 use super::wake::Waker;
 use super::ways::Ways;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::counters::pair;
 use crate::segment::sys::coarse_millis;
-use crate::segment::tally::pair;
 
 /// Where the bytes of a send can go now.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) struct Link {
     pub(super) lane: Writer,
     pub(super) queue: Queue,
     pub(super) holding: Holding,
-    pub(super) shuttles: Shuttles,
+    pub(super) reply_buffers: ReplyBuffers,
     /// The sends and bytes that the caller says it has queued.
     pub(super) reported: (u64, u64),
     pub(super) waker: Waker,
@@ -47,7 +47,7 @@ impl Link {
             lane: Writer::new(member, rank),
             queue: Queue::EMPTY,
             holding: Holding::EMPTY,
-            shuttles: Shuttles::new(member, rank),
+            reply_buffers: ReplyBuffers::new(member, rank),
             reported: (0, 0),
             waker: Waker::new(member, rank, light_fences),
             button: Button::new(member, rank),
@@ -72,14 +72,14 @@ impl Link {
         let corrupt = |BadCursor| Error::Corrupt { rank: self.rank, what: "an impossible cursor" };
         self.lane.refresh().map_err(corrupt)?;
         pool.reclaim(&mut self.holding, &self.lane);
-        self.shuttles.reclaim(pool);
+        self.reply_buffers.reclaim(pool);
         Ok(())
     }
 
-    /// Whether the copy of a send of `len` bytes should bypass the caches.
+    /// Whether the copy of a send of `len` bytes should use non-temporal stores.
     #[inline]
-    pub(super) fn should_bypass(&self, len: usize) -> bool {
-        self.ways.bypasses(len, &self.lane)
+    pub(super) fn is_non_temporal(&self, len: usize) -> bool {
+        self.ways.is_non_temporal(len, &self.lane)
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -89,11 +89,11 @@ impl Link {
     /// Now and then, checks that a destination that keeps us waiting lives, and can still read.
     pub(super) fn check_on(&mut self, member: &Member) -> Result<()> {
         let now = coarse_millis();
-        if now.abs_diff(self.checked) < PULSE.as_millis() as u64 / 2 {
+        if now.abs_diff(self.checked) < HEARTBEAT.as_millis() as u64 / 2 {
             return Ok(());
         }
         self.checked = now;
-        member.check_pulse(self.rank);
+        member.check_heartbeat(self.rank);
         self.require_intact()
     }
 
@@ -153,7 +153,7 @@ impl Link {
         let number = pool.take(class);
         self.publish_pooled(tag, len, Kind::Fragment(number));
         pool.record(number, self.lane.mark(), &mut self.holding);
-        if !self.should_bypass(len) {
+        if !self.is_non_temporal(len) {
             pool.warm(class, len);
         }
     }
@@ -163,8 +163,8 @@ impl Link {
     pub(super) fn publish_pooled(&mut self, tag: u8, len: usize, kind: Kind) {
         self.lane.publish(tag, len, kind, 0);
         self.announce();
-        self.lane.tally.add(pair::BULK_BYTES, len as u64);
-        self.shuttles.count_send();
+        self.lane.counters.add(pair::BULK_BYTES, len as u64);
+        self.reply_buffers.count_send();
         self.ways.count(len, &self.lane);
     }
 

@@ -12,8 +12,8 @@ use crate::config::Config;
 use crate::copy::copy;
 use crate::error::{Error, Result};
 use crate::segment::Member;
+use crate::segment::counters::{CounterRow, count_sends};
 use crate::segment::sys::Lineage;
-use crate::segment::tally::{Tally, count_sends};
 
 /// What became of a [`send`](Outbox::send) that was accepted.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -83,14 +83,14 @@ pub struct Outbox<B = Vec<u8>> {
     pub(super) backlogged: RankSet,
     /// Destinations that may hold fragments.
     pub(super) holders: RankSet,
-    /// Set while other destinations hold the fragments that sends need. It counts the looks for one.
-    pub(super) drought: Option<usize>,
+    /// Set while other destinations hold the fragments that sends need. It counts the tries to get one back.
+    pub(super) exhaustion: Option<usize>,
     /// The buffer for the next staged copy.
     pub(super) stage: Vec<u8>,
     /// Why pending sends were discarded, until the user has been told.
     pub(super) loss: Option<Error>,
     pub(super) max_len: usize,
-    pub(super) totals: Tally,
+    pub(super) totals: CounterRow,
     pub(super) lineage: Lineage,
     pub(super) member: Arc<Member>,
 }
@@ -104,12 +104,12 @@ impl<B: AsRef<[u8]>> Outbox<B> {
             pending: Pending::new(config.pending_limit, ranks)?,
             backlogged: RankSet::new(ranks),
             holders: RankSet::new(ranks),
-            drought: None,
+            exhaustion: None,
             stage: Vec::new(),
             loss: None,
             lineage: member.lineage,
             max_len: member.layout().fragment_size(),
-            totals: Tally::totals(member),
+            totals: CounterRow::totals(member),
             member: Arc::clone(member),
         })
     }
@@ -170,7 +170,7 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         let link = self.links.get_mut(dest).ok_or(Error::NoSuchRank { rank: dest, ranks })?;
         let (old_sends, old_bytes) = std::mem::replace(&mut link.reported, (sends, bytes));
         let change = (sends.wrapping_sub(old_sends), bytes.wrapping_sub(old_bytes));
-        count_sends(&link.lane.tally, &self.totals, change.0, change.1);
+        count_sends(&link.lane.counters, &self.totals, change.0, change.1);
         Ok(())
     }
 
@@ -193,10 +193,10 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         !self.links[dest].queue.is_empty()
     }
 
-    /// Whether the copy of a send of `len` bytes to `dest` should bypass the caches.
+    /// Whether the copy of a send of `len` bytes to `dest` should use non-temporal stores.
     #[inline]
-    pub(crate) fn should_bypass(&self, dest: usize, len: usize) -> bool {
-        self.links[dest].should_bypass(len)
+    pub(crate) fn is_non_temporal(&self, dest: usize, len: usize) -> bool {
+        self.links[dest].is_non_temporal(len)
     }
 
     /// Whether `dest` had better read a send of `len` bytes from our memory, if it can.
@@ -226,8 +226,8 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     }
 
     #[cfg(test)]
-    pub(crate) fn is_in_drought(&self) -> bool {
-        self.drought.is_some()
+    pub(crate) fn is_pool_exhausted(&self) -> bool {
+        self.exhaustion.is_some()
     }
 
     pub(crate) fn fragments_held_by(&self, rank: usize) -> usize {

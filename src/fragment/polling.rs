@@ -26,10 +26,10 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// Tells observers how long it is since anything moved.
     #[inline(never)]
     pub(super) fn post_notice(&mut self) {
-        if self.bulletin.is_due() {
+        if self.notice_writer.is_due() {
             let sent = self.outbox.links.iter().map(|link| u64::from(link.lane.mark().to_cursor()));
             let activity = self.inbox.progress() + sent.sum::<u64>();
-            self.bulletin.post(&self.member, activity, std::iter::empty());
+            self.notice_writer.post(&self.member, activity, std::iter::empty());
         }
     }
 
@@ -103,7 +103,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
     /// The same for deliveries of any size, which may be there already. If any were taken, it
     /// returns their sender.
     #[inline(always)]
-    pub(crate) fn skim(
+    pub(crate) fn read_lane(
         &mut self,
         wanted: Option<usize>,
         mut take: impl FnMut(Delivery<'_>) -> Flow,
@@ -111,7 +111,7 @@ impl<B: AsRef<[u8]>> Endpoint<B> {
         if !self.may_catch() {
             return None;
         }
-        let (source, taken) = self.inbox.skim(
+        let (source, taken) = self.inbox.read_lane(
             wanted,
             self.pace.spins(),
             &mut self.outbox,

@@ -31,6 +31,7 @@ mod among;
 mod awaiting;
 mod barrier;
 mod completion;
+mod counters;
 mod driver;
 mod endpoint;
 mod flow;
@@ -42,7 +43,6 @@ mod requests;
 mod scope;
 mod submission;
 mod table;
-mod tallies;
 mod threading;
 mod transfer;
 mod typed;
@@ -67,7 +67,7 @@ pub use crate::deadlock::{Blocked, Deadlock, Reason};
 pub use crate::group::Group;
 pub use crate::report::{Call, Label, Labels};
 #[doc(hidden)]
-pub use crate::wait::Lookout;
+pub use crate::wait::IdleCheck;
 pub use crate::wait::{Progress, within};
 
 /// What the C library says of a collective. It may change in any release.

@@ -1,6 +1,6 @@
 //! The file that ranks share: its layout, how it is made and found, and who is attached.
 
-pub(crate) mod bulletin;
+pub(crate) mod counters;
 mod create;
 mod file;
 mod handle;
@@ -11,13 +11,13 @@ mod leftovers;
 mod lock;
 mod member;
 pub(crate) mod memory;
+pub(crate) mod notices;
 pub(crate) mod observer;
 mod pages;
 pub(crate) mod plan;
 pub(crate) mod processes;
 pub(crate) mod recorder;
 pub(crate) mod sys;
-pub(crate) mod tally;
 mod tracer;
 
 pub(crate) use self::file::identity;

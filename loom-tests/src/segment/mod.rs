@@ -1,8 +1,8 @@
 //! A segment in loom's memory, with the real layout and the real presence protocol.
 
 mod atomic;
-#[path = "../../../src/segment/bulletin.rs"]
-pub(crate) mod bulletin;
+#[path = "../../../src/segment/counters.rs"]
+pub(crate) mod counters;
 pub(crate) mod event;
 #[path = "../../../src/segment/header.rs"]
 mod header;
@@ -11,9 +11,9 @@ pub(crate) mod layout;
 #[path = "../../../src/segment/member.rs"]
 mod member;
 pub(crate) mod memory;
+#[path = "../../../src/segment/notices.rs"]
+pub(crate) mod notices;
 pub(crate) mod sys;
-#[path = "../../../src/segment/tally.rs"]
-pub(crate) mod tally;
 mod thread;
 
 use std::ops::{Deref, Range};
@@ -114,7 +114,7 @@ fn parts(layout: &Layout) -> Vec<(usize, Part)> {
     parts
 }
 
-/// The real member, less its pulse check, which runs by the clock and so cannot be replayed.
+/// The real member, less its heartbeat check, which runs by the clock and so cannot be replayed.
 pub(crate) struct Member(member::Member);
 
 impl Member {
@@ -122,7 +122,7 @@ impl Member {
         member::Member::claim(segment, rank).map(Self)
     }
 
-    pub(crate) fn check_pulse(&self, _rank: usize) {}
+    pub(crate) fn check_heartbeat(&self, _rank: usize) {}
 
     pub(crate) fn check_lock(&self, _rank: usize) {}
 

@@ -8,10 +8,10 @@ use super::parts::Parts;
 use crate::error::Result;
 use crate::report::{self, with_stack};
 use crate::segment::sys::{coarse_millis, cpu_time};
-use crate::wait::{Cycle, Effort, Goal, Nap, Record};
+use crate::wait::{Cycle, Effort, Goal, PreparedSleep, Record};
 
-/// The nap of a rank that has proved a deadlock, and waits for the others to name their calls.
-const HEARING_NAP: Duration = Duration::from_millis(10);
+/// How long a rank sleeps once it has proved a deadlock, while it waits for the others to name their calls.
+const REPORT_SLEEP: Duration = Duration::from_millis(10);
 
 /// What a loan can do for a cycle.
 #[derive(PartialEq)]
@@ -24,29 +24,33 @@ enum Relief {
 }
 
 impl Engine {
-    /// Says that the rank is blocked, and returns the `nap` that it may take. If that completes a cycle,
+    /// Says that the rank is blocked, and returns the `sleep` that it may take. If that completes a cycle,
     /// it lends or fails instead.
-    pub(super) fn block(&mut self, mut record: Record, nap: Nap) -> Result<Option<Nap>> {
+    pub(super) fn block(
+        &mut self,
+        mut record: Record,
+        sleep: PreparedSleep,
+    ) -> Result<Option<PreparedSleep>> {
         if self.parts.can_lend() {
             record.offer_loans();
         }
         let Some(cycle) = self.detector.block(&self.net.member, record) else {
-            return Ok(Some(nap));
+            return Ok(Some(sleep));
         };
         match self.relieve_cycle(&cycle, true)? {
             Relief::Lent => return Ok(None),
-            Relief::Elsewhere => return Ok(Some(nap)),
+            Relief::Elsewhere => return Ok(Some(sleep)),
             Relief::None => {}
         }
         let (member, is_committed) = (&self.net.member, self.reserve.is_committed);
         let wake = |rank| self.net.outbox.wake(rank);
         if !self.detector.has_heard(member, (&cycle, is_committed), coarse_millis(), wake) {
-            return Ok(Some(Nap { timeout: HEARING_NAP, ..nap }));
+            return Ok(Some(PreparedSleep { timeout: REPORT_SLEEP, ..sleep }));
         }
-        let error = with_stack(|| report::proved(member, &cycle, self.voice.has_labels()));
+        let error = with_stack(|| report::proved(member, &cycle, self.reporter.has_labels()));
         // Only another rank can act on the error, and it needs to find this one blocked.
         if is_committed && self.detector.is_blocked() {
-            nap.take();
+            sleep.take();
         }
         self.detector.end_inquiry(member, &cycle, is_committed);
         Err(error)
@@ -77,7 +81,7 @@ impl Engine {
     #[cold]
     pub(super) fn review_suspicion(&mut self) {
         if self.detector.review(self.parts.activity()) {
-            self.voice.forget_calls();
+            self.reporter.forget_calls();
         }
     }
 
@@ -103,12 +107,12 @@ impl Engine {
                 < self.detector.stall_timeout.as_millis()
     }
 
-    /// Notes that the rank has waited or polled in vain, and may now `nap` for so many milliseconds.
+    /// Notes that the rank has waited or polled in vain, and may now `sleep` for so many milliseconds.
     /// If it seems to be in a cycle, it lends or warns.
     ///
     /// A rank that can do nothing but wait gives the record of its goal as `only`. Any other may be
     /// after any of its operations, or anything that it has probed for.
-    pub(super) fn suspect(&mut self, only: Option<Record>, nap: u64) -> Result<()> {
+    pub(super) fn suspect(&mut self, only: Option<Record>, sleep: u64) -> Result<()> {
         self.review_suspicion();
         let now = coarse_millis();
         let (measure, sleeps) = (self.effort(now), self.net.pace.sleeps());
@@ -130,7 +134,7 @@ impl Engine {
         if self.parts.can_lend() && !is_patient {
             record.offer_loans();
         }
-        let Some(found) = self.detector.suspect(&self.net.member, &record, (now, nap), effort)
+        let Some(found) = self.detector.suspect(&self.net.member, &record, (now, sleep), effort)
         else {
             return Ok(());
         };
@@ -139,7 +143,7 @@ impl Engine {
             && self.detector.claim_warning(&self.net.member, &found, now)
         {
             let (member, after) = (&self.net.member, self.detector.stall_timeout);
-            let has_labels = self.voice.has_labels();
+            let has_labels = self.reporter.has_labels();
             with_stack(|| report::warn_of_suspected(member, &found.cycle, after, has_labels));
         }
         Ok(())
@@ -164,7 +168,7 @@ impl Engine {
         // Under paced lending a mere suspicion gets no warning, since the program may be safe.
         let is_notable = has_lent && (is_proved || !parts.is_paced());
         if is_notable && !std::mem::replace(&mut parts.loans.has_warned, true) {
-            self.voice.warn_of_loan(parts.rank, borrower, is_in_cycle);
+            self.reporter.warn_of_loan(parts.rank, borrower, is_in_cycle);
         }
         self.send_replies();
         Ok(has_lent)

@@ -36,7 +36,7 @@ impl Engine {
         let mut status = None;
         if self.may_read_lane(pattern) {
             let parts = &self.parts;
-            self.net.skim(
+            self.net.read_lane(
                 pattern.source(),
                 #[inline(always)]
                 |got| {
@@ -81,14 +81,14 @@ impl Engine {
             let Some(op) = parts.requests.table().get(id) else { return true };
             if !op.is_unmatched() || !parts.outgoing.busy().is_empty() || !parts.is_easy() {
                 return op.stage() == Stage::Done
-                    || op.stage() == Stage::Collective && self.linger_for(id);
+                    || op.stage() == Stage::Collective && self.spin_for(id);
             }
             let wanted = op.key().source();
             if parts.has_business_beyond(1) && self.net.has_arrival_besides(wanted) {
                 return false;
             }
             let mut refund = 0;
-            let source = self.net.skim(
+            let source = self.net.read_lane(
                 wanted,
                 #[inline(always)]
                 |got| parts.match_plain(got, &mut refund),

@@ -38,7 +38,7 @@ impl Parts {
     }
 
     /// Ends the invitation to `rank` if it is due. One that is open counts as work, since nothing would wake
-    /// its sender from a nap.
+    /// its sender from sleep.
     pub(super) fn end_invitation(&mut self, lanes: &mut impl Lanes, rank: usize) -> Result<usize> {
         let Some(open) = self.invitations.to(rank) else { return Ok(0) };
         if !self.invitations.is_due() {
@@ -88,7 +88,7 @@ impl Parts {
         let age = self.queues.unexpected.take_age();
         self.pull(id, (key, len, age), send);
         self.transfers.insist_on_reading(rank);
-        self.transfers.pump_pulls(lanes, (rank, false), &mut self.requests, &mut self.outgoing)?;
-        Ok(1 + self.outgoing.pump(lanes, rank)?)
+        self.transfers.start_pulls(lanes, (rank, false), &mut self.requests, &mut self.outgoing)?;
+        Ok(1 + self.outgoing.write_queued(lanes, rank)?)
     }
 }

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::fragment::BATCH;
 use crate::message::requests::{OpId, Outcome};
 use crate::segment::sys::coarse_millis;
-use crate::wait::{Caller, Detector, Goal, Lookout};
+use crate::wait::{Caller, Detector, Goal, IdleCheck};
 
 /// Milliseconds between *rounds*, which do the work that grows with the ranks and the operations.
 const ROUND_MS: u64 = 200;
@@ -44,7 +44,7 @@ impl Engine {
         if self.is_quiet() {
             return Ok(0);
         }
-        self.voice.caller = caller;
+        self.reporter.caller = caller;
         self.poll_fully(goal, to_catch_up)
     }
 
@@ -55,7 +55,7 @@ impl Engine {
             if self.is_quiet() {
                 return Ok(None);
             }
-            self.voice.caller = caller;
+            self.reporter.caller = caller;
             self.poll_fully(&{ id }, true)?;
         }
         Ok(self.collect(id))
@@ -76,38 +76,40 @@ impl Engine {
         self.parts.outgoing.busy().is_empty() && !self.parts.transfers.awaits_senders()
     }
 
-    /// Has each poll that goes through `poll_beside` keep the lookout up to date from now on.
-    pub fn use_lookout(&mut self) {
-        self.timers.has_lookout = true;
+    /// Has each poll that goes through `poll_beside` keep the idle check up to date from now on.
+    pub fn use_idle_check(&mut self) {
+        self.timers.has_idle_check = true;
     }
 
-    /// Counts the polls that the lookout has answered, runs `poll`, and arms the lookout if that was vain.
+    /// Counts the polls that the idle check has answered, runs `poll`, and arms the check if that found nothing.
     #[inline(always)]
     pub fn poll_beside<T>(
         &mut self,
-        lookout: Option<&Lookout>,
+        idle_check: Option<&IdleCheck>,
         poll: impl FnOnce(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let Some(lookout) = lookout.filter(|_| self.timers.has_lookout) else { return poll(self) };
-        self.timers.countdown = self.timers.countdown.min(lookout.polls_left());
+        let Some(idle_check) = idle_check.filter(|_| self.timers.has_idle_check) else {
+            return poll(self);
+        };
+        self.timers.countdown = self.timers.countdown.min(idle_check.polls_left());
         let found = poll(self)?;
-        lookout.set_clock(self.timers.countdown, self.timers.look);
+        idle_check.set_clock(self.timers.countdown, self.timers.look);
         if found.is_none() && self.timers.countdown > 0 {
-            self.arm(lookout);
+            self.arm(idle_check);
         }
         Ok(found)
     }
 
     #[inline(never)]
-    fn arm(&self, lookout: &Lookout) {
+    fn arm(&self, idle_check: &IdleCheck) {
         if self.has_only_to_listen() && self.parts.requests.ended.is_empty() {
             // A probe that the detector has yet to hear of must come to the engine.
             let Detector { vain_probes, probed, .. } = &self.detector;
             let all = if self.parts.has_nothing_to_probe() { u64::MAX } else { 0 };
             let known = vain_probes.bits().iter().zip(probed.bits()).map(|(a, b)| a & b & all);
             let words = self.parts.ranks().div_ceil(64);
-            lookout.allow_probes(known.take(words), vain_probes.is_for_any() && all != 0);
-            lookout.arm(self.net.idle_words());
+            idle_check.allow_probes(known.take(words), vain_probes.is_for_any() && all != 0);
+            idle_check.arm(self.net.idle_words());
         }
     }
 
@@ -184,8 +186,11 @@ impl Engine {
         let has_moved = std::mem::replace(&mut timers.look, now) != now;
         timers.polls += u64::from(timers.stride) + 1;
         // A collective moves with nothing arriving, so no poll may be skipped while there is one.
-        timers.stride =
-            if has_moved || !self.joint.is_idle() { 0 } else { MOST_STRIDE.min(timers.stride + 1) };
+        timers.stride = if has_moved || !self.collective_state.is_idle() {
+            0
+        } else {
+            MOST_STRIDE.min(timers.stride + 1)
+        };
         timers.countdown = timers.stride;
         if has_moved {
             self.maintain(goal, activity)?;
@@ -198,7 +203,7 @@ impl Engine {
     pub(super) fn maintain(&mut self, goal: &dyn Goal<Self>, activity: Activity) -> Result<()> {
         let millis = coarse_millis();
         let is_round = millis.abs_diff(self.timers.round) >= ROUND_MS;
-        self.net.member.renew_pulse(millis);
+        self.net.member.renew_heartbeat(millis);
         self.parts.reserving(Parts::reserve_step)?;
         if is_round
             || activity != Activity::Busy
@@ -209,14 +214,14 @@ impl Engine {
         self.report_stalls();
         self.send_replies();
         self.retry_cancels();
-        if activity != Activity::Busy && self.detector.must_speak(millis) {
-            self.speak(goal, activity == Activity::Blocked, millis);
+        if activity != Activity::Busy && self.detector.must_name_call(millis) {
+            self.name_call(goal, activity == Activity::Blocked, millis);
         }
         // An event loop may be idle for ever, with work to come from elsewhere.
         if !self.detector.is_watched && activity != Activity::Busy {
             self.tell_watchdog(activity, millis);
         }
-        if self.net.bulletin.is_due() {
+        if self.net.notice_writer.is_due() {
             self.post_notice(goal, activity == Activity::Blocked);
         }
         if is_round {
@@ -224,7 +229,7 @@ impl Engine {
             self.trim_after_burst();
             self.reserve.restore();
             self.parts.has_run_out = false;
-            self.net.recall_shuttles();
+            self.net.recall_reply_buffers();
             self.check_on_peers();
             let mut present =
                 (0..self.parts.ranks()).filter(|&p| self.parts.departures.ends[p].is_none());
@@ -238,7 +243,7 @@ impl Engine {
     fn tell_watchdog(&mut self, activity: Activity, now: u64) {
         let is_blocked =
             || activity == Activity::Blocked || self.detector.callers.are_all_blocked();
-        self.watchdog.note_idle(now, self.voice.has_spoken(), is_blocked, self.effort(now));
+        self.watchdog.note_idle(now, self.reporter.has_named_call(), is_blocked, self.effort(now));
     }
 
     /// Gives memory back if a burst has mostly passed, unless that was done just now.
@@ -266,7 +271,7 @@ impl Engine {
             {
                 warned_about.insert(rank);
                 let oldest = (parts.requests[oldest].key(), parts.requests[oldest].len());
-                self.voice.warn_of_stall(parts.rank, backlog.queue().len(), stalled, oldest);
+                self.reporter.warn_of_stall(parts.rank, backlog.queue().len(), stalled, oldest);
             }
         }
     }

@@ -7,7 +7,7 @@
 //! open here.
 //!
 //! Only the receiver decides, and its answers arrive in order with its `Resume`, so a send is
-//! never both taken and sent. See `asking` for the receiver's side.
+//! never both taken and sent: a `Resume` voids all offers. See `asking` for the receiver's side.
 //!
 //! A send that waits here needs its sender's next call, which may be long in coming. So a nonblocking
 //! eager send that cannot go whole is *deferred*: it is announced, for its receiver to read.
@@ -147,14 +147,14 @@ impl Backlog {
     }
 
     /// Writes sends or, while parked, offers. It returns how many things it did.
-    pub fn pump(
+    pub fn write_queued(
         &mut self,
         lanes: &mut impl Lanes,
         requests: &mut Requests,
         out: &mut Outgoing,
     ) -> Result<usize> {
         if self.is_parked() {
-            return self.pump_offers(lanes, requests, out);
+            return self.write_offers(lanes, requests, out);
         }
         let mut written = 0;
         while let Some(id) = self.oldest() {
@@ -260,7 +260,7 @@ impl Backlog {
         Ok(true)
     }
 
-    fn pump_offers(
+    fn write_offers(
         &mut self,
         lanes: &mut impl Lanes,
         requests: &mut Requests,
@@ -399,7 +399,7 @@ impl Backlog {
     }
 
     /// The sends in the queue, those that are listed, and those that are on offer.
-    pub fn census(&self, requests: &Requests) -> [usize; 3] {
+    pub fn counts(&self, requests: &Requests) -> [usize; 3] {
         let [listed, offered] =
             [&self.listed, &self.offered].map(|l| requests.table().iter(l).count());
         assert!(offered == self.offers && (self.is_parked() || listed + offered == 0));
@@ -430,21 +430,21 @@ mod tests {
             backlog.push(id, requests);
             id
         });
-        backlog.pump(tape, requests, out).unwrap();
+        backlog.write_queued(tape, requests, out).unwrap();
         assert_eq!(
             out.take(1),
             [Control::Parked { need: Need { credit: charge(10), are_long: false }, worked: 0 }]
         );
 
         backlog.on_ask(key(2), false, requests);
-        backlog.pump(tape, requests, out).unwrap();
+        backlog.write_queued(tape, requests, out).unwrap();
         let offers = tape.controls();
         assert!(matches!(offers[..], [Control::Offer { len: 20, traits, .. }] if !traits.is_first));
         backlog.on_take(sends[1], requests);
 
         granted.store(charge(10) + charge(30), Relaxed);
         backlog.on_resume(requests);
-        backlog.pump(tape, requests, out).unwrap();
+        backlog.write_queued(tape, requests, out).unwrap();
         assert!(tape.0.iter().map(|(_, bytes)| &bytes[8..]).eq([&[10; 10][..], &[30; 30]]));
         let stages = sends.map(|id| requests[id].stage());
         assert_eq!(stages, [Stage::Done, Stage::Announced, Stage::Done]);

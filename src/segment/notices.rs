@@ -1,4 +1,4 @@
-//! What a rank says of itself a few times a second while it is in the library: how long it has been
+//! Notices: what a rank says of itself a few times a second while it is in the library: how long it has been
 //! idle, and whatever else its layer adds.
 //!
 //! Notices go to two places in turn, each with a checksum. A reader takes the newer whole one. So
@@ -41,14 +41,14 @@ pub(crate) fn note_watching(member: &Member) {
 }
 
 #[derive(Default)]
-pub(crate) struct Bulletin {
+pub(crate) struct NoticeWriter {
     turn: usize,
     posted: u64,
     idle_since: u64,
     progress: u64,
 }
 
-impl Bulletin {
+impl NoticeWriter {
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
         sys::coarse_millis() >= self.posted + INTERVAL_MS

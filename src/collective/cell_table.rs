@@ -19,7 +19,7 @@ pub(super) struct User {
 
 const NOBODY: User = User { group: u32::MAX, serial: None };
 
-pub struct Shelf {
+pub struct CellTable {
     pub(super) cells: Cells,
     /// How many collectives this rank has begun, which is the *serial* of the last.
     pub(super) serial: u64,
@@ -28,7 +28,7 @@ pub struct Shelf {
     discarded: Option<(usize, Label)>,
 }
 
-impl Shelf {
+impl CellTable {
     pub(super) fn new(cells: Cells) -> Self {
         Self { cells, serial: 0, users: [NOBODY; CELLS], discarded: None }
     }
@@ -50,13 +50,13 @@ impl Shelf {
 
     /// Passes a moment of a wait that has had so many turns. False if the host should poll instead.
     #[inline(always)]
-    pub(super) fn linger(&mut self, host: &mut (impl Host + ?Sized), turn: &mut u32) -> bool {
+    pub(super) fn spin_once(&mut self, host: &mut (impl Host + ?Sized), turn: &mut u32) -> bool {
         *turn += 1;
         // Looking for sleepers takes a fence, which would slow the shortest waits.
         if *turn > host.spins().min(8) {
             self.cells.wake_sleepers(|rank| host.wake(rank));
         }
-        host.linger(*turn)
+        host.spin_once(*turn)
     }
 
     /// A rank's cell, if it has the same step as `own`.

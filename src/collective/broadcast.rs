@@ -33,7 +33,7 @@ pub(super) async fn keep_own(call: &Lent, from: usize, to: usize) {
     }
 }
 
-pub(super) async fn spread(seat: Seat, call: &Lent) -> Step {
+pub(super) async fn broadcast_blocks(seat: Seat, call: &Lent) -> Step {
     let (Seat { me, members, .. }, len) = (seat, call.input.len(0));
     let (writers, readers) = call.kind.writers_and_readers(call.root, members);
     // In a gather, no member waits for another that has nothing for it.
@@ -62,7 +62,7 @@ pub(super) async fn spread(seat: Seat, call: &Lent) -> Step {
                 if direct.is_some() { (IS_DIRECT, 0) } else { (0, stride.min(len - at)) };
             let part = Part { step, flags, stride, len: piece };
             publish(part, seat.others(readers.clone()), |to| {
-                call.source(0).read(at, to, !has_one_reader && seat.bypasses(piece))
+                call.source(0).read(at, to, !has_one_reader && seat.is_non_temporal(piece))
             })
             .await?;
         } else if step > 0 && unfinished.is_empty() {
