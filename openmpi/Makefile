@@ -120,7 +120,7 @@ install install-site: all
 	    echo "shmfifo: cannot write in $(DESTINATION): use sudo, or \`install PREFIX=DIR\` with a directory of your own" >&2; exit 1; }
 	@echo "Installed shmfifo $(RELEASE) for Open MPI $(VERSION) of $(ROOT) in $(DESTINATION). A two-rank job ran over it."
 	@$(if $(filter $(HOME)/.openmpi/components $(OWN_DIRECTORY),$(DIRECTORY)),:,printf '%s\n' "To let Open MPI find it:" \
-	    "  export OMPI_MCA_mca_base_component_path=$(DIRECTORY):$(OWN_DIRECTORY)")
+	    "  export OMPI_MCA_opal_mca_base_component_path=$(DIRECTORY):$(OWN_DIRECTORY)")
 	@if [ $(SERIES) = 5.0 ] && [ $(call tool,mpirun) = /usr/bin/mpirun.openmpi ] && grep -qs $(HIDING) $(PMIX_FILE); then \
 	    echo "shmfifo: warning: a line that PMIx does not need makes this mpirun hide all components from its ranks." \
 	        "Remove it with:" >&2; \

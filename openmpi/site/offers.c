@@ -1,6 +1,7 @@
 /* Whatever can fail is tried before the exchange in MPI_Init, the making of the files included. Each
  * rank publishes the result as its *offer*, and all read all, so all come to the same decision. What
- * is left is to attach, and the library lets no rank finish that unless all do. */
+ * is left is to make the files again and attach, and the library
+ * lets no rank finish that unless all do. */
 #include "offers.h"
 
 #include "../btl/standby.h"
@@ -39,13 +40,18 @@ typedef struct {
 static offer own;
 static shmfifo_segment *segments[SEGMENTS];
 
-static const char *create_segments(const char *directory) {
+/* The exchange lasts until the job's slowest rank has started, and a job that is killed meanwhile must leave no file.
+ * So these files lose their names at once, and only hold the room for the real ones. */
+static const char *try_segments(const char *directory) {
     uint64_t before = free_bytes(directory);
     for (int kind = FOR_PML; kind <= (own.has_btl ? FOR_BTL : FOR_PML); kind++) {
         const char *fault = draw_name(kind == FOR_PML ? "pml" : "btl", own.names[kind]);
         if (fault) return fault;
         if (shmfifo_segment_create(own.names[kind], local.ranks, pml_parameters.config, &segments[kind]) < 0)
             return shmfifo_last_error();
+        char path[PATH_MAX + sizeof(segment_name)];
+        snprintf(path, sizeof path, "%s/%s", directory, own.names[kind]);
+        unlink(path);
     }
     /* Open MPI's own files there are sparse, and a rank that finds no page for one is killed. */
     if (free_bytes(directory) >= before / 2) return NULL;
@@ -112,7 +118,7 @@ static const char *prepare(void) {
     if (is_host_ob1() && eager_limit > short_send_limit) short_send_limit = eager_limit;
     if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on")), yield_if_crowded();
     own.has_btl = is_host_ob1() && can_btl_stand_in(pml_parameters.config, eager_limit);
-    return local.rank == 0 ? create_segments(directory) : NULL;
+    return local.rank == 0 ? try_segments(directory) : NULL;
 }
 
 bool make_offer(bool is_willing) {
@@ -151,16 +157,19 @@ static bool decline(opal_vpid_t vpid, const char *fault) {
     return false;
 }
 
-static const char *open_if_needed(const offer *first, int kind) {
-    return segments[kind] ? NULL : fault_of(shmfifo_segment_open(first->names[kind], pml_parameters.config, &segments[kind]));
+static const char *join(const offer *first, int kind) {
+    if (local.rank != 0) return fault_of(shmfifo_segment_open(first->names[kind], pml_parameters.config, &segments[kind]));
+    shmfifo_segment_free(segments[kind]);
+    segments[kind] = NULL;
+    return fault_of(shmfifo_segment_create(first->names[kind], local.ranks, pml_parameters.config, &segments[kind]));
 }
 
 /* The BTL comes first, so that a rank that fails there keeps the others from starting the PML. */
 static const char *attach(const offer *first, bool with_btl) {
     const char *fault = NULL;
-    if (with_btl && !(fault = open_if_needed(first, FOR_BTL)))
+    if (with_btl && !(fault = join(first, FOR_BTL)))
         fault = start_btl(segments[FOR_BTL], pml_parameters.config, &pml.endpoint);
-    if (!fault && !(fault = open_if_needed(first, FOR_PML))) fault = start_pml(segments[FOR_PML]);
+    if (!fault && !(fault = join(first, FOR_PML))) fault = start_pml(segments[FOR_PML]);
     return fault;
 }
 

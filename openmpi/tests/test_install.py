@@ -84,7 +84,7 @@ class Installation(unittest.TestCase):
         prefix, env = scratch(), {"HOME": str(scratch())}
         self.assertEqual(make("install", f"PREFIX={prefix}").returncode, 0)
         self.assertNotEqual(launch(component, 2, *JOB, env=env).code, 0)
-        env["OMPI_MCA_mca_base_component_path"] = f"{prefix}/components:{own_directory()}"
+        env["OMPI_MCA_opal_mca_base_component_path"] = f"{prefix}/components:{own_directory()}"
         run(component, 2, *JOB, env=env)
 
     def test_a_job_that_does_not_ask_is_not_changed(self):
@@ -228,9 +228,11 @@ class Refusals(unittest.TestCase):
         self.refused("has no configure: run its autogen.pl", *open_mpi, self.source("5.0.3"))
 
     def test_configure_gets_the_options_that_matter_and_its_failure_is_explained(self):
-        reported = "config:cli: 'CC=icc' '--enable-debug' '--with-ucx=/gone' 'CPPFLAGS=-I/a -I/b' '--enable-mpi-fortran=all'"
+        reported = "config:cli: 'CC=icc' '--enable-debug' '--with-ucx=/gone' '--with-pmix=/gone'"
+        reported += " 'CPPFLAGS=-I/a -I/b' '--enable-mpi-fortran=all'"
         source = self.source("4.1.1", 'printf "[%s]" "$@"; exit 1')
-        wanted = r"\n\[--enable-debug]\[CPPFLAGS=-I/a -I/b]\[--disable-.*\[--more]shmfifo: configure failed.*OMPI_CONFIGURE"
+        wanted = r"checking]\[--enable-debug]\[--with-pmix=/gone]\[CPPFLAGS=-I/a -I/b]\[--with-pmix=internal]\[--disable-"
+        wanted += r".*\[--more]shmfifo: configure failed.*OMPI_CONFIGURE"
         self.refused(wanted, *self.open_mpi("4.1.1", reported), source, "OMPI_CONFIGURE=--more")
 
     def test_a_job_that_does_not_run(self):

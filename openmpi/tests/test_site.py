@@ -52,6 +52,13 @@ class Carrying(unittest.TestCase):
     def test_a_job_ends_though_one_rank_cannot_delete_an_attribute(self):
         self.passes(3, PROGRAM, "single", "undeletable", timeout=20)
 
+    def test_there_is_no_file_to_leave_behind_while_a_rank_has_not_started(self):
+        directory, script = scratch(), scratch() / "script"
+        script.write_text(f'[ $OMPI_COMM_WORLD_RANK != 1 ] || {{ sleep 1.5; ls {directory}; }}; exec "$@"')
+        result = run("site", 2, "sh", script, *JOB, mca={"pml_shmfifo_dir": directory, "pml_shmfifo_keep": "on"})
+        self.assertTrue(result.out.startswith("funnel"), result)
+        self.assertEqual(len(list(directory.iterdir())), 1)
+
     def test_a_deadlock_gets_the_report_that_the_pml_gives(self):
         def report(mca):
             result = launch("site", 2, BUILD / "mistakes", "single", "other_tag", mca=QUICK | mca)
@@ -94,7 +101,10 @@ class GoingOn(unittest.TestCase):
         self.assertEqual(list(directory.iterdir()), [])
 
     def in_rank(self, rank, setting):
-        return ("sh", "-c", f'[ $OMPI_COMM_WORLD_RANK != {rank} ] || {setting}; exec "$@"', "sh")
+        # In a file, since the mpirun of 5.0.0 takes quotes off its arguments.
+        script = scratch() / "script"
+        script.write_text(f'[ $OMPI_COMM_WORLD_RANK != {rank} ] || {setting}; exec "$@"')
+        return ("sh", script)
 
     def test_with_a_bad_setting(self):
         self.goes_on("pml_shmfifo_budget: .* cannot be `lots`", *JOB, mca={"pml_shmfifo_budget": "lots"})
@@ -107,7 +117,7 @@ class GoingOn(unittest.TestCase):
 
     def test_with_a_file_that_does_not_fit(self):
         mca = {"pml_shmfifo_pool_size": "1G", "pml_shmfifo_free_list_limit": "32k"}
-        self.goes_on("rank 0 cannot use it: .*ulimit", *self.in_rank(0, "ulimit -f 200000"), *JOB, mca=mca)
+        self.goes_on("rank 0 cannot use it: .*ulimit", *self.in_rank(0, "ulimit -f 1000000"), *JOB, mca=mca)
 
     def test_with_ranks_that_do_not_share_the_directory(self):
         elsewhere = self.in_rank(1, f"export OMPI_MCA_pml_shmfifo_dir={scratch()}")

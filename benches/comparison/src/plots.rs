@@ -79,7 +79,7 @@ pub fn headline(out: &Path, directory: &Path) -> Result<bool> {
     let flood = growth("Growth under a flood, MiB (lower is better)", &pressure, FLOODS[0]);
     let times = APPLICATIONS.map(|(application, title, _)| {
         let title = format!("{title}, seconds (lower is better)");
-        let times = bars(title, &["PML", "vader"], |name| programs.seconds(name, application));
+        let times = bars(title, &["site", "vader"], |name| programs.seconds(name, application));
         Bars { missing: "no right result", ..times }
     });
     let panels: Vec<_> = speeds.into_iter().chain([flood]).chain(times).collect();

@@ -1,4 +1,4 @@
-//! What the real applications gave over the PML and over `vader`.
+//! What the real applications gave in the site mode and over `vader`.
 
 use crate::samples::{FEWEST_SAMPLES, Failure, Samples, median};
 use crate::section::{APPLICATIONS, HPCC_FIGURES};
@@ -10,13 +10,13 @@ pub struct Outcome<'a> {
     /// The target.
     pub least_lead: f64,
     lower_is_better: bool,
-    /// Each run's value over the PML, unless one of them failed.
+    /// Each run's value in the site mode, unless one of them failed.
     pub ours: Result<&'a [f64], Failure>,
     pub vader: Result<&'a [f64], Failure>,
 }
 
 impl Outcome<'_> {
-    /// How many times better the PML's median is than vader's.
+    /// How many times better the site mode's median is than vader's.
     pub fn lead(&self) -> Option<f64> {
         let (ours, vader) = (median(self.ours.ok()?)?, median(self.vader.ok()?)?);
         Some(if self.lower_is_better { vader / ours } else { ours / vader })
@@ -38,7 +38,7 @@ pub fn outcomes(samples: &Samples) -> Vec<Outcome<'_>> {
         unit: "s",
         least_lead,
         lower_is_better: true,
-        ours: runs("PML", name, name),
+        ours: runs("site", name, name),
         vader: runs("vader", name, name),
     });
     let figures = HPCC_FIGURES.map(|figure| Outcome {
@@ -46,7 +46,7 @@ pub fn outcomes(samples: &Samples) -> Vec<Outcome<'_>> {
         unit: figure.unit,
         least_lead: 1.1,
         lower_is_better: figure.lower_is_better,
-        ours: runs("PML", "hpcc", figure.name),
+        ours: runs("site", "hpcc", figure.name),
         vader: runs("vader", "hpcc", figure.name),
     });
     times.into_iter().chain(figures).collect()
@@ -57,9 +57,9 @@ mod tests {
     use super::*;
 
     const RUNS: [(&str, &str); 6] = [
-        ("PML", "hpcc 1 s"),
-        ("PML", "random-access 0.75 GUP/s"),
-        ("PML", "ring-latency 2 us"),
+        ("site", "hpcc 1 s"),
+        ("site", "random-access 0.75 GUP/s"),
+        ("site", "ring-latency 2 us"),
         ("vader", "hpcc 2 s"),
         ("vader", "random-access 0.25 GUP/s"),
         ("vader", "ring-latency 1 us"),
@@ -76,6 +76,6 @@ mod tests {
 
     #[test]
     fn one_wrong_result_voids_every_figure_of_its_application() {
-        assert!(leads(&[&RUNS[..], &[("PML", "hpcc Wrong")]].concat()).is_empty());
+        assert!(leads(&[&RUNS[..], &[("site", "hpcc Wrong")]].concat()).is_empty());
     }
 }

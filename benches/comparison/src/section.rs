@@ -118,7 +118,7 @@ pub enum Section {
     Limit,
     /// collectives.c in the site mode, on 2 to 32 ranks and, as root, on two hosts
     Collectives,
-    /// PETSc, OpenFOAM, HPCC, ABySS, LAMMPS and GPAW, over the PML and vader
+    /// PETSc, OpenFOAM, HPCC, ABySS, LAMMPS and GPAW, in the site mode and over vader
     Programs,
     /// Both layers with 128 and 256 ranks, of which two are active
     Crowd,
@@ -247,7 +247,7 @@ impl Section {
             Self::Programs => APPLICATIONS
                 .iter()
                 .flat_map(|&(name, ..)| {
-                    ["PML", "vader"]
+                    ["site", "vader"]
                         .map(|transport| job(transport, Program::Application { transport, name }))
                 })
                 .collect(),

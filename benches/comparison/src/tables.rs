@@ -148,7 +148,7 @@ fn applications(samples: &Samples) -> String {
         let lead = outcome.lead().map(number).unwrap_or_default();
         vec![label, cell(outcome.ours), cell(outcome.vader), lead]
     });
-    let table = table(&["Row", "PML", "vader", "lead"], 1, rows);
+    let table = table(&["Row", "site mode", "vader", "lead"], 1, rows);
     format!(
         "\nOn two ranks, unless it says otherwise: the median, and the range of the runs.\n\n{table}"
     )

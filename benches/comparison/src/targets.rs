@@ -235,14 +235,14 @@ fn race(samples: &Samples, pattern: &str, whom: &str, peers: &[&str], least: f64
 fn application(outcome: &Outcome) -> Verdict {
     let least = outcome.least_lead;
     let (measured, met) = match (outcome.ours, outcome.vader, outcome.lead()) {
-        (Err(failure), _, _) => (format!("the PML {failure}"), Some(false)),
+        (Err(failure), _, _) => (format!("the site mode {failure}"), Some(false)),
         (_, Err(failure), _) => (format!("vader {failure}"), None),
         (_, _, Some(lead)) => {
             (format!("{lead:.3}"), outcome.has_enough_runs().then_some(lead >= least))
         }
         _ => (String::new(), None),
     };
-    let what = format!("PML against vader, {}", outcome.title);
+    let what = format!("Site mode against vader, {}", outcome.title);
     Verdict { what, target: format!("at least {least:.1}"), measured, met, complete: met.is_some() }
 }
 
@@ -294,7 +294,7 @@ mod tests {
     #[test]
     fn a_failed_run_is_a_miss() {
         assert_eq!(met(Section::Habits, &[("PML-threads", "habits Crashed")]), [false]);
-        assert_eq!(met(Section::Programs, &[("PML", "gpaw Wrong")]), [false]);
+        assert_eq!(met(Section::Programs, &[("site", "gpaw Wrong")]), [false]);
     }
 
     #[test]

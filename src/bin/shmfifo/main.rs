@@ -36,7 +36,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Measure latency, rate and bandwidth between two processes, beside the machine's floor
+    /// Measure latency, rate and bandwidth between two processes, beside the least that the machine allows
     #[command(after_help = help::BENCH)]
     Bench(bench::Args),
     /// Time MPI jobs with shmfifo off and on, over your own Open MPI and launcher
