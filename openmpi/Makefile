@@ -23,8 +23,8 @@ CFLAGS ?= -O2 -g
 PYTHON ?= python3
 
 # A path as the user meant it: from where make was started, and with ~ for the home directory.
-typed = $(abspath $(firstword $(wildcard $(addprefix $(PWD)/,$1) $1) $1))
-IS_PREFIX := $(wildcard $(addsuffix /bin,$(call typed,$(OMPI))))
+typed = $(abspath $(if $(filter-out /% ~/%,$1),$(or $(PWD),$(CURDIR))/)$(patsubst ~/%,$(HOME)/%,$1))
+IS_PREFIX := $(if $(filter %.pc,$(OMPI)),,$(findstring /,$(OMPI))$(wildcard $(call typed,$(OMPI))/bin/ompi_info))
 ROOT := $(if $(IS_PREFIX),$(call typed,$(OMPI)),$(shell pkg-config --variable=prefix $(OMPI) 2>/dev/null))
 # Debian's name comes first, since the plain one may be another MPI's.
 tool = $(firstword $(wildcard $(ROOT)/bin/$1.openmpi) $(ROOT)/bin/$1)
@@ -34,7 +34,8 @@ fact = $(patsubst $1:%,%,$(firstword $(filter $1:%,$(ABOUT))))
 VERSION := $(if $(ABOUT),$(shell $(call tool,ompi_info) --version | sed -n 's/^Open MPI v//p'))
 SERIES := $(basename $(VERSION))
 
-ifneq ($(MAKECMDGOALS),clean)
+# These two need no Open MPI that works.
+ifneq ($(filter-out clean uninstall,$(or $(MAKECMDGOALS),all)),)
 ifeq ($(VERSION),)
 $(error shmfifo finds no ompi_info that runs $(if $(OMPI),for OMPI=$(OMPI),on the path): load Open MPI's module, \
     or give OMPI the prefix that has bin/ompi_info)
@@ -51,7 +52,8 @@ endif
 SOURCE := $(call typed,$(OMPI_SOURCE))
 BUILD := build/$(VERSION)-$(firstword $(shell echo '$(call fact,config:timestamp)' $(OWN_CFLAGS) $(OMPI_LIBS) $(SOURCE) $(OMPI_CONFIGURE) | cksum))
 # The loader knows this name.
-LIBRARY := libshmfifo-openmpi-$(SERIES)$(subst /,-,$(call fact,path:prefix)).so
+NAME := $(shell printf %s $(or $(call fact,path:prefix),$(ROOT)) | tail -c 200 | tr / -)
+LIBRARY := libshmfifo-openmpi-$(SERIES)$(NAME).so
 LOADERS := mca_btl_shmfifo.so mca_pml_shmfifo.so mca_coll_shmfifo.so
 OWN_DIRECTORY := $(call fact,path:pkglibdir)
 DIRECTORY = $(call typed,$(PREFIX))/components
@@ -85,7 +87,8 @@ LINK = $(SHARED_CODE) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL,-z
 .DELETE_ON_ERROR:
 
 COMPONENTS := $(addprefix $(BUILD)/components/,$(LIBRARY) $(LOADERS))
-all: $(BUILD)/tried
+IS_TRIED = $(filter-out none,$(LAUNCHER))
+all: $(COMPONENTS) $(if $(IS_TRIED),$(BUILD)/tried)
 
 # Where the compiler finds the internal headers. From 5.0 on, those include PMIx's.
 $(BUILD)/flags: install/headers
@@ -94,7 +97,7 @@ ifeq ($(SOURCE),)
 	@echo $(if $(filter 4.1,$(SERIES)),,$(patsubst -I%,-isystem %,$(shell pkg-config --cflags pmix 2>/dev/null))) >$@
 	@$(COMPILE) -E common/series.h >/dev/null || { \
 	    echo "shmfifo: Open MPI $(VERSION) in $(ROOT) lacks its internal headers: add OMPI_SOURCE=openmpi-$(VERSION).tar.bz2," \
-	        "or that release's source directory. Debian has them in libopenmpi-dev and libpmix-dev" >&2; exit 1; }
+	        "or that release's source directory. Debian has them in libopenmpi-dev, and 5.0 also needs libpmix-dev and pkg-config" >&2; exit 1; }
 else
 	@install/headers $(call tool,ompi_info) "$(SOURCE)" $(BUILD)/headers $(OMPI_CONFIGURE) >$@
 endif
@@ -118,7 +121,8 @@ $(BUILD)/tried: $(COMPONENTS) $(BUILD)/trial install/trial
 install install-site: all
 	@install -d "$(DESTINATION)" && install -m755 $(COMPONENTS) "$(DESTINATION)" || { \
 	    echo "shmfifo: cannot write in $(DESTINATION): use sudo, or \`install PREFIX=DIR\` with a directory of your own" >&2; exit 1; }
-	@echo "Installed shmfifo $(RELEASE) for Open MPI $(VERSION) of $(ROOT) in $(DESTINATION). A two-rank job ran over it."
+	@echo "Installed shmfifo $(RELEASE) for Open MPI $(VERSION) of $(ROOT) in $(DESTINATION)." \
+	    "$(if $(IS_TRIED),A two-rank job ran over it,No job has tried it)."
 	@$(if $(filter $(HOME)/.openmpi/components $(OWN_DIRECTORY),$(DIRECTORY)),:,printf '%s\n' "To let Open MPI find it:" \
 	    "  export OMPI_MCA_opal_mca_base_component_path=$(DIRECTORY):$(OWN_DIRECTORY)")
 	@if [ $(SERIES) = 5.0 ] && [ $(call tool,mpirun) = /usr/bin/mpirun.openmpi ] && grep -qs $(HIDING) $(PMIX_FILE); then \
@@ -130,8 +134,8 @@ install install-site: all
 
 # The loaders stay while another Open MPI needs them.
 uninstall uninstall-site:
-	rm -f "$(DESTINATION)/$(LIBRARY)"
-	ls "$(DESTINATION)"/libshmfifo-openmpi-*.so >/dev/null 2>&1 || rm -f $(LOADERS:%="$(DESTINATION)/%")
+	rm -f "$(DESTINATION)"/libshmfifo-openmpi-?.?$(NAME).so
+	@ls "$(DESTINATION)"/libshmfifo-openmpi-*.so >/dev/null 2>&1 || rm -f $(LOADERS:%="$(DESTINATION)/%")
 
 $(BUILD)/semantics: $(wildcard tests/semantics/*.c)
 $(BUILD)/waiting: $(wildcard tests/waiting/*.[ch])

@@ -22,6 +22,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A library's name has room for this much of the end of its Open MPI's prefix. */
+enum { LONGEST_PREFIX = 200 };
+
 static char refusal[PATH_MAX + 512];
 
 /* Open MPI 5's launcher can hang if one rank ends while another is connecting to it. */
@@ -67,8 +70,9 @@ __attribute__((constructor)) static void load(void) {
     Dl_info self;
     dladdr(refusal, &self);
     int directory = basename(self.dli_fname) - self.dli_fname;
-    snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d%s.so", directory, self.dli_fname, major, minor,
-             opal_install_dirs.prefix);
+    const char *prefix = opal_install_dirs.prefix;
+    if (strlen(prefix) > LONGEST_PREFIX) prefix += strlen(prefix) - LONGEST_PREFIX;
+    snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d%s.so", directory, self.dli_fname, major, minor, prefix);
     for (char *slash; (slash = strchr(path + directory, '/'));) *slash = '-';
 
     char absence[PATH_MAX + 32];
@@ -78,7 +82,7 @@ __attribute__((constructor)) static void load(void) {
     if (access(path, F_OK) == 0) {
         why = present(path, release);
     } else {
-        snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d-*.so", directory, self.dli_fname, major, minor);
+        snprintf(path, sizeof path, "%.*slibshmfifo-openmpi-%d.%d?*.so", directory, self.dli_fname, major, minor);
         glob(path, 0, NULL, &found);
         for (size_t i = 0; why && i < found.gl_pathc; i++) why = present(found.gl_pathv[i], release);
         globfree(&found);

@@ -56,6 +56,18 @@ class Installation(unittest.TestCase):
         names = sorted(path.name for path in (prefix / "components").iterdir())
         self.assertEqual(names, [ANOTHER, *FILES[1:]])
 
+    def test_an_open_mpi_that_is_gone_can_be_uninstalled(self):
+        prefix = scratch()
+        (prefix / "components").mkdir()
+        for name in ("libshmfifo-openmpi-4.1-opt-gone.so", *FILES[1:]):
+            (prefix / "components" / name).touch()
+        self.assertEqual(make("uninstall", f"PREFIX={prefix}", "OMPI=/opt/gone/").returncode, 0)
+        self.assertEqual(list((prefix / "components").iterdir()), [])
+
+    def test_a_packager_can_do_without_the_job_and_is_told_so(self):
+        result = make("install", f"PREFIX={scratch()}", "--what-if=install/trial", "LAUNCHER=none")
+        self.assertIn("No job has tried it", result.stdout)
+
     def test_a_site_installs_into_open_mpis_own_directory_under_destdir(self):
         root = scratch()
         self.assertEqual(make("install-site", f"DESTDIR={root}").returncode, 0)
@@ -228,10 +240,10 @@ class Refusals(unittest.TestCase):
         self.refused("has no configure: run its autogen.pl", *open_mpi, self.source("5.0.3"))
 
     def test_configure_gets_the_options_that_matter_and_its_failure_is_explained(self):
-        reported = "config:cli: 'CC=icc' '--enable-debug' '--with-ucx=/gone' '--with-pmix=/gone'"
-        reported += " 'CPPFLAGS=-I/a -I/b' '--enable-mpi-fortran=all'"
+        reported = "config:cli:\" 'LDFLAGS=-Wl,-rpath,/a:/b' 'CC=icc' '--enable-debug' '--with-ucx=/gone' '--with-pmix=/gone'"
+        reported += " 'CPPFLAGS=-I/a -I/b' '--enable-mpi-fortran=all'\""
         source = self.source("4.1.1", 'printf "[%s]" "$@"; exit 1')
-        wanted = r"checking]\[--enable-debug]\[--with-pmix=/gone]\[CPPFLAGS=-I/a -I/b]\[--with-pmix=internal]\[--disable-"
+        wanted = r"checking]\[LDFLAGS=-Wl,-rpath,/a:/b]\[--enable-debug]\[--with-pmix=/gone]\[CPPFLAGS=-I/a -I/b]\[--with-pmix=internal]"
         wanted += r".*\[--more]shmfifo: configure failed.*OMPI_CONFIGURE"
         self.refused(wanted, *self.open_mpi("4.1.1", reported), source, "OMPI_CONFIGURE=--more")
 

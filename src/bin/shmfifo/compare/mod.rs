@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "WORDS", value_parser = words, conflicts_with = "command")]
     #[arg(default_value = "mpicc")]
     compiler: Words,
-    /// Ranks in the collectives and the flood [default: one for each core]
+    /// Ranks in the collectives and the flood [default: SLURM_NTASKS, or one for each core]
     #[arg(short = 'n', long, conflicts_with = "command")]
     #[arg(value_parser = value_parser!(u16).range(2..=MOST_RANKS.into()))]
     ranks: Option<u16>,
@@ -91,7 +91,10 @@ fn own_command(args: &Args) -> Result<Comparison> {
 }
 
 fn fixed_set(args: &Args) -> Result<Comparison> {
-    let cores = num_cpus::get().min(num_cpus::get_physical()).clamp(2, MOST_RANKS.into());
+    // Under salloc this process may be on a login node, whose cores say nothing of the job's.
+    let tasks = std::env::var("SLURM_NTASKS").ok().and_then(|n| n.parse().ok()).filter(|&n| n > 1);
+    let cores = tasks.unwrap_or_else(|| num_cpus::get().min(num_cpus::get_physical()));
+    let cores = cores.clamp(2, MOST_RANKS.into());
     let (start, ranks) = (Instant::now(), args.ranks.map_or(cores, usize::from));
     let progress =
         |what: &str| text::complain(format_args!("{:3} s: {what}", start.elapsed().as_secs()));
