@@ -5,6 +5,7 @@
 #   make uninstall, make uninstall-site
 #   make check-short     run a few tests of the site mode against a scratch installation
 #   make check           the same for the whole suite
+#   make check-series    the same for the part of it that depends most on Open MPI's series
 #   make check-hosts     the same for jobs across two network namespaces, and others that need root
 #   make check-hangs     the same for hangs across machines, among 256 ranks and in Python, as root
 #   make check-slurm     the same for jobs under srun, on the cluster of .ci/slurm
@@ -82,7 +83,7 @@ LINK = $(SHARED_CODE) -shared $(LDFLAGS) -Wl,--gc-sections,--exclude-libs=ALL,-z
     $(filter -L%,$(OMPI_LIBS)) -Wl,--no-as-needed -lmpi -Wl,--as-needed -lpthread -ldl -lm
 
 .DEFAULT_GOAL := all
-.PHONY: all install install-site uninstall uninstall-site programs check check-short check-hosts check-hangs check-slurm check-generated plans check-apps clean
+.PHONY: all install install-site uninstall uninstall-site programs check check-short check-series check-hosts check-hangs check-slurm check-generated plans check-apps clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -196,6 +197,9 @@ UNITTEST = $(IN_TESTS) -m unittest -v $(TESTS)
 
 check: programs
 	$(UNITTEST) $(addprefix test_,$(SUITE)) $(call WATCHED,OneMachine)
+
+check-series: programs
+	$(UNITTEST) $(addprefix test_,$(filter-out compare inspect memcheck overlap pressure waiting,$(SUITE)))
 
 # What every release must pass. It needs neither Fortran nor root.
 check-short: SITE = on
