@@ -11,6 +11,7 @@ use crate::message::matching::ClaimId;
 use crate::message::requests::{Kind, OpId};
 use crate::report::Queue;
 use crate::report::notice::MOST_SAMPLED;
+use crate::report::with_stack;
 use crate::segment::counters::totals;
 use crate::segment::sys::coarse_millis;
 use crate::wait::{Goal, Record};
@@ -110,9 +111,18 @@ impl Engine {
 
     #[cold]
     pub(super) fn post_notice(&mut self, goal: &dyn Goal<Self>, is_blocked: bool) {
-        if self.reporter.has_named_call() {
-            self.review_suspicion();
+        if !self.reporter.has_named_call() {
+            return self.write_notice(goal, is_blocked);
         }
+        // Putting a call into words takes more stack than a small thread may have left.
+        with_stack(|| {
+            self.review_suspicion();
+            self.write_notice(goal, is_blocked);
+        });
+    }
+
+    #[inline(never)]
+    fn write_notice(&mut self, goal: &dyn Goal<Self>, is_blocked: bool) {
         let record = self.shown_wait(goal, is_blocked);
         let (parts, queue_summary) = (&self.parts, &mut self.reporter.queue_summary);
         queue_summary.clear();
