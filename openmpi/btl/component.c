@@ -14,8 +14,8 @@ btl_state btl;
 static char *eager_limit_text;
 static size_t eager_limit;
 static int eager_limit_index;
-static parameters own = {.component = &btl_component.btl_version, .prefix = "btl_shmfifo_",
-                         .list = (setting[]){COMMON_SETTINGS, {0}}};
+static setting settings[] = {COMMON_SETTINGS, {0}};
+static parameters own = {.component = &btl_component.btl_version, .prefix = "btl_shmfifo_", .list = settings};
 static segment_name name;
 static bool is_on_standby;
 /* The endpoint for long messages, unless the site mode lends the PML's. */
