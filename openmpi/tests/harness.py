@@ -72,6 +72,8 @@ def environment():
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMP_NUM_THREADS": "1",
+        # The mpicc of conda-forge names a compiler that comes in another package.
+        "OMPI_CC": "gcc",
         # Where UCX is linked in, its default way adds 0.4 s to each start.
         "UCX_MEM_MMAP_HOOK_MODE": "reloc",
         "PATH": f"{Path(OMPI_INFO).parent}:{kept['PATH']}",
