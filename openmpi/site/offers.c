@@ -89,14 +89,16 @@ static void set_default(const char *name, const char *value) {
     if (!is_given(&pml_parameters, name)) require(shmfifo_config_set(pml_parameters.config, name, value));
 }
 
-/* Ranks that wait for another machine poll. Open MPI has them yield if they outnumber the slots that it was told
- * of, but those may be more than the CPUs. */
+/* Ranks that outnumber the CPUs yield for the rest of MPI_Init, or their polls would starve the one that makes the files.
+ * Open MPI then applies `mpi_yield_when_idle`. Ranks that wait for another machine need that on, and by default it is
+ * on only if they outnumber the slots that Open MPI was told of, which may be more than the CPUs. */
 static void yield_if_crowded(void) {
     extern bool ompi_mpi_yield_when_idle;
+    if (local.ranks <= sysconf(_SC_NPROCESSORS_ONLN)) return;
+    opal_progress_set_yield_when_idle(true);
     mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
     mca_base_var_get_value(mca_base_var_find("ompi", "mpi", NULL, "yield_when_idle"), NULL, &source, NULL);
-    if (source == MCA_BASE_VAR_SOURCE_DEFAULT && local.ranks > sysconf(_SC_NPROCESSORS_ONLN))
-        opal_progress_set_yield_when_idle(ompi_mpi_yield_when_idle = true);
+    if (spans_machines() && source == MCA_BASE_VAR_SOURCE_DEFAULT) ompi_mpi_yield_when_idle = true;
 }
 
 static const char *prepare(void) {
@@ -116,7 +118,8 @@ static const char *prepare(void) {
     set_default("budget_policy", "grow-on-stall");
     wants_leak_warning &= is_given(&pml_parameters, "leak_warning");
     if (is_host_ob1() && eager_limit > short_send_limit) short_send_limit = eager_limit;
-    if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on")), yield_if_crowded();
+    if (spans_machines()) require(shmfifo_config_set(pml_parameters.config, "other_transports", "on"));
+    yield_if_crowded();
     own.has_btl = is_host_ob1() && can_btl_stand_in(pml_parameters.config, eager_limit);
     return local.rank == 0 ? try_segments(directory) : NULL;
 }

@@ -225,8 +225,7 @@ class TwoMachines(AnyJob, unittest.TestCase):
 
 class Crowd(unittest.TestCase):
     def test_256_ranks_on_two_machines_get_one_short_report(self):
-        # Told to yield, so many ranks take minutes to start on two CPUs.
-        mca = ABORTS | {"pml_shmfifo_hang_timeout": 2, "mpi_yield_when_idle": None}
+        mca = ABORTS | {"pml_shmfifo_hang_timeout": 2}
         text = only_report(launch_on_two_hosts("site", HANGS, "absent", each=128, mca=mca, timeout=300))
         self.assertIn(f"ranks 0 to 254 MPI_Allreduce({WORLD})", text)
         self.assertLessEqual(text.count("\n"), 40)
