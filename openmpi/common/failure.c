@@ -11,6 +11,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* The seconds for which a rank's death is left to the launcher, which usually ends the job and says why. */
+enum { FOR_THE_LAUNCHER = 5 };
+
 /* A file to which each rank on this machine adds a byte as it fails. It is held open, because the
  * launcher removes its directory at the first failure. */
 static int failures = -1;
@@ -84,9 +87,15 @@ void fail(const char *format, ...) {
 }
 
 void fail_with(shmfifo_code code) {
+    const char *reason = shmfifo_last_error(), *named = strstr(reason, "rank ");
     /* A deadlock's report is the whole job's. */
-    if (code == SHMFIFO_ERROR_DEADLOCK) end_job("", shmfifo_last_error());
-    fail("%s", shmfifo_last_error());
+    if (code == SHMFIFO_ERROR_DEADLOCK) end_job("", reason);
+    if (code == SHMFIFO_ERROR_PEER_DIED) sleep(FOR_THE_LAUNCHER);
+    /* The library numbers only this machine's ranks. */
+    unsigned rank;
+    int length;
+    if (!named || sscanf(named, "rank %u%n", &rank, &length) != 1 || rank >= local.ranks) fail("%s", reason);
+    fail("%.*srank %u%s", (int)(named - reason), reason, local.vpids[rank], named + length);
 }
 
 const char *describe_fault(const char *format, ...) {

@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from harness import BUILD, SERIES, VADER, scratch
+from harness import BUILD, LAUNCHER, SERIES, VADER, scratch
 from harness import launch_on_two_hosts as launch
 from stalls import warnings
 
@@ -41,6 +41,14 @@ class TwoHosts(unittest.TestCase):
     def test_long_sends_that_are_never_received_do_not_hold_up_the_end(self):
         result = self.finishes("env", "OMPI_MPI_THREAD_LEVEL=3", BUILD / "misuse", "leftovers")
         self.assertEqual(warnings(result), [])
+
+    def test_a_death_is_left_to_the_launcher_or_else_has_the_ranks_number_in_the_job(self):
+        job = ("site", BUILD / "mistakes", "single", "last_exits")
+        ended = launch(*job, mca={"odls_base_sigkill_timeout": 1})
+        self.assertNotEqual(ended.code, 0, ended)
+        self.assertNotIn("shmfifo: ", ended.err)
+        left = launch(*job, mca={f"{LAUNCHER}_allowed_exit_without_sync": 1})
+        self.assertRegex(left.err, r"shmfifo: rank 2: rank 3 \(process \d+\) died")
 
     def test_collectives_combine_on_each_host_and_are_right(self):
         # Open MPI 5's HAN, which would take the long allgathers, gets some with derived types wrong.

@@ -106,7 +106,7 @@ class Reports(unittest.TestCase):
         self.assertIn("These wait too:", report(12, MISTAKES, "multiple", "pairs", warned=True))
 
     def test_an_early_exit_is_no_deadlock(self):
-        # mpirun would otherwise end the job before the ranks could say anything.
+        # mpirun would otherwise end the job, and the ranks would say nothing.
         mca = {f"{LAUNCHER}_allowed_exit_without_sync": 1}
         self.assertRegex(report(3, MISTAKES, "single", "one_exits", mca=mca), r"rank \d: rank 2 .* died")
 

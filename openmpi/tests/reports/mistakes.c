@@ -92,6 +92,12 @@ OWN_FUNCTION one_exits(void) {
     MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, NO_STATUS);
 }
 
+OWN_FUNCTION last_exits(void) {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD);
+    if (rank == ranks - 1) _exit(0);
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD);
+}
+
 OWN_FUNCTION unreceived(void) {
     MPI_Comm rows = backwards("rows");
     if (rank == 0) MPI_Send(&value, 1, MPI_INT, 0, 31, rows);
@@ -151,6 +157,7 @@ int main(int argc, char **argv) {
     CASE(large_sends_first);
     CASE(many_sends_first);
     CASE(one_exits);
+    CASE(last_exits);
     CASE(unreceived);
     CASE(unfinished);
     CASE(freed_requests);
