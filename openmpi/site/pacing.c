@@ -303,9 +303,7 @@ int add_paces(ompi_communicator_t *comm) {
     return opal_progress_register(tend);
 }
 
-/* Waits for the answers that are due, which the host would otherwise report as left over. Markers that
- * were never received stay, since the host may still read their bytes. */
-static void stop_pacing(void) {
+void stop_pacing(void) {
     is_stopped = true;
     while (LOAD(fresh) || LOAD(has_business)) opal_progress();
     opal_progress_unregister(tend);
@@ -314,5 +312,4 @@ static void stop_pacing(void) {
 void start_pacing(void) {
     size_t budget = size_in(pml_parameters.config, "budget");
     window = budget / WINDOWS_PER_BUDGET > LEAST_WINDOW ? budget / WINDOWS_PER_BUDGET : LEAST_WINDOW;
-    pml.before_leaving = stop_pacing;
 }

@@ -4,6 +4,9 @@
 #include "../pml/data.h"
 
 void start_pacing(void);
+/* Waits for the answers that are due, which the host would otherwise report as left over. Markers that
+ * were never received stay, since the host may still read their bytes. */
+void stop_pacing(void);
 /* Each is for a communicator that the host carries. */
 int add_paces(ompi_communicator_t *comm);
 /* Counts a send, and says whether it must go through `send_marker`. */

@@ -9,9 +9,12 @@
 #include "../pml/polling.h"
 #include "../pml/progress.h"
 
+#include <signal.h>
+
 mca_pml_base_module_t host;
 static mca_pml_base_component_finalize_fn_t finalize_host;
 static bool is_watched;
+static struct sigaction on_broken_pipe;
 
 static bool is_all_local(ompi_group_t *group) {
     for (int peer = 0; peer < ompi_group_size(group); peer++)
@@ -49,6 +52,13 @@ static int revoke_comm(ompi_communicator_t *comm, bool only_collectives) {
 }
 #endif
 
+/* A rank may close its TCP connections while a peer still writes to them. Open MPI ignores that error in MPI_Finalize,
+ * but the SIGPIPE would kill the peer. It depends on timing, which we change. */
+static void begin_leaving(void) {
+    stop_pacing();
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, &on_broken_pipe);
+}
+
 /* Open MPI calls this once the ranks have exchanged their offers. */
 static int add_first_procs(ompi_proc_t **procs, size_t count) {
     mca_pml.pml_add_procs = host.pml_add_procs;
@@ -60,12 +70,14 @@ static int add_first_procs(ompi_proc_t **procs, size_t count) {
         install_calls(&direct);
         opal_progress_register(pml_progress);
         start_pacing();
+        pml.before_leaving = begin_leaving;
     }
     return host.pml_add_procs(procs, count);
 }
 
 static int finalize(void) {
     if (pml.endpoint) opal_progress_unregister(pml_progress);
+    if (pml.is_leaving) sigaction(SIGPIPE, &on_broken_pipe, NULL);
     stop_pml();
     return finalize_host();
 }

@@ -32,6 +32,14 @@ int main(int argc, char **argv) {
     } else if (!strcmp(name, "leftovers")) {
         MPI_Irecv(&value, 1, MPI_INT, !rank, 41, MPI_COMM_WORLD, &request);
         MPI_Isend(large, sizeof large, MPI_BYTE, !rank, 42, MPI_COMM_WORLD, &request);
+    } else if (!strcmp(name, "too-late")) {
+        /* Across two hosts, with no barrier in MPI_Finalize. The last send finds its connection closed. */
+        if (rank == 0) MPI_Recv(&value, 1, MPI_INT, 2, 41, MPI_COMM_WORLD, &status);
+        if (rank == 2) {
+            MPI_Ssend(&value, 1, MPI_INT, 0, 41, MPI_COMM_WORLD);
+            sleep(1);
+            MPI_Isend(&value, 1, MPI_INT, 0, 41, MPI_COMM_WORLD, &request);
+        }
     } else if (!strcmp(name, "freed-communicator")) {
         for (int round = 1; round <= 2; round++) {
             MPI_Comm copy;

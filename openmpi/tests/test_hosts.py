@@ -42,6 +42,10 @@ class TwoHosts(unittest.TestCase):
         result = self.finishes("env", "OMPI_MPI_THREAD_LEVEL=3", BUILD / "misuse", "leftovers")
         self.assertEqual(warnings(result), [])
 
+    def test_a_connection_that_its_peer_has_reset_kills_no_rank_at_the_end(self):
+        result = self.finishes(BUILD / "misuse", "too-late", mca={"async_mpi_finalize": 1})
+        self.assertEqual(warnings(result), [])
+
     def test_a_death_is_left_to_the_launcher_or_else_has_the_ranks_number_in_the_job(self):
         job = ("site", BUILD / "mistakes", "single", "last_exits")
         ended = launch(*job, mca={"odls_base_sigkill_timeout": 1})
