@@ -14,7 +14,7 @@
 #define KEY "shmfifo.lends"
 
 enum {
-    /* Microseconds: the least time over which this rank is judged, and the most CPU time for each poll
+    /* Microseconds: the least time that shows this rank to be idle, and the most CPU time for each poll
      * of a rank that only waits. */
     LEAST_WATCHED = 5000,
     CPU_FOR_A_POLL = 80,
@@ -68,9 +68,10 @@ static bool is_wanted(uint32_t whom) {
 
 static void look_at_self(uint32_t asker) {
     int64_t now = micros_on(CLOCK_MONOTONIC), passed = now - seen.at;
-    if (passed < LEAST_WATCHED) return;
-    int64_t cpu = micros_on(CLOCK_PROCESS_CPUTIME_ID);
     uint64_t sends = LOAD(lately.sends), receives = LOAD(lately.receives), polled = LOAD(polls) - seen.polls;
+    /* A receive settles at once that the rank is busy, so the wait that may follow is timed from here. */
+    if (passed < LEAST_WATCHED && receives == seen.receives) return;
+    int64_t cpu = micros_on(CLOCK_PROCESS_CPUTIME_ID);
     seen.is_receiving = receives != seen.receives;
     seen.is_busy = seen.is_receiving || sends != seen.sends;
     seen.only_waits = !seen.is_busy && polled > 2 && cpu - seen.cpu <= CPU_FOR_A_POLL * (int64_t)polled;
