@@ -9,6 +9,8 @@ from stalls import warnings
 
 PROGRAM, PRESSURE = BUILD / "site", BUILD / "pressure"
 ALL = {0, 1, 2, 3}
+# Open MPI's TCP drops a connection, with a warning, if one thread accepts it while another is adding that peer.
+ADD_PEERS_IN_INIT = {"mpi_add_procs_cutoff": 1024}
 
 
 class TwoHosts(unittest.TestCase):
@@ -58,7 +60,7 @@ class TwoHosts(unittest.TestCase):
         # Open MPI 5's HAN, which would take the long allgathers, gets some with derived types wrong.
         mca = {"coll": "^han"}
         self.passes(BUILD / "collectives", "seeded", 300, each=3, mca=mca)
-        self.passes(BUILD / "collectives", "seeded", 60, "threads", mca=mca)
+        self.passes(BUILD / "collectives", "seeded", 60, "threads", mca=mca | ADD_PEERS_IN_INIT)
         self.passes(BUILD / "collectives", "seeded", 20, each=1, mca=mca)
 
     def test_ranks_of_one_host_that_disagree_in_a_collective_are_told_so(self):
@@ -71,7 +73,7 @@ class TwoHosts(unittest.TestCase):
         self.assertIn("the PML declines, because only 2 of the job's 4 ranks are on", result.err)
 
     def test_the_pml_carries_each_hosts_own_communicator_beside_the_others(self):
-        self.assertEqual(self.passes(PROGRAM, "multiple", "machines").senders("pml"), ALL)
+        self.assertEqual(self.passes(PROGRAM, "multiple", "machines", mca=ADD_PEERS_IN_INIT).senders("pml"), ALL)
 
     def test_it_does_so_beside_ucx(self):
         mca = {"pml": "ucx,shmfifo", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
@@ -83,7 +85,7 @@ class TwoHosts(unittest.TestCase):
     def test_windows_and_files_work(self):
         # Debian leaves out the one way that Open MPI 4.1 has for windows over TCP.
         self.passes(PROGRAM, "single", "windows", mca={"osc": "^ucx"} if SERIES == "4.1" else {})
-        self.passes(PROGRAM, "multiple", "local_windows")
+        self.passes(PROGRAM, "multiple", "local_windows", mca=ADD_PEERS_IN_INIT)
         self.passes(PROGRAM, "single", "files", cwd=scratch())
 
     def test_the_btl_stays_out_if_the_hosts_eager_limit_is_higher(self):
