@@ -160,6 +160,7 @@ $(BUILD)/halo: tests/reports/halo.f90 $(BUILD)/flags
 $(BUILD)/plugin.so: tests/reports/plugin.c $(BUILD)/flags
 	$(COMPILE) -fPIC -shared $< -o $@
 
+PRELOADED := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/other_*.c))
 $(BUILD)/other_%.so: tests/other_%.c $(BUILD)/flags
 	$(COMPILE) -fPIC -shared $< -o $@
 
@@ -172,7 +173,7 @@ $(BUILD)/shmfifo: FORCE
 	$(CARGO) test --quiet --manifest-path ../Cargo.toml --workspace --no-run --test cli
 	ln -sf $(dir $(CAPI_BUILD))debug/shmfifo $@
 
-programs: all $(PROGRAMS) $(addprefix $(BUILD)/,grid halo plugin.so other_series.so other_layout.so other_collectives.so shmfifo)
+programs: all $(PROGRAMS) $(PRELOADED) $(addprefix $(BUILD)/,grid halo plugin.so shmfifo)
 
 # TESTS may name some, as in TESTS='-k deadlock'. With SITE=on, the site mode stands in for the PML.
 SUITE := semantics pressure waiting inspect lifetimes datatypes memcheck reports
@@ -203,7 +204,7 @@ check-series: programs
 
 # What every release must pass. It needs neither Fortran nor root.
 check-short: SITE = on
-check-short: all $(addprefix $(BUILD)/,semantics site pressure mistakes misuse collectives datatypes other_series.so other_layout.so other_collectives.so)
+check-short: all $(PRELOADED) $(addprefix $(BUILD)/,semantics site pressure mistakes misuse collectives datatypes)
 	$(UNITTEST) test_site test_collectives test_datatypes
 
 # check-hangs has all the watchdog's tests across machines.

@@ -13,9 +13,11 @@
 #include "wait.h"
 #include "windows.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 pml_state pml;
 
@@ -52,7 +54,19 @@ const char *prepare_pml(void) {
     return NULL;
 }
 
+/* Our threads unmap memory, if only inside malloc, and UCX's hook sees that. When two threads first meet in the hook,
+ * it maps memory while it holds a spin lock. Under UCX_MEM_MMAP_HOOK_MODE=reloc it must then look mmap up, which
+ * allocates, and so may enter the hook again and spin for ever. An empty request has it look mmap up beforehand. */
+static void ready_ucx_for_threads(void) {
+    void *library = dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library) return;
+    __typeof__(&mmap) map = dlsym(library, "ucm_orig_mmap");
+    if (map) map(NULL, 0, PROT_NONE, MAP_PRIVATE, -1, 0);
+    dlclose(library);
+}
+
 const char *start_pml(shmfifo_segment *segment) {
+    ready_ucx_for_threads();
     pml = (pml_state){.has_threads = ompi_mpi_thread_multiple};
     if (shmfifo_attach(segment, local.rank, pml_parameters.config, pml.has_threads, &pml.endpoint) < 0)
         return shmfifo_last_error();

@@ -11,6 +11,8 @@ PROGRAM, PRESSURE = BUILD / "site", BUILD / "pressure"
 ALL = {0, 1, 2, 3}
 # Open MPI's TCP drops a connection, with a warning, if one thread accepts it while another is adding that peer.
 ADD_PEERS_IN_INIT = {"mpi_add_procs_cutoff": 1024}
+BESIDE_UCX = {"pml": "ucx,shmfifo", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+OVER_CABLE = ("-x", "UCX_TLS=tcp,self,sm", "-x", "UCX_NET_DEVICES=cable")
 
 
 class TwoHosts(unittest.TestCase):
@@ -76,11 +78,15 @@ class TwoHosts(unittest.TestCase):
         self.assertEqual(self.passes(PROGRAM, "multiple", "machines", mca=ADD_PEERS_IN_INIT).senders("pml"), ALL)
 
     def test_it_does_so_beside_ucx(self):
-        mca = {"pml": "ucx,shmfifo", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
-        ucx = ("-x", "UCX_TLS=tcp,self,sm", "-x", "UCX_NET_DEVICES=cable")
-        result = self.passes(*ucx, PROGRAM, "single", "machines", mca=mca)
+        result = self.passes(*OVER_CABLE, PROGRAM, "single", "machines", mca=BESIDE_UCX)
         self.assertEqual((result.senders("pml"), result.senders("btl")), (ALL, set()), result)
-        self.assertLessEqual(float(self.finishes(*ucx, PRESSURE, "incast", 20000, mca=mca).out.split()[-2]), 32)
+        self.assertLessEqual(float(self.finishes(*OVER_CABLE, PRESSURE, "incast", 20000, mca=BESIDE_UCX).out.split()[-2]), 32)
+
+    @unittest.skipIf(SERIES != "4.1", "its UCX has a lock of its own, which a preloaded library cannot make busy")
+    def test_our_threads_cannot_deadlock_in_ucxs_memory_hook(self):
+        colliding = ("-x", f"LD_PRELOAD={BUILD / 'other_unmapper.so'}", "-x", "UCX_MEM_MMAP_HOOK_MODE=reloc")
+        result = self.passes(*OVER_CABLE, *colliding, PROGRAM, "single", "machines", mca=BESIDE_UCX)
+        self.assertIn("the hook finds its table locked", result.err)
 
     def test_windows_and_files_work(self):
         # Debian leaves out the one way that Open MPI 4.1 has for windows over TCP.
