@@ -59,6 +59,9 @@ class AnyJob:
             self.assertRegex(text, rf"Rank 3 is process \d+ on \S+, asleep in {line('vanish')}")
         self.assertNotIn("deadlock", text)
 
+    def test_a_rank_that_is_short_of_cpu_time_gets_time_to_name_its_call(self):
+        self.says(self.ends("starved"), f"ranks 0 to 2 MPI_Allreduce({WORLD}) {line('total')}\n")
+
     def test_a_cycle_is_in_world_ranks_with_each_communicators_members(self):
         text = self.ends("grid")
         for rank, members in enumerate(("0 1", "1 3", "0 2", "2 3")):

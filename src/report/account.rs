@@ -69,6 +69,20 @@ pub(crate) fn runtime_name(file: &Observer) -> String {
     names.into_iter().next().unwrap_or("the library".into())
 }
 
+fn last_notice(file: &Observer, rank: usize) -> Result<(Waiting, Vec<Group>)> {
+    let layout = &file.layout;
+    let notices = file.words(layout.board(rank).start + board::NOTICES, 2 * layout.notice_words)?;
+    let read = |said| notice::read(&said, (rank, layout.ranks), coarse_millis());
+    let never = || (Waiting { age_ms: u64::MAX, ..Waiting::default() }, vec![]);
+    Ok(Notice::newest(&notices).map_or_else(never, read))
+}
+
+/// Whether a rank that polls, or `is_inside` a recorded call, has yet to say in a notice which call it is in.
+pub(crate) fn owes_its_call(file: &Observer, rank: usize, is_inside: bool) -> bool {
+    last_notice(file, rank)
+        .is_ok_and(|(wait, _)| wait.calls.is_empty() && (is_inside || wait.age_ms < SILENCE_MS))
+}
+
 /// The accounts of all the ranks of a segment in which nothing has moved for `quiet_ms`.
 pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
     let (layout, names, runtime) = (&file.layout, recorder::read_names(file)?, runtime_name(file));
@@ -81,12 +95,7 @@ pub(crate) fn accounts(file: &Observer, quiet_ms: u64) -> Result<Vec<Account>> {
     let mut all = Vec::new();
     for (rank, recording) in recordings.iter().enumerate() {
         let (start, presence) = (layout.board(rank).start, file.presence(rank)?);
-        let notices = file.words(start + board::NOTICES, 2 * layout.notice_words)?;
-        let now = coarse_millis();
-        let said =
-            Notice::newest(&notices).map(|said| notice::read(&said, (rank, layout.ranks), now));
-        let (mut wait, mut groups) =
-            said.unwrap_or((Waiting { age_ms: u64::MAX, ..Waiting::default() }, vec![]));
+        let ((mut wait, mut groups), now) = (last_notice(file, rank)?, coarse_millis());
         wait.renumber(&mut groups, |rank| recordings[rank].number(rank));
         let process = finder
             .find(file.word32(start + board::PID)?)

@@ -28,7 +28,7 @@ mod waits;
 mod words;
 
 pub use self::account::Account;
-pub(crate) use self::account::{accounts, runtime_name};
+pub(crate) use self::account::{accounts, owes_its_call, runtime_name};
 pub(crate) use self::causes::near_miss;
 pub(crate) use self::cycle::{explain, proved, warn_of_suspected};
 #[cfg(feature = "symbols")]

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[cfg(feature = "json")]
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::report::{Account, accounts};
+use crate::report::{Account, accounts, owes_its_call};
 use crate::segment::Member;
 use crate::segment::observer::Observer;
-use crate::segment::recorder::{self, MOVES, Recorder};
+use crate::segment::recorder::{self, IS_INSIDE, MOVES, Recorder};
+use crate::wait::PATIENCE_MS;
 
 /// What one watchdog wants of another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,7 +106,26 @@ impl Machine {
         Status { quiet, waited, sees_more: self.sees_more.load(Relaxed) }
     }
 
+    /// Ranks name their calls well before a report, unless they are short of CPU time. This waits for those while
+    /// they keep coming and nothing moves.
+    fn await_calls(&self) {
+        let (moves, mut heard_at) = (self.moves(), Instant::now());
+        let mut late = Vec::from_iter(0..self.recorders.len());
+        while self.moves() == moves && heard_at.elapsed().as_millis() < PATIENCE_MS.into() {
+            let before = late.len();
+            late.retain(|&rank| {
+                owes_its_call(&self.file, rank, self.recorders[rank][IS_INSIDE].load(Relaxed) != 0)
+            });
+            match late.len() {
+                0 => return,
+                left if left < before => heard_at = Instant::now(),
+                _ => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
+    }
+
     pub(super) fn accounts(&self) -> Vec<Account> {
+        self.await_calls();
         accounts(&self.file, self.status().quiet).unwrap_or_default()
     }
 

@@ -46,6 +46,15 @@ OWN_FUNCTION void absent(void) {
     total(1, WORLD); /* absent */
 }
 
+static void be_held_up(int signal) { (void)signal, usleep(1500000); }
+
+/* Rank 1 does not run from soon after it begins to wait until after the timeout, as in a crowd on few CPUs. */
+OWN_FUNCTION void starved(void) {
+    MPI_Barrier(WORLD);
+    if (rank == 1) signal(SIGALRM, be_held_up), ualarm(100000, 0);
+    absent();
+}
+
 OWN_FUNCTION void astray(void) {
     MPI_Request requests[2];
     if (rank < last) return (void)total(1, WORLD); /* astray */
@@ -228,6 +237,6 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &last), last--, argument = argv[2];
     CASE(absent) CASE(astray) CASE(grid) CASE(parted) CASE(locked) CASE(fenced) CASE(filed) CASE(piped) CASE(frozen) /* main */
     CASE(overlapped) CASE(halted) CASE(own_requests) CASE(cut_short) CASE(hoard) CASE(forgiven) CASE(checkpoints)
-    CASE(all_work) CASE(trickle) CASE(backlog) CASE(one_sided) CASE(lopsided)
+    CASE(all_work) CASE(trickle) CASE(backlog) CASE(one_sided) CASE(lopsided) CASE(starved)
     return MPI_Finalize() || !known;
 }
