@@ -104,6 +104,9 @@ class Result:
 # When one rank fails in MPI_Init, mpirun kills the others. If one of those was still connecting, PMIx 5.0.8
 # prints this and deadlocks in PMIx_server_finalize. It does so with no shmfifo too, as for `--mca pml nosuch`.
 LAUNCHER_IS_STUCK = r"PMIX_ERR_UNREACH in file \S*ptl_base_connection_hdlr"
+# While Open MPI 5's mpirun ends a failed job on two hosts, a rank may abort with this as its peer goes. Now and then
+# mpirun then waits for ever, though every rank has gone. It does so with no shmfifo too.
+LAUNCHER_MAY_LINGER = "An error occurred in Socket closed"
 
 
 def watch(process, timeout, until):
@@ -149,7 +152,10 @@ def execute(command, *, timeout=60, until=None, env=None, cwd=None):
         try:
             output = watch(process, timeout, until)
         except subprocess.TimeoutExpired:
-            raise AssertionError(f"{command} hung for {timeout} s: {stop(process)}") from None
+            stopped = stop(process)
+            if LAUNCHER_MAY_LINGER in stopped.err:
+                return stopped
+            raise AssertionError(f"{command} hung for {timeout} s: {stopped}") from None
         return Result(process.returncode, *output) if output else stop(process)
 
 
