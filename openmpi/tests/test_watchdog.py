@@ -60,7 +60,14 @@ class AnyJob:
         self.assertNotIn("deadlock", text)
 
     def test_a_rank_that_is_short_of_cpu_time_gets_time_to_name_its_call(self):
-        self.says(self.ends("starved"), f"ranks 0 to 2 MPI_Allreduce({WORLD}) {line('total')}\n")
+        self.says(self.ends("starved", 1.5), f"ranks 0 to 2 MPI_Allreduce({WORLD}) {line('total')}\n")
+
+    def test_a_rank_that_never_names_its_call_does_not_hold_the_report_back(self):
+        self.says(
+            self.ends("starved", 1000),
+            f"rank 1 MPI_Allreduce {line('total')}\n",
+            f"ranks 0 and 2 MPI_Allreduce({WORLD}) {line('total')}\n",
+        )
 
     def test_a_cycle_is_in_world_ranks_with_each_communicators_members(self):
         text = self.ends("grid")

@@ -14,7 +14,7 @@
 #define NO_STATUS MPI_STATUS_IGNORE
 #define OWN_FUNCTION __attribute__((noipa)) static
 
-static int rank, last;
+static int rank, last, held_up_us;
 static const char *argument;
 static int numbers[64];
 
@@ -46,12 +46,12 @@ OWN_FUNCTION void absent(void) {
     total(1, WORLD); /* absent */
 }
 
-static void be_held_up(int signal) { (void)signal, usleep(1500000); }
+static void be_held_up(int signal) { (void)signal, usleep(held_up_us); }
 
-/* Rank 1 does not run from soon after it begins to wait until after the timeout, as in a crowd on few CPUs. */
+/* Soon after it begins to wait, rank 1 does not run for the given seconds, as in a crowd on few CPUs. */
 OWN_FUNCTION void starved(void) {
     MPI_Barrier(WORLD);
-    if (rank == 1) signal(SIGALRM, be_held_up), ualarm(100000, 0);
+    if (rank == 1) held_up_us = atof(argument) * 1e6, signal(SIGALRM, be_held_up), ualarm(100000, 0);
     absent();
 }
 
